@@ -1,0 +1,133 @@
+"""Reading and writing files without losing anything."""
+
+import hashlib
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ensunc import limits
+from ensunc.errors import InputError
+
+PathLike = str | os.PathLike[str]
+TEMPORARY = ".ensunc-tmp"
+
+
+def existing(path: PathLike) -> Path:
+    found = Path(path).expanduser()
+    if not found.exists():
+        raise InputError(f"{found} does not exist. Check the path.")
+    return found
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` only once it is whole."""
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Give the name of a file to write.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{TEMPORARY}")
+    try:
+        yield temporary
+        with open(temporary, "rb+") as written:
+            os.fsync(written.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    def plain(item: Any) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        raise InputError(f"A {type(item).__name__} cannot be saved. Use text, numbers or lists.")
+
+    return json.dumps(value, default=plain, indent=indent)
+
+
+def write_json(value: Any, path: PathLike) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(to_json(value, indent=1), encoding="utf-8")
+
+
+def check_format(found: Any, known: int, path: PathLike) -> None:
+    if not isinstance(found, int | np.integer) or found < 1:
+        raise damaged(path, f"its format version is {found!r}")
+    if found > known:
+        raise InputError(
+            f"{path} has format {found}, and this ensunc reads up to {known}. Upgrade ensunc."
+        )
+
+
+def read_json(path: PathLike, known_format: int, keys: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        value = json.loads(existing(path).read_text(encoding="utf-8"))
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise damaged(path, error) from error
+    check_format(value.get("format") if isinstance(value, dict) else None, known_format, path)
+    if missing := [key for key in keys if key not in value]:
+        raise damaged(path, f"it lacks {missing[0]!r}")
+    return value
+
+
+def damaged(path: PathLike, cause: Any) -> InputError:
+    return InputError(
+        f"{path} is damaged, cut short or of another kind ({cause}). Copy or write it again."
+    )
+
+
+def open_zip(path: PathLike, most: int = limits.UNPACKED_BYTES) -> zipfile.ZipFile:
+    """Open a zip, NPZ or XLSX file, unless it would unpack to more than `most` bytes."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile as error:
+        raise damaged(path, error) from error
+    size = sum(entry.file_size for entry in archive.infolist())
+    most = min(most, max(1 << 30, limits.PACKING_RATIO * os.path.getsize(path)))
+    if size > most:
+        archive.close()
+        raise InputError(
+            f"{path} unpacks to {size / 2**30:,.1f} GiB, past the limit of {most / 2**30:,.1f} "
+            "GiB for this file. If that is right, unpack it yourself or split it."
+        )
+    return archive
+
+
+def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:
+    """The arrays of an .npy or .npz file. Pickled objects, which can run code, are refused."""
+    if zipfile.is_zipfile(existing(path)):
+        open_zip(path).close()
+    try:
+        loaded = np.load(existing(path), allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"array": loaded}
+        with loaded:
+            return {key: loaded[key] for key in loaded.files if only is None or key in only}
+    except Exception as error:  # Each decompressor has errors of its own.
+        if "allow_pickle" in str(error) and "Object" in str(error):
+            raise InputError(
+                f"{path} holds pickled objects, which could run code. Save ids as text, with "
+                "np.asarray(ids, dtype=str)."
+            ) from error
+        raise damaged(path, str(error).split(".")[0]) from error
+
+
+def digest(*parts: Any) -> str:
+    """A short fingerprint of arrays and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            state.update(to_json(part).encode())
+    return state.hexdigest()[:20]

@@ -1,0 +1,11 @@
+"""Sizes past which an input is refused before it is read. docs/own-data.md lists them."""
+
+TABLE_BYTES = 1 << 30
+TABLE_CELLS = 50_000_000
+GRADES = 2_000
+VOTE_CELLS = 500_000_000
+CATEGORIES = 1_000
+PIXELS = 80_000_000
+UNPACKED_BYTES = 200 << 30
+# No real images or features shrink this much; an archive built to fill a disk does.
+PACKING_RATIO = 500

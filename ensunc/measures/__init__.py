@@ -1,0 +1,1 @@
+"""Array kernels: spread, its split, mixtures of raters and distances."""

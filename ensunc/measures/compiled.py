@@ -1,0 +1,162 @@
+"""One-pass entropy kernels for large float32 arrays, laid out (member, case * class).
+
+Each fills total, aleatoric and epistemic for the cases from `start` on, and returns False if a
+value is not a probability.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numpy import float32, int32, uint64
+
+FEW = 16
+_BLOCK = 1024
+# Not fastmath=True, which assumes that there is no NaN and so deletes the checks for it.
+_FLAGS = {"contract", "reassoc", "nsz", "arcp"}
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FLAGS, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # Nowhere to write the cache, as in a read-only container.
+        return numba.njit(**options)(function)
+
+
+@jit
+def _plogp(p: Any) -> Any:
+    """p log2 p, by a polynomial on the mantissa in [0.707, 1.414). Exact at 0 and 1."""
+    bits = float32(p).view(int32)
+    exponent = int32(int32(bits - int32(0x3F3504F3)) >> int32(23))
+    x = int32(bits - int32(exponent << int32(23))).view(float32) - float32(1)
+    y = float32(0.165176996) * x + float32(-0.270929629)
+    y = y * x + float32(0.298261073)
+    y = y * x + float32(-0.359203663)
+    y = y * x + float32(0.480402304)
+    y = y * x + float32(-0.721368399)
+    y = y * x + float32(1.442701012)
+    return p * (y * x + float32(exponent))
+
+
+@jit
+def _store(total: Any, aleatoric: Any, epistemic: Any, case: Any, whole: Any, part: Any) -> None:
+    whole = max(whole, 0.0)
+    part = min(max(part, 0.0), whole)
+    total[case], aleatoric[case], epistemic[case] = whole, part, whole - part
+
+
+@jit
+def _rows_sum_to_one(row: Any, classes: int, starts: Any, sums: Any) -> bool:
+    # Summing from every offset is redundant, but unlike short rows it fills the vector units.
+    n = uint64(len(row) - classes + 1)
+    for j in range(n):
+        sums[j] = row[j]
+    for c in range(1, classes - 2, 3):
+        shift = uint64(c)
+        for j in range(n):
+            sums[j] += row[j + shift] + row[j + shift + uint64(1)] + row[j + shift + uint64(2)]
+    for c in range(classes - (classes - 1) % 3, classes):
+        shift = uint64(c)
+        for j in range(n):
+            sums[j] += row[j + shift]
+    off = False
+    for j in range(n):
+        off |= not (abs(sums[j] - float32(1)) * starts[j] <= float32(1e-6))
+    return not off
+
+
+@jit
+def _renormalise(row: Any, classes: int, tolerance: float, out: Any) -> bool:
+    for first in range(0, len(row), classes):
+        weight = 0.0
+        for c in range(classes):
+            weight += row[first + c]
+        if not abs(weight - 1) <= tolerance:
+            return False
+        for c in range(classes):
+            out[first + c] = row[first + c] / weight
+    return True
+
+
+@jit
+def few_classes(
+    p: Any, classes: int, start: int, tolerance: float, total: Any, aleatoric: Any, epistemic: Any
+) -> bool:
+    members, step = len(p), _BLOCK // classes
+    mean, own = np.empty(_BLOCK, float32), np.empty(_BLOCK, float32)
+    wide_mean, wide_own = np.zeros(_BLOCK), np.zeros(_BLOCK)
+    spare, starts = np.empty(_BLOCK, float32), np.zeros(_BLOCK, float32)
+    starts[::classes] = 1
+    for first in range(0, len(total), step):
+        cases = min(step, len(total) - first)
+        n, offset = cases * classes, (start + first) * classes
+        mean[:] = own[:] = 0
+        for member in range(members):
+            row = p[member, offset : offset + n]
+            if _rows_sum_to_one(row, classes, starts, spare):
+                negative = _add(row, mean, own)
+            elif _renormalise(row, classes, tolerance, spare):
+                negative = _add(spare[:n], mean, own)
+            else:
+                return False
+            if negative:
+                return False
+            if member % 16 == 15:  # Long float32 sums drift, so move them to float64.
+                for j in range(n):
+                    wide_mean[j] += mean[j]
+                    wide_own[j] += own[j]
+                    mean[j] = own[j] = 0
+        share = 1 / members
+        for j in range(n):
+            mean[j] = _plogp(float32((wide_mean[j] + mean[j]) * share))
+            own[j] = (wide_own[j] + own[j]) * share
+            wide_mean[j] = wide_own[j] = 0
+        for case in range(cases):
+            whole = part = float32(0)
+            for j in range(uint64(case * classes), uint64((case + 1) * classes)):
+                whole -= mean[j]
+                part -= own[j]
+            _store(total, aleatoric, epistemic, uint64(first + case), whole, part)
+    return True
+
+
+@jit
+def _add(row: Any, mean: Any, own: Any) -> bool:
+    negative = False
+    for j in range(len(row)):
+        negative |= row[j] < 0
+        mean[j] += row[j]
+        own[j] += _plogp(row[j])
+    return negative
+
+
+@jit
+def many_classes(
+    p: Any, classes: int, start: int, tolerance: float, total: Any, aleatoric: Any, epistemic: Any
+) -> bool:
+    members, mean = len(p), np.empty(classes)
+    for case in range(len(total)):
+        offset = (start + case) * classes
+        mean[:] = 0
+        part = 0.0
+        for member in range(members):
+            row = p[member, offset : offset + classes]
+            weight = own = 0.0
+            negative = False
+            for j in range(classes):
+                negative |= row[j] < 0
+                weight += row[j]
+                own += _plogp(row[j])
+            if negative or not abs(weight - 1) <= tolerance:
+                return False
+            part += np.log2(weight) - own / weight
+            share = 1 / (weight * members)
+            for j in range(classes):
+                mean[j] += row[j] * share
+        whole = 0.0
+        for j in range(classes):
+            whole -= _plogp(float32(mean[j]))
+        _store(total, aleatoric, epistemic, case, whole, part / members)
+    return True

@@ -1,0 +1,64 @@
+"""The split of a measure into total, aleatoric and epistemic parts."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ensunc.measures.checks import Names, normalised, sum_tolerance
+from ensunc.measures.spread import blocks, spread
+
+# Below this many values NumPy is done before the compiler has loaded.
+COMPILED_FROM = 4_000_000
+
+
+def threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def split(
+    p: np.ndarray,
+    measure: str,
+    values: np.ndarray | None = None,
+    members: Names = None,
+    cases: Names = None,
+    exact: bool = False,
+) -> np.ndarray:
+    """Total, aleatoric and epistemic, as rows, of a (member, case, class) array.
+
+    Entropy of a large float32 array is right to 1e-5, unless `exact` asks for float64 throughout.
+    """
+    parts = np.empty((3, p.shape[1]))
+    large = measure == "entropy" and p.dtype == np.float32 and p.size >= COMPILED_FROM
+    if large and not exact and _compiled_entropy(p, parts):
+        return parts
+    # Also the route for input that the compiled kernel refused: this one names the fault.
+    for block in blocks(p.shape[1], len(p) * p.shape[2]):
+        q = normalised(p[:, block], members, range(p.shape[1])[block] if cases is None else cases[block])
+        parts[0, block] = spread(q.mean(0), measure, values)
+        parts[1, block] = np.minimum(spread(q, measure, values).mean(0), parts[0, block])
+    np.subtract(parts[0], parts[1], out=parts[2])
+    return parts
+
+
+def _compiled_entropy(p: np.ndarray, parts: np.ndarray) -> bool:
+    from ensunc.measures import compiled
+
+    members, cases, classes = p.shape
+    kernel = compiled.few_classes if classes <= compiled.FEW else compiled.many_classes
+    tolerance = sum_tolerance(classes)
+
+    def run(block: slice) -> bool:
+        if p.flags.c_contiguous:
+            piece, start = p, block.start
+        else:
+            piece, start = np.ascontiguousarray(p[:, block]), 0
+        flat = piece.reshape(members, -1)
+        flat.flags.writeable = False  # One compiled version then serves read-only input too.
+        return kernel(flat, classes, start, tolerance, *parts[:, block])
+
+    with ThreadPoolExecutor(threads()) as pool:
+        return all(pool.map(run, blocks(cases, members * classes, cells=1 << 21)))

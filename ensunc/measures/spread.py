@@ -1,0 +1,91 @@
+"""The three measures of a distribution's spread, and when one counts as high."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ensunc.errors import InputError, one_of
+
+THRESHOLDS = {"disagree": 0.3, "variance": 2 / 9, "entropy": 0.7}
+MEASURES = tuple(THRESHOLDS)
+DISTANCES = ("absolute", "wasserstein2", "binary")
+_ROUNDING = 1e-9
+
+
+def threshold_for(measure: str, threshold: float | None) -> float:
+    one_of("measure", measure, MEASURES)
+    if threshold is None:
+        return THRESHOLDS[measure]
+    if not 0 <= threshold < np.inf:
+        raise InputError(f"threshold is {threshold}; use a number of at least 0.")
+    return float(threshold)
+
+
+def need_order(values: np.ndarray | None, what: str) -> np.ndarray:
+    if values is None:
+        raise InputError(
+            f"{what} needs ordered grades, and these have no order. State it with "
+            "--classes lowest,...,highest --ordered (classes=, ordered=True)."
+        )
+    return np.asarray(values, dtype=float)
+
+
+def spread(p: np.ndarray, measure: str, values: np.ndarray | None = None) -> np.ndarray:
+    """The measure of the distributions along the last axis, in float64."""
+    one_of("measure", measure, MEASURES)
+    p = np.asarray(p, dtype=float)
+    if measure == "disagree":
+        return np.einsum("...c,...c->...", p, 1 - p)
+    if measure == "entropy":
+        return 0.0 - np.einsum("...c,...c->...", p, np.log2(np.maximum(p, 1e-300)))
+    values = need_order(values, "variance")
+    # Centred, because the mean of squares loses its digits when grades are large numbers.
+    return np.einsum("...c,...c->...", p, (values - (p @ values)[..., None]) ** 2)
+
+
+def largest(measure: str, grades: int, values: np.ndarray | None = None) -> float:
+    if measure == "variance":
+        return float(np.ptp(need_order(values, "variance")) ** 2 / 4)
+    return float(spread(np.full(grades, 1 / grades), measure))
+
+
+def vote_spread(votes: np.ndarray, measure: str, values: np.ndarray | None = None) -> np.ndarray:
+    """The measure of each histogram of votes; NaN under two raters."""
+    raters = votes.sum(-1)
+    found = spread(votes / np.maximum(raters, 1)[..., None], measure, values)
+    return np.where(raters > 1, found, np.nan)
+
+
+def unbiased_spread(votes: np.ndarray, measure: str, values: np.ndarray | None) -> np.ndarray:
+    """`vote_spread` times n / (n - 1); for `disagree`, the share of pairs that differ."""
+    raters = votes.sum(-1)
+    return vote_spread(votes, measure, values) * raters / np.maximum(raters - 1, 1)
+
+
+def pair_share(votes: np.ndarray) -> np.ndarray:
+    return np.minimum(unbiased_spread(votes, "disagree", None), 1).round(12)
+
+
+def is_high(found: np.ndarray, threshold: float) -> np.ndarray:
+    return found > threshold + _ROUNDING * max(1, threshold)
+
+
+def distance(
+    votes: np.ndarray, reference: np.ndarray, kind: str, values: np.ndarray | None
+) -> np.ndarray:
+    """Wasserstein distance from each histogram to a point mass at the grade index `reference`."""
+    one_of("distance", kind, DISTANCES)
+    p = votes / votes.sum(-1, keepdims=True)
+    if kind == "binary":
+        found = 1 - p[np.arange(len(p)), reference]
+    else:
+        values = need_order(values, f"The {kind} distance")
+        gap = np.abs(values - values[reference, None])
+        found = (p * gap).sum(-1) if kind == "absolute" else np.sqrt((p * gap**2).sum(-1))
+    return found.round(12)  # Equal distances must tie when they are ranked.
+
+
+def blocks(cases: int, cells_per_case: int, cells: int = 1 << 19) -> Iterator[slice]:
+    """Slices of cases small enough for their temporary arrays to stay in the cache."""
+    step = max(1, cells // max(1, cells_per_case))
+    return (slice(start, min(start + step, cases)) for start in range(0, cases, step))

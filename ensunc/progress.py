@@ -1,0 +1,14 @@
+"""Progress bars, in terminals and notebooks but not in log files."""
+
+import sys
+import warnings
+from typing import Any
+
+
+def bar(total: int, description: str, unit: str, show: bool = True) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Without ipywidgets, tqdm complains and falls back.
+        from tqdm.auto import tqdm
+
+    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    return tqdm(total=total, desc=description, unit=unit, leave=False, disable=not (show and watched))

@@ -1,0 +1,1 @@
+"""CSV, TSV and Excel files to data frames of text, and back."""

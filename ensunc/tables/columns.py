@@ -1,0 +1,144 @@
+"""Finding columns by the names that people usually give them."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ensunc.errors import InputError, listing
+from ensunc.labels import fold
+
+Columns = str | Sequence[str] | None
+_PEOPLE = "rater reader annotator grader observer expert doctor radiologist pathologist worker labeler labeller reviewer coder judge"
+
+
+def _with_ids(nouns: str) -> list[str]:
+    return [noun + end for noun in nouns.split() for end in ("", "id", "name", "number", "no")]
+
+
+# In order of preference, without case, spaces or punctuation.
+USUAL = {
+    "case": [*_with_ids("case image img file item sample scan"), "id", "uid", "targetid", "path"],
+    "rater": _with_ids(_PEOPLE),
+    "grade": ["grade", "label", "rating", "diagnosis", "class", "score", "answer", "annotation"],
+    "group": _with_ids("group patient subject participant slide"),
+    "adjudicated": ["adjudicated", "adjudicatedgrade", "reference", "truth", "groundtruth", "gold"],
+    "split": ["split"],
+    "order": ["order", "readingorder", "readorder", "readingnumber", "round"],
+    "member": ["member", "model", "network", "seed"],
+}
+_EVERY = {name for names in USUAL.values() for name in names}
+RATER_COLUMN = re.compile(
+    rf"(?:{_PEOPLE.replace(' ', '|')}|label|rating|dr|r)(?:[\s_.#-]*\d+|[\s_.-]+[a-z])(?![a-z\d])(.*)"
+)
+DERIVED_COLUMN = re.compile(r"majority|consensus|comment|remark|\bnotes?\b|^total|^mean|^median|^final")
+
+
+def key(name: str) -> str:
+    return re.sub(r"[\W_]", "", fold(name))
+
+
+def is_usual(name: str) -> bool:
+    return key(name) in _EVERY or RATER_COLUMN.fullmatch(fold(name)) is not None
+
+
+def source(frame: pd.DataFrame) -> str:
+    return frame.attrs.get("source", "the table")
+
+
+def column(frame: pd.DataFrame, name: str, flag: str) -> str:
+    """The column that the user named, whatever its letter case and spacing."""
+    for same in (str, fold, key):
+        if found := [other for other in frame.columns if same(other) == same(str(name))]:
+            return found[0]
+    raise InputError(
+        f"{source(frame)} has no column {str(name)!r}. Give {flag} one of "
+        f"{listing(frame.columns, 30)}."
+    )
+
+
+def columns(frame: pd.DataFrame, names: str | Sequence[str], flag: str) -> list[str]:
+    if isinstance(names, str | int):
+        names = [names] if names in frame.columns else str(names).split(",")
+    return [column(frame, name, flag) for name in names]
+
+
+def usual_column(frame: pd.DataFrame, role: str, taken: Collection[str] = ()) -> str | None:
+    free = {key(str(name)): name for name in frame.columns if name not in taken}
+    return next((free[name] for name in USUAL[role] if name in free), None)
+
+
+def role_column(
+    frame: pd.DataFrame, role: str, name: str | None, taken: Collection[str] = ()
+) -> str | None:
+    return usual_column(frame, role, taken) if name is None else column(frame, name, f"--{role}")
+
+
+def case_columns(frame: pd.DataFrame, names: Columns) -> list[str]:
+    if names is not None:
+        return columns(frame, names, "--case")
+    found = usual_column(frame, "case") or usual_column(frame, "group")
+    if found is None and frame.columns[0] == "1":
+        found = "1"
+    if found is None:
+        raise InputError(
+            f"No column of {source(frame)} is named like a case id. Name it with --case; the "
+            f"columns are {listing(frame.columns, 30)}."
+        )
+    return [found]
+
+
+def case_ids(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """Each row's id. The parts of an id of several columns are joined by an underscore."""
+    parts = frame[list(names)]
+    if (blank := (parts == "").any(axis=1)).any():
+        raise InputError(
+            f"{source(frame)}, row {listing(frame.index[blank])}: the case id "
+            f"({listing(names)}) is blank. Fill it in on every row, or delete the row."
+        )
+    ids = parts.iloc[:, 0].to_numpy(dtype=object)
+    for name in names[1:]:
+        ids = ids + "_" + parts[name].to_numpy(dtype=object)
+    if len(names) > 1 and len(set(ids)) != len(parts.drop_duplicates()):
+        raise InputError(
+            f"{source(frame)}: joining {listing(names)} with '_' gives two cases the same id. "
+            "Add one column that holds the whole id."
+        )
+    return ids
+
+
+def telling_apart(frame: pd.DataFrame, names: Sequence[str], skip: Collection[str]) -> list[str]:
+    """The columns that make each row unique beside `names`, fewest distinct values first."""
+    base = frame.groupby(list(names), sort=False).ngroup().to_numpy()
+    found = {}
+    for name in frame.columns:
+        if name not in names and name not in skip:
+            codes, distinct = pd.factorize(frame[name])
+            if len(distinct) < len(frame) and pd.Index(base * len(distinct) + codes).is_unique:
+                found[name] = len(distinct)
+    return sorted(found, key=found.__getitem__)
+
+
+def advice(frame: pd.DataFrame, names: Sequence[str], apart: Sequence[str]) -> str:
+    return (
+        f"The rows differ in {listing(apart, 3)}: make it part of the id with --case "
+        f"{','.join([*names, apart[0]])}, or choose rows with --where "
+        f"{apart[0]}={frame[apart[0]].iloc[0]}."
+    )
+
+
+def require_one_row_per_case(
+    frame: pd.DataFrame, names: Sequence[str], skip: Collection[str] = ()
+) -> None:
+    repeated = frame.duplicated(list(names), keep=False)
+    if not repeated.any():
+        return
+    first = frame.loc[repeated, list(names)].iloc[0]
+    rows = frame.index[(frame[list(names)] == first).all(axis=1)]
+    apart = telling_apart(frame, names, skip)
+    raise InputError(
+        f"{source(frame)} should have a row per case, but {'_'.join(first)} is on rows "
+        f"{listing(rows)}. "
+        + (advice(frame, names, apart) if apart else "Delete or rename the repeats.")
+    )

@@ -1,0 +1,25 @@
+"""CSV files in which users' text stays text when a spreadsheet opens them."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+from ensunc.files import PathLike, replacing
+
+_FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
+
+
+def guard(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unguard(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
+def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
+    safe = frame.apply(lambda c: c if pd.api.types.is_numeric_dtype(c) else c.map(guard))
+    with replacing(path) as temporary:
+        safe.rename(columns=guard).to_csv(temporary, index=False, compression=None)
