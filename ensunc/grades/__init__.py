@@ -1,0 +1,1 @@
+"""Rater tables to votes, targets and splits."""

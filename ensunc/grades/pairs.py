@@ -1,0 +1,75 @@
+"""Ordered pairs of a case's readings: how often a first grade, or its rater, is disputed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.grades.votes import readings
+from ensunc.labels import grade_key, locate_grades
+from ensunc.measures.spread import need_order
+
+# A rate starts as if this many readings had shown the rate of the level above it.
+_PRIOR_READINGS = 10
+
+
+def sides(labels: Any, values: np.ndarray | None, cutoff: Any) -> np.ndarray:
+    """For each grade, a number that it shares with the grades that count as agreeing with it."""
+    if cutoff is None:
+        return np.arange(len(labels))
+    values = need_order(values, "A cut-off")
+    above = values >= values[locate_grades([cutoff], labels, "the scale")[0]]
+    return above.astype(int)
+
+
+def disputed(grades: xr.Dataset, side: np.ndarray) -> pd.DataFrame:
+    """Readings of cases with two or more, with the `share` of the others that differ.
+
+    `weight` sums to 1 over each case.
+    """
+    votes = grades.votes.values
+    raters, alike = votes.sum(1), votes @ np.equal.outer(side, side).astype(float)
+    first = readings(grades)
+    first = first[raters[first["case"]] > 1].reset_index(drop=True)
+    n = raters[first["case"]]
+    share = (n - alike[first["case"], first["grade"]]) / (n - 1)
+    return first.assign(share=share, weight=first["count"] / n)
+
+
+def pair_table(grades: xr.Dataset) -> dict[str, list[Any]]:
+    """How many of each rater's readings of each grade were followed by each grade."""
+    first = disputed(grades, np.arange(grades.sizes["grade"]))
+    votes = grades.votes.values
+    seconds = pd.DataFrame(np.argwhere(votes), columns=["case", "second"])
+    pairs = first.merge(seconds, on="case")
+    others = votes[pairs["case"], pairs["second"]] - (pairs["grade"] == pairs["second"])
+    pairs["readings"] = pairs["count"] * others / (votes.sum(1)[pairs["case"]] - 1)
+    table = pairs.groupby(["rater", "grade", "second"], as_index=False)["readings"].sum()
+    table = table[table["readings"] > 0].round({"readings": 4})
+    labels = np.array([grade_key(label) for label in grades.grade.values], dtype=object)
+    return table.assign(grade=labels[table["grade"]], second=labels[table["second"]]).to_dict("list")
+
+
+def dispute_rates(
+    table: dict[str, list[Any]], labels: Any, side: np.ndarray, first: pd.DataFrame
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each first reading, the rate of dispute of its grade, and of that grade from its rater."""
+    seen = pd.DataFrame(table)
+    grade, second = (locate_grades(seen[key], labels, "the scale") for key in ("grade", "second"))
+    seen = seen.assign(grade=grade, differ=seen["readings"] * (side[grade] != side[second]))
+    rate = np.full(len(first), (seen["differ"].sum() + 0.5) / (seen["readings"].sum() + 1))
+    rates = []
+    for keys in (["grade"], ["grade", "rater"]):
+        sums = seen.groupby(keys)[["differ", "readings"]].sum()
+        index = first.set_index(keys).index
+        differ, count = sums.reindex(index).fillna(0).to_numpy(dtype=float).T
+        rate = (differ + _PRIOR_READINGS * rate) / (count + _PRIOR_READINGS)
+        rates.append(rate)
+    return rates[0], rates[1]
+
+
+def with_rater(chance: np.ndarray, by_grade: np.ndarray, by_rater: np.ndarray) -> np.ndarray:
+    """Scale the odds of a dispute by how this rater's grade compares with anyone's."""
+    ratio = by_rater * (1 - by_grade) / (by_grade * (1 - by_rater))
+    return chance * ratio / (chance * ratio + 1 - chance)

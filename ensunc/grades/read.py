@@ -1,0 +1,203 @@
+"""`read_grades`: a table of raters' grades as a dataset of votes."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc import limits
+from ensunc.errors import InputError, listing, warn
+from ensunc.grades.case_columns import align_adjudicated, case_variables, read_adjudicated
+from ensunc.grades.layouts import COUNT_PREFIX, Roles, find_roles, read_counts, unstack
+from ensunc.grades.scale import Scale, find_scale
+from ensunc.grades.sources import Places, Tables, gather_tables
+from ensunc.labels import fold, number
+from ensunc.tables import columns as named
+from ensunc.tables.columns import Columns
+from ensunc.tables.read import Table, Where, each_value, select_rows
+
+
+def read_grades(
+    table: Tables,
+    *,
+    layout: str | None = None,
+    case: Columns = None,
+    rater: str | None = None,
+    grade: str | None = None,
+    raters: Columns = None,
+    group: str | None = None,
+    adjudicated: Table | None = None,
+    split: str | None = None,
+    order: str | None = None,
+    classes: Sequence[Any] | None = None,
+    ordered: bool | None = None,
+    bins: Sequence[float] | None = None,
+    missing: Sequence[Any] = (),
+    where: Where = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> xr.Dataset:
+    """Read a CSV, TSV or XLSX file, a DataFrame, or a list or folder with a file per rater.
+
+    Columns with usual names are found without being named; `attrs["columns"]` says which.
+
+    Args:
+        layout: "long" (a row per reading), "wide" (a column per rater) or "counts".
+        case: The id column, or several to be joined by "_".
+        rater, grade, order: In a long table: who read, what they said, and when.
+        raters: The columns of grades in a wide table, or of counts.
+        group: The column of patients or slides, which never span two splits.
+        adjudicated: The column of reference grades, or a separate table of them.
+        split: A column of "train", "validation" and "test".
+        classes: The whole scale. With `ordered=True`, from lowest to highest.
+        ordered: By default numbers are ordered and words are not.
+        bins: Cut points that turn scores into grades; each belongs to the grade above it.
+        missing: Further cells that mean "no reading".
+        where: Rows to keep, as {"finding": "Edema"} or "finding=Edema".
+        header, sheet: Whether there is a header row, and which Excel sheet to read.
+
+    Returns:
+        `votes` (case, grade), `grade_value`, the case columns, and each reading as
+        `reading_case`, `reading_grade`, `reading_rater` and `reading_order`.
+
+    >>> table = pd.DataFrame({"case": ["a", "a", "b"], "grade": ["Mild", "none", "mild"]})
+    >>> read_grades(table).votes.values.tolist()
+    [[1, 1], [1, 0]]
+    """
+    if isinstance(classes, str):
+        classes = classes.split(",")
+    frame = select_rows(gather_tables(table, header, sheet, rater), where)
+    apart = _is_table(adjudicated, frame)
+    others = {"rater": rater, "group": group, "split": split, "order": order}
+    roles = find_roles(frame, layout, case, grade, raters, others | {"adjudicated": None if apart else adjudicated}, classes)
+    row_case, ids = pd.factorize(named.case_ids(frame, roles.case))
+    _check_letter_case(ids, frame)
+    reference = read_adjudicated(adjudicated, roles, where) if apart else None
+    if apart:
+        roles.adjudicated = None
+
+    if roles.layout == "counts":
+        names = np.array([COUNT_PREFIX.sub("", n, count=1) if COUNT_PREFIX.match(n) else n for n in roles.grades], dtype=object)
+        words = all(number(name) is None for name in names)
+        scale = find_scale(names, list(names) if classes is None and words else classes, ordered, bins, missing)
+        votes, readings, blanks = _counted(frame, roles, scale, names), {}, 0
+    else:
+        row, cells, who = unstack(frame, roles)
+        scale = find_scale(cells, classes, ordered, bins, missing)
+        codes = scale.codes(cells, Places(frame, row))
+        read = codes >= 0
+        blanks, row, codes = int((~read).sum()), row[read], codes[read]
+        votes = _no_votes(len(ids), scale)
+        np.add.at(votes, (row_case[row], codes), 1)
+        readings = {
+            "reading_case": ids[row_case[row]],
+            "reading_grade": np.array(scale.labels, dtype=object)[codes],
+            "reading_order": _order(frame.iloc[row], roles, row_case[row]),
+        }
+        if who is not None:
+            readings["reading_rater"] = who[read]
+            _check_repeats(frame.iloc[row], roles, row_case[row], who[read])
+        elif len(ids) and roles.layout == "long":
+            _check_pooled(frame, roles)
+
+    variables = case_variables(frame, roles, row_case, ids, scale)
+    if reference is not None:
+        variables["adjudicated"] = align_adjudicated(reference, ids, scale)
+    ds = xr.Dataset(
+        {"votes": (("case", "grade"), votes)}
+        | {name: ("case", values) for name, values in variables.items()}
+        | {name: ("reading", values) for name, values in readings.items()},
+        coords={"case": ids, "grade": np.array(scale.labels, dtype=object)},
+        attrs={"columns": {k: v for k, v in asdict(roles).items() if v}, "blank_grades": blanks},
+    )
+    if scale.values is not None:
+        ds["grade_value"] = ("grade", scale.values)
+    if bins is not None:
+        ds.attrs["bins"] = [float(cut) for cut in bins]
+    return ds
+
+
+def _is_table(adjudicated: Table | None, frame: pd.DataFrame) -> bool:
+    if not isinstance(adjudicated, str):
+        return adjudicated is not None
+    like_a_file = os.path.exists(adjudicated) or adjudicated.endswith((".csv", ".tsv", ".xlsx"))
+    return like_a_file and adjudicated not in frame.columns
+
+
+def _no_votes(cases: int, scale: Scale) -> np.ndarray:
+    if cases * len(scale.labels) > limits.VOTE_CELLS:
+        raise InputError(
+            f"{cases:,} cases by {len(scale.labels):,} grades is past the limit of "
+            f"{limits.VOTE_CELLS:,} counts. Check --grade, or group scores with --bins."
+        )
+    return np.zeros((cases, len(scale.labels)), dtype=np.int32)
+
+
+def _counted(frame: pd.DataFrame, roles: Roles, scale: Scale, names: np.ndarray) -> np.ndarray:
+    votes = _no_votes(len(frame), scale)
+    header = frame.iloc[:1].set_axis(["of headers"])
+    codes = scale.codes(names, Places(header, np.zeros(len(names), dtype=int)))
+    for code, counts in zip(codes, read_counts(frame, roles.grades).T, strict=True):
+        if code >= 0:
+            votes[:, code] += counts
+    return votes
+
+
+def _check_letter_case(ids: np.ndarray, frame: pd.DataFrame) -> None:
+    alike = pd.Index([text.casefold() for text in ids], dtype=object).duplicated(keep=False)
+    if alike.any():
+        raise InputError(
+            f"{named.source(frame)} has case ids that differ only in letter case: "
+            f"{listing(sorted(ids[alike], key=fold))}. Spell each case one way, or rename "
+            "different cases."
+        )
+
+
+def _order(rows: pd.DataFrame, roles: Roles, case: np.ndarray) -> np.ndarray:
+    """Each reading's place among those of its case, from 1: as stated, or else as listed."""
+    when = np.zeros(len(rows))
+    if roles.order:
+        cells = rows[roles.order]
+        when = each_value(cells, number, float)
+        if np.isnan(when).all():
+            dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
+            when = dates.rank().to_numpy()
+        if np.isnan(when).any():
+            row = int(np.isnan(when).argmax())
+            raise InputError(
+                f'{Places(rows)[row]}: {roles.order} "{cells.iloc[row]}" cannot be put in order. '
+                "Use numbers, or dates such as 2024-05-31 14:00."
+            )
+    return pd.Series(when).groupby(case).rank(method="first").to_numpy(dtype=np.int32)
+
+
+def _check_repeats(rows: pd.DataFrame, roles: Roles, case: np.ndarray, who: np.ndarray) -> None:
+    again = pd.DataFrame({"case": case, "rater": who}).duplicated(keep=False).to_numpy() & (who != "")
+    if not again.any() or roles.rater is None:
+        return
+    apart = named.telling_apart(rows, [*roles.case, roles.rater], roles.grades)
+    if again.mean() > 0.5 and apart and roles.order not in apart:
+        raise InputError(
+            f"In {named.source(rows)}, most raters grade the same case on several rows. "
+            f"{named.advice(rows, roles.case, apart)} If they are repeated readings of one "
+            f"question, give --order {apart[0]}."
+        )
+    warn(
+        f"{named.source(rows)}, rows {listing(rows.index[again])}: a rater graded the same case "
+        "more than once. Every reading is kept."
+    )
+
+
+def _check_pooled(frame: pd.DataFrame, roles: Roles) -> None:
+    """With no rater named, a column that tells a case's rows apart may be raters or questions."""
+    if not roles.order and frame.duplicated(roles.case).any():
+        if apart := named.telling_apart(frame, roles.case, roles.taken()):
+            warn(
+                f"Each row of {named.source(frame)} counts as one reading, whatever its "
+                f"{apart[0]}. If that column names raters, give --rater {apart[0]}; if it names "
+                "different questions, choose one with --where."
+            )

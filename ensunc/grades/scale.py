@@ -1,0 +1,102 @@
+"""The scale of a table: which grades there are, their order, and which cells hold none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ensunc import limits
+from ensunc.errors import InputError, listing, warn
+from ensunc.grades.sources import Places
+from ensunc.labels import cell_text, fold, grade_key, number, require_unique
+from ensunc.tables.read import MISSING
+
+
+@dataclass(frozen=True)
+class Scale:
+    labels: list[str]
+    values: np.ndarray | None
+    blank: frozenset[str]
+    bins: np.ndarray | None = None
+
+    def _code(self, text: str, places: dict[str, int]) -> int:
+        key, value = grade_key(text), number(text)
+        if key in self.blank:
+            return -1
+        if self.bins is not None and value is not None:
+            return int(np.searchsorted(self.bins, value, side="right"))
+        return places.get(key, -2)
+
+    def codes(self, cells: np.ndarray, rows: Places) -> np.ndarray:
+        """Each cell's place in the scale, or -1 where it holds no grade."""
+        places = {grade_key(label): place for place, label in enumerate(self.labels)}
+        found, distinct = pd.factorize(cells)
+        codes = np.array([self._code(text, places) for text in distinct], dtype=int)[found]
+        if (codes == -2).any():
+            first = int(np.argmax(codes == -2))
+            raise InputError(
+                f'{rows[first]}: grade "{cells[first]}" is not one of {listing(self.labels, 12)}. '
+                "Correct the cell, list the scale with --classes, or give it to --missing."
+            )
+        return codes
+
+
+def find_scale(
+    cells: np.ndarray,
+    classes: Sequence[Any] | None,
+    ordered: bool | None,
+    bins: Sequence[float] | None,
+    missing: Sequence[Any],
+) -> Scale:
+    stated = None if classes is None else [cell_text(label).strip() for label in classes]
+    blank = (MISSING - {fold(label) for label in stated or ()}) | {grade_key(m) for m in missing}
+    if bins is not None:
+        return _binned(np.asarray(bins, dtype=float), stated, blank)
+    labels = _labels_in(cells, blank) if stated is None else stated
+    require_unique([grade_key(label) for label in labels], "The classes")
+    if len(labels) > limits.GRADES:
+        raise InputError(
+            f"There are {len(labels):,} distinct grades, past the limit of {limits.GRADES:,}. "
+            "Name the right column with --grade, or group scores with --bins."
+        )
+    values = [number(label) for label in labels]
+    if None not in values:
+        return Scale(labels, None if ordered is False else np.array(values), blank)
+    if ordered and stated is None:
+        raise InputError(
+            f"The order of {listing(labels)} is unknown. List them from lowest to highest with "
+            "--classes."
+        )
+    return Scale(labels, np.arange(1.0, len(labels) + 1) if ordered else None, blank)
+
+
+def _binned(cuts: np.ndarray, stated: list[str] | None, blank: frozenset[str]) -> Scale:
+    if cuts.ndim != 1 or not len(cuts) or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
+        raise InputError(f"--bins is {cuts}; give cut points in rising order, such as 25,50,75.")
+    between = [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
+    labels = stated or [f"under {cuts[0]:g}", *between, f"{cuts[-1]:g} and over"]
+    if len(labels) != len(cuts) + 1:
+        raise InputError(f"{len(cuts)} cut points need {len(cuts) + 1} --classes; correct either.")
+    return Scale(labels, np.arange(1.0, len(labels) + 1), blank, cuts)
+
+
+def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
+    spellings: dict[str, str] = {}
+    numeric = readings = 0
+    # The commonest spelling of a grade names it.
+    for text, count in pd.Series(cells, dtype=object).value_counts().items():
+        if (key := grade_key(text)) not in blank:
+            spellings.setdefault(key, text if number(text) is None else key)
+            readings += count
+            numeric += count * (number(text) is not None)
+    if not readings:
+        raise InputError("The table holds no grades. Name their column with --grade or --raters.")
+    if numeric > readings / 2:  # The few words are slips, which `codes` will point out.
+        labels = sorted((label for label in spellings.values() if number(label) is not None), key=float)
+        if 30 < len(labels) <= limits.GRADES and any("." in label for label in labels):
+            warn(f"The grades take {len(labels)} values. If they are scores, group them with --bins.")
+        return labels
+    return [spellings[key] for key in sorted(spellings)]

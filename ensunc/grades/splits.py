@@ -1,0 +1,124 @@
+"""Training, validation and test cases: stratified, and never dividing a group."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensunc.errors import InputError, at_least, listing
+from ensunc.grades.votes import as_grades, group_codes, values_of
+from ensunc.labels import as_text
+from ensunc.measures.spread import is_high, threshold_for, vote_spread
+
+TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.1
+
+
+def strata(grades: xr.Dataset, measure: str, threshold: float) -> np.ndarray:
+    """0 for cases with one rater, 1 for low and 2 for high ones."""
+    found = vote_spread(grades.votes.values, measure, values_of(grades))
+    return np.where(np.isnan(found), 0, 1 + is_high(found, threshold))
+
+
+def deal(groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
+    """Give each group to one part, so that the parts get their shares of each kind of case.
+
+    Groups come in random order, the very large ones first, and each goes to the part that is
+    furthest behind in the kinds that it holds. scikit-learn's StratifiedGroupKFold has equal parts
+    only, and takes minutes on a million groups.
+    """
+    names, groups = np.unique(groups, return_inverse=True)
+    if len(names) < len(shares):
+        raise InputError(
+            f"{len(names)} groups cannot fill {len(shares)} parts of a split. Add data, use fewer "
+            "--folds, or choose a finer --group."
+        )
+    held = np.zeros((len(names), kinds.max() + 1))
+    np.add.at(held, (groups, kinds), 1)
+    size = held.sum(1)
+    held /= np.maximum(held.sum(0), 1)
+    order = np.random.default_rng(seed).permutation(len(names))
+    large = np.where(size > 0.1 * min(shares) * size.sum(), size, 0)
+    order = order[np.argsort(-large[order], kind="stable")]
+    got, part = np.zeros((len(shares), held.shape[1])), np.empty(len(names), dtype=int)
+    wanted = np.array(shares)
+    for group in order:
+        part[group] = ((got + held[group] / 2) @ held[group] / wanted).argmin()
+        got[part[group]] += held[group]
+    for empty in np.setdiff1d(np.arange(len(shares)), part):
+        donors = np.flatnonzero(part == np.bincount(part).argmax())
+        part[donors[size[donors].argmin()]] = empty
+    return part[groups]
+
+
+def with_validation(
+    split: np.ndarray, groups: np.ndarray, kinds: np.ndarray, seed: int
+) -> np.ndarray:
+    """The split, with a tenth of its training groups set aside unless some already are."""
+    split, train = split.astype(object), np.flatnonzero(split == "train")
+    if not len(train):
+        raise InputError("No graded case is marked 'train'. Correct the split column.")
+    if "validation" not in split:
+        shares = [1 - VALIDATION_SHARE, VALIDATION_SHARE]
+        split[train[deal(groups[train], kinds[train], shares, seed) == 1]] = "validation"
+    return split
+
+
+def check_groups(grades: xr.Dataset) -> None:
+    if "group" in grades:
+        kinds = grades[["group", "split"]].to_dataframe().groupby("group")["split"].nunique()
+        if (kinds > 1).any():
+            raise InputError(
+                f"Groups {listing(kinds.index[kinds > 1])} have cases in more than one split, so "
+                "the test would not be independent. Put each group in one split."
+            )
+
+
+def split_cases(
+    grades: Any,
+    *,
+    folds: int | None = None,
+    measure: str = "disagree",
+    threshold: float | None = None,
+    seed: int = 0,
+) -> xr.Dataset:
+    """The grades with a `split` (80/20, then a tenth of the 80 for validation) or a `fold`.
+
+    Groups stay whole, and each part gets its share of high, low and single-rater cases. A split
+    that the grades already have is kept. `Ensemble.fit` and `compare` both obey `split`.
+
+    >>> split = split_cases([[2, 0], [1, 1]] * 50).split
+    >>> [int((split == part).sum()) for part in ("train", "validation", "test")]
+    [72, 8, 20]
+    """
+    grades = as_grades(grades)
+    at_least("seed", seed, 0)
+    groups, kinds = group_codes(grades), strata(grades, measure, threshold_for(measure, threshold))
+    if folds is not None:
+        at_least("folds", folds, 2)
+        fold = deal(groups, kinds, [1 / folds] * folds, seed).astype(np.int32)
+        return grades.drop_vars("split", errors="ignore").assign(fold=("case", fold))
+    if "split" in grades:
+        check_groups(grades)
+        split = as_text(grades.split.values)
+    else:
+        test = deal(groups, kinds, [1 - TEST_SHARE, TEST_SHARE], seed) == 1
+        split = np.where(test, "test", "train")
+    return grades.assign(split=("case", with_validation(split, groups, kinds, seed)))
+
+
+def fold_split(grades: xr.Dataset, fold: int, measure: str, threshold: float, seed: int) -> xr.Dataset:
+    """The split that tests on one fold.
+
+    Validation groups come from the next fold alone, so no case validates twice.
+    """
+    every = grades.fold.values
+    folds = int(every.max()) + 1
+    split = np.where(every == fold, "test", "train").astype(object)
+    pool = np.flatnonzero(every == (fold + 1) % folds)
+    groups, share = group_codes(grades)[pool], VALIDATION_SHARE * (folds - 1)
+    if share < 1 and (len(set(groups)) > 1 or folds == 2):
+        kinds = strata(grades, measure, threshold)[pool]
+        pool = pool[deal(groups, kinds, [1 - share, share], seed) == 1]
+    split[pool] = "validation"
+    return grades.assign(split=("case", split))

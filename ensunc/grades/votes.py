@@ -1,0 +1,120 @@
+"""Getting at a dataset of grades: votes, readings, groups and disagreement."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.errors import InputError
+from ensunc.labels import as_text, locate
+from ensunc.measures.spread import pair_share, vote_spread
+
+
+def as_grades(grades: Any) -> xr.Dataset:
+    """A dataset with `votes` (case, grade), from one or from an array of integer votes."""
+    if isinstance(grades, xr.DataArray):
+        grades = grades.to_dataset(name="votes")
+    elif isinstance(grades, pd.DataFrame | str) or hasattr(grades, "__fspath__"):
+        raise InputError("Grades are still a table. Pass them through ensunc.read_grades first.")
+    elif not isinstance(grades, xr.Dataset):
+        votes = np.asarray(grades)
+        if votes.ndim != 2:
+            raise InputError(
+                f"Votes have shape {votes.shape}; expected counts of shape (case, grade). For one "
+                "label a case, use np.eye(n_grades, dtype=int)[labels]."
+            )
+        values = np.arange(votes.shape[1], dtype=float)
+        grades = xr.Dataset({"votes": (("case", "grade"), votes), "grade_value": ("grade", values)})
+    if "votes" not in grades or set(grades.votes.dims) != {"case", "grade"}:
+        raise InputError(
+            f"There is no variable votes(case, grade), only {list(grades.data_vars)}. Pass the "
+            "dataset from read_grades (--grades)."
+        )
+    votes = grades.votes.transpose("case", "grade")
+    counts = votes.values
+    if counts.dtype.kind not in "biuf" or (counts < 0).any() or (counts.dtype.kind == "f" and (counts % 1 != 0).any()):
+        raise InputError("Votes must be whole numbers of raters, from 0 up. Pass counts, not shares.")
+    return grades.assign(votes=votes if counts.dtype.kind == "i" else votes.astype(np.int32))
+
+
+def values_of(ds: xr.Dataset) -> np.ndarray | None:
+    return ds.grade_value.values if "grade_value" in ds else None
+
+
+def group_codes(ds: xr.Dataset) -> np.ndarray:
+    """Each case's group, numbered from 0. Without groups, a case is its own."""
+    if "group" not in ds:
+        return np.arange(ds.sizes["case"])
+    return pd.factorize(as_text(ds.group.values), sort=True)[0]
+
+
+def case_variables(ds: xr.Dataset) -> xr.Dataset:
+    """What travels with predictions: everything but the single readings."""
+    return ds.drop_dims("reading", errors="ignore").drop_attrs(deep=False)
+
+
+def select_cases(grades: xr.Dataset, cases: Any) -> xr.Dataset:
+    return grades.isel(case=locate(cases, grades.case.values, "the grades"))
+
+
+def names_raters(grades: xr.Dataset) -> bool:
+    return "reading_rater" in grades
+
+
+def readings(grades: xr.Dataset) -> pd.DataFrame:
+    """Positions of `case` and `grade`, with `rater` and a `count` of such readings."""
+    if not names_raters(grades):
+        case, grade = np.nonzero(grades.votes.values)
+        count = grades.votes.values[case, grade]
+        return pd.DataFrame({"case": case, "grade": grade, "rater": "", "count": count})
+    case, grade, kept = _positions(grades)
+    rater = as_text(grades.reading_rater.values)[kept]
+    return pd.DataFrame({"case": case[kept], "grade": grade[kept], "rater": rater, "count": 1})
+
+
+def _positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    # Selecting cases leaves the other cases' readings in the dataset.
+    case, grade = (
+        pd.Index(as_text(grades[dim].values), dtype=object).get_indexer(
+            pd.Index(as_text(grades[f"reading_{dim}"].values), dtype=object)
+        )
+        for dim in ("case", "grade")
+    )
+    return case, grade, (case >= 0) & (grade >= 0)
+
+
+def states_order(grades: xr.Dataset) -> bool:
+    return "order" in grades.attrs.get("columns", {}) and "reading_order" in grades
+
+
+def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
+    """The votes of each case's first `count` readings."""
+    if not states_order(grades):
+        raise InputError("The order of readings is unknown. Name its column with --order (order=).")
+    case, grade, kept = _positions(grades)
+    kept &= grades.reading_order.values <= count
+    votes = np.zeros_like(grades.votes.values)
+    np.add.at(votes, (case[kept], grade[kept]), 1)
+    return votes
+
+
+def disagreement(grades: Any, *, measure: str = "disagree") -> xr.DataArray:
+    """Spread of each case's grades; NaN where fewer than two raters saw the case.
+
+    With p the shares of the votes and c the grades' values: `disagree` is 1 - sum(p^2),
+    `variance` is sum(c^2 p) - sum(c p)^2, and `entropy` is -sum(p log2 p), in bits
+    (Raghu et al., 2019). `pairs` is the share of a case's pairs of raters who differ.
+
+    >>> disagreement([[1, 1], [3, 0], [1, 0]]).values.tolist()
+    [0.5, 0.0, nan]
+    """
+    grades = as_grades(grades)
+    votes = grades.votes.values
+    found = pair_share(votes) if measure == "pairs" else vote_spread(votes, measure, values_of(grades))
+    return xr.DataArray(found, dims="case", coords=case_coords(grades), name=measure)
+
+
+def case_coords(ds: xr.Dataset | xr.DataArray) -> xr.Coordinates:
+    """The case ids with their index, shared and not rebuilt."""
+    return ds["case"].reset_coords(drop=True).coords if "case" in ds.coords else xr.Coordinates()

@@ -1,0 +1,174 @@
+"""`Images`: pictures from folders, zips and arrays, found by case id and read in batches."""
+
+import hashlib
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ensunc.errors import InputError, listing, one_of
+from ensunc.files import PathLike, digest, existing
+from ensunc.inputs import stores
+from ensunc.inputs.pixels import CROPS, crop_fundus, resized
+from ensunc.labels import as_text, require_unique
+from ensunc.progress import bar
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(stores.SUFFIXES) else name
+
+
+def _plain(name: str) -> str:
+    # macOS stores accents in file names apart from their letters.
+    return unicodedata.normalize("NFC", name.replace("\\", "/"))
+
+
+def locate_files(wanted: Any, names: Sequence[str], source: str) -> np.ndarray:
+    """Find each id among file names, with or without their folders and extension."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        parts = PurePosixPath(_plain(name)).parts
+        for start in range(len(parts)):
+            tail = "/".join(parts[start:])
+            for key in {tail, _stem(tail)}:
+                exact.setdefault(key, []).append(position)
+            loose.setdefault(_stem(tail).casefold(), []).append(position)
+    whole = {_plain(name): [position] for position, name in enumerate(names)}
+
+    def find(case: str) -> list[int]:
+        parts = _plain(case).split("/")
+        for start in range(len(parts)):  # The id may have more folders than the file's name has.
+            tail = "/".join(parts[start:])
+            if found := (whole.get(tail) if len(whole) == len(names) else None) or exact.get(tail) or loose.get(_stem(tail).casefold()):
+                return found
+        return []
+
+    ids = as_text(wanted)
+    matches = [find(case) for case in ids]
+    if missing := [case for case, found in zip(ids, matches, strict=True) if not found]:
+        raise MissingImages(
+            f"{len(missing):,} of {len(ids):,} cases are missing from {source}: "
+            f"{listing(missing, 200)}. The names there look like {listing(names[:3])}. Add the "
+            "files, or remove those cases.",
+            set(missing),
+        )
+    for case, found in zip(ids, matches, strict=True):
+        if len(found) > 1:
+            raise InputError(
+                f"Case {case} could be any of {listing(names[i] for i in found)}. Put the folder "
+                "or the extension in the id, or remove the spare files."
+            )
+    positions = np.array([found[0] for found in matches], dtype=int)
+    require_unique([names[i] for i in positions], "The files that different cases point to")
+    return positions
+
+
+class MissingImages(InputError):
+    def __init__(self, message: str, cases: set[str] | None = None) -> None:
+        super().__init__(message)
+        self.cases = cases or set()
+
+
+@dataclass(frozen=True)
+class Images:
+    """Made by `read_images`. `ids` is None for images that have only positions."""
+
+    stores: tuple[stores.Store, ...] = field(repr=False)
+    places: np.ndarray = field(repr=False)
+    ids: np.ndarray | None
+    crop: str | None = None
+    _hashes: dict[tuple[int, int], str] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def names(self) -> list[str]:
+        return [(self.stores[s].names or range(self.stores[s].count))[i].__str__() for s, i in self.places.tolist()]
+
+    def take(self, rows: Any) -> "Images":
+        return replace(self, places=self.places[rows], ids=None if self.ids is None else self.ids[rows])
+
+    def select(self, cases: Any) -> "Images":
+        """The images of these cases, in their order."""
+        try:
+            rows = locate_files(cases, self.names(), "the images")
+        except MissingImages as error:
+            rest = [case for case in as_text(cases) if case not in error.cases]
+            try:  # One message for every fault, so that the user mends them in one go.
+                self.select(rest).hashes()
+            except InputError as also:
+                raise InputError(f"{error}\n{also}") from None
+            raise
+        return replace(self, places=self.places[rows], ids=as_text(cases))
+
+    def pixels(self, row: int) -> np.ndarray:
+        store, index = self.places[row]
+        pixels = self.stores[store].pixels(int(index))
+        return crop_fundus(pixels) if self.crop else pixels
+
+    def read(self, rows: Any, size: int | None = None) -> np.ndarray:
+        """A batch (image, height, width, 3) of float32 from 0 to 1."""
+        batch = [resized(self.pixels(row), size) for row in rows]
+        if len({image.shape for image in batch}) > 1:
+            raise InputError("The images differ in size. Give one with --image-size (image_size=).")
+        return np.stack(batch)
+
+    def hashes(self, progress: bool = False) -> list[str]:
+        """A fingerprint of each image's pixels. Lists every file that cannot be read."""
+        keys = [(store, index) for store, index in self.places.tolist()]
+        broken = {}
+        with bar(len(self), "checking images", "image", progress) as shown:
+            for row, key in enumerate(keys):
+                if key not in self._hashes:
+                    try:
+                        pixels = self.stores[key[0]].pixels(key[1])
+                        self._hashes[key] = hashlib.sha1(pixels.tobytes() + str(pixels.shape).encode(), usedforsecurity=False).hexdigest()
+                    except Exception as error:  # Each decoder has errors of its own.
+                        broken[row] = "not an image" if "cannot identify" in str(error) else str(error)
+                shown.update()
+        if broken:
+            names = self.names()
+            lines = "".join(f"\n  {names[row]}: {cause}" for row, cause in broken.items())
+            raise InputError(f"{len(broken):,} images cannot be read. Replace or remove them:{lines}")
+        return [self._hashes[key] for key in keys]
+
+    def digest(self) -> str:
+        return digest(self.hashes(), self.crop)
+
+
+def read_images(source: PathLike | Sequence[PathLike] | Any, *, cases: Any = None, crop: str | None = None) -> Images:
+    """Images in folders, zips or NPZ files, or in an array or torch Dataset. None is read yet.
+
+    A file's id is its name without the extension, with its folders if names repeat. An NPZ holds
+    `images` and `case`; an array's ids are `cases`. `crop="fundus"` cuts out a retina's disc.
+
+    >>> read_images(np.zeros((2, 8, 8), np.uint8), cases=["a", "b"]).select(["b"]).read([0]).shape
+    (1, 8, 8, 3)
+    """
+    one_of("crop", crop, (None, *CROPS))
+    paths = source if isinstance(source, list | tuple) else [source]
+    if len(paths) and all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths):
+        found = tuple(stores.open_store(existing(path).resolve()) for path in paths)
+    else:
+        found = (stores.Sequence(source),)
+    if cases is not None:
+        if len(found) != 1 or len(cases) != found[0].count:
+            raise InputError(f"There are {len(cases):,} ids for {found[0].count:,} images. Give one each.")
+        found[0].names = list(as_text(cases))
+    places = np.array([(s, i) for s, store in enumerate(found) for i in range(store.count)], dtype=int)
+    images = Images(found, places.reshape(-1, 2), None, crop)
+    if any(store.names is None for store in found):
+        return images
+    ids = names = images.names()
+    if all(store.has_files for store in found):
+        for shorten in (_stem, lambda name: _stem(name.rpartition("/")[2])):
+            short = [shorten(name) for name in names]
+            counts = Counter(short)
+            ids = [s if counts[s] == 1 else long for s, long in zip(short, ids, strict=True)]
+    require_unique(ids, "The images' names")
+    return replace(images, ids=as_text(np.array(ids, dtype=object)))

@@ -1,0 +1,153 @@
+"""Places that hold images. Each opens its files when first read, so it can travel to a worker."""
+
+import shutil
+import tempfile
+import threading
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ensunc.errors import InputError, listing
+from ensunc.files import damaged, open_zip, read_arrays
+from ensunc.inputs.pixels import decode, from_array
+from ensunc.labels import as_text
+from ensunc.results.dataset import to_numpy
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+ID_ARRAYS = ("case", "cases", "id", "ids")
+_OPENING = threading.Lock()
+
+
+def _is_image(name: str) -> bool:
+    hidden = any(part == "__MACOSX" or (part[0] == "." and part != "..") for part in PurePosixPath(name).parts)
+    return name.lower().endswith(SUFFIXES) and not hidden
+
+
+class Store:
+    """`names` are file names inside the store, or ids; None if the images have only positions."""
+
+    names: list[str] | None = None
+    has_files = False
+    count = 0
+    _handle: Any = None
+
+    def pixels(self, index: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def _open(self) -> Any:
+        raise NotImplementedError
+
+    def handle(self) -> Any:
+        with _OPENING:
+            if self._handle is None:
+                self._handle = self._open()
+        return self._handle
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_handle": None}
+
+
+class Folder(Store):
+    has_files = True
+
+    def __init__(self, path: Path) -> None:
+        self.root = path if path.is_dir() else path.parent
+        files = [p for p in path.rglob("*") if not p.is_dir()] if path.is_dir() else [path]
+        self.names: list[str] = sorted(filter(_is_image, (p.relative_to(self.root).as_posix() for p in files)))
+        self.count = len(self.names)
+
+    def pixels(self, index: int) -> np.ndarray:
+        with open(self.root / self.names[index], "rb") as file:
+            return decode(file)
+
+
+class Zip(Store):
+    has_files = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.names: list[str] = sorted(filter(_is_image, self.handle().namelist()))
+        self.count = len(self.names)
+
+    def _open(self) -> zipfile.ZipFile:
+        return open_zip(self.path)
+
+    def pixels(self, index: int) -> np.ndarray:
+        if self.handle().getinfo(self.names[index]).file_size > 1 << 30:
+            raise InputError("larger than 1 GiB; tile it")
+        return decode(self.handle().read(self.names[index]))
+
+
+class Npz(Store):
+    """An array of images, unpacked to a temporary file and mapped, never held in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.count = len(self.handle())
+        if path.suffix == ".npz":
+            for ids in read_arrays(path, only=ID_ARRAYS).values():
+                self.names = list(as_text(ids.ravel()))
+        if self.names is not None and len(self.names) != self.count:
+            raise InputError(f"{path} has {len(self.names)} ids for {self.count} images. Correct it.")
+
+    def _open(self) -> np.ndarray:
+        try:
+            if self.path.suffix == ".npy":
+                return np.load(self.path, mmap_mode="r", allow_pickle=False)
+            with open_zip(self.path) as archive, tempfile.TemporaryFile() as unpacked:
+                with archive.open(self._entry(archive)) as packed:
+                    first = np.lib.format.read_magic(packed) == (1, 0)
+                    read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+                    shape, fortran, dtype = read(packed)
+                    if dtype.kind not in "biuf":
+                        raise InputError(f"{self.path} holds {dtype}, not pixels. Save one array of numbers.")
+                    shutil.copyfileobj(packed, unpacked, 1 << 20)
+                unpacked.flush()
+                return np.memmap(unpacked, dtype, "r", shape=shape, order="F" if fortran else "C")
+        except InputError:
+            raise
+        except Exception as error:  # Each decompressor has errors of its own.
+            raise damaged(self.path, error) from error
+
+    def _entry(self, archive: zipfile.ZipFile) -> str:
+        names = [name for name in archive.namelist() if name.removesuffix(".npy") not in ID_ARRAYS]
+        if "images.npy" not in names and len(names) != 1:
+            raise InputError(f"{self.path} holds {listing(names)}. Name the array of pixels 'images'.")
+        return "images.npy" if "images.npy" in names else names[0]
+
+    def pixels(self, index: int) -> np.ndarray:
+        return from_array(np.asarray(self.handle()[index]))
+
+
+def item(data: Any, index: int) -> np.ndarray:
+    """One input of an array or a torch Dataset, without the label that a Dataset may add."""
+    found = data[index]
+    if isinstance(found, dict):
+        found = next((found[key] for key in ("image", "pixel_values", "x") if key in found), None)
+        if found is None:
+            raise InputError("The Dataset's items are dicts with no 'image'. Return the input alone.")
+    return to_numpy(found[0] if isinstance(found, tuple) else found)
+
+
+class Sequence(Store):
+    def __init__(self, data: Any) -> None:
+        self.data, self.count = data, len(data)
+
+    def pixels(self, index: int) -> np.ndarray:
+        return from_array(item(self.data, index))
+
+
+def open_store(path: Path) -> Store:
+    if path.is_dir() or path.suffix.lower() in SUFFIXES:
+        store: Store = Folder(path)
+    elif path.suffix in (".npz", ".npy"):
+        store = Npz(path)
+    elif path.suffix.lower() == ".zip":
+        store = Zip(path)
+    else:
+        raise InputError(f"{path} is not a folder, zip, NPZ or image. For a table, use --features.")
+    if not store.count:
+        raise InputError(f"{path} holds no PNG, JPEG or TIFF images. Check the path, or convert them.")
+    return store

@@ -1,0 +1,1 @@
+"""The dataset of an ensemble's predictions, and its NetCDF file."""

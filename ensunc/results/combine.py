@@ -1,0 +1,86 @@
+"""`combine`: the members of several datasets as one ensemble."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensunc.errors import InputError
+from ensunc.files import to_json
+from ensunc.labels import as_text, locate_grades
+from ensunc.results.dataset import as_predictions, method_of, same_cases
+
+_PER_MEMBER = ("temperatures", "seeds", "epochs_trained")
+_USE = ("test", "validation", "train")
+
+
+def combine(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
+    """Join the members of datasets that predict the same cases, aligned by id and class name.
+
+    A case that any member trained on stays marked as training. Cut-offs saved from validation
+    cases describe the separate ensembles and are dropped.
+
+    >>> from ensunc import from_arrays
+    >>> a = from_arrays(positive=[[0.1, 0.9]], cases=["x", "y"])
+    >>> b = from_arrays(positive=[[0.8, 0.2]], cases=["y", "x"])
+    >>> combine([a, b]).probability.sel(case="x").values[:, 1].tolist()
+    [0.1, 0.2]
+    """
+    if isinstance(datasets, xr.Dataset) or not len(datasets):
+        raise InputError("combine needs a list of datasets, such as combine([first, second]).")
+    first, *rest = map(as_predictions, datasets)
+    parts = [first, *(_like(ds, first, f"dataset {i + 2}") for i, ds in enumerate(rest))]
+    joined = xr.Dataset(attrs=_attributes(parts))
+    for ds in reversed(parts):
+        joined.update(ds.drop_dims("member").drop_vars(["case", "class"], errors="ignore"))
+    for name, variable in first.data_vars.items():
+        if "member" in variable.dims and all(name in ds for ds in parts):
+            joined[name] = xr.Variable.concat([ds[name].variable for ds in parts], "member")
+    for dim in ("case", "class"):
+        if labelled := [ds[dim].values for ds in parts if dim in ds.coords]:
+            joined = joined.assign_coords({dim: labelled[0]})
+    if marks := [as_text(ds.split.values) for ds in parts if "split" in ds]:
+        used = np.max([(mark == "validation") + 2 * (mark == "train") for mark in marks], axis=0)
+        joined["split"] = ("case", np.where(used > 0, np.array(_USE, dtype=object)[used], marks[0]))
+    names = np.concatenate([ds["member"].values.astype(object) for ds in parts])
+    named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return joined.assign_coords(member=names if named else np.arange(len(names)))
+
+
+def _kind(ds: xr.Dataset) -> dict[str, Any]:
+    kind = {"method": method_of(ds), "classes": ds.sizes["class"], "components": ds.sizes.get("component")}
+    if kind["method"] == "dup":
+        kind |= {key: ds.attrs.get(key) for key in ("measure", "threshold")}
+    return kind
+
+
+def _like(ds: xr.Dataset, first: xr.Dataset, name: str) -> xr.Dataset:
+    wanted = _kind(first)
+    for key, value in _kind(ds).items():
+        if None not in (value, wanted.get(key)) and value != wanted[key]:
+            raise InputError(
+                f"{name} has {key} {value} and dataset 1 has {wanted[key]}, so they are not "
+                "members of one ensemble. Use compare to set them side by side."
+            )
+    if "class" in ds.coords and "class" in first.coords:
+        ds = ds.isel({"class": locate_grades(first["class"].values, ds["class"].values, name)})
+    if "grade" in ds.coords and "grade" in first.coords:
+        ds = ds.isel(grade=locate_grades(first.grade.values, ds.grade.values, name))
+        ds = ds.assign_coords(grade=first.grade.values)
+    return same_cases(ds, first, name, "dataset 1")
+
+
+def _attributes(parts: list[xr.Dataset]) -> dict[str, Any]:
+    """The attributes that all share; each dataset's own go under `combined_from`."""
+    own = [{k: v for k, v in ds.attrs.items() if k != "validation"} for ds in parts]
+    shared = {
+        key: value
+        for key, value in own[0].items()
+        if key not in _PER_MEMBER and all(to_json(a.get(key)) == to_json(value) for a in own)
+    }
+    for key in _PER_MEMBER:
+        if all(key in attrs for attrs in own):
+            shared[key] = [value for attrs in own for value in attrs[key]]
+    shared["combined_from"] = [{k: v for k, v in a.items() if k not in shared} for a in own]
+    return shared

@@ -1,0 +1,216 @@
+"""Building, checking and joining datasets of predictions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensunc.errors import InputError, one_of
+from ensunc.labels import as_text, fold, grade_key, locate, locate_grades, number, require_unique
+from ensunc.measures.checks import place, row_sums, softmax
+from ensunc.measures.spread import blocks
+
+DIMS = ("member", "case", "class")
+METHODS = ("uvc", "dup", "panel")
+DUP_CLASSES = ("low", "high")
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """An array from anything like one, tensors on any device included, without importing torch."""
+    if hasattr(array, "detach"):
+        array = array.detach().cpu()
+        return (array.float() if str(array.dtype) == "torch.bfloat16" else array).numpy()
+    if isinstance(array, list | tuple) and array and hasattr(array[0], "detach"):
+        array = [to_numpy(item) for item in array]
+    try:
+        return np.asarray(array)
+    except ValueError as error:
+        raise InputError("The arrays differ in shape. Give each the same cases and classes.") from error
+
+
+def from_arrays(
+    probability: Any = None,
+    *,
+    logits: Any = None,
+    positive: Any = None,
+    cases: Any = None,
+    classes: Any = None,
+    members: Any = None,
+    method: str | None = None,
+    ordered: bool | None = None,
+) -> xr.Dataset:
+    """A dataset from any ensemble's outputs. Give exactly one of the first three.
+
+    Args:
+        probability: (member, case, class). Rows that rounding took off 1 are renormalised.
+        logits: (member, case, class), to go through a softmax.
+        positive: (member, case), the second class's probability, as from a sigmoid.
+        cases, classes, members: Labels. Without them, matching is by position.
+        method: "uvc" if the classes are grades, "dup" if they are low and high disagreement.
+            By default "dup" for the classes ("low", "high") alone.
+        ordered: Whether the classes rise in order. By default numbers do and words do not.
+
+    >>> from_arrays(logits=[[[0.2, 0.8]]]).probability.values.round(3).tolist()
+    [[[0.354, 0.646]]]
+    """
+    given = [array for array in (probability, logits, positive) if array is not None]
+    if len(given) != 1:
+        raise InputError("Give exactly one of probability, logits= and positive=.")
+    array, dims = given[0], DIMS if positive is None else DIMS[:2]
+    labels = {"member": members, "case": cases, "class": classes}
+    if isinstance(array, xr.DataArray):
+        array = _in_order(array, dims)
+        labels |= {d: array[d].values for d in dims if labels[d] is None and d in array.coords}
+    p = to_numpy(array)
+    if p.ndim != len(dims) or not p.size or p.dtype.kind not in "biuf":
+        raise InputError(
+            f"The array has shape {p.shape} and type {p.dtype}; expected numbers of shape "
+            f"({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as positive=."
+        )
+    if positive is not None:
+        p = _two_classes(p.astype(float), labels)
+    elif p.shape[2] == 1:
+        raise InputError("There is only one class. Pass a sigmoid's probabilities as positive=.")
+    coords = {dim: _labels(dim, labels[dim], p.shape) for dim in DIMS if labels[dim] is not None}
+    names = coords.get("member"), coords.get("case")
+    p = _checked(p, *names) if logits is None else _from_logits(p, *names)
+
+    is_dup = tuple(map(fold, as_text(coords.get("class", [])))) == DUP_CLASSES
+    method = method or ("dup" if is_dup else "uvc")
+    one_of("method", method, METHODS[:2])
+    ds = xr.Dataset({"probability": (DIMS, p)}, coords, {"method": method})
+    if method == "dup":
+        if p.shape[2] != 2:
+            raise InputError(f"dup has the classes low and high, not {p.shape[2]}. Use method='uvc'.")
+        if classes is not None and not is_dup:
+            ds = ds.isel({"class": locate_grades(DUP_CLASSES, coords["class"], "the classes")})
+        return ds.assign_coords({"class": list(DUP_CLASSES)})
+    values = [number(label) for label in as_text(coords.get("class", range(p.shape[2])))]
+    numeric = None not in values
+    if ordered or (ordered is None and numeric and "class" in coords):
+        ds["grade_value"] = ("grade", values if numeric else np.arange(1.0, len(values) + 1))
+        ds = ds.assign_coords(grade=coords["class"]) if "class" in coords else ds
+    return ds
+
+
+def _labels(dim: str, labels: Any, shape: tuple[int, ...]) -> np.ndarray:
+    values = to_numpy(labels)
+    if values.shape != (shape[DIMS.index(dim)],):
+        raise InputError(
+            f"There are {values.size:,} {dim} labels for an array of shape {shape}. Check that its "
+            "axes are (member, case, class)."
+        )
+    values = values if values.dtype.kind in "iu" else as_text(values)
+    require_unique([grade_key(v) for v in values] if dim == "class" else values, f"The {dim} labels")
+    return values
+
+
+def _two_classes(p: np.ndarray, labels: dict[str, Any]) -> np.ndarray:
+    if len(outside := np.argwhere((p < 0) | (p > 1))):
+        member, case = outside[0]
+        names = (None if labels[dim] is None else to_numpy(labels[dim]) for dim in DIMS[:2])
+        raise InputError(
+            f"The score of {place(member, case, *names)} is {p[member, case]:.3g}, which is not a "
+            "probability. Such scores can be ranked by compare but not split; if they are "
+            "logits, apply a sigmoid or pass logits= (--logits)."
+        )
+    return np.stack([1 - p, p], axis=-1)
+
+
+def _checked(p: np.ndarray, members: Any, cases: Any) -> np.ndarray:
+    fixed = p if p.dtype in (np.float32, np.float64) else p.astype(np.float32)
+    for block in blocks(p.shape[1], len(p) * p.shape[2]):
+        sums = row_sums(fixed[:, block], members, (range(p.shape[1]) if cases is None else cases)[block])
+        if np.abs(sums - 1).max() > 1e-6:
+            fixed = p.copy() if fixed is p else fixed
+            fixed[:, block] /= sums[..., None]
+    return fixed
+
+
+def _from_logits(logits: np.ndarray, members: Any, cases: Any) -> np.ndarray:
+    # With two classes the score is one probability, and float32 rounds it to 1 from a logit of 17.
+    single = logits.dtype.kind == "f" and logits.itemsize <= 4 and logits.shape[2] > 2
+    p = np.empty(logits.shape, dtype=np.float32 if single else float)
+    with np.errstate(invalid="ignore"):
+        for block in blocks(p.shape[1], len(p) * p.shape[2]):
+            p[:, block] = softmax(logits[:, block].astype(float))
+    return _checked(p, members, cases)
+
+
+def _in_order(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
+    if set(array.dims) == set(dims) - {"member"}:
+        array = array.expand_dims("member")
+    if set(array.dims) != set(dims):
+        raise InputError(
+            f"The predictions have the dimensions {array.dims}; expected {tuple(dims)}. Rename "
+            "them, or name them with ensunc.read_predictions(dims=) or --dims."
+        )
+    return array.transpose(*dims)
+
+
+def as_predictions(ds: Any) -> xr.Dataset:
+    """A dataset whose `probability` is ordered (member, case, class)."""
+    if isinstance(ds, xr.DataArray):
+        ds = ds.to_dataset(name="probability")
+    if not isinstance(ds, xr.Dataset):
+        return from_arrays(ds)
+    if "probability" not in ds:
+        raise InputError(
+            f"The dataset has no variable 'probability', only {list(ds.data_vars)}. Build it with "
+            "ensunc.from_arrays or ensunc.read_predictions."
+        )
+    if ds.probability.dims != DIMS:
+        if "member" not in ds.dims:
+            own = [name for name in ds.data_vars if str(name).startswith(("probability", "component_"))]
+            ds = ds.assign({name: ds[name].expand_dims("member") for name in own})
+        ds = ds.assign(probability=_in_order(ds.probability, DIMS))
+    if not ds.sizes["member"]:
+        raise InputError("The dataset has no members. Select at least one.")
+    return ds
+
+
+def method_of(ds: xr.Dataset) -> str:
+    if "component_weight" in ds:
+        return "panel"
+    if ds.attrs.get("method") == "panel":
+        raise InputError("This panel dataset has lost its component variables. Keep them with it.")
+    unnamed = "dup" if tuple(ds["class"].values[:3]) == DUP_CLASSES else "uvc"
+    return "dup" if ds.attrs.get("method", unnamed) == "dup" else "uvc"
+
+
+def class_values(ds: xr.Dataset) -> np.ndarray | None:
+    """The value of each class, if the classes are ordered."""
+    if method_of(ds) == "dup":
+        return np.array([0.0, 1.0])
+    if "grade_value" not in ds:
+        return None
+    if "class" not in ds.coords or "grade" not in ds.coords:
+        return ds.grade_value.values
+    return ds.grade_value.values[locate_grades(ds["class"].values, ds.grade.values, "grade_value")]
+
+
+def components(ds: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """All members' components as one mixture: (case, component) and (case, component, class)."""
+    weight = ds.component_weight.transpose("case", "member", "component").values.astype(float)
+    p = ds.component_probability.transpose("case", "member", "component", "class").values
+    if len(broken := np.argwhere(~np.isfinite(weight.sum(-1) + p.sum((-1, -2))))):
+        where = place(broken[0][1], broken[0][0], ds["member"].values, ds["case"].values)
+        raise InputError(f"The components of {where} are NaN. Repair or drop that member or case.")
+    weight = weight.reshape(len(weight), p.shape[1] * p.shape[2])
+    return weight / weight.sum(-1, keepdims=True), p.reshape(*weight.shape, p.shape[3])
+
+
+def same_cases(ds: Any, like: Any, name: str, other: str) -> Any:
+    """`ds` with its cases in the order of `like`: by id if both have ids, else by position."""
+    if "case" in ds.coords and "case" in like.coords:
+        order = locate(like["case"].values, ds["case"].values, name)
+        if len(order) != ds.sizes["case"]:
+            locate(ds["case"].values, like["case"].values, other)
+        return ds if (order == np.arange(len(order))).all() else ds.isel(case=order)
+    if ds.sizes["case"] != like.sizes["case"]:
+        raise InputError(
+            f"There are {ds.sizes['case']:,} cases in {name} and {like.sizes['case']:,} in {other}. "
+            "Without ids they are matched by position: give ids to both, or the same cases."
+        )
+    return ds

@@ -1,0 +1,176 @@
+"""Other people's predictions: NumPy files, a file per member, tables and any NetCDF."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.errors import InputError, listing, warn
+from ensunc.files import PathLike, existing, read_arrays
+from ensunc.labels import as_text
+from ensunc.results.combine import combine
+from ensunc.results.dataset import DIMS, from_arrays, same_cases
+from ensunc.results.netcdf import load
+from ensunc.tables import columns as named
+from ensunc.tables.numbers import decimal_mark, numbers
+from ensunc.tables.read import Where, read_table, select_rows
+
+NETCDF = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
+_ALIASES = {
+    "member": {*named.USUAL["member"], "members", "models", "ensemble", "realization", "draw", "run"},
+    "case": {*named.USUAL["case"], "cases", "ids", "samples", "images", "obs", "example", "index"},
+    "class": {"class", "classes", "label", "labels", "category", "grade", "grades"},
+}
+_SCORES = ("probability", "probabilities", "probs", "prob", "p", "score", "prediction", "logits", "logit")
+
+
+def read_predictions(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    logits: bool = False,
+    classes: Sequence[Any] | None = None,
+    variable: str | None = None,
+    dims: Sequence[str] | None = None,
+    case: named.Columns = None,
+    where: Where = None,
+) -> xr.Dataset:
+    """Read an ensemble from .nc, .npy or .npz files or tables. Several files are its members.
+
+    A table has the columns case, model and score (a sigmoid's output), with a column `class` or a
+    column per class if there are more than two. Scores outside 0 to 1 come back as the variable
+    `score` (member, case), which `compare` can rank and `decompose` cannot split.
+
+    Args:
+        logits: The values are logits. This is never guessed.
+        classes: Class names, where the file has none.
+        variable: The array or column to read, where there are several.
+        dims: For NetCDF, the file's names for member, case and class, in that order. For NumPy
+            files, the order of the axes, such as ("case", "member", "class").
+        case, where: For tables, as in `read_grades`.
+    """
+    files = [existing(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+    if len(files) == 1 and files[0].is_dir():
+        known = (*NETCDF, ".npy", ".npz", ".csv", ".tsv", ".xlsx")
+        files = sorted(p for p in files[0].iterdir() if p.suffix in known and p.name[0] != ".")
+    if not files:
+        raise InputError(f"There are no prediction files in {paths}. Check the path.")
+    parts = []
+    for path in files:
+        if path.suffix.lower() in NETCDF:
+            ds = load(path)
+            if "ensunc_format" in ds.attrs and "probability" in ds and variable is None:
+                parts.append(ds)
+                continue
+            array = netcdf_array(ds, path, variable, dims)
+        elif path.suffix.lower() in (".npy", ".npz"):
+            array = _numpy_array(path, variable, dims, single=len(files) > 1)
+        else:
+            array = _table_array(select_rows(read_table(path), where, only_present=True), variable, case)
+        if "member" not in array.dims:
+            array = array.expand_dims(member=[path.stem])
+        parts.append(as_dataset(array, path, logits, classes))
+    if len(parts) > 1 and any("score" in ds for ds in parts):
+        scores = [ds.score if "score" in ds else ds.probability.isel({"class": 1}, drop=True) for ds in parts]
+        scores = [same_cases(s, scores[0], p.name, files[0].name) for s, p in zip(scores, files, strict=True)]
+        return xr.concat(scores, "member").to_dataset(name="score")
+    return parts[0] if len(parts) == 1 else combine(parts)
+
+
+def as_dataset(array: xr.DataArray, path: Path, logits: bool, classes: Any) -> xr.Dataset:
+    if not logits and "logit" in str(array.name).lower():
+        raise InputError(f"{path.name} holds {array.name!r}. Pass --logits (logits=True).")
+    if "class" in array.dims:
+        return from_arrays(**{"logits" if logits else "probability": array}, classes=classes)
+    if logits:
+        return from_arrays(logits=xr.concat([xr.zeros_like(array), array], "class"), classes=classes)
+    if (outside := ((array < 0) | (array > 1)).any("case")).any():
+        warn(
+            f"In {path.name}, the scores of {listing(array['member'].values[outside.values])} lie "
+            "outside 0 to 1. They can be ranked, but not split; if they are logits, pass --logits."
+        )
+        return array.to_dataset(name="score")
+    return from_arrays(positive=array, classes=classes)
+
+
+def _choose(candidates: Sequence[str], variable: str | None, source: str) -> str:
+    usual = [name for name in candidates if named.key(name) in _SCORES]
+    found = [name for name in candidates if name == variable] if variable else usual or candidates
+    if "probability" in found:
+        return "probability"
+    if len(found) != 1:
+        raise InputError(
+            f"It is not clear which part of {source} holds the predictions. Give --variable one of: "
+            f"{listing(candidates) or 'there is none of the right shape'}."
+        )
+    return found[0]
+
+
+def netcdf_array(ds: xr.Dataset, path: Path, variable: str | None, dims: Sequence[str] | None) -> xr.DataArray:
+    names = [str(name) for name, v in ds.data_vars.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3]
+    array = ds[_choose(names, variable, path.name)].reset_coords(drop=True)
+    if dims is None:
+        roles = {d: role for d in array.dims for role in DIMS if named.key(str(d)) in _ALIASES[role]}
+    else:
+        roles = {d: role for d, role in zip(dims, DIMS, strict=False) if d in array.dims}
+    if len(set(roles.values())) != array.ndim or "case" not in roles.values():
+        raise InputError(
+            f"{array.name} in {path.name} has the dimensions {listing(array.dims)}. Say which are "
+            "the member, the case and the class, in that order, with --dims."
+        )
+    return array.rename({old: new for old, new in roles.items() if old != new})
+
+
+def _numpy_array(path: Path, variable: str | None, dims: Sequence[str] | None, single: bool) -> xr.DataArray:
+    arrays = read_arrays(path)
+    labels = {
+        role: values if values.dtype.kind in "iu" else as_text(values)
+        for role in DIMS
+        for key, values in arrays.items()
+        if key in _ALIASES[role] - {"label", "labels", "grade", "grades"} and values.ndim == 1
+    }
+    name = _choose([k for k, v in arrays.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3], variable, path.name)
+    values = arrays[name]
+    if dims is None and values.ndim == 2 and not single and "member" not in labels:
+        raise InputError(
+            f"{path.name} has shape {values.shape}. Say what its axes are, with --dims case,class "
+            "for one member or --dims member,case for sigmoid outputs."
+        )
+    usual = {1: DIMS[1:2], 2: DIMS[:2] if "member" in labels else DIMS[1:], 3: DIMS}[values.ndim]
+    axes = tuple(dims or usual)
+    if len(set(axes) & set(DIMS)) != values.ndim or len(axes) != values.ndim or "case" not in axes:
+        raise InputError(f"--dims must name the {values.ndim} axes of {path.name}, from {listing(DIMS)}.")
+    sizes = dict(zip(axes, values.shape, strict=True))
+    wrong = [dim for dim in axes if dim in labels and len(labels[dim]) != sizes[dim]]
+    if wrong or (dims is None and "case" not in labels and sizes.get("member", 0) > sizes["case"]):
+        raise InputError(
+            f"{path.name} has shape {values.shape}, which does not look like ({listing(axes)}). Give "
+            "the order of its axes with --dims."
+        )
+    return xr.DataArray(values, {d: labels[d] for d in axes if d in labels}, axes, name=name)
+
+
+def _table_array(frame: pd.DataFrame, variable: str | None, case: named.Columns) -> xr.DataArray:
+    ids, mark = named.case_columns(frame, case), decimal_mark(frame)
+    member = named.usual_column(frame, "member", ids)
+    keys = {"member": member, "class": next((n for n in frame if named.key(n) == "class"), None)}
+    keyed = [*ids, *(name for name in keys.values() if name)]
+    found = {name: numbers(frame, name, mark) for name in frame if name not in keyed and not name.startswith("unnamed ")}
+    values = {name: column for name, column in found.items() if column is not None}
+    named.require_one_row_per_case(frame, keyed, values)
+    labels = {dim: frame[name].to_numpy(dtype=object) for dim, name in keys.items() if name}
+    labels["case"] = named.case_ids(frame, ids)
+    per_class = len(values) > 1 and not variable and not any(named.key(n) in _SCORES for n in values)
+    names = list(values) if per_class else [_choose(list(values), variable, named.source(frame))]
+    codes, coords = zip(*map(pd.factorize, labels.values()), strict=True)
+    grid = np.full((*map(len, coords), len(names)), np.nan)
+    grid[codes] = np.stack([values[name] for name in names], axis=-1)
+    array = xr.DataArray(grid, dims=[*labels, "column"], coords=dict(zip(labels, coords, strict=True)))
+    if len(gaps := np.argwhere(np.isnan(grid))):
+        place = ", ".join(f"{dim} {coords[i][gaps[0][i]]}" for i, dim in enumerate(labels))
+        raise InputError(f"{named.source(frame)} has no score for {place}. Add it, or drop that case.")
+    if not per_class:
+        return array.squeeze("column").rename(names[0])
+    return array.rename(column="class").assign_coords({"class": names})

@@ -1,0 +1,200 @@
+"""Reading and writing format 1. docs/file-format.md gives the reasons for each choice."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.errors import InputError
+from ensunc.files import PathLike, check_format, damaged, existing, replacing, to_json
+from ensunc.labels import as_text
+from ensunc.measures.spread import blocks
+from ensunc.version import __version__
+
+FORMAT = 1
+_CHUNK_CASES = 4096
+_BLOCK_CELLS = 1 << 23
+_NAME = re.compile(r"[^\W_][^/\x00-\x1f]*(?<! )")
+_OWN = {"Conventions": "CF-1.11", "title": "ensunc dataset", "history": f"ensunc {__version__}"}
+_LONG_NAMES = {
+    "probability": "predicted probability of each class",
+    "votes": "number of raters who gave each grade",
+    "grade_value": "value or rank of each grade",
+    "component_weight": "weight of each component of a panel model",
+    "component_probability": "distribution of grades in each component of a panel model",
+}
+
+
+def save(ds: xr.Dataset | xr.DataArray, path: PathLike) -> None:
+    """Write predictions, grades or any result as NetCDF-4, replacing `path` only once it is whole.
+
+    Attributes may be None, booleans, lists and dicts. Dask-backed data is written block by block.
+    """
+    if isinstance(ds, xr.DataArray):
+        ds = ds.to_dataset(name=ds.name or "score")
+    if not isinstance(ds, xr.Dataset):
+        raise InputError(f"save takes a dataset and then a path, not a {type(ds).__name__} first.")
+    if ds.chunks and ds.sizes.get("case"):
+        save_blocks(case_blocks(ds), path)
+    else:
+        save_blocks([ds], path, growing=False)
+
+
+def case_blocks(ds: xr.Dataset) -> Iterator[xr.Dataset]:
+    """A lazy dataset as pieces that fit in memory."""
+    cases = ds.sizes["case"]
+    # A label costs as much as some tens of numbers.
+    cells = sum(v.size * (32 if v.dtype.kind in "OUS" else 1) for v in ds.variables.values() if "case" in v.dims)
+    for block in blocks(cases, cells // max(cases, 1), _BLOCK_CELLS):
+        yield ds.isel(case=block).compute()
+
+
+def save_blocks(pieces: Iterable[xr.Dataset], path: PathLike, growing: bool = True) -> None:
+    """Write datasets that follow each other along `case` as one file."""
+    import netCDF4
+
+    with replacing(path) as temporary:
+        with _writing(path):
+            file = netCDF4.Dataset(temporary, "w")
+        try:
+            start = 0
+            for ds in pieces:
+                with _writing(path):
+                    if not start:
+                        file.setncatts(_OWN | _encode_attributes(ds.attrs) | {"ensunc_format": np.int32(FORMAT)})
+                    for name, variable in ds.variables.items():
+                        if not start or "case" in variable.dims:
+                            _write(file, str(name), variable, start, growing)
+                start += ds.sizes.get("case", 0)
+        finally:
+            with _writing(path):
+                file.close()
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, OSError) as error:
+        raise OSError(
+            f"{path} could not be written ({error}); an earlier file of that name is unchanged. "
+            "Check the free space and permissions."
+        ) from error
+
+
+def _write(file: Any, name: str, variable: xr.Variable, start: int, growing: bool) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"NetCDF cannot hold a variable named {name!r}. Rename it.")
+    values, dims, attrs = variable.values, [str(d) for d in variable.dims], _encode_attributes(variable.attrs)
+    kind = values.dtype.kind
+    if kind == "b":
+        values, attrs["dtype"] = values.astype(np.int8), "bool"
+    elif values.dtype == np.float16:
+        values = values.astype(np.float32)
+    elif kind in "iu" and dims == [name] and not growing and (values[1:] <= values[:-1]).any():
+        # CF wants numeric coordinates in order, so shuffled ids go in as text.
+        kind, attrs["ensunc_integer"] = "O", "true"
+    elif kind in "Mm":
+        coded = xr.conventions.encode_cf_variable(xr.Variable(variable.dims, values))
+        values, attrs = coded.values, attrs | coded.attrs
+    if kind in "OUST":
+        text = np.array([label.encode() for label in as_text(values.ravel())], dtype=bytes)
+        values = text.view("S1").reshape(*values.shape, text.itemsize)
+        dims, attrs["_Encoding"] = [*dims, f"{name}_strlen"], "utf-8"
+    if name not in file.variables:
+        _define(file, name, values, dims, growing)
+        file[name].setncatts({"long_name": _LONG_NAMES.get(name, name.replace("_", " "))} | attrs)
+    if values.size:
+        offsets = [start if dim == "case" else 0 for dim in dims]
+        where = tuple(slice(o, o + n) for o, n in zip(offsets, values.shape, strict=True))
+        file[name][where or ...] = values
+
+
+def _define(file: Any, name: str, values: np.ndarray, dims: list[str], growing: bool) -> None:
+    chunks = []
+    per_case = max(1, values.size // max(1, values.shape[dims.index("case")])) if "case" in dims else 1
+    for dim, size in zip(dims, values.shape, strict=True):
+        if dim not in file.dimensions:
+            grows = growing and "case" in dims and dim in ("case", f"{name}_strlen")
+            file.createDimension(dim, None if grows else size)
+        most = min(_CHUNK_CASES, max(1, (1 << 20) // per_case)) if dim == "case" else 1 << 16
+        chunks.append(max(1, min(size, most)))
+    stored = file.createVariable(name, values.dtype, dims, chunksizes=chunks or None, fletcher32=bool(dims))
+    stored.set_auto_maskandscale(False)
+    stored.set_auto_chartostring(False)
+
+
+def _encode_attributes(attrs: dict[Any, Any]) -> dict[str, Any]:
+    encoded, as_json = {}, []
+    for key, value in attrs.items():
+        if not _NAME.fullmatch(str(key)):
+            raise InputError(f"NetCDF cannot hold an attribute named {key!r}. Rename it.")
+        number = isinstance(value, float | np.number) or (type(value) is int and abs(value) < 2**63)
+        if number or (isinstance(value, str) and value.isascii() and value.isprintable() and value):
+            encoded[str(key)] = value
+        else:
+            encoded[str(key)] = to_json(value)
+            as_json.append(key)
+    return encoded | ({"ensunc_json": json.dumps(as_json)} if as_json else {})
+
+
+def _decode_attributes(attrs: dict[Any, Any]) -> dict[Any, Any]:
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in attrs.items()}
+    for key in json.loads(plain.pop("ensunc_json", "[]")):
+        if key in plain:
+            plain[key] = json.loads(plain[key])
+    return plain
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Turn the many ways in which a bad file fails into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, RuntimeError, ValueError, KeyError, AttributeError) as error:
+        if "could not be written" in str(error):
+            raise
+        raise damaged(path, error) from error
+
+
+def open_lazily(path: PathLike, chunks: Any = None) -> xr.Dataset:
+    """A file's dataset with nothing read yet, not even the ids."""
+    found = existing(path)
+    with reading(path):
+        ds = xr.open_dataset(found, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False)
+        try:
+            check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)
+            ds.attrs = _decode_attributes(ds.attrs)
+            for variable in ds.variables.values():
+                variable.attrs, variable.encoding = _decode_attributes(variable.attrs), {}
+        except BaseException:
+            ds.close()
+            raise
+    return ds
+
+
+def load(path: PathLike, *, chunks: Any = None) -> xr.Dataset:
+    """Read a file written by `save`, whole, and close it.
+
+    With `chunks`, such as {"case": 100_000}, the arrays stay on disk as Dask arrays.
+    """
+    ds = open_lazily(path, chunks)
+    with reading(path):
+        if chunks is None:
+            with ds:
+                ds = ds.compute()
+        for dim in [dim for dim in ds.dims if dim in ds.variables]:
+            labels, attrs = ds[dim].values, dict(ds[dim].attrs)
+            if attrs.pop("ensunc_integer", None):
+                labels = labels.astype(np.int64)
+            elif labels.dtype.kind in "OSU":
+                labels = pd.Index(as_text(labels), dtype=object)
+            ds = ds.assign_coords({dim: (dim, labels, attrs)})
+    return ds
