@@ -1,0 +1,65 @@
+"""Deep ensembles for labels that experts disagree about.
+
+Importing this loads neither torch nor matplotlib; the names that need them load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ensunc.analysis.decompose import bias, decompose
+from ensunc.analysis.refer import refer
+from ensunc.analysis.score import score
+from ensunc.analysis.trust import trust
+from ensunc.errors import EnsuncWarning, InputError
+from ensunc.evaluate.compare import compare
+from ensunc.evaluate.ranking import rank
+from ensunc.grades.agreement import agreement
+from ensunc.grades.read import read_grades
+from ensunc.grades.splits import split_cases
+from ensunc.grades.votes import disagreement
+from ensunc.results.combine import combine
+from ensunc.results.dataset import from_arrays
+from ensunc.results.foreign import read_predictions
+from ensunc.results.netcdf import load, save
+from ensunc.simulate import GaussianMixture
+from ensunc.tables.write import write_csv
+from ensunc.version import __version__
+
+if TYPE_CHECKING:
+    from ensunc import plot
+    from ensunc.inputs.features import read_features
+    from ensunc.inputs.images import read_images
+    from ensunc.study.embed import embed
+    from ensunc.study.page import write_report
+    from ensunc.study.run import Study, run_study
+    from ensunc.train.ensemble import Ensemble
+    from ensunc.train.saliency import saliency
+
+_LAZY = {
+    "read_features": "inputs.features",
+    "read_images": "inputs.images",
+    "embed": "study.embed",
+    "write_report": "study.page",
+    "Study": "study.run",
+    "run_study": "study.run",
+    "Ensemble": "train.ensemble",
+    "saliency": "train.saliency",
+}
+
+__all__ = [
+    "Ensemble", "EnsuncWarning", "GaussianMixture", "InputError", "Study", "__version__", "agreement", "bias", "combine", "compare",
+    "decompose", "disagreement", "embed", "from_arrays", "load", "plot", "rank", "read_features", "read_grades", "read_images", "read_predictions",
+    "refer", "run_study", "saliency", "save", "score", "split_cases", "trust", "write_csv", "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("ensunc.plot")
+    if name in _LAZY:
+        return getattr(import_module(f"ensunc.{_LAZY[name]}"), name)
+    raise AttributeError(f"module 'ensunc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

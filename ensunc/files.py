@@ -131,3 +131,19 @@ def digest(*parts: Any) -> str:
         else:
             state.update(to_json(part).encode())
     return state.hexdigest()[:20]
+
+
+@contextmanager
+def locked(path: Path, doing: str) -> Iterator[None]:
+    """Hold a lock that the operating system drops when the process dies, however it dies."""
+    import filelock
+
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        raise InputError(f"Another process is {doing}. Wait for it, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()

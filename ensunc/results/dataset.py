@@ -8,7 +8,7 @@ import xarray as xr
 
 from ensunc.errors import InputError, one_of
 from ensunc.labels import as_text, fold, grade_key, locate, locate_grades, number, require_unique
-from ensunc.measures.checks import place, row_sums, softmax
+from ensunc.measures.checks import normalised, place, row_sums, softmax
 from ensunc.measures.spread import blocks
 
 DIMS = ("member", "case", "class")
@@ -214,3 +214,20 @@ def same_cases(ds: Any, like: Any, name: str, other: str) -> Any:
             "Without ids they are matched by position: give ids to both, or the same cases."
         )
     return ds
+
+
+def mean_prediction(ds: xr.Dataset) -> np.ndarray:
+    """The members' mean (case, class) in float64, after checking that each is a distribution."""
+    p, members, cases = ds.probability.values, ds["member"].values, ds["case"].values
+    mean = np.empty(p.shape[1:])
+    for block in blocks(p.shape[1], len(p) * p.shape[2]):
+        mean[block] = normalised(p[:, block], members, cases[block]).mean(0)
+    return mean
+
+
+def marked(ds: xr.Dataset | xr.DataArray, *splits: str) -> np.ndarray:
+    """Which cases are marked as one of these splits."""
+    variables = ds.variables if isinstance(ds, xr.Dataset) else ds.coords
+    if "split" not in variables:
+        return np.zeros(ds.sizes["case"], dtype=bool)
+    return np.isin(as_text(ds["split"].values), splits)

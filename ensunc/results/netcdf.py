@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -39,38 +39,46 @@ def save(ds: xr.Dataset | xr.DataArray, path: PathLike) -> None:
         ds = ds.to_dataset(name=ds.name or "score")
     if not isinstance(ds, xr.Dataset):
         raise InputError(f"save takes a dataset and then a path, not a {type(ds).__name__} first.")
-    if ds.chunks and ds.sizes.get("case"):
-        save_blocks(case_blocks(ds), path)
-    else:
-        save_blocks([ds], path, growing=False)
+    lazy = any(v.chunks for v in ds.variables.values()) and bool(ds.sizes.get("case"))
+    with appending(path, growing=lazy) as append:
+        for piece in case_blocks(ds) if lazy else [ds]:
+            append(piece)
 
 
-def case_blocks(ds: xr.Dataset) -> Iterator[xr.Dataset]:
+def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dataset]:
     """A lazy dataset as pieces that fit in memory."""
     cases = ds.sizes["case"]
     # A label costs as much as some tens of numbers.
     cells = sum(v.size * (32 if v.dtype.kind in "OUS" else 1) for v in ds.variables.values() if "case" in v.dims)
     for block in blocks(cases, cells // max(cases, 1), _BLOCK_CELLS):
-        yield ds.isel(case=block).compute()
+        with reading(path) if path else nullcontext():
+            piece = ds.isel(case=block).compute()
+        yield piece
 
 
-def save_blocks(pieces: Iterable[xr.Dataset], path: PathLike, growing: bool = True) -> None:
-    """Write datasets that follow each other along `case` as one file."""
+@contextmanager
+def appending(path: PathLike, growing: bool = True) -> Iterator[Callable[[xr.Dataset], None]]:
+    """Yield a function that adds a dataset's cases to the file, which appears once all are in."""
     import netCDF4
+
+    start = 0
+
+    def append(ds: xr.Dataset) -> None:
+        nonlocal start
+        with _writing(path):
+            if not start:
+                version = {"ensunc_format": np.int32(FORMAT)}
+                file.setncatts(_OWN | _encode_attributes(ds.attrs) | version)
+            for name, variable in ds.variables.items():
+                if not start or "case" in variable.dims:
+                    _write(file, str(name), variable, start, growing)
+        start += ds.sizes.get("case", 0)
 
     with replacing(path) as temporary:
         with _writing(path):
             file = netCDF4.Dataset(temporary, "w")
         try:
-            start = 0
-            for ds in pieces:
-                with _writing(path):
-                    if not start:
-                        file.setncatts(_OWN | _encode_attributes(ds.attrs) | {"ensunc_format": np.int32(FORMAT)})
-                    for name, variable in ds.variables.items():
-                        if not start or "case" in variable.dims:
-                            _write(file, str(name), variable, start, growing)
-                start += ds.sizes.get("case", 0)
+            yield append
         finally:
             with _writing(path):
                 file.close()
@@ -159,8 +167,6 @@ def reading(path: PathLike) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, RuntimeError, ValueError, KeyError, AttributeError) as error:
-        if "could not be written" in str(error):
-            raise
         raise damaged(path, error) from error
 
 

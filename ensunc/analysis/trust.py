@@ -1,0 +1,67 @@
+"""`trust`: whether to believe each prediction."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensunc.analysis.cutoffs import EPISTEMIC_QUANTILE, epistemic_cutoff
+from ensunc.analysis.decompose import parts_of, warn_about_members
+from ensunc.errors import InputError, warn
+from ensunc.results.dataset import as_predictions, mean_prediction
+
+VERDICTS = ("trust: certain", "trust: uncertain", "distrust: certain", "distrust: uncertain")
+
+
+def trust(
+    ds: Any,
+    *,
+    aleatoric: float = 0.2,
+    epistemic: float = EPISTEMIC_QUANTILE,
+    validation: Any = None,
+    epistemic_bits: float | None = None,
+) -> xr.Dataset:
+    """One of four verdicts for each case, with the members' votes, range and spread.
+
+    A prediction is trusted while its epistemic entropy is low, and is certain while its aleatoric
+    entropy is low. The cut-offs in bits are in the result's attributes.
+
+    Args:
+        aleatoric: Aleatoric entropy is high above this share of the largest possible entropy.
+        epistemic: Epistemic entropy is high above this quantile of validation cases.
+        validation: Predictions for those cases. By default those that `ds` marks or remembers.
+        epistemic_bits: A fixed cut-off in place of the quantile.
+
+    Returns:
+        `verdict`, `trusted`, the split, the `predicted` class, `member_votes` (case, class), and
+        the `range` and `spread` (standard deviation) of that class's probability over members.
+
+    >>> trust([[[1, 0], [1, 0]], [[1, 0], [0, 1]]], epistemic_bits=0.1).verdict.values.tolist()
+    ['trust: certain', 'distrust: certain']
+    """
+    ds = as_predictions(ds)
+    if not 0 <= aleatoric <= 1:
+        raise InputError(f"aleatoric is {aleatoric}; give a share of the largest entropy, from 0 to 1.")
+    warn_about_members(ds)
+    found = parts_of(ds, "entropy", exact=True)
+    limit = epistemic_cutoff(ds, validation, epistemic) if epistemic_bits is None else epistemic_bits
+    if limit is None:
+        limit = float(np.quantile(found["epistemic"], epistemic))
+        warn(
+            f"There are no validation cases, so the top {1 - epistemic:.0%} of these cases are "
+            "distrusted whatever they are like. Pass validation= or epistemic_bits=."
+        )
+    aleatoric_limit = aleatoric * float(np.log2(ds.sizes["class"]))
+    distrusted = found["epistemic"].values > limit
+    verdict = 2 * distrusted + (found["aleatoric"].values > aleatoric_limit)
+    p, lead = ds.probability.values, mean_prediction(ds).argmax(1)
+    of_lead = p[:, np.arange(len(lead)), lead]
+    votes = (p.argmax(2)[..., None] == np.arange(p.shape[2])).sum(0)
+    return found.assign(
+        verdict=("case", np.array(VERDICTS, dtype=object)[verdict]),
+        trusted=("case", ~distrusted),
+        predicted=("case", ds["class"].values[lead]),
+        member_votes=(("case", "class"), votes),
+        range=("case", np.ptp(of_lead, axis=0)),
+        spread=("case", of_lead.std(0)),
+    ).assign_coords({"class": ds["class"].values}).assign_attrs(aleatoric_cutoff=aleatoric_limit, epistemic_cutoff=limit)

@@ -1,0 +1,1 @@
+"""How good a score is: AUC, intervals, ranking, calibration and budgets."""

@@ -1,0 +1,67 @@
+"""A comparison in plain words."""
+
+import xarray as xr
+
+from ensunc.errors import listing
+
+FEWEST_CASES = 20
+FEWEST_GROUPS = 10
+CAVEAT = (
+    "The 95% intervals resample whole groups of held-out cases. They leave out the luck of "
+    "training: another seed or split can move every figure."
+)
+
+
+def too_few(table: xr.Dataset) -> str | None:
+    disputed, undisputed, groups = (table.attrs[key] for key in ("disputed", "undisputed", "groups"))
+    if min(disputed, undisputed) < FEWEST_CASES:
+        return f"{disputed:,} disputed and {undisputed:,} undisputed cases are too few"
+    if groups < FEWEST_GROUPS:
+        return f"{groups} groups are too few"
+    return None if table.attrs["resamples"] else "there are no intervals"
+
+
+def beats(table: xr.Dataset, score: str, versus: str) -> bool:
+    return not too_few(table) and bool(table.difference_low.sel(score=score, versus=versus) > 0)
+
+
+def with_interval(table: xr.Dataset, score: str) -> str:
+    row = table.sel(score=score)
+    return f"{float(row.auc):.3f} ({float(row.low):.3f} to {float(row.high):.3f})"
+
+
+def finding(table: xr.Dataset) -> str:
+    start = f"Against {table.attrs['target']},"
+    if reason := too_few(table):
+        return f"{start} {reason} to name a winner."
+    best, *rest = (str(name) for name in table.score.values[(-table.auc.values).argsort(kind="stable")])
+    lead = f"{best} has the highest AUC, {with_interval(table, best)}"
+    if not table.low.sel(score=best) > 0.5:
+        return f"{start} no score is better than chance beyond noise; {lead}."
+    if tied := [name for name in rest if not beats(table, best, name)]:
+        return f"{start} {lead}, but its lead over {listing(tied, 4)} is within noise."
+    return f"{start} {lead}, and beats {'every other score' if rest else 'chance'} beyond noise."
+
+
+def duel(table: xr.Dataset, score: str, versus: str) -> str:
+    """One paired difference, with the higher score first."""
+    if table.auc.sel(score=score) < table.auc.sel(score=versus):
+        score, versus = versus, score
+    pair = table.sel(score=score, versus=versus)
+    verdict = "beyond noise" if beats(table, score, versus) else "too few cases to tell" if too_few(table) else "within noise"
+    return (
+        f"{score} leads {versus} by {float(pair.difference):.3f} ({float(pair.difference_low):.3f} "
+        f"to {float(pair.difference_high):.3f}): {verdict}."
+    )
+
+
+def as_lines(table: xr.Dataset) -> list[str]:
+    width = max(5, *(len(name) for name in table.score.values))
+    return [
+        f"{'score':<{width}}  {'AUC (95% interval)':<22}  average precision",
+        *(
+            f"{name:<{width}}  {with_interval(table, name):<22}  {precision:.3f}"
+            for name, precision in zip(table.score.values, table.average_precision.values, strict=True)
+        ),
+        table.attrs["finding"],
+    ]

@@ -1,0 +1,88 @@
+"""`rank`: does a score order cases by how far their raters are from the adjudicated grade?"""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensunc.errors import InputError, at_least
+from ensunc.evaluate.resample import RESAMPLES, group_counts, interval
+from ensunc.evaluate.targets import adjudicated_places
+from ensunc.evaluate.trial import case_scores, line_up
+from ensunc.grades.votes import group_codes, values_of
+from ensunc.measures import spread
+
+_DRAWS = 20
+_MOST_RATERS = 20
+
+
+def rank(scores: Any, grades: Any = None, *, distance: str = "absolute", resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
+    """Spearman's correlation of each score with the distance from votes to adjudicated grade.
+
+    The distance is Wasserstein's: the mean "absolute" gap, the root mean square gap
+    ("wasserstein2"), or the "binary" share of votes that differ (Raghu et al., section 5.1).
+
+    Returns:
+        `spearman`, `low` and `high` (score); `subsample` (raters), the correlation that n of each
+        case's own raters reach, drawn without replacement; and `worth` (score), the n at which
+        that equals the score's, interpolated from 0 at no raters.
+
+    >>> votes = xr.Dataset({"votes": (("case", "grade"), [[3, 0], [2, 1], [1, 2]])})
+    >>> grades = votes.assign(adjudicated=("case", [0, 0, 0]))
+    >>> rank({"mine": [1, 2, 3]}, grades, distance="binary").worth.item()
+    3.0
+    """
+    at_least("resamples", resamples, 0)
+    sources, grades, _ = line_up(scores, grades)
+    reference = adjudicated_places(grades)
+    known = reference >= 0
+    votes, reference, values = grades.votes.values[known], reference[known], values_of(grades)
+    truth = spread.distance(votes, reference, distance, values)
+    if len(set(truth)) < 2:
+        raise InputError("Every case is equally far from its adjudicated grade, so there is no order to find. Add cases.")
+    found = {name: case_scores(name, s, grades, "", None, None, False)[name][known] for name, s in sources.items()}
+    if broken := [name for name, values_ in found.items() if np.isnan(values_).any()]:
+        raise InputError(f"The score {broken[0]} is NaN for some cases. Fill it in, or drop those cases.")
+    group = np.unique(group_codes(grades)[known], return_inverse=True)[1]
+    counts = group_counts(group.max() + 1, resamples, seed, max(1, 200_000 // len(group)))
+    draws = np.concatenate([spearman(list(found.values()), truth, block[:, group]) for block in counts], 1)
+    low, high = interval(draws[:, 1:], group.max() + 1)
+    curve = _subsample_curve(votes, reference, distance, values, truth, seed)
+    sizes = np.arange(len(curve) + 1)
+    worth = np.interp(draws[:, 0], np.maximum.accumulate(np.append(0, curve)), sizes)
+    return xr.Dataset(
+        {"spearman": ("score", draws[:, 0]), "low": ("score", low), "high": ("score", high), "worth": ("score", worth), "subsample": ("raters", curve)},
+        {"score": list(found), "raters": sizes[1:]},
+        {"distance": distance, "cases": len(truth)},
+    )
+
+
+def _centred_ranks(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Mid-ranks (resample, case) as if each case stood `weight` times."""
+    _, level = np.unique(values, return_inverse=True)
+    order = np.argsort(level, kind="stable")
+    at_level = np.add.reduceat(weight[:, order], np.flatnonzero(np.diff(level[order], prepend=-1)), axis=1)
+    return (at_level.cumsum(1) - at_level / 2 - weight.sum(1, keepdims=True) / 2)[:, level]
+
+
+def spearman(scores: list[np.ndarray], truth: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    weight = weight.astype(float)
+    y, found = _centred_ranks(truth, weight), []
+    for values in scores:
+        x = _centred_ranks(values, weight)
+        scale = np.sqrt((weight * x * x).sum(1) * (weight * y * y).sum(1))
+        found.append((weight * x * y).sum(1) / np.where(scale > 0, scale, np.inf))
+    return np.array(found)
+
+
+def _subsample_curve(votes: np.ndarray, reference: np.ndarray, distance: str, values: np.ndarray | None, truth: np.ndarray, seed: int) -> np.ndarray:
+    rng, every = np.random.default_rng(seed), np.ones((1, len(votes)))
+    curve = np.zeros(min(_MOST_RATERS, votes.sum(1).max()))
+    for _ in range(_DRAWS):
+        drawn = np.zeros_like(votes)
+        for n in range(len(curve)):
+            left = (votes - drawn).cumsum(1)
+            rows = np.flatnonzero(left[:, -1])  # A case with fewer raters keeps all it has.
+            drawn[rows, (left[rows] > rng.integers(left[rows, -1])[:, None]).argmax(1)] += 1
+            curve[n] += spearman([spread.distance(drawn, reference, distance, values)], truth, every).item()
+    return curve / _DRAWS

@@ -1,0 +1,1 @@
+"""Networks, objectives, the one training loop and `Ensemble`."""

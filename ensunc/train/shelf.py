@@ -1,0 +1,67 @@
+"""The folder in which an ensemble's members and checkpoints lie."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ensunc.errors import InputError
+from ensunc.files import damaged, digest, locked
+from ensunc.train.loop import Member
+from ensunc.train.tensors import read_state, write_state
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Every file's name ends in the fingerprint of the data and settings that made it."""
+
+    folder: Path
+    fingerprint: str
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.{self.fingerprint}.safetensors"
+
+    def strangers(self) -> list[Path]:
+        own = [p for kind in ("member-*", "checkpoint-*", "backbone") for p in self.folder.glob(f"{kind}.*.safetensors")]
+        return [path for path in own if self.fingerprint not in path.name]
+
+    def has(self, member: int) -> bool:
+        return self.path(f"member-{member}").exists()
+
+    def put(self, member: Member) -> None:
+        about = {"temperature": member.temperature, "epochs": member.epochs, "loss": member.loss}
+        write_state(self.path(f"member-{member.index}"), member.state, about)
+
+    def get(self, member: int) -> Member:
+        state, about = read_state(path := self.path(f"member-{member}"))
+        if set(about) != {"temperature", "epochs", "loss"}:
+            raise damaged(path, "it has no temperature")
+        return Member(member, state, **about)
+
+    def checkpoint(self, members: Sequence[int]) -> Path:
+        return self.path(f"checkpoint-{digest(list(members))[:8]}")
+
+    def checkpoints(self) -> dict[Path, list[int]]:
+        """Each checkpoint, and the members that were still training in it."""
+        found = {}
+        for path in sorted(self.folder.glob(self.path("checkpoint-*").name)):
+            try:
+                found[path] = read_state(path, tensors=False)[1]["members"]
+            except InputError:
+                if path.exists():  # Otherwise a job beside this one has just finished.
+                    raise
+        return found
+
+    @contextmanager
+    def claimed(self, members: Sequence[int]) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if self.strangers():
+            raise InputError(
+                f"{self.folder} holds members trained on other data or settings. Use another "
+                "folder, or delete this one to start again."
+            )
+        with ExitStack() as held:
+            for member in members:
+                if not self.has(member):
+                    held.enter_context(locked(self.folder / f".member-{member}.lock", f"training member {member} in {self.folder}"))
+            yield
