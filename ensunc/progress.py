@@ -11,4 +11,6 @@ def bar(total: int, description: str, unit: str, show: bool = True) -> Any:
         from tqdm.auto import tqdm
 
     watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-    return tqdm(total=total, desc=description, unit=unit, leave=False, disable=not (show and watched))
+    return tqdm(
+        total=total, desc=description, unit=unit, leave=False, disable=not (show and watched)
+    )

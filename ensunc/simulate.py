@@ -50,12 +50,16 @@ class GaussianMixture:
         Its `score` is the ceiling for any model, and its `hidden` part is the true bias of UVC.
         """
         if x.shape[1] > _MOST_DIMENSIONS:
-            raise InputError(f"The exact answer sums 2^{x.shape[1]} terms. Use at most {_MOST_DIMENSIONS} dimensions.")
+            raise InputError(
+                f"The exact answer sums 2^{x.shape[1]} terms. Use at most {_MOST_DIMENSIONS} dimensions."
+            )
         signs = np.array(list(product((1, -1), repeat=x.shape[1])))
         joint = np.empty((len(x), len(signs), len(self.means)), dtype=np.float32)
         for block in blocks(len(x), joint[0].size):
             log_density = self._log_density(x[block, None] * signs)
-            joint[block] = softmax(log_density.reshape(len(log_density), -1)).reshape(log_density.shape)
+            joint[block] = softmax(log_density.reshape(len(log_density), -1)).reshape(
+                log_density.shape
+            )
         weight, p = joint.sum(2), joint.sum(1, dtype=float)
         joint /= np.maximum(weight, np.float32(1e-37))[..., None]
         return xr.Dataset(

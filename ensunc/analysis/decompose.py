@@ -39,12 +39,20 @@ def decompose(ds: Any, *, measure: str = "entropy") -> xr.Dataset:
     warn_about_members(ds)
     if ds.probability.chunks is None:
         return parts_of(ds, measure)
-    needed = [name for name in ds.data_vars if str(name).startswith(("probability", "component_", "grade_value"))]
+    needed = [
+        name
+        for name in ds.data_vars
+        if str(name).startswith(("probability", "component_", "grade_value"))
+    ]
     ds = ds[needed].chunk({dim: -1 for dim in ds[needed].dims if dim != "case"}).unify_chunks()
     empty = xr.zeros_like(ds.probability.isel({"member": 0, "class": 0}, drop=True), dtype=float)
     like = parts_of(ds.isel(case=slice(0)).compute(), measure)
-    template = xr.Dataset({n: empty.drop_attrs().assign_attrs(like[n].attrs) for n in like}, attrs=like.attrs)
-    return xr.map_blocks(partial(parts_of, measure=measure), ds, template=template.reset_coords(drop=True))
+    template = xr.Dataset(
+        {n: empty.drop_attrs().assign_attrs(like[n].attrs) for n in like}, attrs=like.attrs
+    )
+    return xr.map_blocks(
+        partial(parts_of, measure=measure), ds, template=template.reset_coords(drop=True)
+    )
 
 
 def warn_about_members(ds: xr.Dataset) -> None:
@@ -53,13 +61,19 @@ def warn_about_members(ds: xr.Dataset) -> None:
     elif ds.probability.chunks is None and ds.sizes["case"]:
         if found := copies(ds.probability.values):
             names = "; ".join(listing(ds["member"].values[same]) for same in found)
-            warn(f"These members are copies of each other, which understates epistemic uncertainty: {names}.")
+            warn(
+                f"These members are copies of each other, which understates epistemic uncertainty: {names}."
+            )
 
 
 def parts_of(ds: xr.Dataset, measure: str, exact: bool = False) -> xr.Dataset:
     values = class_values(ds)
     members, cases = (ds[dim].values if dim in ds.coords else None for dim in ("member", "case"))
-    parts = dict(zip(PARTS, split(ds.probability.values, measure, values, members, cases, exact), strict=True))
+    parts = dict(
+        zip(
+            PARTS, split(ds.probability.values, measure, values, members, cases, exact), strict=True
+        )
+    )
     if method_of(ds) == "panel" and measure in IDENTIFIED:
         between = np.minimum(mean_spread(*components(ds), measure, values), parts["aleatoric"])
         parts |= {"between_raters": between, "hidden": parts["aleatoric"] - between}
@@ -88,7 +102,9 @@ def bias(ds: Any, grades: Any = None, *, measure: str = "disagree") -> xr.DataAr
             raise InputError("The bias of a uvc dataset has to be measured. Pass the grades too.")
         return parts["hidden"].rename("bias")
     grades = grades_for(ds, as_grades(grades))
-    return (parts["total"] - unbiased_spread(grades.votes.values, measure, values_of(grades))).rename("bias")
+    return (
+        parts["total"] - unbiased_spread(grades.votes.values, measure, values_of(grades))
+    ).rename("bias")
 
 
 def grades_for(ds: xr.Dataset | xr.DataArray, grades: xr.Dataset) -> xr.Dataset:

@@ -1,7 +1,5 @@
 """The chance that the next rater differs, given the readings so far."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -23,7 +21,11 @@ def _mixture(ds: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_side(p: np.ndarray, side: np.ndarray) -> np.ndarray:
-    return p if side.max() + 1 == len(side) and (np.diff(side) > 0).all() else p @ np.eye(side.max() + 1)[side]
+    return (
+        p
+        if side.max() + 1 == len(side) and (np.diff(side) > 0).all()
+        else p @ np.eye(side.max() + 1)[side]
+    )
 
 
 def chance_two_differ(ds: xr.Dataset, side: np.ndarray) -> np.ndarray:
@@ -31,7 +33,9 @@ def chance_two_differ(ds: xr.Dataset, side: np.ndarray) -> np.ndarray:
     return mean_spread(weight, _by_side(p, side), "disagree", None)
 
 
-def _differs_from_lead(weight: np.ndarray, p: np.ndarray, votes: np.ndarray, side: np.ndarray) -> np.ndarray:
+def _differs_from_lead(
+    weight: np.ndarray, p: np.ndarray, votes: np.ndarray, side: np.ndarray
+) -> np.ndarray:
     following, tally = _by_side(next_grade(weight, p, votes), side), _by_side(votes, side)
     # Of tied leading grades, the one that the model expects.
     lead = np.where(tally == tally.max(1, keepdims=True), following, -1).argmax(1)
@@ -39,7 +43,9 @@ def _differs_from_lead(weight: np.ndarray, p: np.ndarray, votes: np.ndarray, sid
     return following.sum(1)
 
 
-def after_one_reading(ds: xr.Dataset, case: np.ndarray, grade: np.ndarray, side: np.ndarray) -> np.ndarray:
+def after_one_reading(
+    ds: xr.Dataset, case: np.ndarray, grade: np.ndarray, side: np.ndarray
+) -> np.ndarray:
     """The chance of a dispute for each pair of a case's and a first grade's position."""
     (weight, p), found = _mixture(ds), np.empty(len(case))
     for block in blocks(len(case), p.shape[1] * p.shape[2]):
@@ -63,14 +69,13 @@ def class_places(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
 def with_classes(ds: xr.Dataset, grades: xr.Dataset) -> xr.Dataset:
     """Give a dataset of unnamed classes the names and order of the grades, by position."""
     class_places(ds, grades)
-    if "class" in ds.coords and ("grade_value" in ds or ds.sizes["class"] != grades.sizes["grade"]):
-        return ds
-    if "grade" not in grades.coords and "class" in ds.coords:
-        return ds
-    ds = ds.drop_dims("grade", errors="ignore")
-    if "class" not in ds.coords and "grade" in grades.coords:
+    named = "grade" in grades.coords
+    if "class" not in ds.coords and named:
         ds = ds.assign_coords({"class": grades.grade.values})
-    return ds.assign(grade_value=grades.grade_value) if "grade_value" in grades else ds
+    complete = ds.sizes["class"] == grades.sizes["grade"] and (named or "class" not in ds.coords)
+    if "grade_value" in grades and "grade_value" not in ds and complete:
+        ds = ds.drop_dims("grade", errors="ignore").assign(grade_value=grades.grade_value)
+    return ds
 
 
 def readings_so_far(ds: xr.Dataset, given: xr.Dataset) -> pd.DataFrame:
@@ -78,7 +83,9 @@ def readings_so_far(ds: xr.Dataset, given: xr.Dataset) -> pd.DataFrame:
     found = readings(given)
     if "case" in ds.coords and "case" in given.coords:
         ids = as_text(ds["case"].values)
-        place = pd.Index(ids, dtype=object).get_indexer(pd.Index(as_text(given.case.values), dtype=object))
+        place = pd.Index(ids, dtype=object).get_indexer(
+            pd.Index(as_text(given.case.values), dtype=object)
+        )
         if (place < 0).all():
             raise InputError(
                 f"The grades ({listing(given.case.values[:3])}, ...) are for none of these cases "
@@ -100,20 +107,37 @@ def chance_next_differs(ds: xr.Dataset, given: xr.Dataset, side: np.ndarray) -> 
     read = np.flatnonzero(votes.any(1))
     if len(read) < len(votes):
         unread = ds["case"].values[~votes.any(1)]
-        warn(f"{len(unread):,} cases have no grade yet ({listing(unread, 3)}); their score is the chance that any two raters differ.")
+        warn(
+            f"{len(unread):,} cases have no grade yet ({listing(unread, 3)}); their score is the chance that any two raters differ."
+        )
     for block in blocks(len(read), p.shape[1] * p.shape[2]):
         rows = read[block]
         found[rows] = _differs_from_lead(weight[rows], p[rows], votes[rows], side)
-    if names_raters(given) and (table := _rater_table(ds, given)):
-        first = so_far[votes.sum(1)[so_far["case"]] == 1]
-        labels = ds["class"].values if "class" in ds.coords else given.grade.values
-        found[first["case"]] = with_rater(found[first["case"]], *dispute_rates(table, labels, side, first))
+    first = so_far[votes.sum(1)[so_far["case"]] == 1]
+    found[first["case"]] = by_rater(ds, given, first, found[first["case"]], side)
     return found
 
 
-def _rater_table(ds: xr.Dataset, given: xr.Dataset) -> dict[str, list[Any]] | None:
-    """What training showed of each rater: saved with the predictions, or in `given` itself."""
-    if "rater_pairs" in ds.attrs:
-        return ds.attrs["rater_pairs"]
+def by_rater(
+    ds: xr.Dataset, given: xr.Dataset, first: pd.DataFrame, chance: np.ndarray, side: np.ndarray
+) -> np.ndarray:
+    """The chances after these first readings, adjusted by what training showed of their raters."""
+    if not names_raters(given):
+        return chance
+    labels, chance = (
+        ds["class"].values if "class" in ds.coords else given.grade.values,
+        chance.copy(),
+    )
+    in_folds = "folds" in ds.attrs and "fold" in ds
+    fold = ds.fold.values[first["case"]] if in_folds else np.zeros(len(first), dtype=int)
     training = marked(given, "train", "validation")
-    return pair_table(given.isel(case=training)) if training.any() else None
+    for number in np.unique(fold):
+        table = (ds.attrs["folds"][number] if in_folds else ds.attrs).get("rater_pairs")
+        if table is None and training.any():
+            table = pair_table(given.isel(case=training))
+        if table is not None:
+            rows = fold == number
+            chance[rows] = with_rater(
+                chance[rows], *dispute_rates(table, labels, side, first[rows])
+            )
+    return chance

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from ensunc.analysis.given import chance_next_differs, chance_two_differ
@@ -11,7 +10,13 @@ from ensunc.grades.pairs import sides
 from ensunc.grades.votes import as_grades, case_coords
 from ensunc.measures.mixture import chance_high
 from ensunc.measures.spread import MEASURES, spread, threshold_for
-from ensunc.results.dataset import as_predictions, class_values, components, mean_prediction, method_of
+from ensunc.results.dataset import (
+    as_predictions,
+    class_values,
+    components,
+    mean_prediction,
+    method_of,
+)
 
 
 def score(
@@ -45,8 +50,12 @@ def score(
     ds = as_predictions(ds)
     method, own = method_of(ds), ds.attrs.get("measure", "disagree")
     one_of("measure", measure or own, (*MEASURES, "pairs"))
-    if method != "panel" and (raters is not None or threshold not in (None, ds.attrs.get("threshold"))):
-        raise InputError(f"threshold and raters change a panel dataset's score only, and this is {method}. Leave them out.")
+    if method != "panel" and (
+        raters is not None or threshold not in (None, ds.attrs.get("threshold"))
+    ):
+        raise InputError(
+            f"threshold and raters change a panel dataset's score only, and this is {method}. Leave them out."
+        )
     if method == "dup":
         if given is not None or cutoff is not None or measure not in (None, own, "pairs"):
             raise InputError(
@@ -56,16 +65,29 @@ def score(
         found = mean_prediction(ds)[:, 1]
     elif given is not None or cutoff is not None or measure == "pairs":
         if measure not in (None, "pairs") or threshold is not None or raters is not None:
-            raise InputError("With given or cutoff, the score is about two raters. Leave out measure, threshold and raters.")
+            raise InputError(
+                "With given or cutoff, the score is about two raters. Leave out measure, threshold and raters."
+            )
         side = sides(ds["class"].values, class_values(ds), cutoff)
-        found = chance_two_differ(ds, side) if given is None else chance_next_differs(ds, as_grades(given), side)
+        found = (
+            chance_two_differ(ds, side)
+            if given is None
+            else chance_next_differs(ds, as_grades(given), side)
+        )
     elif method == "uvc":
         found = spread(mean_prediction(ds), measure or own, class_values(ds))
     else:
         if threshold is None and measure in (None, own):
             threshold = ds.attrs.get("threshold")
         measure = measure or own
-        found = chance_high(*components(ds), _panel_size(ds, raters), measure, threshold_for(measure, threshold), class_values(ds), seed)
+        found = chance_high(
+            *components(ds),
+            _panel_size(ds, raters),
+            measure,
+            threshold_for(measure, threshold),
+            class_values(ds),
+            seed,
+        )
     return xr.DataArray(found, dims="case", coords=case_coords(ds), name="score")
 
 

@@ -41,10 +41,14 @@ def trust(
     """
     ds = as_predictions(ds)
     if not 0 <= aleatoric <= 1:
-        raise InputError(f"aleatoric is {aleatoric}; give a share of the largest entropy, from 0 to 1.")
+        raise InputError(
+            f"aleatoric is {aleatoric}; give a share of the largest entropy, from 0 to 1."
+        )
     warn_about_members(ds)
     found = parts_of(ds, "entropy", exact=True)
-    limit = epistemic_cutoff(ds, validation, epistemic) if epistemic_bits is None else epistemic_bits
+    limit = (
+        epistemic_cutoff(ds, validation, epistemic) if epistemic_bits is None else epistemic_bits
+    )
     if limit is None:
         limit = float(np.quantile(found["epistemic"], epistemic))
         warn(
@@ -57,11 +61,15 @@ def trust(
     p, lead = ds.probability.values, mean_prediction(ds).argmax(1)
     of_lead = p[:, np.arange(len(lead)), lead]
     votes = (p.argmax(2)[..., None] == np.arange(p.shape[2])).sum(0)
-    return found.assign(
-        verdict=("case", np.array(VERDICTS, dtype=object)[verdict]),
-        trusted=("case", ~distrusted),
-        predicted=("case", ds["class"].values[lead]),
-        member_votes=(("case", "class"), votes),
-        range=("case", np.ptp(of_lead, axis=0)),
-        spread=("case", of_lead.std(0)),
-    ).assign_coords({"class": ds["class"].values}).assign_attrs(aleatoric_cutoff=aleatoric_limit, epistemic_cutoff=limit)
+    return (
+        found.assign(
+            verdict=("case", np.array(VERDICTS, dtype=object)[verdict]),
+            trusted=("case", ~distrusted),
+            predicted=("case", ds["class"].values[lead]),
+            member_votes=(("case", "class"), votes),
+            range=("case", np.ptp(of_lead, axis=0)),
+            spread=("case", of_lead.std(0)),
+        )
+        .assign_coords({"class": ds["class"].values})
+        .assign_attrs(aleatoric_cutoff=aleatoric_limit, epistemic_cutoff=limit)
+    )

@@ -23,7 +23,9 @@ class Ranked:
     ends: np.ndarray
 
     @classmethod
-    def of(cls, score: np.ndarray, positive: np.ndarray, negative: np.ndarray, group: np.ndarray) -> "Ranked":
+    def of(
+        cls, score: np.ndarray, positive: np.ndarray, negative: np.ndarray, group: np.ndarray
+    ) -> "Ranked":
         order = np.argsort(-score, kind="stable")
         ends = np.flatnonzero(np.append(score[order][1:] != score[order][:-1], True))
         return cls(group[order], positive[order].astype(float), negative[order].astype(float), ends)
@@ -31,13 +33,17 @@ class Ranked:
     def curve(self, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Positive and negative weight at or above each distinct score, after a leading 0."""
         drawn = np.ones((1, 1)) if counts is None else counts[:, self.group]
-        found = [np.cumsum(drawn * side, axis=1)[:, self.ends] for side in (self.positive, self.negative)]
+        found = [
+            np.cumsum(drawn * side, axis=1)[:, self.ends] for side in (self.positive, self.negative)
+        ]
         return np.pad(found[0], ((0, 0), (1, 0))), np.pad(found[1], ((0, 0), (1, 0)))
 
     def metrics(self, counts: np.ndarray) -> np.ndarray:
         hits, misses = self.curve(counts)
         with np.errstate(invalid="ignore", divide="ignore"):
-            area = (np.diff(misses) * (hits[:, 1:] + hits[:, :-1])).sum(1) / (2 * hits[:, -1] * misses[:, -1])
+            area = (np.diff(misses) * (hits[:, 1:] + hits[:, :-1])).sum(1) / (
+                2 * hits[:, -1] * misses[:, -1]
+            )
             precision = hits[:, 1:] / np.maximum(hits[:, 1:] + misses[:, 1:], 1e-300)
             return np.stack([area, (np.diff(hits) * precision).sum(1) / hits[:, -1]])
 
@@ -47,13 +53,18 @@ def resampled(scores: Sequence[Ranked], groups: int, resamples: int, seed: int) 
     items = len(scores[0].group)
     if len(scores) * items * resamples < COMPILED_FROM:
         every = group_counts(groups, resamples, seed, block=max(1, 100_000 // items))
-        return np.concatenate([np.stack([s.metrics(counts) for s in scores], 1) for counts in every], 2)
+        return np.concatenate(
+            [np.stack([s.metrics(counts) for s in scores], 1) for counts in every], 2
+        )
     from ensunc.evaluate.compiled import metrics
 
     found = []
     with ThreadPoolExecutor(threads()) as pool:
         for counts in group_counts(groups, resamples, seed, block=64):
             across = np.ascontiguousarray(counts.T)
-            jobs = [pool.submit(metrics, across, s.group, s.positive, s.negative, s.ends) for s in scores]
+            jobs = [
+                pool.submit(metrics, across, s.group, s.positive, s.negative, s.ends)
+                for s in scores
+            ]
             found.append(np.stack([job.result() for job in jobs], 1))
     return np.concatenate(found, 2)

@@ -57,14 +57,25 @@ def compare(
 
 def judge(trial: Trial, resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
     target, names = trial.target, list(trial.scores)
-    auc, precision = resampled([trial.ranked(name) for name in names], target.groups, resamples, seed)
+    auc, precision = resampled(
+        [trial.ranked(name) for name in names], target.groups, resamples, seed
+    )
     difference = auc[:, None] - auc
     table = xr.Dataset(coords={"score": names, "versus": names})
-    for key, prefix, draws in (("auc", "", auc), ("average_precision", "average_precision_", precision), ("difference", "difference_", difference)):
+    for key, prefix, draws in (
+        ("auc", "", auc),
+        ("average_precision", "average_precision_", precision),
+        ("difference", "difference_", difference),
+    ):
         dims = ("score", "versus")[: draws.ndim - 1]
         low, high = interval(draws[..., 1:], target.groups)
-        table = table.assign({key: (dims, draws[..., 0]), f"{prefix}low": (dims, low), f"{prefix}high": (dims, high)})
-    table["correlation"] = (("score", "versus"), pd.DataFrame(trial.scores).corr("spearman").to_numpy())
+        table = table.assign(
+            {key: (dims, draws[..., 0]), f"{prefix}low": (dims, low), f"{prefix}high": (dims, high)}
+        )
+    table["correlation"] = (
+        ("score", "versus"),
+        pd.DataFrame(trial.scores).corr("spearman").to_numpy(),
+    )
     table.attrs = {
         "target": target.name,
         "cases": len(np.unique(target.case)),

@@ -18,13 +18,18 @@ def caught(trial: Trial, names: list[str], seed: int = 0) -> xr.Dataset:
     """The share of all disputes among the top `budget` of cases; tied cases are taken at random."""
     rankings, target = [trial.ranked(name) for name in names], trial.target
     draws = []
-    for counts in group_counts(target.groups, _RESAMPLES, seed, max(1, 100_000 // len(target.case))):
+    for counts in group_counts(
+        target.groups, _RESAMPLES, seed, max(1, 100_000 // len(target.case))
+    ):
         curves = [zip(*ranked.curve(counts), strict=True) for ranked in rankings]
         draws.append([[_share_caught(hits, misses) for hits, misses in curve] for curve in curves])
     shares = np.concatenate(draws, axis=1).transpose(0, 2, 1)
     low, high = interval(shares[..., 1:], target.groups)
     dims = ("score", "budget")
-    return xr.Dataset({"caught": (dims, shares[..., 0]), "low": (dims, low), "high": (dims, high)}, {"score": names, "budget": BUDGETS})
+    return xr.Dataset(
+        {"caught": (dims, shares[..., 0]), "low": (dims, low), "high": (dims, high)},
+        {"score": names, "budget": BUDGETS},
+    )
 
 
 def _share_caught(hits: np.ndarray, misses: np.ndarray) -> np.ndarray:
@@ -40,7 +45,9 @@ def calibration(trial: Trial, name: str, bins: int = 10) -> pd.DataFrame:
     parts = np.array_split(order, max(1, min(bins, len(order) // 20)))
     return pd.DataFrame(
         {
-            "predicted": [np.average(trial.scores[name][part], weights=weight[part]) for part in parts],
+            "predicted": [
+                np.average(trial.scores[name][part], weights=weight[part]) for part in parts
+            ],
             "observed": [target.positive[part].sum() / weight[part].sum() for part in parts],
         }
     )
@@ -56,5 +63,8 @@ def half_panel(trial: Trial, name: str, seed: int = 0) -> dict[str, float] | Non
     half = np.array([rng.multivariate_hypergeometric(row, row.sum() // 2) for row in votes[rows]])
     share, once = pair_share(votes[rows] - half), np.ones((1, 1), dtype=int)
     scores = {"half": pair_share(half), "score": trial.scores[name][rows]}
-    found = {k: float(Ranked.of(s, share, 1 - share, np.zeros(len(rows), int)).metrics(once)[0, 0]) for k, s in scores.items()}
+    found = {
+        k: float(Ranked.of(s, share, 1 - share, np.zeros(len(rows), int)).metrics(once)[0, 0])
+        for k, s in scores.items()
+    }
     return found | {"cases": len(rows), "raters": float(np.median(half.sum(1)))}

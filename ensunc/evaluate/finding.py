@@ -13,7 +13,9 @@ CAVEAT = (
 
 
 def too_few(table: xr.Dataset) -> str | None:
-    disputed, undisputed, groups = (table.attrs[key] for key in ("disputed", "undisputed", "groups"))
+    disputed, undisputed, groups = (
+        table.attrs[key] for key in ("disputed", "undisputed", "groups")
+    )
     if min(disputed, undisputed) < FEWEST_CASES:
         return f"{disputed:,} disputed and {undisputed:,} undisputed cases are too few"
     if groups < FEWEST_GROUPS:
@@ -34,7 +36,9 @@ def finding(table: xr.Dataset) -> str:
     start = f"Against {table.attrs['target']},"
     if reason := too_few(table):
         return f"{start} {reason} to name a winner."
-    best, *rest = (str(name) for name in table.score.values[(-table.auc.values).argsort(kind="stable")])
+    best, *rest = (
+        str(name) for name in table.score.values[(-table.auc.values).argsort(kind="stable")]
+    )
     lead = f"{best} has the highest AUC, {with_interval(table, best)}"
     if not table.low.sel(score=best) > 0.5:
         return f"{start} no score is better than chance beyond noise; {lead}."
@@ -48,7 +52,13 @@ def duel(table: xr.Dataset, score: str, versus: str) -> str:
     if table.auc.sel(score=score) < table.auc.sel(score=versus):
         score, versus = versus, score
     pair = table.sel(score=score, versus=versus)
-    verdict = "beyond noise" if beats(table, score, versus) else "too few cases to tell" if too_few(table) else "within noise"
+    verdict = (
+        "beyond noise"
+        if beats(table, score, versus)
+        else "too few cases to tell"
+        if too_few(table)
+        else "within noise"
+    )
     return (
         f"{score} leads {versus} by {float(pair.difference):.3f} ({float(pair.difference_low):.3f} "
         f"to {float(pair.difference_high):.3f}): {verdict}."
@@ -61,7 +71,9 @@ def as_lines(table: xr.Dataset) -> list[str]:
         f"{'score':<{width}}  {'AUC (95% interval)':<22}  average precision",
         *(
             f"{name:<{width}}  {with_interval(table, name):<22}  {precision:.3f}"
-            for name, precision in zip(table.score.values, table.average_precision.values, strict=True)
+            for name, precision in zip(
+                table.score.values, table.average_precision.values, strict=True
+            )
         ),
         table.attrs["finding"],
     ]

@@ -16,7 +16,14 @@ _DRAWS = 20
 _MOST_RATERS = 20
 
 
-def rank(scores: Any, grades: Any = None, *, distance: str = "absolute", resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
+def rank(
+    scores: Any,
+    grades: Any = None,
+    *,
+    distance: str = "absolute",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> xr.Dataset:
     """Spearman's correlation of each score with the distance from votes to adjudicated grade.
 
     The distance is Wasserstein's: the mean "absolute" gap, the root mean square gap
@@ -39,19 +46,34 @@ def rank(scores: Any, grades: Any = None, *, distance: str = "absolute", resampl
     votes, reference, values = grades.votes.values[known], reference[known], values_of(grades)
     truth = spread.distance(votes, reference, distance, values)
     if len(set(truth)) < 2:
-        raise InputError("Every case is equally far from its adjudicated grade, so there is no order to find. Add cases.")
-    found = {name: case_scores(name, s, grades, "", None, None, False)[name][known] for name, s in sources.items()}
+        raise InputError(
+            "Every case is equally far from its adjudicated grade, so there is no order to find. Add cases."
+        )
+    found = {
+        name: case_scores(name, s, grades, "", None, None, False)[name][known]
+        for name, s in sources.items()
+    }
     if broken := [name for name, values_ in found.items() if np.isnan(values_).any()]:
-        raise InputError(f"The score {broken[0]} is NaN for some cases. Fill it in, or drop those cases.")
+        raise InputError(
+            f"The score {broken[0]} is NaN for some cases. Fill it in, or drop those cases."
+        )
     group = np.unique(group_codes(grades)[known], return_inverse=True)[1]
     counts = group_counts(group.max() + 1, resamples, seed, max(1, 200_000 // len(group)))
-    draws = np.concatenate([spearman(list(found.values()), truth, block[:, group]) for block in counts], 1)
+    draws = np.concatenate(
+        [spearman(list(found.values()), truth, block[:, group]) for block in counts], 1
+    )
     low, high = interval(draws[:, 1:], group.max() + 1)
     curve = _subsample_curve(votes, reference, distance, values, truth, seed)
     sizes = np.arange(len(curve) + 1)
     worth = np.interp(draws[:, 0], np.maximum.accumulate(np.append(0, curve)), sizes)
     return xr.Dataset(
-        {"spearman": ("score", draws[:, 0]), "low": ("score", low), "high": ("score", high), "worth": ("score", worth), "subsample": ("raters", curve)},
+        {
+            "spearman": ("score", draws[:, 0]),
+            "low": ("score", low),
+            "high": ("score", high),
+            "worth": ("score", worth),
+            "subsample": ("raters", curve),
+        },
         {"score": list(found), "raters": sizes[1:]},
         {"distance": distance, "cases": len(truth)},
     )
@@ -61,7 +83,9 @@ def _centred_ranks(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Mid-ranks (resample, case) as if each case stood `weight` times."""
     _, level = np.unique(values, return_inverse=True)
     order = np.argsort(level, kind="stable")
-    at_level = np.add.reduceat(weight[:, order], np.flatnonzero(np.diff(level[order], prepend=-1)), axis=1)
+    at_level = np.add.reduceat(
+        weight[:, order], np.flatnonzero(np.diff(level[order], prepend=-1)), axis=1
+    )
     return (at_level.cumsum(1) - at_level / 2 - weight.sum(1, keepdims=True) / 2)[:, level]
 
 
@@ -75,7 +99,14 @@ def spearman(scores: list[np.ndarray], truth: np.ndarray, weight: np.ndarray) ->
     return np.array(found)
 
 
-def _subsample_curve(votes: np.ndarray, reference: np.ndarray, distance: str, values: np.ndarray | None, truth: np.ndarray, seed: int) -> np.ndarray:
+def _subsample_curve(
+    votes: np.ndarray,
+    reference: np.ndarray,
+    distance: str,
+    values: np.ndarray | None,
+    truth: np.ndarray,
+    seed: int,
+) -> np.ndarray:
     rng, every = np.random.default_rng(seed), np.ones((1, len(votes)))
     curve = np.zeros(min(_MOST_RATERS, votes.sum(1).max()))
     for _ in range(_DRAWS):
@@ -84,5 +115,7 @@ def _subsample_curve(votes: np.ndarray, reference: np.ndarray, distance: str, va
             left = (votes - drawn).cumsum(1)
             rows = np.flatnonzero(left[:, -1])  # A case with fewer raters keeps all it has.
             drawn[rows, (left[rows] > rng.integers(left[rows, -1])[:, None]).argmax(1)] += 1
-            curve[n] += spearman([spread.distance(drawn, reference, distance, values)], truth, every).item()
+            curve[n] += spearman(
+                [spread.distance(drawn, reference, distance, values)], truth, every
+            ).item()
     return curve / _DRAWS

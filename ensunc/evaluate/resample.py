@@ -26,7 +26,9 @@ def interval(draws: np.ndarray, groups: int) -> np.ndarray:
     """
     from scipy.special import ndtr, stdtrit
 
-    usable = draws[..., np.isfinite(draws).reshape(-1, draws.shape[-1]).any(0)] if draws.size else draws
+    usable = (
+        draws[..., np.isfinite(draws).reshape(-1, draws.shape[-1]).any(0)] if draws.size else draws
+    )
     if groups < 2 or not usable.size:
         return np.full((2, *draws.shape[:-1]), np.nan)
     tail = ndtr(np.sqrt(groups / (groups - 1)) * stdtrit(groups - 1, (1 - LEVEL) / 2))

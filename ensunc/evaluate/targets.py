@@ -11,7 +11,14 @@ from ensunc.errors import InputError, one_of
 from ensunc.grades.pairs import disputed, sides
 from ensunc.grades.votes import first_votes, group_codes, values_of
 from ensunc.labels import as_text, locate_grades
-from ensunc.measures.spread import MEASURES, is_high, need_order, pair_share, threshold_for, vote_spread
+from ensunc.measures.spread import (
+    MEASURES,
+    is_high,
+    need_order,
+    pair_share,
+    threshold_for,
+    vote_spread,
+)
 
 PAIRED = ("pairs", "first_two", "second")
 ADJUDICATED = ("majority", "median", "majority_lowest", "median_lowest", "referable")
@@ -50,9 +57,13 @@ def leading_target(grades: xr.Dataset, measure: str = "disagree") -> str:
 def make_target(grades: xr.Dataset, name: str, threshold: float | None, cutoff: Any) -> Target:
     one_of("target", name, TARGETS)
     if threshold is not None and name not in MEASURES:
-        raise InputError(f"The target {name} has no threshold. Leave it out, or name a measure as the target.")
+        raise InputError(
+            f"The target {name} has no threshold. Leave it out, or name a measure as the target."
+        )
     if cutoff is not None and name not in (*PAIRED, "referable"):
-        raise InputError(f"The target {name} has no cut-off. Leave it out, or use referable, pairs or second.")
+        raise InputError(
+            f"The target {name} has no cut-off. Leave it out, or use referable, pairs or second."
+        )
     votes, values, first = grades.votes.values, values_of(grades), None
     side = sides(grades.grade.values, values, cutoff)
     if name == "second":
@@ -61,7 +72,9 @@ def make_target(grades: xr.Dataset, name: str, threshold: float | None, cutoff: 
     else:
         if name in MEASURES:
             found = vote_spread(votes, name, values)
-            share = np.where(np.isnan(found), np.nan, is_high(found, threshold_for(name, threshold)))
+            share = np.where(
+                np.isnan(found), np.nan, is_high(found, threshold_for(name, threshold))
+            )
         elif name in PAIRED:
             counted = first_votes(grades, 2) if name == "first_two" else votes
             share = pair_share(counted if cutoff is None else counted @ np.eye(2)[side])
@@ -71,7 +84,9 @@ def make_target(grades: xr.Dataset, name: str, threshold: float | None, cutoff: 
         share, weight = share[case], np.ones(len(case))
     if not len(case):
         needs = "a rater and an adjudicated grade" if name in ADJUDICATED else "two raters"
-        raise NothingToPredict(f"No held-out case qualifies for the target {name}, which needs {needs}. Add such cases.")
+        raise NothingToPredict(
+            f"No held-out case qualifies for the target {name}, which needs {needs}. Add such cases."
+        )
     if not share.any():
         raise NothingToPredict(
             f"All {len(set(case)):,} cases are agreed on under {name}, so there is no disagreement "
@@ -93,7 +108,9 @@ class NothingToPredict(InputError):
 def adjudicated_places(grades: xr.Dataset) -> np.ndarray:
     """Each case's adjudicated grade as a position in the scale; -1 without one, or without votes."""
     if "adjudicated" not in grades:
-        raise InputError("There are no adjudicated grades. Give their column or file with --adjudicated.")
+        raise InputError(
+            "There are no adjudicated grades. Give their column or file with --adjudicated."
+        )
     codes, labels = pd.factorize(as_text(grades.adjudicated.values))
     places = np.full(len(labels), -1)
     places[labels != ""] = locate_grades(labels[labels != ""], grades.grade.values, "the scale")
@@ -105,7 +122,9 @@ def _against_adjudicated(grades: xr.Dataset, name: str, side: np.ndarray | None)
     reference, values = adjudicated_places(grades), values_of(grades)
     if name != "majority":
         values = need_order(values, f"The target {name}")
-    rising = np.arange(grades.sizes["grade"]) if values is None else np.argsort(values, kind="stable")
+    rising = (
+        np.arange(grades.sizes["grade"]) if values is None else np.argsort(values, kind="stable")
+    )
     votes = grades.votes.values[:, rising]
     if name.startswith("majority"):
         rank = votes.argmax(1)
@@ -113,8 +132,12 @@ def _against_adjudicated(grades: xr.Dataset, name: str, side: np.ndarray | None)
         rank = (2 * votes.cumsum(1) >= votes.sum(1, keepdims=True)).argmax(1)
     if name == "referable":
         if side is None:
-            raise InputError("The target referable needs the first referable grade. Give it with --cutoff.")
+            raise InputError(
+                "The target referable needs the first referable grade. Give it with --cutoff."
+            )
         differs = side[rising[rank]] != side[reference]
     else:
         differs = rising[rank] != reference
-    return np.where((reference >= 0) & ((rank == 0) | (not name.endswith("_lowest"))), differs, np.nan)
+    return np.where(
+        (reference >= 0) & ((rank == 0) | (not name.endswith("_lowest"))), differs, np.nan
+    )

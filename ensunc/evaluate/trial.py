@@ -18,7 +18,16 @@ from ensunc.grades.pairs import dispute_rates, pair_table, sides, with_rater
 from ensunc.grades.votes import as_grades, group_codes, names_raters, values_of
 from ensunc.labels import as_text, fold, require_unique
 from ensunc.measures.spread import MEASURES, threshold_for
-from ensunc.results.dataset import DUP_CLASSES, as_predictions, class_values, marked, mean_prediction, method_of, same_cases, to_numpy
+from ensunc.results.dataset import (
+    DUP_CLASSES,
+    as_predictions,
+    class_values,
+    marked,
+    mean_prediction,
+    method_of,
+    same_cases,
+    to_numpy,
+)
 
 Source = xr.Dataset | xr.DataArray
 BASELINES = ("raters", "first_grade", "first_grade_rater")
@@ -32,7 +41,9 @@ class Trial:
     grades: xr.Dataset
 
     def ranked(self, name: str) -> Ranked:
-        return Ranked.of(self.scores[name], self.target.positive, self.target.negative, self.target.group)
+        return Ranked.of(
+            self.scores[name], self.target.positive, self.target.negative, self.target.group
+        )
 
 
 def line_up(scores: Any, grades: Any) -> tuple[dict[str, Source], xr.Dataset, xr.Dataset]:
@@ -41,18 +52,27 @@ def line_up(scores: Any, grades: Any) -> tuple[dict[str, Source], xr.Dataset, xr
     lead = next((name for name, s in sources.items() if "case" in s.coords), next(iter(sources)))
     # Only a source's own held-out cases need to be in the others.
     if all("case" in s.coords for s in sources.values()):
-        used = np.concatenate([as_text(s["case"].values[marked(s, "train", "validation")]) for s in sources.values()])
+        used = np.concatenate(
+            [as_text(s["case"].values[marked(s, "train", "validation")]) for s in sources.values()]
+        )
         if len(used):
-            sources = {n: s.isel(case=~pd.Index(as_text(s["case"].values)).isin(used)) for n, s in sources.items()}
+            sources = {
+                n: s.isel(case=~pd.Index(as_text(s["case"].values)).isin(used))
+                for n, s in sources.items()
+            }
     sources = {name: same_cases(s, sources[lead], name, lead) for name, s in sources.items()}
     if grades is None:
-        grades = next((s for s in sources.values() if isinstance(s, xr.Dataset) and "votes" in s), None)
+        grades = next(
+            (s for s in sources.values() if isinstance(s, xr.Dataset) and "votes" in s), None
+        )
         if grades is None:
             raise InputError("The predictions hold no votes. Pass the grades too (--grades).")
     every = as_grades(grades)
     grades = grades_for(sources[lead], every)
     for name in ("group", "fold"):
-        own = next((s[name] for s in sources.values() if isinstance(s, xr.Dataset) and name in s), None)
+        own = next(
+            (s[name] for s in sources.values() if isinstance(s, xr.Dataset) and name in s), None
+        )
         if name not in grades and own is not None:
             grades = grades.assign({name: ("case", own.values)})
     keep = ~np.any([marked(s, "train", "validation") for s in (grades, *sources.values())], axis=0)
@@ -62,7 +82,10 @@ def line_up(scores: Any, grades: Any) -> tuple[dict[str, Source], xr.Dataset, xr
             "held-out cases; ensunc.split_cases sets some aside."
         )
     if not keep.all():
-        grades, sources = grades.isel(case=keep), {name: s.isel(case=keep) for name, s in sources.items()}
+        grades, sources = (
+            grades.isel(case=keep),
+            {name: s.isel(case=keep) for name, s in sources.items()},
+        )
     if "case" in every.coords:
         rest = ~pd.Index(as_text(every.case.values)).isin(as_text(grades.case.values))
     else:
@@ -74,7 +97,9 @@ def _sources(scores: Any) -> dict[str, Source]:
     if isinstance(scores, xr.Dataset | xr.DataArray):
         scores = {scores.attrs.get("method", "score"): scores}
     if not isinstance(scores, Mapping) or not scores:
-        raise InputError("Give the scores as a dict of names, such as {'uvc': dataset, 'mine': array}.")
+        raise InputError(
+            "Give the scores as a dict of names, such as {'uvc': dataset, 'mine': array}."
+        )
     found: dict[str, Source] = {}
     for name, source in scores.items():
         if isinstance(source, pd.Series) and not isinstance(source.index, pd.RangeIndex):
@@ -83,19 +108,33 @@ def _sources(scores: Any) -> dict[str, Source]:
             source = source["score"]
         if not isinstance(source, xr.Dataset | xr.DataArray):
             values = to_numpy(source)
-            source = xr.DataArray(values, dims="case") if values.ndim == 1 else as_predictions(values)
+            source = (
+                xr.DataArray(values, dims="case") if values.ndim == 1 else as_predictions(values)
+            )
         if isinstance(source, xr.Dataset) or "class" in source.dims:
             found[str(name)] = as_predictions(source)
         elif set(source.dims) == {"member", "case"}:
-            found |= {f"{name}_{m}": source.isel(member=i) for i, m in enumerate(source["member"].values)}
+            found |= {
+                f"{name}_{m}": source.isel(member=i) for i, m in enumerate(source["member"].values)
+            }
         elif source.dims == ("case",):
             found[str(name)] = source
         else:
-            raise InputError(f"The score {name} has the dimensions {source.dims}. Give it one, 'case'.")
+            raise InputError(
+                f"The score {name} has the dimensions {source.dims}. Give it one, 'case'."
+            )
     return found
 
 
-def case_scores(name: str, source: Source, grades: xr.Dataset, target: str, threshold: float | None, cutoff: Any, parts: bool) -> dict[str, np.ndarray]:
+def case_scores(
+    name: str,
+    source: Source,
+    grades: xr.Dataset,
+    target: str,
+    threshold: float | None,
+    cutoff: Any,
+    parts: bool,
+) -> dict[str, np.ndarray]:
     """A source's score for this target and, for an ensemble, the parts of its entropy."""
     if isinstance(source, xr.DataArray):
         return {name: source.values.astype(float)}
@@ -104,11 +143,17 @@ def case_scores(name: str, source: Source, grades: xr.Dataset, target: str, thre
         ds = with_classes(ds, grades)
         _warn_if_mismatched(name, ds, grades)
         if target in MEASURES:
-            options = {"measure": target} | ({"threshold": threshold_for(target, threshold)} if method == "panel" else {})
+            options = {"measure": target} | (
+                {"threshold": threshold_for(target, threshold)} if method == "panel" else {}
+            )
         elif target in PAIRED:
             options = {"measure": "pairs", "cutoff": cutoff}
-    elif "data_digest" not in ds.attrs and set(map(fold, as_text(grades.grade.values))) == set(DUP_CLASSES):
-        warn(f"{name} is taken to predict low or high disagreement. If it predicts these grades, pass method='uvc' to from_arrays.")
+    elif "data_digest" not in ds.attrs and set(map(fold, as_text(grades.grade.values))) == set(
+        DUP_CLASSES
+    ):
+        warn(
+            f"{name} is taken to predict low or high disagreement. If it predicts these grades, pass method='uvc' to from_arrays."
+        )
     found = {name: score(ds, **options).values}
     if parts:
         warn_about_members(ds)
@@ -135,18 +180,35 @@ def _warn_if_mismatched(name: str, ds: xr.Dataset, grades: xr.Dataset) -> None:
         )
 
 
-def make_trial(scores: Any, grades: Any, target: str | None, threshold: float | None = None, cutoff: Any = None, parts: bool = True) -> Trial:
+def make_trial(
+    scores: Any,
+    grades: Any,
+    target: str | None = None,
+    threshold: float | None = None,
+    cutoff: Any = None,
+    parts: bool = True,
+) -> Trial:
     sources, grades, training = line_up(scores, grades)
     name = target or ("disagree" if threshold is not None else leading_target(grades))
     goal = make_target(grades, name, threshold, cutoff)
     found: list[tuple[str, np.ndarray]] = []
     rates = None if goal.first is None else _first_grade_rates(goal.first, grades, training, cutoff)
     for key, source in sources.items():
-        own = {k: v[goal.case] for k, v in case_scores(key, source, grades, name, threshold, cutoff, parts).items()}
-        if rates and goal.first is not None and isinstance(source, xr.Dataset) and method_of(source) != "dup":
+        own = {
+            k: v[goal.case]
+            for k, v in case_scores(key, source, grades, name, threshold, cutoff, parts).items()
+        }
+        if (
+            rates
+            and goal.first is not None
+            and isinstance(source, xr.Dataset)
+            and method_of(source) != "dup"
+        ):
             ds = with_classes(source, grades)
             first = class_places(ds, grades)[goal.first["grade"]]
-            own[key] = after_one_reading(ds, goal.case, first, sides(ds["class"].values, class_values(ds), cutoff))
+            own[key] = after_one_reading(
+                ds, goal.case, first, sides(ds["class"].values, class_values(ds), cutoff)
+            )
             own[key] = with_rater(own[key], *rates) if names_raters(grades) else own[key]
         found += own.items()
     if rates:
@@ -157,19 +219,28 @@ def make_trial(scores: Any, grades: Any, target: str | None, threshold: float | 
     for key, values in found:
         if np.isnan(values).any():
             cases = grades["case"].values[goal.case[np.isnan(values)]]
-            raise InputError(f"The score {key} is NaN for the cases {listing(cases)}. Fill it in, or drop those cases.")
+            raise InputError(
+                f"The score {key} is NaN for the cases {listing(cases)}. Fill it in, or drop those cases."
+            )
     return Trial(goal, dict(found), grades)
 
 
-def _first_grade_rates(first: pd.DataFrame, grades: xr.Dataset, training: xr.Dataset, cutoff: Any) -> tuple[np.ndarray, np.ndarray]:
+def _first_grade_rates(
+    first: pd.DataFrame, grades: xr.Dataset, training: xr.Dataset, cutoff: Any
+) -> tuple[np.ndarray, np.ndarray]:
     """Rates of dispute from training cases or, without enough, from the other folds or groups."""
     labels = grades.grade.values
     side = sides(labels, values_of(grades), cutoff)
-    if "fold" not in grades and (training.votes.values.sum(1) > 1).sum() >= grades.sizes["case"] / 4:
+    if (
+        "fold" not in grades
+        and (training.votes.values.sum(1) > 1).sum() >= grades.sizes["case"] / 4
+    ):
         return dispute_rates(pair_table(training), labels, side, first)
     part = grades.fold.values if "fold" in grades else group_codes(grades) % _CROSS_FITS
     rates = np.empty((2, len(first)))
     for own in np.unique(part):
         rows = part[first["case"]] == own
-        rates[:, rows] = dispute_rates(pair_table(grades.isel(case=part != own)), labels, side, first[rows])
+        rates[:, rows] = dispute_rates(
+            pair_table(grades.isel(case=part != own)), labels, side, first[rows]
+        )
     return rates[0], rates[1]

@@ -38,7 +38,9 @@ def _per_case(cells: np.ndarray, case: np.ndarray, cases: int) -> tuple[np.ndarr
     return values, np.flatnonzero((cells != "") & (cells != values[case]))
 
 
-def _constant(frame: pd.DataFrame, name: str, cells: np.ndarray, case: np.ndarray, ids: np.ndarray) -> np.ndarray:
+def _constant(
+    frame: pd.DataFrame, name: str, cells: np.ndarray, case: np.ndarray, ids: np.ndarray
+) -> np.ndarray:
     values, clashes = _per_case(cells, case, len(ids))
     if len(clashes):
         row = clashes[0]
@@ -64,7 +66,9 @@ def case_variables(
             cells = frame[roles.group].to_numpy(dtype=object)
         found["group"] = _constant(frame, roles.group, cells, case, ids)
         if (blank := found["group"] == "").any():
-            warn(f"Cases {listing(ids[blank])} have no {roles.group}; each counts as its own group.")
+            warn(
+                f"Cases {listing(ids[blank])} have no {roles.group}; each counts as its own group."
+            )
             found["group"][blank] = "case " + ids[blank]
     if roles.adjudicated:
         cells = _graded(frame, roles.adjudicated, scale)
@@ -88,11 +92,12 @@ def case_variables(
     return found
 
 
-def read_adjudicated(table: Table, roles: Roles, where: Where) -> tuple[pd.DataFrame, np.ndarray, str]:
+def read_adjudicated(
+    table: Table, roles: Roles, where: Where
+) -> tuple[pd.DataFrame, np.ndarray, str]:
     """A separate table of adjudicated grades, its case ids and the column of grades."""
     frame = select_rows(read_table(table), where, only_present=True)
-    same = set(map(fold, roles.case)) <= set(map(fold, frame.columns))
-    case = named.case_columns(frame, roles.case if same else None)
+    case = named.case_columns(frame, roles.case, or_usual=True)
     rest = [name for name in frame.columns if name not in case]
     name = named.usual_column(frame, "adjudicated") or named.usual_column(frame, "grade")
     if name is None and len(rest) != 1:
@@ -110,7 +115,9 @@ def align_adjudicated(
     frame, own, name = table
     place = pd.Index(ids, dtype=object).get_indexer(pd.Index(own, dtype=object))
     if (place < 0).any():
-        message = f"{named.source(frame)} has cases that no rater graded: {listing(own[place < 0])}."
+        message = (
+            f"{named.source(frame)} has cases that no rater graded: {listing(own[place < 0])}."
+        )
         if (place < 0).all():
             raise InputError(f"{message} Use the same ids in both tables.")
         warn(message)

@@ -51,10 +51,14 @@ def find_roles(
     elif grade is not None:
         roles.layout, roles.grades = "long", [named.column(frame, grade, "--grade")]
     if raters is not None and (grade is not None or layout == "long"):
-        raise InputError("--raters is for a column per rater, --grade for a row per reading. Give one.")
+        raise InputError(
+            "--raters is for a column per rater, --grade for a row per reading. Give one."
+        )
     for role, name in sorted(others.items(), key=lambda item: item[1] is None):
         # A patient can be part of a case's id and still be its group.
-        taken = [n for n in roles.taken() if role != "group" or [n] == roles.case or n not in roles.case]
+        taken = [
+            n for n in roles.taken() if role != "group" or [n] == roles.case or n not in roles.case
+        ]
         setattr(roles, role, named.role_column(frame, role, name, taken))
     if not roles.grades:
         roles.layout, roles.grades = _layout(frame, roles, layout, classes)
@@ -70,7 +74,8 @@ def _layout(
     free = [
         name
         for name in frame.columns
-        if name not in roles.taken() and not DERIVED_COLUMN.search(fold(name))
+        if name not in roles.taken()
+        and not DERIVED_COLUMN.search(fold(name))
         and not name.startswith("unnamed ")
     ]
     grade = named.usual_column(frame, "grade", roles.taken())
@@ -116,14 +121,21 @@ def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
     sets = [names for names in questions.values() if len(names) > 1]
     if len(sets) > 1:
         choices = " or ".join(f"--raters {','.join(names)}" for names in sets)
-        raise InputError(f"{source(frame)} has raters' answers to several questions. Give {choices}.")
+        raise InputError(
+            f"{source(frame)} has raters' answers to several questions. Give {choices}."
+        )
     if not sets:
         return []
     # A column under another name that holds the same grades may be one more rater.
     grades = {key for name in sets[0] for key in each_value(frame[name], grade_key)} - MISSING
     for name in free:
         own = set(each_value(frame[name], grade_key)) - MISSING
-        if name not in sets[0] and named.key(name) not in named.USUAL["grade"] and 1 < len(own) and own <= grades:
+        if (
+            name not in sets[0]
+            and named.key(name) not in named.USUAL["grade"]
+            and 1 < len(own)
+            and own <= grades
+        ):
             raise InputError(
                 f"In {source(frame)}, {name} holds the same grades as {listing(sets[0])}. Say "
                 f"which columns are raters, such as --raters {','.join(sets[0])}."
@@ -132,7 +144,9 @@ def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
 
 
 def _count_columns(free: list[str], classes: Sequence[Any] | None) -> list[str]:
-    prefixed = [n for n in free if COUNT_PREFIX.match(n) and not re.search("raters|votes$", fold(n))]
+    prefixed = [
+        n for n in free if COUNT_PREFIX.match(n) and not re.search("raters|votes$", fold(n))
+    ]
     if len(prefixed) > 1:
         return prefixed
     # Numbers as headers could equally be raters 1, 2 and 3.

@@ -48,7 +48,9 @@ def pair_table(grades: xr.Dataset) -> dict[str, list[Any]]:
     table = pairs.groupby(["rater", "grade", "second"], as_index=False)["readings"].sum()
     table = table[table["readings"] > 0].round({"readings": 4})
     labels = np.array([grade_key(label) for label in grades.grade.values], dtype=object)
-    return table.assign(grade=labels[table["grade"]], second=labels[table["second"]]).to_dict("list")
+    return table.assign(grade=labels[table["grade"]], second=labels[table["second"]]).to_dict(
+        "list"
+    )
 
 
 def dispute_rates(

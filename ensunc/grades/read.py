@@ -73,7 +73,15 @@ def read_grades(
     frame = select_rows(gather_tables(table, header, sheet, rater), where)
     apart = _is_table(adjudicated, frame)
     others = {"rater": rater, "group": group, "split": split, "order": order}
-    roles = find_roles(frame, layout, case, grade, raters, others | {"adjudicated": None if apart else adjudicated}, classes)
+    roles = find_roles(
+        frame,
+        layout,
+        case,
+        grade,
+        raters,
+        others | {"adjudicated": None if apart else adjudicated},
+        classes,
+    )
     row_case, ids = pd.factorize(named.case_ids(frame, roles.case))
     _check_letter_case(ids, frame)
     reference = read_adjudicated(adjudicated, roles, where) if apart else None
@@ -81,9 +89,17 @@ def read_grades(
         roles.adjudicated = None
 
     if roles.layout == "counts":
-        names = np.array([COUNT_PREFIX.sub("", n, count=1) if COUNT_PREFIX.match(n) else n for n in roles.grades], dtype=object)
+        names = np.array(
+            [
+                COUNT_PREFIX.sub("", n, count=1) if COUNT_PREFIX.match(n) else n
+                for n in roles.grades
+            ],
+            dtype=object,
+        )
         words = all(number(name) is None for name in names)
-        scale = find_scale(names, list(names) if classes is None and words else classes, ordered, bins, missing)
+        scale = find_scale(
+            names, list(names) if classes is None and words else classes, ordered, bins, missing
+        )
         votes, readings, blanks = _counted(frame, roles, scale, names), {}, 0
     else:
         row, cells, who = unstack(frame, roles)
@@ -176,7 +192,9 @@ def _order(rows: pd.DataFrame, roles: Roles, case: np.ndarray) -> np.ndarray:
 
 
 def _check_repeats(rows: pd.DataFrame, roles: Roles, case: np.ndarray, who: np.ndarray) -> None:
-    again = pd.DataFrame({"case": case, "rater": who}).duplicated(keep=False).to_numpy() & (who != "")
+    again = pd.DataFrame({"case": case, "rater": who}).duplicated(keep=False).to_numpy() & (
+        who != ""
+    )
     if not again.any() or roles.rater is None:
         return
     apart = named.telling_apart(rows, [*roles.case, roles.rater], roles.grades)

@@ -95,8 +95,12 @@ def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
     if not readings:
         raise InputError("The table holds no grades. Name their column with --grade or --raters.")
     if numeric > readings / 2:  # The few words are slips, which `codes` will point out.
-        labels = sorted((label for label in spellings.values() if number(label) is not None), key=float)
+        labels = sorted(
+            (label for label in spellings.values() if number(label) is not None), key=float
+        )
         if 30 < len(labels) <= limits.GRADES and any("." in label for label in labels):
-            warn(f"The grades take {len(labels)} values. If they are scores, group them with --bins.")
+            warn(
+                f"The grades take {len(labels)} values. If they are scores, group them with --bins."
+            )
         return labels
     return [spellings[key] for key in sorted(spellings)]

@@ -32,7 +32,9 @@ def _files(tables: Tables) -> list[Any]:
     return found
 
 
-def gather_tables(tables: Tables, header: bool | None, sheet: str | None, rater: str | None) -> pd.DataFrame:
+def gather_tables(
+    tables: Tables, header: bool | None, sheet: str | None, rater: str | None
+) -> pd.DataFrame:
     files = _files(tables)
     frames = [read_table(file, header, sheet) for file in files]
     if len(frames) == 1:
@@ -49,7 +51,9 @@ def gather_tables(tables: Tables, header: bool | None, sheet: str | None, rater:
         frame.index = [f"{row} of {source(frame)}" for row in frame.index]
     joined = pd.concat(frames)
     if rater is None and usual_column(joined, "rater") is None:
-        stems = [str(i + 1) if isinstance(f, pd.DataFrame) else Path(f).stem for i, f in enumerate(files)]
+        stems = [
+            str(i + 1) if isinstance(f, pd.DataFrame) else Path(f).stem for i, f in enumerate(files)
+        ]
         require_unique(stems, "The file names, which name the raters,")
         joined["rater"] = np.repeat(np.array(stems, dtype=object), [len(f) for f in frames])
     joined.attrs["source"] = f"the {len(files)} files"

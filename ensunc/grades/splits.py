@@ -107,7 +107,9 @@ def split_cases(
     return grades.assign(split=("case", with_validation(split, groups, kinds, seed)))
 
 
-def fold_split(grades: xr.Dataset, fold: int, measure: str, threshold: float, seed: int) -> xr.Dataset:
+def fold_split(
+    grades: xr.Dataset, fold: int, measure: str, threshold: float, seed: int
+) -> xr.Dataset:
     """The split that tests on one fold.
 
     Validation groups come from the next fold alone, so no case validates twice.

@@ -20,7 +20,9 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
         roles = (f"{k} = {listing(np.atleast_1d(v), 12)}" for k, v in columns.items())
         lines.append(f"Layout: {layout}. Columns: {'; '.join(roles)}.")
     groups = f" in {group_codes(grades).max() + 1:,} groups" if "group" in grades else ""
-    blanks = f"; {n:,} blank cells are no reading" if (n := grades.attrs.get("blank_grades")) else ""
+    blanks = (
+        f"; {n:,} blank cells are no reading" if (n := grades.attrs.get("blank_grades")) else ""
+    )
     span = f"{raters.min()}" + (f" to {raters.max()}" if np.ptp(raters) else "")
     lines.append(f"{len(votes):,} cases{groups}, {raters.sum():,} readings, {span} a case{blanks}.")
     counts = (f"{g} ({n:,})" for g, n in zip(grades.grade.values, votes.sum(0), strict=True))

@@ -33,8 +33,14 @@ def as_grades(grades: Any) -> xr.Dataset:
         )
     votes = grades.votes.transpose("case", "grade")
     counts = votes.values
-    if counts.dtype.kind not in "biuf" or (counts < 0).any() or (counts.dtype.kind == "f" and (counts % 1 != 0).any()):
-        raise InputError("Votes must be whole numbers of raters, from 0 up. Pass counts, not shares.")
+    if (
+        counts.dtype.kind not in "biuf"
+        or (counts < 0).any()
+        or (counts.dtype.kind == "f" and (counts % 1 != 0).any())
+    ):
+        raise InputError(
+            "Votes must be whole numbers of raters, from 0 up. Pass counts, not shares."
+        )
     return grades.assign(votes=votes if counts.dtype.kind == "i" else votes.astype(np.int32))
 
 
@@ -111,10 +117,15 @@ def disagreement(grades: Any, *, measure: str = "disagree") -> xr.DataArray:
     """
     grades = as_grades(grades)
     votes = grades.votes.values
-    found = pair_share(votes) if measure == "pairs" else vote_spread(votes, measure, values_of(grades))
+    found = (
+        pair_share(votes) if measure == "pairs" else vote_spread(votes, measure, values_of(grades))
+    )
     return xr.DataArray(found, dims="case", coords=case_coords(grades), name=measure)
 
 
 def case_coords(ds: xr.Dataset | xr.DataArray) -> xr.Coordinates:
     """The case ids with their index, shared and not rebuilt."""
-    return ds["case"].reset_coords(drop=True).coords if "case" in ds.coords else xr.Coordinates()
+    if "case" not in ds.coords:
+        return xr.Coordinates()
+    indexes = {"case": ds.xindexes["case"]} if "case" in ds.xindexes else {}
+    return xr.Coordinates({"case": ds["case"].variable}, indexes)

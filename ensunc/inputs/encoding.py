@@ -28,31 +28,53 @@ class Encoder:
         known = ~np.isnan(values)
         count = np.maximum(known.sum(0), 1)
         centre = np.nansum(values, 0, dtype=float) / count
-        scale = np.sqrt(np.nansum((values - centre.astype(np.float32)) ** 2, 0, dtype=float) / count)
+        scale = np.sqrt(
+            np.nansum((values - centre.astype(np.float32)) ** 2, 0, dtype=float) / count
+        )
         varies = np.where(known, values, -np.inf).max(0) > np.where(known, values, np.inf).min(0)
         words = np.array([name in features.categories for name in columns or [""] * len(centre)])
         levels = {
-            name: [features.categories[name][int(code)] for code in np.unique(values[known[:, j], j])]
+            name: [
+                features.categories[name][int(code)] for code in np.unique(values[known[:, j], j])
+            ]
             for j, name in enumerate(columns or ())
             if words[j] and varies[j]
         }
-        numeric, blank = np.flatnonzero(varies & ~words), np.flatnonzero(known.any(0) & ~known.all(0))
+        numeric, blank = (
+            np.flatnonzero(varies & ~words),
+            np.flatnonzero(known.any(0) & ~known.all(0)),
+        )
         if not len(numeric) and not len(blank) and not levels:
             raise InputError("Every feature is constant in the training cases. Check the features.")
-        return cls(columns, values.shape[1], numeric.tolist(), centre[numeric].tolist(), scale[numeric].tolist(), blank.tolist(), levels)
+        return cls(
+            columns,
+            values.shape[1],
+            numeric.tolist(),
+            centre[numeric].tolist(),
+            scale[numeric].tolist(),
+            blank.tolist(),
+            levels,
+        )
 
     def __call__(self, features: Features) -> np.ndarray:
         place = self._places(features)
         values, names = features.values, features.columns or []
-        numbers = (values[:, place[self.numeric]] - np.float32(self.centre)) / np.float32(self.scale)
-        parts: list[Any] = [np.nan_to_num(numbers, copy=False), np.isnan(values[:, place[self.blank]])]
+        numbers = (values[:, place[self.numeric]] - np.float32(self.centre)) / np.float32(
+            self.scale
+        )
+        parts: list[Any] = [
+            np.nan_to_num(numbers, copy=False),
+            np.isnan(values[:, place[self.blank]]),
+        ]
         for name, levels in self.levels.items():
             j = place[(self.columns or []).index(name)]
             own = features.categories.get(names[j]) if names else None
             if own is None:  # A batch in which these words all happen to be numbers, or blank.
                 text = np.array([grade_key(float(value)) for value in values[:, j]])
             else:
-                text = np.array([*map(grade_key, own), ""])[np.nan_to_num(values[:, j], nan=-1).astype(int)]
+                text = np.array([*map(grade_key, own), ""])[
+                    np.nan_to_num(values[:, j], nan=-1).astype(int)
+                ]
             parts.append(text[:, None] == np.array([grade_key(level) for level in levels]))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
@@ -71,5 +93,7 @@ class Encoder:
             raise InputError(f"The features lack {listing(missing)}, used in training. Add them.")
         worded = set(map(fold, features.categories))
         if changed := [self.columns[j] for j in self.numeric if fold(self.columns[j]) in worded]:
-            raise InputError(f"{listing(changed)} held numbers in training and now holds words. Correct it.")
+            raise InputError(
+                f"{listing(changed)} held numbers in training and now holds words. Correct it."
+            )
         return np.array([have.get(fold(name), 0) for name in self.columns])

@@ -19,7 +19,12 @@ from ensunc.tables.numbers import decimal_mark, numbers
 from ensunc.tables.read import Table, Where, each_value, is_missing, read_table, select_rows
 
 _ROLES = ("case", "rater", "group", "adjudicated", "split")
-_NEVER = {name for role in _ROLES for name in named.USUAL[role]} | {"grade", "label", "fold", "index"}
+_NEVER = {name for role in _ROLES for name in named.USUAL[role]} | {
+    "grade",
+    "label",
+    "fold",
+    "index",
+}
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,18 @@ class Features:
 
     def save(self, path: PathLike) -> None:
         """Write an NPZ file that `read_features` and `--features` read."""
-        about = {key: getattr(self, key) for key in ("columns", "categories", "left_out", "backbone")}
-        text = {"case": self.ids, "file": self.files, "pixels": self.pixels, "about": to_json(about)}
-        arrays: dict[str, Any] = {k: np.asarray(v, dtype=str) for k, v in text.items() if v is not None}
+        about = {
+            key: getattr(self, key) for key in ("columns", "categories", "left_out", "backbone")
+        }
+        text = {
+            "case": self.ids,
+            "files": self.files,
+            "pixels": self.pixels,
+            "about": to_json(about),
+        }
+        arrays: dict[str, Any] = {
+            k: np.asarray(v, dtype=str) for k, v in text.items() if v is not None
+        }
         with replacing(path) as temporary, open(temporary, "wb") as file:
             np.savez(file, features=self.values, **arrays)
 
@@ -112,13 +126,15 @@ def read_features(
         return _from_numpy(table)
     frame = select_rows(read_table(table, sheet=sheet), where, only_present=True)
     keys: list[str] = []
-    has_ids = case is not None or named.usual_column(frame, "case") or named.usual_column(frame, "group")
+    has_ids = (
+        case is not None or named.usual_column(frame, "case") or named.usual_column(frame, "group")
+    )
     if isinstance(table, pd.DataFrame) and not has_ids:
         plain = table.index.name is None and table.index.dtype.kind == "i"
         ids = None if plain else as_text(table.index)
         keys = [] if table.index.name is None else [str(table.index.name)]
     else:
-        keys = named.case_columns(frame, case)
+        keys = named.case_columns(frame, case, or_usual=True)
         named.require_one_row_per_case(frame, keys)
         ids = named.case_ids(frame, keys)
     mark, found, categories = decimal_mark(frame.drop(columns=keys)), {}, {}
@@ -126,14 +142,20 @@ def read_features(
         if name in keys or _never_a_feature(name):
             continue
         if (values := numbers(frame, name, mark)) is None:
-            values, levels = pd.factorize(np.where(is_missing(frame[name]), None, each_value(frame[name], fold)), sort=True)
+            values, levels = pd.factorize(
+                np.where(is_missing(frame[name]), None, each_value(frame[name], fold)), sort=True
+            )
             if len(levels) > limits.CATEGORIES or len(levels) > max(20, 0.5 * len(frame)):
-                warn(f"Column {name} is left out: its {len(levels):,} values are not numbers or categories.")
+                warn(
+                    f"Column {name} is left out: its {len(levels):,} values are not numbers or categories."
+                )
                 continue
             values, categories[name] = np.where(values < 0, np.nan, values), list(levels)
         found[name] = values
     if not found:
-        raise InputError(f"{named.source(frame)} has no feature columns beside ids and grades. Add some.")
+        raise InputError(
+            f"{named.source(frame)} has no feature columns beside ids and grades. Add some."
+        )
     return replace(
         from_numbers(np.stack(list(found.values()), axis=1), ids),
         columns=list(found),
@@ -144,7 +166,11 @@ def read_features(
 
 def _never_a_feature(name: str) -> bool:
     text = fold(name)
-    person = named.RATER_COLUMN.fullmatch(text) and not text[1:].lstrip("_ .-")[:1].isdigit() and not text.startswith("r_")
+    person = (
+        named.RATER_COLUMN.fullmatch(text)
+        and not text[1:].lstrip("_ .-")[:1].isdigit()
+        and not text.startswith("r_")
+    )
     derived = text.startswith(("unnamed", "majority", "consensus")) or text.endswith(("_id", " id"))
     return named.key(name) in _NEVER or bool(person) or derived
 
@@ -153,7 +179,9 @@ def _from_numpy(path: PathLike) -> Features:
     arrays = read_arrays(path)
     names = [key for key, values in arrays.items() if values.ndim >= 2]
     if "features" not in arrays and len(names) != 1:
-        raise InputError(f"{path} holds {listing(arrays)}. Name the (case, feature) array 'features'.")
+        raise InputError(
+            f"{path} holds {listing(arrays)}. Name the (case, feature) array 'features'."
+        )
     ids = next((arrays[key] for key in ID_ARRAYS if key in arrays), None)
     features = from_numbers(arrays["features" if "features" in arrays else names[0]], ids)
     if "about" not in arrays:
@@ -162,6 +190,6 @@ def _from_numpy(path: PathLike) -> Features:
     return replace(
         features,
         **{key: about[key] for key in ("columns", "categories", "left_out", "backbone")},
-        files=as_text(arrays["file"]) if "file" in arrays else None,
+        files=as_text(arrays["files"]) if "files" in arrays else None,
         pixels=arrays.get("pixels"),
     )

@@ -12,14 +12,14 @@ import numpy as np
 
 from ensunc.errors import InputError, listing, one_of
 from ensunc.files import PathLike, digest, existing
-from ensunc.inputs import stores
-from ensunc.inputs.pixels import CROPS, crop_fundus, resized
+from ensunc.inputs.pixels import CROPS, resized
+from ensunc.inputs.stores import SUFFIXES, InMemory, Store, open_store
 from ensunc.labels import as_text, require_unique
 from ensunc.progress import bar
 
 
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(stores.SUFFIXES) else name
+    return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
 
 
 def _plain(name: str) -> str:
@@ -44,7 +44,11 @@ def locate_files(wanted: Any, names: Sequence[str], source: str) -> np.ndarray:
         parts = _plain(case).split("/")
         for start in range(len(parts)):  # The id may have more folders than the file's name has.
             tail = "/".join(parts[start:])
-            if found := (whole.get(tail) if len(whole) == len(names) else None) or exact.get(tail) or loose.get(_stem(tail).casefold()):
+            if (
+                found := (whole.get(tail) if len(whole) == len(names) else None)
+                or exact.get(tail)
+                or loose.get(_stem(tail).casefold())
+            ):
                 return found
         return []
 
@@ -78,7 +82,7 @@ class MissingImages(InputError):
 class Images:
     """Made by `read_images`. `ids` is None for images that have only positions."""
 
-    stores: tuple[stores.Store, ...] = field(repr=False)
+    stores: tuple[Store, ...] = field(repr=False)
     places: np.ndarray = field(repr=False)
     ids: np.ndarray | None
     crop: str | None = None
@@ -88,10 +92,15 @@ class Images:
         return len(self.places)
 
     def names(self) -> list[str]:
-        return [(self.stores[s].names or range(self.stores[s].count))[i].__str__() for s, i in self.places.tolist()]
+        return [
+            (self.stores[s].names or range(self.stores[s].count))[i].__str__()
+            for s, i in self.places.tolist()
+        ]
 
     def take(self, rows: Any) -> "Images":
-        return replace(self, places=self.places[rows], ids=None if self.ids is None else self.ids[rows])
+        return replace(
+            self, places=self.places[rows], ids=None if self.ids is None else self.ids[rows]
+        )
 
     def select(self, cases: Any) -> "Images":
         """The images of these cases, in their order."""
@@ -109,7 +118,7 @@ class Images:
     def pixels(self, row: int) -> np.ndarray:
         store, index = self.places[row]
         pixels = self.stores[store].pixels(int(index))
-        return crop_fundus(pixels) if self.crop else pixels
+        return CROPS[self.crop](pixels) if self.crop else pixels
 
     def read(self, rows: Any, size: int | None = None) -> np.ndarray:
         """A batch (image, height, width, 3) of float32 from 0 to 1."""
@@ -127,25 +136,34 @@ class Images:
                 if key not in self._hashes:
                     try:
                         pixels = self.stores[key[0]].pixels(key[1])
-                        self._hashes[key] = hashlib.sha1(pixels.tobytes() + str(pixels.shape).encode(), usedforsecurity=False).hexdigest()
+                        self._hashes[key] = hashlib.sha1(
+                            pixels.tobytes() + str(pixels.shape).encode(), usedforsecurity=False
+                        ).hexdigest()
                     except Exception as error:  # Each decoder has errors of its own.
-                        broken[row] = "not an image" if "cannot identify" in str(error) else str(error)
+                        broken[row] = (
+                            "not an image" if "cannot identify" in str(error) else str(error)
+                        )
                 shown.update()
         if broken:
             names = self.names()
             lines = "".join(f"\n  {names[row]}: {cause}" for row, cause in broken.items())
-            raise InputError(f"{len(broken):,} images cannot be read. Replace or remove them:{lines}")
+            raise InputError(
+                f"{len(broken):,} images cannot be read. Replace or remove them:{lines}"
+            )
         return [self._hashes[key] for key in keys]
 
     def digest(self) -> str:
         return digest(self.hashes(), self.crop)
 
 
-def read_images(source: PathLike | Sequence[PathLike] | Any, *, cases: Any = None, crop: str | None = None) -> Images:
+def read_images(
+    source: PathLike | Sequence[PathLike] | Any, *, cases: Any = None, crop: str | None = None
+) -> Images:
     """Images in folders, zips or NPZ files, or in an array or torch Dataset. None is read yet.
 
     A file's id is its name without the extension, with its folders if names repeat. An NPZ holds
-    `images` and `case`; an array's ids are `cases`. `crop="fundus"` cuts out a retina's disc.
+    `images` and `case`; an array's ids are `cases`. `crop` is "fundus", which cuts out a retina's
+    disc, or "centre", which keeps the middle half of each side.
 
     >>> read_images(np.zeros((2, 8, 8), np.uint8), cases=["a", "b"]).select(["b"]).read([0]).shape
     (1, 8, 8, 3)
@@ -153,14 +171,18 @@ def read_images(source: PathLike | Sequence[PathLike] | Any, *, cases: Any = Non
     one_of("crop", crop, (None, *CROPS))
     paths = source if isinstance(source, list | tuple) else [source]
     if len(paths) and all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths):
-        found = tuple(stores.open_store(existing(path).resolve()) for path in paths)
+        found = tuple(open_store(existing(path).resolve()) for path in paths)
     else:
-        found = (stores.Sequence(source),)
+        found = (InMemory(source),)
     if cases is not None:
         if len(found) != 1 or len(cases) != found[0].count:
-            raise InputError(f"There are {len(cases):,} ids for {found[0].count:,} images. Give one each.")
+            raise InputError(
+                f"There are {len(cases):,} ids for {found[0].count:,} images. Give one each."
+            )
         found[0].names = list(as_text(cases))
-    places = np.array([(s, i) for s, store in enumerate(found) for i in range(store.count)], dtype=int)
+    places = np.array(
+        [(s, i) for s, store in enumerate(found) for i in range(store.count)], dtype=int
+    )
     images = Images(found, places.reshape(-1, 2), None, crop)
     if any(store.names is None for store in found):
         return images

@@ -20,16 +20,26 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
     votes, values = grades.votes.values, values_of(grades)
     leading = np.array([grade_key(label) for label in grades.grade.values])[votes.argmax(1)]
     clear = (votes == votes.max(1, keepdims=True)).sum(1) == 1
-    twins = [np.array([number(case) for case in as_text(grades.case.values)], dtype=float)] if "case" in grades.coords else []
+    twins = (
+        [np.array([number(case) for case in as_text(grades.case.values)], dtype=float)]
+        if "case" in grades.coords
+        else []
+    )
     if values is not None:
-        twins += [votes @ values / np.maximum(votes.sum(1), 1), np.where(clear, values[votes.argmax(1)], np.nan)]
+        twins += [
+            votes @ values / np.maximum(votes.sum(1), 1),
+            np.where(clear, values[votes.argmax(1)], np.nan),
+        ]
 
     def repeats(name: str, column: np.ndarray) -> bool:
         if name in features.categories:
-            text = np.array([*features.categories[name], ""])[np.nan_to_num(column, nan=-1).astype(int)]
+            text = np.array([*features.categories[name], ""])[
+                np.nan_to_num(column, nan=-1).astype(int)
+            ]
             return clear.sum() >= 20 and bool((text == leading)[clear].all())
         return any(
-            np.isfinite(twin).sum() >= 20 and np.allclose(column[np.isfinite(twin)], twin[np.isfinite(twin)], atol=0.006)
+            np.isfinite(twin).sum() >= 20
+            and np.allclose(column[np.isfinite(twin)], twin[np.isfinite(twin)], atol=0.006)
             for twin in twins
         )
 
@@ -38,8 +48,12 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
         for name, column in zip(features.columns, features.values.T, strict=True)
         if fold(name) in taken or repeats(name, column)
     ]
-    if "group" not in grades and (groups := [n for n in features.left_out if named.key(n) in named.USUAL["group"]]):
-        warn(f"The features have a column {groups[0]}, but the grades have no group. Add it to the grades table, so that a group stays in one split.")
+    if "group" not in grades and (
+        groups := [n for n in features.left_out if named.key(n) in named.USUAL["group"]]
+    ):
+        warn(
+            f"The features have a column {groups[0]}, but the grades have no group. Add it to the grades table, so that a group stays in one split."
+        )
     return features.without(names)
 
 

@@ -10,7 +10,6 @@ from PIL import Image, ImageOps
 from ensunc import limits
 from ensunc.errors import InputError
 
-CROPS = ("fundus",)
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _SIGNED = 2
 
@@ -19,9 +18,13 @@ def decode(data: bytes | IO[bytes]) -> np.ndarray:
     """An image file as (height, width, 1 or 3), in uint8 or, if deeper, float32."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        image: Image.Image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=_FORMATS)
+        image: Image.Image = Image.open(
+            io.BytesIO(data) if isinstance(data, bytes) else data, formats=_FORMATS
+        )
     if image.width * image.height > limits.PIXELS:
-        raise InputError(f"{image.width} x {image.height} is past {limits.PIXELS:,} pixels; tile it")
+        raise InputError(
+            f"{image.width} x {image.height} is past {limits.PIXELS:,} pixels; tile it"
+        )
     if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
         raise InputError("a TIFF of several pages; save the graded page alone")
     signed = _SIGNED in getattr(image, "tag_v2", {}).get(339, ())
@@ -75,12 +78,22 @@ def crop_fundus(pixels: np.ndarray) -> np.ndarray:
     return np.pad(disc, [*((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)])
 
 
+def crop_centre(pixels: np.ndarray) -> np.ndarray:
+    height, width = pixels.shape[:2]
+    return pixels[height // 4 : height - height // 4, width // 4 : width - width // 4]
+
+
+CROPS = {"fundus": crop_fundus, "centre": crop_centre}
+
+
 def resized(pixels: np.ndarray, size: int | None) -> np.ndarray:
     """(height, width, 3) float32, stretched to a square of `size` if one is given."""
     if size is not None and pixels.shape[:2] != (size, size):
         whole = pixels.dtype == np.uint8 and pixels.shape[2] == 3
         planes = [pixels] if whole else list(np.moveaxis(pixels, 2, 0))
         images = (Image.fromarray(np.ascontiguousarray(plane)) for plane in planes)
-        pixels = np.dstack([image.resize((size, size), Image.Resampling.BICUBIC) for image in images])
+        pixels = np.dstack(
+            [image.resize((size, size), Image.Resampling.BICUBIC) for image in images]
+        )
     scaled = pixels * np.float32(1 / 255) if pixels.dtype == np.uint8 else pixels.clip(0, 1)
     return np.broadcast_to(scaled, (*scaled.shape[:2], 3))

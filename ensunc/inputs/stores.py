@@ -21,7 +21,10 @@ _OPENING = threading.Lock()
 
 
 def _is_image(name: str) -> bool:
-    hidden = any(part == "__MACOSX" or (part[0] == "." and part != "..") for part in PurePosixPath(name).parts)
+    hidden = any(
+        part == "__MACOSX" or (part[0] == "." and part != "..")
+        for part in PurePosixPath(name).parts
+    )
     return name.lower().endswith(SUFFIXES) and not hidden
 
 
@@ -29,6 +32,7 @@ class Store:
     """`names` are file names inside the store, or ids; None if the images have only positions."""
 
     names: list[str] | None = None
+    location: Path | None = None
     has_files = False
     count = 0
     _handle: Any = None
@@ -53,9 +57,12 @@ class Folder(Store):
     has_files = True
 
     def __init__(self, path: Path) -> None:
+        self.location = path
         self.root = path if path.is_dir() else path.parent
         files = [p for p in path.rglob("*") if not p.is_dir()] if path.is_dir() else [path]
-        self.names: list[str] = sorted(filter(_is_image, (p.relative_to(self.root).as_posix() for p in files)))
+        self.names: list[str] = sorted(
+            filter(_is_image, (p.relative_to(self.root).as_posix() for p in files))
+        )
         self.count = len(self.names)
 
     def pixels(self, index: int) -> np.ndarray:
@@ -67,7 +74,7 @@ class Zip(Store):
     has_files = True
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.location = self.path = path
         self.names: list[str] = sorted(filter(_is_image, self.handle().namelist()))
         self.count = len(self.names)
 
@@ -84,13 +91,15 @@ class Npz(Store):
     """An array of images, unpacked to a temporary file and mapped, never held in memory."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.location = self.path = path
         self.count = len(self.handle())
         if path.suffix == ".npz":
             for ids in read_arrays(path, only=ID_ARRAYS).values():
                 self.names = list(as_text(ids.ravel()))
         if self.names is not None and len(self.names) != self.count:
-            raise InputError(f"{path} has {len(self.names)} ids for {self.count} images. Correct it.")
+            raise InputError(
+                f"{path} has {len(self.names)} ids for {self.count} images. Correct it."
+            )
 
     def _open(self) -> np.ndarray:
         try:
@@ -99,10 +108,16 @@ class Npz(Store):
             with open_zip(self.path) as archive, tempfile.TemporaryFile() as unpacked:
                 with archive.open(self._entry(archive)) as packed:
                     first = np.lib.format.read_magic(packed) == (1, 0)
-                    read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+                    read = (
+                        np.lib.format.read_array_header_1_0
+                        if first
+                        else np.lib.format.read_array_header_2_0
+                    )
                     shape, fortran, dtype = read(packed)
                     if dtype.kind not in "biuf":
-                        raise InputError(f"{self.path} holds {dtype}, not pixels. Save one array of numbers.")
+                        raise InputError(
+                            f"{self.path} holds {dtype}, not pixels. Save one array of numbers."
+                        )
                     shutil.copyfileobj(packed, unpacked, 1 << 20)
                 unpacked.flush()
                 return np.memmap(unpacked, dtype, "r", shape=shape, order="F" if fortran else "C")
@@ -114,7 +129,9 @@ class Npz(Store):
     def _entry(self, archive: zipfile.ZipFile) -> str:
         names = [name for name in archive.namelist() if name.removesuffix(".npy") not in ID_ARRAYS]
         if "images.npy" not in names and len(names) != 1:
-            raise InputError(f"{self.path} holds {listing(names)}. Name the array of pixels 'images'.")
+            raise InputError(
+                f"{self.path} holds {listing(names)}. Name the array of pixels 'images'."
+            )
         return "images.npy" if "images.npy" in names else names[0]
 
     def pixels(self, index: int) -> np.ndarray:
@@ -127,11 +144,13 @@ def item(data: Any, index: int) -> np.ndarray:
     if isinstance(found, dict):
         found = next((found[key] for key in ("image", "pixel_values", "x") if key in found), None)
         if found is None:
-            raise InputError("The Dataset's items are dicts with no 'image'. Return the input alone.")
+            raise InputError(
+                "The Dataset's items are dicts with no 'image'. Return the input alone."
+            )
     return to_numpy(found[0] if isinstance(found, tuple) else found)
 
 
-class Sequence(Store):
+class InMemory(Store):
     def __init__(self, data: Any) -> None:
         self.data, self.count = data, len(data)
 
@@ -149,5 +168,7 @@ def open_store(path: Path) -> Store:
     else:
         raise InputError(f"{path} is not a folder, zip, NPZ or image. For a table, use --features.")
     if not store.count:
-        raise InputError(f"{path} holds no PNG, JPEG or TIFF images. Check the path, or convert them.")
+        raise InputError(
+            f"{path} holds no PNG, JPEG or TIFF images. Check the path, or convert them."
+        )
     return store

@@ -37,7 +37,9 @@ def split(
         return parts
     # Also the route for input that the compiled kernel refused: this one names the fault.
     for block in blocks(p.shape[1], len(p) * p.shape[2]):
-        q = normalised(p[:, block], members, range(p.shape[1])[block] if cases is None else cases[block])
+        q = normalised(
+            p[:, block], members, range(p.shape[1])[block] if cases is None else cases[block]
+        )
         parts[0, block] = spread(q.mean(0), measure, values)
         parts[1, block] = np.minimum(spread(q, measure, values).mean(0), parts[0, block])
     np.subtract(parts[0], parts[1], out=parts[2])

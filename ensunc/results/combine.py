@@ -49,7 +49,11 @@ def combine(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
 
 
 def _kind(ds: xr.Dataset) -> dict[str, Any]:
-    kind = {"method": method_of(ds), "classes": ds.sizes["class"], "components": ds.sizes.get("component")}
+    kind = {
+        "method": method_of(ds),
+        "classes": ds.sizes["class"],
+        "components": ds.sizes.get("component"),
+    }
     if kind["method"] == "dup":
         kind |= {key: ds.attrs.get(key) for key in ("measure", "threshold")}
     return kind

@@ -26,7 +26,9 @@ def to_numpy(array: Any) -> np.ndarray:
     try:
         return np.asarray(array)
     except ValueError as error:
-        raise InputError("The arrays differ in shape. Give each the same cases and classes.") from error
+        raise InputError(
+            "The arrays differ in shape. Give each the same cases and classes."
+        ) from error
 
 
 def from_arrays(
@@ -82,7 +84,9 @@ def from_arrays(
     ds = xr.Dataset({"probability": (DIMS, p)}, coords, {"method": method})
     if method == "dup":
         if p.shape[2] != 2:
-            raise InputError(f"dup has the classes low and high, not {p.shape[2]}. Use method='uvc'.")
+            raise InputError(
+                f"dup has the classes low and high, not {p.shape[2]}. Use method='uvc'."
+            )
         if classes is not None and not is_dup:
             ds = ds.isel({"class": locate_grades(DUP_CLASSES, coords["class"], "the classes")})
         return ds.assign_coords({"class": list(DUP_CLASSES)})
@@ -102,7 +106,9 @@ def _labels(dim: str, labels: Any, shape: tuple[int, ...]) -> np.ndarray:
             "axes are (member, case, class)."
         )
     values = values if values.dtype.kind in "iu" else as_text(values)
-    require_unique([grade_key(v) for v in values] if dim == "class" else values, f"The {dim} labels")
+    require_unique(
+        [grade_key(v) for v in values] if dim == "class" else values, f"The {dim} labels"
+    )
     return values
 
 
@@ -121,7 +127,9 @@ def _two_classes(p: np.ndarray, labels: dict[str, Any]) -> np.ndarray:
 def _checked(p: np.ndarray, members: Any, cases: Any) -> np.ndarray:
     fixed = p if p.dtype in (np.float32, np.float64) else p.astype(np.float32)
     for block in blocks(p.shape[1], len(p) * p.shape[2]):
-        sums = row_sums(fixed[:, block], members, (range(p.shape[1]) if cases is None else cases)[block])
+        sums = row_sums(
+            fixed[:, block], members, (range(p.shape[1]) if cases is None else cases)[block]
+        )
         if np.abs(sums - 1).max() > 1e-6:
             fixed = p.copy() if fixed is p else fixed
             fixed[:, block] /= sums[..., None]
@@ -162,7 +170,9 @@ def as_predictions(ds: Any) -> xr.Dataset:
         )
     if ds.probability.dims != DIMS:
         if "member" not in ds.dims:
-            own = [name for name in ds.data_vars if str(name).startswith(("probability", "component_"))]
+            own = [
+                name for name in ds.data_vars if str(name).startswith(("probability", "component_"))
+            ]
             ds = ds.assign({name: ds[name].expand_dims("member") for name in own})
         ds = ds.assign(probability=_in_order(ds.probability, DIMS))
     if not ds.sizes["member"]:

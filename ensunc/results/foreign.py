@@ -20,11 +20,29 @@ from ensunc.tables.read import Where, read_table, select_rows
 
 NETCDF = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
 _ALIASES = {
-    "member": {*named.USUAL["member"], "members", "models", "ensemble", "realization", "draw", "run"},
+    "member": {
+        *named.USUAL["member"],
+        "members",
+        "models",
+        "ensemble",
+        "realization",
+        "draw",
+        "run",
+    },
     "case": {*named.USUAL["case"], "cases", "ids", "samples", "images", "obs", "example", "index"},
     "class": {"class", "classes", "label", "labels", "category", "grade", "grades"},
 }
-_SCORES = ("probability", "probabilities", "probs", "prob", "p", "score", "prediction", "logits", "logit")
+_SCORES = (
+    "probability",
+    "probabilities",
+    "probs",
+    "prob",
+    "p",
+    "score",
+    "prediction",
+    "logits",
+    "logit",
+)
 
 
 def read_predictions(
@@ -68,13 +86,21 @@ def read_predictions(
         elif path.suffix.lower() in (".npy", ".npz"):
             array = _numpy_array(path, variable, dims, single=len(files) > 1)
         else:
-            array = _table_array(select_rows(read_table(path), where, only_present=True), variable, case)
+            array = _table_array(
+                select_rows(read_table(path), where, only_present=True), variable, case
+            )
         if "member" not in array.dims:
             array = array.expand_dims(member=[path.stem])
         parts.append(as_dataset(array, path, logits, classes))
     if len(parts) > 1 and any("score" in ds for ds in parts):
-        scores = [ds.score if "score" in ds else ds.probability.isel({"class": 1}, drop=True) for ds in parts]
-        scores = [same_cases(s, scores[0], p.name, files[0].name) for s, p in zip(scores, files, strict=True)]
+        scores = [
+            ds.score if "score" in ds else ds.probability.isel({"class": 1}, drop=True)
+            for ds in parts
+        ]
+        scores = [
+            same_cases(s, scores[0], p.name, files[0].name)
+            for s, p in zip(scores, files, strict=True)
+        ]
         return xr.concat(scores, "member").to_dataset(name="score")
     return parts[0] if len(parts) == 1 else combine(parts)
 
@@ -85,7 +111,9 @@ def as_dataset(array: xr.DataArray, path: Path, logits: bool, classes: Any) -> x
     if "class" in array.dims:
         return from_arrays(**{"logits" if logits else "probability": array}, classes=classes)
     if logits:
-        return from_arrays(logits=xr.concat([xr.zeros_like(array), array], "class"), classes=classes)
+        return from_arrays(
+            logits=xr.concat([xr.zeros_like(array), array], "class"), classes=classes
+        )
     if (outside := ((array < 0) | (array > 1)).any("case")).any():
         warn(
             f"In {path.name}, the scores of {listing(array['member'].values[outside.values])} lie "
@@ -108,11 +136,17 @@ def _choose(candidates: Sequence[str], variable: str | None, source: str) -> str
     return found[0]
 
 
-def netcdf_array(ds: xr.Dataset, path: Path, variable: str | None, dims: Sequence[str] | None) -> xr.DataArray:
-    names = [str(name) for name, v in ds.data_vars.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3]
+def netcdf_array(
+    ds: xr.Dataset, path: Path, variable: str | None, dims: Sequence[str] | None
+) -> xr.DataArray:
+    names = [
+        str(name) for name, v in ds.data_vars.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3
+    ]
     array = ds[_choose(names, variable, path.name)].reset_coords(drop=True)
     if dims is None:
-        roles = {d: role for d in array.dims for role in DIMS if named.key(str(d)) in _ALIASES[role]}
+        roles = {
+            d: role for d in array.dims for role in DIMS if named.key(str(d)) in _ALIASES[role]
+        }
     else:
         roles = {d: role for d, role in zip(dims, DIMS, strict=False) if d in array.dims}
     if len(set(roles.values())) != array.ndim or "case" not in roles.values():
@@ -123,7 +157,9 @@ def netcdf_array(ds: xr.Dataset, path: Path, variable: str | None, dims: Sequenc
     return array.rename({old: new for old, new in roles.items() if old != new})
 
 
-def _numpy_array(path: Path, variable: str | None, dims: Sequence[str] | None, single: bool) -> xr.DataArray:
+def _numpy_array(
+    path: Path, variable: str | None, dims: Sequence[str] | None, single: bool
+) -> xr.DataArray:
     arrays = read_arrays(path)
     labels = {
         role: values if values.dtype.kind in "iu" else as_text(values)
@@ -131,7 +167,11 @@ def _numpy_array(path: Path, variable: str | None, dims: Sequence[str] | None, s
         for key, values in arrays.items()
         if key in _ALIASES[role] - {"label", "labels", "grade", "grades"} and values.ndim == 1
     }
-    name = _choose([k for k, v in arrays.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3], variable, path.name)
+    name = _choose(
+        [k for k, v in arrays.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3],
+        variable,
+        path.name,
+    )
     values = arrays[name]
     if dims is None and values.ndim == 2 and not single and "member" not in labels:
         raise InputError(
@@ -141,7 +181,9 @@ def _numpy_array(path: Path, variable: str | None, dims: Sequence[str] | None, s
     usual = {1: DIMS[1:2], 2: DIMS[:2] if "member" in labels else DIMS[1:], 3: DIMS}[values.ndim]
     axes = tuple(dims or usual)
     if len(set(axes) & set(DIMS)) != values.ndim or len(axes) != values.ndim or "case" not in axes:
-        raise InputError(f"--dims must name the {values.ndim} axes of {path.name}, from {listing(DIMS)}.")
+        raise InputError(
+            f"--dims must name the {values.ndim} axes of {path.name}, from {listing(DIMS)}."
+        )
     sizes = dict(zip(axes, values.shape, strict=True))
     wrong = [dim for dim in axes if dim in labels and len(labels[dim]) != sizes[dim]]
     if wrong or (dims is None and "case" not in labels and sizes.get("member", 0) > sizes["case"]):
@@ -153,24 +195,34 @@ def _numpy_array(path: Path, variable: str | None, dims: Sequence[str] | None, s
 
 
 def _table_array(frame: pd.DataFrame, variable: str | None, case: named.Columns) -> xr.DataArray:
-    ids, mark = named.case_columns(frame, case), decimal_mark(frame)
+    ids, mark = named.case_columns(frame, case, or_usual=True), decimal_mark(frame)
     member = named.usual_column(frame, "member", ids)
     keys = {"member": member, "class": next((n for n in frame if named.key(n) == "class"), None)}
     keyed = [*ids, *(name for name in keys.values() if name)]
-    found = {name: numbers(frame, name, mark) for name in frame if name not in keyed and not name.startswith("unnamed ")}
+    found = {
+        name: numbers(frame, name, mark)
+        for name in frame
+        if name not in keyed and not name.startswith("unnamed ")
+    }
     values = {name: column for name, column in found.items() if column is not None}
     named.require_one_row_per_case(frame, keyed, values)
     labels = {dim: frame[name].to_numpy(dtype=object) for dim, name in keys.items() if name}
     labels["case"] = named.case_ids(frame, ids)
-    per_class = len(values) > 1 and not variable and not any(named.key(n) in _SCORES for n in values)
+    per_class = (
+        len(values) > 1 and not variable and not any(named.key(n) in _SCORES for n in values)
+    )
     names = list(values) if per_class else [_choose(list(values), variable, named.source(frame))]
     codes, coords = zip(*map(pd.factorize, labels.values()), strict=True)
     grid = np.full((*map(len, coords), len(names)), np.nan)
     grid[codes] = np.stack([values[name] for name in names], axis=-1)
-    array = xr.DataArray(grid, dims=[*labels, "column"], coords=dict(zip(labels, coords, strict=True)))
+    array = xr.DataArray(
+        grid, dims=[*labels, "column"], coords=dict(zip(labels, coords, strict=True))
+    )
     if len(gaps := np.argwhere(np.isnan(grid))):
         place = ", ".join(f"{dim} {coords[i][gaps[0][i]]}" for i, dim in enumerate(labels))
-        raise InputError(f"{named.source(frame)} has no score for {place}. Add it, or drop that case.")
+        raise InputError(
+            f"{named.source(frame)} has no score for {place}. Add it, or drop that case."
+        )
     if not per_class:
         return array.squeeze("column").rename(names[0])
     return array.rename(column="class").assign_coords({"class": names})

@@ -49,7 +49,11 @@ def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dat
     """A lazy dataset as pieces that fit in memory."""
     cases = ds.sizes["case"]
     # A label costs as much as some tens of numbers.
-    cells = sum(v.size * (32 if v.dtype.kind in "OUS" else 1) for v in ds.variables.values() if "case" in v.dims)
+    cells = sum(
+        v.size * (32 if v.dtype.kind in "OUS" else 1)
+        for v in ds.variables.values()
+        if "case" in v.dims
+    )
     for block in blocks(cases, cells // max(cases, 1), _BLOCK_CELLS):
         with reading(path) if path else nullcontext():
             piece = ds.isel(case=block).compute()
@@ -98,7 +102,11 @@ def _writing(path: PathLike) -> Iterator[None]:
 def _write(file: Any, name: str, variable: xr.Variable, start: int, growing: bool) -> None:
     if not _NAME.fullmatch(name):
         raise InputError(f"NetCDF cannot hold a variable named {name!r}. Rename it.")
-    values, dims, attrs = variable.values, [str(d) for d in variable.dims], _encode_attributes(variable.attrs)
+    values, dims, attrs = (
+        variable.values,
+        [str(d) for d in variable.dims],
+        _encode_attributes(variable.attrs),
+    )
     kind = values.dtype.kind
     if kind == "b":
         values, attrs["dtype"] = values.astype(np.int8), "bool"
@@ -125,14 +133,18 @@ def _write(file: Any, name: str, variable: xr.Variable, start: int, growing: boo
 
 def _define(file: Any, name: str, values: np.ndarray, dims: list[str], growing: bool) -> None:
     chunks = []
-    per_case = max(1, values.size // max(1, values.shape[dims.index("case")])) if "case" in dims else 1
+    per_case = (
+        max(1, values.size // max(1, values.shape[dims.index("case")])) if "case" in dims else 1
+    )
     for dim, size in zip(dims, values.shape, strict=True):
         if dim not in file.dimensions:
             grows = growing and "case" in dims and dim in ("case", f"{name}_strlen")
             file.createDimension(dim, None if grows else size)
         most = min(_CHUNK_CASES, max(1, (1 << 20) // per_case)) if dim == "case" else 1 << 16
         chunks.append(max(1, min(size, most)))
-    stored = file.createVariable(name, values.dtype, dims, chunksizes=chunks or None, fletcher32=bool(dims))
+    stored = file.createVariable(
+        name, values.dtype, dims, chunksizes=chunks or None, fletcher32=bool(dims)
+    )
     stored.set_auto_maskandscale(False)
     stored.set_auto_chartostring(False)
 
@@ -174,7 +186,9 @@ def open_lazily(path: PathLike, chunks: Any = None) -> xr.Dataset:
     """A file's dataset with nothing read yet, not even the ids."""
     found = existing(path)
     with reading(path):
-        ds = xr.open_dataset(found, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False)
+        ds = xr.open_dataset(
+            found, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False
+        )
         try:
             check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)
             ds.attrs = _decode_attributes(ds.attrs)

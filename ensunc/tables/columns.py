@@ -32,7 +32,9 @@ _EVERY = {name for names in USUAL.values() for name in names}
 RATER_COLUMN = re.compile(
     rf"(?:{_PEOPLE.replace(' ', '|')}|label|rating|dr|r)(?:[\s_.#-]*\d+|[\s_.-]+[a-z])(?![a-z\d])(.*)"
 )
-DERIVED_COLUMN = re.compile(r"majority|consensus|comment|remark|\bnotes?\b|^total|^mean|^median|^final")
+DERIVED_COLUMN = re.compile(
+    r"majority|consensus|comment|remark|\bnotes?\b|^total|^mean|^median|^final"
+)
 
 
 def key(name: str) -> str:
@@ -75,9 +77,14 @@ def role_column(
     return usual_column(frame, role, taken) if name is None else column(frame, name, f"--{role}")
 
 
-def case_columns(frame: pd.DataFrame, names: Columns) -> list[str]:
+def case_columns(frame: pd.DataFrame, names: Columns, or_usual: bool = False) -> list[str]:
+    """With `or_usual`, the names were meant for the grades, and this table may have its own."""
     if names is not None:
-        return columns(frame, names, "--case")
+        try:
+            return columns(frame, names, "--case")
+        except InputError:
+            if not or_usual or not usual_column(frame, "case"):
+                raise
     found = usual_column(frame, "case") or usual_column(frame, "group")
     if found is None and frame.columns[0] == "1":
         found = "1"

@@ -100,11 +100,17 @@ def _first_row(head: np.ndarray) -> int:
     first = full[0]
     # A two-cell title such as "Exported,2024-05-01" can pass for the header of a narrow table.
     for i in full[:6]:
-        if counts[i] >= counts[first] and sum(map(is_usual, head[i])) > sum(map(is_usual, head[first])):
+        if counts[i] >= counts[first] and sum(map(is_usual, head[i])) > sum(
+            map(is_usual, head[first])
+        ):
             first = i
     if not any(map(is_usual, head[first])):
         # In a file with no header, rows that hold only an id are data with blank grades.
-        while first and counts[first - 1] > 1 and set(head[first - 1, 1:]) <= {"", *head[first:, 1:].flat}:
+        while (
+            first
+            and counts[first - 1] > 1
+            and set(head[first - 1, 1:]) <= {"", *head[first:, 1:].flat}
+        ):
             first -= 1
     return first
 

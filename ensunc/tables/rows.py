@@ -87,7 +87,12 @@ def _delimited(path: Path, text: str) -> list[list[str]]:
         rows = list(reader)
     except csv.Error as error:
         raise damaged(path, f"near line {reader.line_num}: {error}") from error
-    if rows and rows[-1] and text.count('"') % 2 and f'"{rows[-1][-1]}' in text[-len(rows[-1][-1]) - 1 :]:
+    if (
+        rows
+        and rows[-1]
+        and text.count('"') % 2
+        and f'"{rows[-1][-1]}' in text[-len(rows[-1][-1]) - 1 :]
+    ):
         raise InputError(f"{path}, row {len(rows)}: a quote is never closed. Close or remove it.")
     return rows
 

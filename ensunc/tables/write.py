@@ -19,7 +19,15 @@ def unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
-def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
+def guarded(frame: pd.DataFrame) -> pd.DataFrame:
     safe = frame.apply(lambda c: c if pd.api.types.is_numeric_dtype(c) else c.map(guard))
+    return safe.rename(columns=guard)
+
+
+def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
+    """Write a table without its index, so that a spreadsheet runs none of its cells.
+
+    Text that starts like a formula gets an apostrophe, which ensunc's readers take off again.
+    """
     with replacing(path) as temporary:
-        safe.rename(columns=guard).to_csv(temporary, index=False, compression=None)
+        guarded(frame).to_csv(temporary, index=False)

@@ -13,10 +13,11 @@ from ensunc.files import digest, existing, open_zip
 from ensunc.inputs import stores
 from ensunc.inputs.features import Features, from_numbers, read_features
 from ensunc.inputs.images import Images, read_images
+from ensunc.inputs.leaks import without_answers
 from ensunc.labels import as_text, locate, require_unique
 from ensunc.results.dataset import to_numpy
-from ensunc.train.networks import seeded
 from ensunc.train.device import choose_device
+from ensunc.train.networks import seeded
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Raw:
     def take(self, rows: Any) -> "Raw":
         from torch.utils.data import Subset
 
-        data = self.data[rows] if isinstance(self.data, np.ndarray) else Subset(self.data, np.arange(len(self))[rows].tolist())
+        data = (
+            self.data[rows]
+            if isinstance(self.data, np.ndarray)
+            else Subset(self.data, np.arange(len(self))[rows].tolist())
+        )
         return Raw(data, None if self.ids is None else self.ids[rows])
 
     def select(self, cases: Any) -> "Raw":
@@ -46,12 +51,23 @@ def row_hashes(inputs: Inputs) -> list[str]:
     with seeded(0, choose_device("cpu")):  # A Dataset may draw random transforms.
         if isinstance(inputs, Images):
             return inputs.hashes()
-        rows = inputs.values if isinstance(inputs, Features) else (stores.item(inputs.data, i) for i in range(len(inputs)))
-        return [hashlib.sha1(np.ascontiguousarray(row).tobytes(), usedforsecurity=False).hexdigest() for row in rows]
+        rows = (
+            inputs.values
+            if isinstance(inputs, Features)
+            else (stores.item(inputs.data, i) for i in range(len(inputs)))
+        )
+        return [
+            hashlib.sha1(np.ascontiguousarray(row).tobytes(), usedforsecurity=False).hexdigest()
+            for row in rows
+        ]
 
 
 def fingerprint(inputs: Inputs) -> str:
-    return inputs.digest() if isinstance(inputs, Features) else digest(row_hashes(inputs), getattr(inputs, "crop", None))
+    return (
+        inputs.digest()
+        if isinstance(inputs, Features)
+        else digest(row_hashes(inputs), getattr(inputs, "crop", None))
+    )
 
 
 def _holds_images(path: Any) -> bool:
@@ -77,6 +93,18 @@ def adapt(x: Any, custom: bool, cases: Any = None) -> Inputs:
     return replace(found, ids=ids)
 
 
+def matched(inputs: Any, grades: xr.Dataset) -> Any:
+    """The inputs of the graded cases, in their order, without columns that give the answer away."""
+    if inputs.ids is not None and "case" in grades.coords:
+        inputs = inputs.select(grades.case.values)
+    elif len(inputs) != grades.sizes["case"]:
+        raise InputError(
+            f"There are {len(inputs):,} inputs and {grades.sizes['case']:,} graded cases. Without "
+            "ids they are matched by position: give ids to both, or the same cases."
+        )
+    return without_answers(inputs, grades) if isinstance(inputs, Features) else inputs
+
+
 def _adapt(x: Any, custom: bool) -> Inputs:
     if isinstance(x, Features | Images | Raw):
         return x
@@ -84,7 +112,11 @@ def _adapt(x: Any, custom: bool) -> Inputs:
         return read_features(x)
     paths = x if isinstance(x, list | tuple) else [x]
     if len(paths) and all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths):
-        return read_images(paths) if len(paths) > 1 or _holds_images(paths[0]) else read_features(paths[0])
+        return (
+            read_images(paths)
+            if len(paths) > 1 or _holds_images(paths[0])
+            else read_features(paths[0])
+        )
     ids = None
     if isinstance(x, xr.DataArray):
         x = x.transpose("case", ...) if "case" in x.dims else x
@@ -100,4 +132,7 @@ def _adapt(x: Any, custom: bool) -> Inputs:
         return Raw(x, ids)
     if stores.item(x, 0).ndim > 1:
         return read_images(x, cases=ids)
-    return from_numbers(x if isinstance(x, np.ndarray) else np.stack([stores.item(x, i) for i in range(len(x))]), ids)
+    return from_numbers(
+        x if isinstance(x, np.ndarray) else np.stack([stores.item(x, i) for i in range(len(x))]),
+        ids,
+    )

@@ -32,10 +32,14 @@ class Embedder(nn.Module):
         super().__init__()
         self.body, self.centre = body, centre
         for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(body.pretrained_cfg[name]).view(3, 1, 1), persistent=False)
+            self.register_buffer(
+                name, torch.tensor(body.pretrained_cfg[name]).view(3, 1, 1), persistent=False
+            )
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        grid = self.body.forward_features((images - self.get_buffer("mean")) / self.get_buffer("std"))
+        grid = self.body.forward_features(
+            (images - self.get_buffer("mean")) / self.get_buffer("std")
+        )
         pooled = self.body.forward_head(grid, pre_logits=True)
         if not self.centre:
             return pooled
@@ -58,7 +62,11 @@ class Backbone:
 
     @cached_property
     def about(self) -> dict[str, Any]:
-        return {"architecture": self.architecture, "size": self.size, "weights": checksum(self.state)}
+        return {
+            "architecture": self.architecture,
+            "size": self.size,
+            "weights": checksum(self.state),
+        }
 
     def module(self, centre: bool) -> Embedder:
         body = _create(self.architecture, self.size)
@@ -85,7 +93,9 @@ def _create(architecture: str, size: int, pretrained: bool = False) -> Any:
             f"{TUNED_BACKBONE} or {FROZEN_BACKBONE}."
         )
     fixed = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
-    return timm.create_model(architecture, pretrained=pretrained, num_classes=0, **{"img_size": size} if fixed else {})
+    return timm.create_model(
+        architecture, pretrained=pretrained, num_classes=0, **{"img_size": size} if fixed else {}
+    )
 
 
 def fetch(settings: Settings, images: Images) -> Backbone:
@@ -115,7 +125,11 @@ def _fetch(name: str, settings: Settings, size: int) -> Backbone:
 
         def file(part: str) -> Path:
             local = folder.exists() or name[0] in "./~"
-            return existing(folder / part) if local else Path(hf_hub_download(name.removeprefix("hf-hub:"), part))
+            return (
+                existing(folder / part)
+                if local
+                else Path(hf_hub_download(name.removeprefix("hf-hub:"), part))
+            )
 
         config = json.loads(file("config.json").read_text())
         if config.get("model_type") == "dinov2" and config["hidden_size"] in _DINOV2:
@@ -124,7 +138,9 @@ def _fetch(name: str, settings: Settings, size: int) -> Backbone:
             tag = config.get("pretrained_cfg", {}).get("tag")
             architecture = config["architecture"] + (f".{tag}" if tag else "")
         else:
-            raise InputError(f"{name} is not a timm or DINOv2 model. Wrap it in a function and pass that as network=.")
+            raise InputError(
+                f"{name} is not a timm or DINOv2 model. Wrap it in a function and pass that as network=."
+            )
         weights = weights or str(file("model.safetensors"))
     if "patch14" in architecture:
         size = max(14, size // 14 * 14)
@@ -140,13 +156,19 @@ def _fetch(name: str, settings: Settings, size: int) -> Backbone:
 def _load_weights(body: Any, path: Path) -> None:
     from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 
-    state = read_state(path)[0] if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    state = (
+        read_state(path)[0]
+        if path.suffix == ".safetensors"
+        else torch.load(path, "cpu", weights_only=True)
+    )
     if "embeddings.cls_token" in state:
         state = _from_transformers(state)
     if isinstance(body, VisionTransformer):
         state = checkpoint_filter_fn(state, body)  # Resizes the position embeddings.
     if missing := body.load_state_dict(state, strict=False).missing_keys:
-        raise InputError(f"{path.name} lacks {missing[0]}, so it is not for this architecture. Check --network.")
+        raise InputError(
+            f"{path.name} lacks {missing[0]}, so it is not for this architecture. Check --network."
+        )
 
 
 def _from_transformers(state: State) -> State:
@@ -164,7 +186,9 @@ def _from_transformers(state: State) -> State:
     found = {}
     for name, tensor in state.items():
         if ".query." in name:
-            tensor = torch.cat([state[name.replace("query", part)] for part in ("query", "key", "value")])
+            tensor = torch.cat(
+                [state[name.replace("query", part)] for part in ("query", "key", "value")]
+            )
         elif ".key." in name or ".value." in name or "mask_token" in name:
             continue
         for old, new in names.items():

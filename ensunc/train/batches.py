@@ -20,15 +20,24 @@ _READERS = 8
 class Batches:
     """Over an array (case, ...), a dict of one such array a member, `Images` or a Dataset."""
 
-    def __init__(self, data: Any, device: torch.device, size: int | None = None, reread: bool = False) -> None:
+    def __init__(
+        self, data: Any, device: torch.device, size: int | None = None, reread: bool = False
+    ) -> None:
         self.data, self.device, self.size = data, device, size
         self.held: Any = None
         if isinstance(data, dict):
-            self.held = {member: torch.as_tensor(own, device=device) for member, own in data.items()}
+            self.held = {
+                member: torch.as_tensor(own, device=device) for member, own in data.items()
+            }
         elif isinstance(data, np.ndarray):
             if device.type != "cpu" and fits(device, data.size * 4):
                 self.held = torch.tensor(self._read(np.arange(len(data))), device=device)
-            elif device.type == "cpu" and data.dtype == np.float32 and data.flags.writeable and data.flags.c_contiguous:
+            elif (
+                device.type == "cpu"
+                and data.dtype == np.float32
+                and data.flags.writeable
+                and data.flags.c_contiguous
+            ):
                 self.held = torch.from_numpy(data)
         elif reread and isinstance(data, Images) and device.type == "cuda":
             if fits(device, 2 * len(data) * self._read(np.arange(1)).size):
@@ -68,15 +77,23 @@ class Batches:
             while waiting:
                 yield waiting.popleft().result().to(self.device, non_blocking=True)
 
-    def each(self, order: np.ndarray, count: int, members: Sequence[int]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def each(
+        self, order: np.ndarray, count: int, members: Sequence[int]
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """`count` batches (member, case, ...) of the rows `order` (member or 1, case), with those rows."""
         rows = torch.as_tensor(order, device=self.device).tensor_split(count, dim=1)
         if self.held is None:
             batches: Any = self._ahead(np.array_split(order, count, axis=1))
         elif isinstance(self.held, dict):
-            batches = (torch.stack([self.held[m][own[i % len(own)]] for i, m in enumerate(members)]) for own in rows)
+            batches = (
+                torch.stack([self.held[m][own[i % len(own)]] for i, m in enumerate(members)])
+                for own in rows
+            )
         else:
-            batches = (self.held.index_select(0, own.reshape(-1)).unflatten(0, own.shape).float() for own in rows)
+            batches = (
+                self.held.index_select(0, own.reshape(-1)).unflatten(0, own.shape).float()
+                for own in rows
+            )
         for x, own in zip(batches, rows, strict=True):
             yield x.expand(len(members), *x.shape[1:]), own
 
@@ -86,7 +103,9 @@ def augment(x: torch.Tensor, kind: str) -> torch.Tensor:
     if kind == "none":
         return x
     if x.ndim != 5:
-        raise InputError("augment is for images of shape (channel, height, width). Use augment='none'.")
+        raise InputError(
+            "augment is for images of shape (channel, height, width). Use augment='none'."
+        )
     images = x.flatten(0, 1)
     draws = torch.rand(len(images), 5, device=x.device)
     mirrors = {"shift": 0, "flip": 1, "dihedral": 2}[kind]

@@ -10,14 +10,20 @@ from ensunc.errors import InputError
 
 def choose_device(asked: Any = None) -> torch.device:
     """The device asked for, or else CUDA, MPS or the CPU, in that order."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
     if asked in (None, "auto"):
         return torch.device(next(name for name, there in present.items() if there))
     try:
         device = torch.device(asked)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"device is {asked!r}; use auto, cpu, mps, cuda or cuda:N.") from error
-    if not present.get(device.type) or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
+    if not present.get(device.type) or (
+        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    ):
         raise InputError(f"This machine's torch finds no device {asked}. Use --device auto or cpu.")
     return device
 
@@ -44,4 +50,8 @@ def fits(device: torch.device, size: int) -> bool:
 
 def is_out_of_memory(error: BaseException) -> bool:
     said = str(error).lower()
-    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in said or "can't allocate memory" in said
+    return (
+        isinstance(error, torch.OutOfMemoryError)
+        or "out of memory" in said
+        or "can't allocate memory" in said
+    )

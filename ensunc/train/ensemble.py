@@ -1,6 +1,5 @@
 """`Ensemble`: K networks from independent seeds, for one method."""
 
-import os
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -8,25 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import xarray as xr
 
 from ensunc.errors import InputError
 from ensunc.files import PathLike, existing
 from ensunc.grades.votes import as_grades
 from ensunc.inputs.features import Features
-from ensunc.inputs.leaks import without_answers
-from ensunc.train.adapt import Inputs, adapt, row_hashes
-from ensunc.train.device import choose_device
+from ensunc.train.adapt import Inputs, adapt, matched, row_hashes
 from ensunc.train.fit import Fitting
 from ensunc.train.model import Model
 from ensunc.train.networks import Factory
 from ensunc.train.predict import predict
-from ensunc.train.settings import CUSTOM, Settings
+from ensunc.train.settings import Settings, network_name
 from ensunc.train.shelf import Shelf
 from ensunc.train.workers import Workers
 
-_OF_THE_BASE = ("members", "seed", "network", "weights", "image_size", "precision", "epochs", "patience")
+_OF_THE_BASE = (
+    "members",
+    "seed",
+    "network",
+    "weights",
+    "image_size",
+    "precision",
+    "epochs",
+    "patience",
+)
 
 
 class Ensemble:
@@ -70,26 +75,27 @@ class Ensemble:
         progress: bool = True,
         **settings: Any,
     ) -> None:
-        if isinstance(network, torch.nn.Module):
-            raise InputError(
-                "network is a module, but each member needs its own. Pass a function that builds "
-                "one, such as lambda outputs: MyNet(outputs)."
-            )
-        self._factory = network if callable(network) else None
-        name = CUSTOM if callable(network) else network and os.fspath(network)
-        if settings.get("weights"):
-            settings["weights"] = os.fspath(settings["weights"])
+        self._factory, name = network if callable(network) else None, network_name(network)
         if base is not None and Settings.of(method, **settings).reads == "input":
             if "reads" in settings or method not in ("uvc", "dup", "panel"):
-                raise InputError(f"{method} reads the input itself, so it has no base. Leave base out.")
+                raise InputError(
+                    f"{method} reads the input itself, so it has no base. Leave base out."
+                )
             settings["reads"] = "prelogits"
-        self._settings = Settings.of(method, members=members, seed=seed, measure=measure, threshold=threshold, network=name, **settings)
+        self._settings = Settings.of(
+            method,
+            members=members,
+            seed=seed,
+            measure=measure,
+            threshold=threshold,
+            network=name,
+            **settings,
+        )
         self._base, self._progress = base, progress
         self._workers = Workers(device, jobs, scheduler)
         self._model: Model | None = None
         self._seen: dict[tuple[Any, str], str] = {}
-        if scheduler is None:
-            choose_device(device)
+        self._workers.local_device()
 
     def __repr__(self) -> str:
         settings, done = self._settings, len(self._model.members) if self._model else 0
@@ -119,25 +125,27 @@ class Ensemble:
                 without validation cases, a tenth of the groups is set aside.
             folder: Where to checkpoint and save. A second call carries on from there.
         """
-        inputs, grades = self._adapt(x), as_grades(grades)
-        if inputs.ids is not None and "case" in grades.coords:
-            inputs = inputs.select(grades.case.values)
-        elif len(inputs) != grades.sizes["case"]:
-            raise InputError(
-                f"There are {len(inputs):,} inputs and {grades.sizes['case']:,} graded cases. "
-                "Without ids they are matched by position: give ids to both, or the same cases."
-            )
-        if isinstance(inputs, Features):
-            inputs = without_answers(inputs, grades)
+        grades = as_grades(grades)
+        inputs = matched(self._adapt(x), grades)
         place = None if folder is None else Path(folder).expanduser()
         with closing(self._workers):
-            fitting = Fitting.of(self._settings, inputs, grades, self._workers, self._progress, self._factory, self._fit_base(inputs, grades, place))
+            fitting = Fitting.of(
+                self._settings,
+                inputs,
+                grades,
+                self._workers,
+                self._progress,
+                self._factory,
+                self._fit_base(inputs, grades, place),
+            )
             self._model = model = fitting.model
             fitting.train(place)
         if place and model.backbone:
             model.backbone.save(Shelf(place, model.fingerprint).path("backbone"))
         split = fitting.grades.split.values
-        self._seen = {key: part for key, part in zip(_keys(inputs), split, strict=True) if part != "test"}
+        self._seen = {
+            key: part for key, part in zip(_keys(inputs), split, strict=True) if part != "test"
+        }
         return self
 
     def _fit_base(self, inputs: Inputs, grades: xr.Dataset, folder: Path | None) -> Model | None:
@@ -145,10 +153,16 @@ class Ensemble:
         if settings.reads == "input":
             return None
         if self._base is None:
-            own = Settings.of("Histogram-E2E", **{name: getattr(settings, name) for name in _OF_THE_BASE})
-            base = Fitting.of(own, inputs, grades, self._workers, self._progress, self._factory).train(folder and folder / "base")
+            own = Settings.of(
+                "Histogram-E2E", **{name: getattr(settings, name) for name in _OF_THE_BASE}
+            )
+            base = Fitting.of(
+                own, inputs, grades, self._workers, self._progress, self._factory
+            ).train(folder and folder / "base")
         elif len((base := self._base._trained()).members) < settings.members:
-            raise InputError(f"Each head reads its own base member, and the base has {len(base.members)}. Lower members.")
+            raise InputError(
+                f"Each head reads its own base member, and the base has {len(base.members)}. Lower members."
+            )
         if folder:
             base.save(folder / "base")
         return base
@@ -159,8 +173,9 @@ class Ensemble:
         Cases that this object was fitted on are marked in `split`, so `compare` leaves them out.
         """
         model, inputs = self._trained(), self._adapt(x)
-        device = choose_device(None if self._workers.scheduler else self._workers.device)
-        ds = predict(model, self._adapt(inputs, cases), device, self._progress)
+        ds = predict(
+            model, self._adapt(inputs, cases), self._workers.local_device(), self._progress
+        )
         if isinstance(inputs, Features) and model.encoder and model.encoder.columns:
             inputs = inputs.without(set(inputs.columns or ()) - set(model.encoder.columns))
         split = [self._seen.get(key, "test") for key in _keys(inputs)] if self._seen else []
@@ -173,7 +188,9 @@ class Ensemble:
         self._trained().save(Path(folder).expanduser())
 
     @classmethod
-    def load(cls, folder: PathLike, *, network: Factory | None = None, device: Any = None) -> "Ensemble":
+    def load(
+        cls, folder: PathLike, *, network: Factory | None = None, device: Any = None
+    ) -> "Ensemble":
         """Read a saved ensemble. No code is loaded, so a network of your own is passed again."""
         model = Model.load(existing(folder), network)
         found = cls(network=network, device=device)
@@ -183,4 +200,6 @@ class Ensemble:
 
 def _keys(inputs: Inputs) -> Iterable[tuple[Any, str]]:
     """A case is the same one if both its id, or else its position, and its content are."""
-    return zip(range(len(inputs)) if inputs.ids is None else inputs.ids, row_hashes(inputs), strict=True)
+    return zip(
+        range(len(inputs)) if inputs.ids is None else inputs.ids, row_hashes(inputs), strict=True
+    )

@@ -23,7 +23,11 @@ _remembered: dict[str, np.ndarray] = {}
 
 
 def infer(
-    net: Callable[[torch.Tensor], torch.Tensor], batches: Batches, rows: np.ndarray, members: Sequence[int], half: Any = None
+    net: Callable[[torch.Tensor], torch.Tensor],
+    batches: Batches,
+    rows: np.ndarray,
+    members: Sequence[int],
+    half: Any = None,
 ) -> torch.Tensor:
     """Outputs (member, case, ...) on the device. Out of memory halves the batch and tries again."""
     values = 1 << (23 if batches.device.type == "cuda" else 20)
@@ -37,11 +41,20 @@ def infer(
             if not is_out_of_memory(error):
                 raise
             if size == 1:
-                raise InputError(f"One case does not fit on {batches.device}. Lower --image-size, or use --device cpu.") from error
+                raise InputError(
+                    f"One case does not fit on {batches.device}. Lower --image-size, or use --device cpu."
+                ) from error
             size //= 2
 
 
-def embed(backbone: Backbone, images: Images, device: torch.device, precision: str, progress: bool = True, parts: Path | None = None) -> Features:
+def embed(
+    backbone: Backbone,
+    images: Images,
+    device: torch.device,
+    precision: str,
+    progress: bool = True,
+    parts: Path | None = None,
+) -> Features:
     """Each image's features. Work is remembered in memory and, to survive a kill, in `parts`."""
     hashes, half = images.hashes(progress), half_type(device, precision)
     batches, module, found = Batches(images, device, backbone.size), None, []
@@ -53,9 +66,17 @@ def embed(backbone: Backbone, images: Images, device: torch.device, precision: s
                 values = read_arrays(file)["array"]
             elif (values := _remembered.get(key)) is None:
                 if module is None:
-                    module = backbone.module(centre=True).eval().to(device, memory_format=torch.channels_last)
+                    module = (
+                        backbone.module(centre=True)
+                        .eval()
+                        .to(device, memory_format=torch.channels_last)
+                    )
                 rows = np.arange(block.start, block.stop)
-                values = infer(lambda x, net=module: net(x[0])[None], batches, rows, [0], half)[0].cpu().numpy()
+                values = (
+                    infer(lambda x, net=module: net(x[0])[None], batches, rows, [0], half)[0]
+                    .cpu()
+                    .numpy()
+                )
                 _remember(key, values)
             if file and not file.exists():
                 with replacing(file) as temporary, open(temporary, "wb") as opened:
@@ -64,7 +85,9 @@ def embed(backbone: Backbone, images: Images, device: torch.device, precision: s
             shown.update(len(values))
     files = None if images.ids is None else np.array(images.names(), dtype=object)
     about = backbone.about | {"precision": precision, "crop": images.crop}
-    return Features(np.concatenate(found), images.ids, backbone=about, files=files, pixels=np.array(hashes))
+    return Features(
+        np.concatenate(found), images.ids, backbone=about, files=files, pixels=np.array(hashes)
+    )
 
 
 def _remember(key: str, values: np.ndarray) -> None:

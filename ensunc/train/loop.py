@@ -14,7 +14,15 @@ from ensunc.errors import InputError
 from ensunc.train.batches import Batches, augment
 from ensunc.train.device import autocast, half_type, is_out_of_memory
 from ensunc.train.infer import infer
-from ensunc.train.networks import Blueprint, Stack, load_stacked, member_seed, seeded, stacked, unstacked
+from ensunc.train.networks import (
+    Blueprint,
+    Stack,
+    load_stacked,
+    member_seed,
+    seeded,
+    stacked,
+    unstacked,
+)
 from ensunc.train.objectives import Objective
 from ensunc.train.tensors import State, read_state, write_state
 
@@ -59,35 +67,60 @@ class Run:
         self.net = task.blueprint.build(self.members, device)
         if isinstance(self.net, Stack) and self.net.scaled:
             for row, member in enumerate(self.members):
-                spread, self.net.centre[row] = torch.std_mean(batches.held[member][task.train], dim=0)
+                spread, self.net.centre[row] = torch.std_mean(
+                    batches.held[member][task.train], dim=0
+                )
                 # A unit that hardly fired in training must not be blown up when it does.
                 self.net.scale[row] = spread.clamp(min=0.1 * spread.mean() + 1e-8)
         self.average = copy.deepcopy(self.net).eval().requires_grad_(False)
-        self.best = {name: tensor.clone() for name, tensor in stacked(self.net, self.net.state_dict()).items()}
+        self.best = {
+            name: tensor.clone()
+            for name, tensor in stacked(self.net, self.net.state_dict()).items()
+        }
         self.targets = torch.as_tensor(task.targets.astype(np.float32), device=device)
         self.half = None if self.settings.is_head else half_type(device, self.settings.precision)
-        self.scaler = torch.GradScaler(device.type, record.get("scale", 2.0**16), enabled=self.half == torch.float16)
+        self.scaler = torch.GradScaler(
+            device.type, record.get("scale", 2.0**16), enabled=self.half == torch.float16
+        )
         self.learning = [p for p in self.net.parameters() if p.requires_grad]
         options = {"lr": self.settings.learning_rate, "fused": device.type in ("cpu", "cuda")}
         self.optimizer: torch.optim.Optimizer
         if self.settings.optimizer == "sgd":
             self.optimizer = torch.optim.SGD(self.learning, momentum=0.9, **options)
         else:
-            self.optimizer = torch.optim.AdamW(self.learning, weight_decay=self.settings.weight_decay, **options)
+            self.optimizer = torch.optim.AdamW(
+                self.learning, weight_decay=self.settings.weight_decay, **options
+            )
         if state:
             self._restore(state)
 
     def snapshot(self, rows: Any = slice(None)) -> State:
         """The state of the members at `rows`, every tensor but the step counts led by `member`."""
-        moments = {f"{i}/{key}": value for i, own in self.optimizer.state_dict()["state"].items() for key, value in own.items()}
-        steps = {f"optimizer/{name}": moments.pop(name) for name in list(moments) if name.endswith("/step")}
-        parts = {"net": self.net.state_dict(), "average": self.average.state_dict(), "optimizer": moments}
+        moments = {
+            f"{i}/{key}": value
+            for i, own in self.optimizer.state_dict()["state"].items()
+            for key, value in own.items()
+        }
+        steps = {
+            f"optimizer/{name}": moments.pop(name)
+            for name in list(moments)
+            if name.endswith("/step")
+        }
+        parts = {
+            "net": self.net.state_dict(),
+            "average": self.average.state_dict(),
+            "optimizer": moments,
+        }
         every = {part: stacked(self.net, own) for part, own in parts.items()} | {"best": self.best}
-        return steps | {f"{part}/{name}": t[rows] for part, own in every.items() for name, t in own.items()}
+        return steps | {
+            f"{part}/{name}": t[rows] for part, own in every.items() for name, t in own.items()
+        }
 
     def _restore(self, state: State) -> None:
         def part(name: str) -> State:
-            return {key.partition("/")[2]: t for key, t in state.items() if key.startswith(f"{name}/")}
+            return {
+                key.partition("/")[2]: t for key, t in state.items() if key.startswith(f"{name}/")
+            }
 
         load_stacked(self.net, part("net"))
         load_stacked(self.average, part("average"))
@@ -96,7 +129,9 @@ class Run:
         for name, tensor in part("optimizer").items():
             index, key = name.split("/")
             if key != "step":  # Fused optimisers need the parameter's own memory layout.
-                tensor = torch.empty_like(self.learning[int(index)]).copy_(unstacked(self.net, {key: tensor})[key])
+                tensor = torch.empty_like(self.learning[int(index)]).copy_(
+                    unstacked(self.net, {key: tensor})[key]
+                )
             moments.setdefault(int(index), {})[key] = tensor
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
@@ -106,8 +141,20 @@ class Run:
         seeds = [member_seed(settings.seed, member, epoch) for member in self.members]
         order = np.stack([np.random.default_rng(seed).permutation(task.train) for seed in seeds])
         # Equal batches, so that none is left with one case, which batch normalisation refuses.
-        count = max(1, min(-(-len(task.train) // settings.batch_size), len(task.train) // 2 if settings.batch_size > 1 else len(task.train)))
-        pairs = [(a, b) for a, b in zip(self.average.state_dict().values(), self.net.state_dict().values(), strict=True) if a.is_floating_point()]
+        count = max(
+            1,
+            min(
+                -(-len(task.train) // settings.batch_size),
+                len(task.train) // 2 if settings.batch_size > 1 else len(task.train),
+            ),
+        )
+        pairs = [
+            (a, b)
+            for a, b in zip(
+                self.average.state_dict().values(), self.net.state_dict().values(), strict=True
+            )
+            if a.is_floating_point()
+        ]
         losses = []
         self.net.train()
         with seeded(seeds[0], self.batches.device):
@@ -155,25 +202,53 @@ class Run:
                 for name, tensor in current.items():
                     self.best[name][row] = tensor[row]
         waited = record["epoch"] - np.array(record["best_epoch"])
-        done = np.flatnonzero((waited >= self.settings.patience) | (record["epoch"] >= self.settings.epochs))
+        done = np.flatnonzero(
+            (waited >= self.settings.patience) | (record["epoch"] >= self.settings.epochs)
+        )
         return [row for row in done.tolist() if row not in {r for _, r in broken}], failure
 
     def finish(self, row: int) -> Member:
-        member, state = self.members[row], {name: t[row].cpu().clone() for name, t in self.best.items()}
+        member, state = (
+            self.members[row],
+            {name: t[row].cpu().clone() for name, t in self.best.items()},
+        )
         temperature = 1.0
         if self.settings.calibrate and self.settings.method != "panel":
             net = self.task.blueprint.restore({member: state}, self.batches.device)
             with seeded(0, self.batches.device):
-                out = infer(net, self.batches, self.task.validation, [member], self.half)[0].cpu().numpy()
-            temperature = self.task.objective.temperature(out, self.task.targets[self.task.validation])
-        return Member(member, state, temperature, self.record["best_epoch"][row], self.record["best_loss"][row])
+                out = (
+                    infer(net, self.batches, self.task.validation, [member], self.half)[0]
+                    .cpu()
+                    .numpy()
+                )
+            temperature = self.task.objective.temperature(
+                out, self.task.targets[self.task.validation]
+            )
+        return Member(
+            member,
+            state,
+            temperature,
+            self.record["best_epoch"][row],
+            self.record["best_loss"][row],
+        )
 
 
 def new_record(members: list[int]) -> dict[str, Any]:
-    return {"members": members, "epoch": 0, "best_loss": [float("inf")] * len(members), "best_epoch": [0] * len(members)}
+    return {
+        "members": members,
+        "epoch": 0,
+        "best_loss": [float("inf")] * len(members),
+        "best_epoch": [0] * len(members),
+    }
 
 
-def train(task: Task, batches: Batches, members: list[int], checkpoint: Path | None, tick: Callable[[int], None]) -> Iterator[Member]:
+def train(
+    task: Task,
+    batches: Batches,
+    members: list[int],
+    checkpoint: Path | None,
+    tick: Callable[[int], None],
+) -> Iterator[Member]:
     """Yield each member as it stops. A checkpoint that exists is resumed."""
     state: State = {}
     record = new_record(members)
@@ -189,7 +264,9 @@ def train(task: Task, batches: Batches, members: list[int], checkpoint: Path | N
             while not done and not failure:
                 if checkpoint and (started := time.monotonic()) >= due:
                     write_state(checkpoint, run.snapshot(), record)
-                    due = time.monotonic() + CHECKPOINT_SECONDS * max(1, 2 * (time.monotonic() - started))
+                    due = time.monotonic() + CHECKPOINT_SECONDS * max(
+                        1, 2 * (time.monotonic() - started)
+                    )
                 done, failure = run.epoch()
                 tick(record["epoch"])
         except RuntimeError as error:
@@ -205,6 +282,8 @@ def train(task: Task, batches: Batches, members: list[int], checkpoint: Path | N
             raise TrainingError(failure)
         left = [row for row in range(len(run.members)) if row not in done]
         state = run.snapshot(left)
-        record = {k: [v[row] for row in left] if isinstance(v, list) else v for k, v in record.items()}
+        record = {
+            k: [v[row] for row in left] if isinstance(v, list) else v for k, v in record.items()
+        }
     if checkpoint:
         checkpoint.unlink(missing_ok=True)

@@ -36,7 +36,16 @@ _DIMS = {
     "component_weight": ("member", "case", "component"),
     "component_probability": ("member", "case", "component", "class"),
 }
-_PLAIN = ("grades", "labels", "values", "shape", "fingerprint", "provenance", "embedding", "typical")
+_PLAIN = (
+    "grades",
+    "labels",
+    "values",
+    "shape",
+    "fingerprint",
+    "provenance",
+    "embedding",
+    "typical",
+)
 
 
 @dataclass
@@ -60,7 +69,9 @@ class Model:
 
     @property
     def objective(self) -> Objective:
-        return objective_for(self.settings, self.grades, None if self.values is None else np.array(self.values))
+        return objective_for(
+            self.settings, self.grades, None if self.values is None else np.array(self.values)
+        )
 
     @property
     def blueprint(self) -> Blueprint:
@@ -73,50 +84,88 @@ class Model:
 
     def embedded(self, inputs: Inputs, device: torch.device, progress: bool) -> Inputs:
         """Images as features, if the members are heads on a frozen backbone."""
-        if self.base is None and self.settings.is_head and isinstance(inputs, Images) and self.backbone:
+        if (
+            self.base is None
+            and self.settings.is_head
+            and isinstance(inputs, Images)
+            and self.backbone
+        ):
             return embed(self.backbone, inputs, device, self.settings.precision, progress)
         return inputs
 
-    def prepared(self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool) -> Any:
+    def prepared(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> Any:
         """What the members' networks read, in a form that `Batches` takes."""
         if self.base:
             data = self.base.prepared(inputs, members, device, progress)
-            found = self.base.outputs(data, len(inputs), members, device, self.settings.reads == "prelogits")
+            found = self.base.outputs(
+                data, len(inputs), members, device, self.settings.reads == "prelogits"
+            )
             return dict(zip(members, found.numpy(), strict=True))
         inputs = self.embedded(inputs, device, progress)
         if self.encoder:
             if not isinstance(inputs, Features):
-                raise InputError("This ensemble was trained on features. Give features (--features), not images.")
-            made, trained = (about and {k: about[k] for k in ("architecture", "size", "weights")} for about in (inputs.backbone, self.embedding))
+                raise InputError(
+                    "This ensemble was trained on features. Give features (--features), not images."
+                )
+            made, trained = (
+                about and {k: about[k] for k in ("architecture", "size", "weights")}
+                for about in (inputs.backbone, self.embedding)
+            )
             if made and trained and made != trained:
-                raise InputError(f"These features come from {made}, and those of training from {trained}. Embed them the same way.")
+                raise InputError(
+                    f"These features come from {made}, and those of training from {trained}. Embed them the same way."
+                )
             return self.encoder(inputs)
         if isinstance(inputs, Features):
             if self.backbone:
-                raise InputError("This ensemble was trained end to end on images. Give images (--images).")
+                raise InputError(
+                    "This ensemble was trained end to end on images. Give images (--images)."
+                )
             return inputs.values
         return inputs.data if isinstance(inputs, Raw) else inputs
 
-    def outputs(self, data: Any, cases: int, members: Sequence[int], device: torch.device, prelogits: bool = False) -> torch.Tensor:
+    def outputs(
+        self,
+        data: Any,
+        cases: int,
+        members: Sequence[int],
+        device: torch.device,
+        prelogits: bool = False,
+    ) -> torch.Tensor:
         batches, blueprint, found = Batches(data, device, self.size), self.blueprint, []
         if batches.shape() != blueprint.shape and len(blueprint.shape) == 1:
-            raise InputError(f"Inputs have shape {batches.shape()}, and had {blueprint.shape} in training. Give the same.")
+            raise InputError(
+                f"Inputs have shape {batches.shape()}, and had {blueprint.shape} in training. Give the same."
+            )
         half = None if self.settings.is_head else half_type(device, self.settings.precision)
         for stack in blueprint.stacks(members):
-            net = blueprint.restore({member: self.members[member].state for member in stack}, device)
-            found.append(infer(partial(net, prelogits=prelogits), batches, np.arange(cases), stack, half).cpu())
+            net = blueprint.restore(
+                {member: self.members[member].state for member in stack}, device
+            )
+            found.append(
+                infer(
+                    partial(net, prelogits=prelogits), batches, np.arange(cases), stack, half
+                ).cpu()
+            )
         return torch.cat(found)
 
     def probabilities(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
         temperatures = out.new_tensor([self.members[m].temperature for m in sorted(self.members)])
         return self.objective.predict(out / temperatures[:, None, None])
 
-    def dataset(self, data: Any, cases: int, ids: np.ndarray | None, device: torch.device) -> xr.Dataset:
+    def dataset(
+        self, data: Any, cases: int, ids: np.ndarray | None, device: torch.device
+    ) -> xr.Dataset:
         members, settings = sorted(self.members), self.settings
         found = self.probabilities(self.outputs(data, cases, members, device).double())
         # float32 rounds a probability to 1 from a logit of 17, and dup's score is that probability.
         dtype = float if self.objective.classes == 2 and settings.method != "panel" else np.float32
-        ds = xr.Dataset({name: (_DIMS[name], p.numpy().astype(dtype)) for name, p in found.items()}, {"member": members})
+        ds = xr.Dataset(
+            {name: (_DIMS[name], p.numpy().astype(dtype)) for name, p in found.items()},
+            {"member": members},
+        )
         row_sums(ds.probability.values, members, ids)
         if ids is not None:
             ds = ds.assign_coords(case=ids)
@@ -139,8 +188,14 @@ class Model:
         )
 
     def write_manifest(self, folder: Path) -> None:
-        about = {name: getattr(self, name) for name in _PLAIN} | {"settings": self.settings.shareable()}
-        extras = {"encoder": self.encoder and asdict(self.encoder), "backbone": self.backbone is not None, "members": sorted(self.members)}
+        about = {name: getattr(self, name) for name in _PLAIN} | {
+            "settings": self.settings.shareable()
+        }
+        extras = {
+            "encoder": self.encoder and asdict(self.encoder),
+            "backbone": self.backbone is not None,
+            "members": sorted(self.members),
+        }
         write_json({"format": FORMAT} | about | extras, folder / MANIFEST)
 
     def save(self, folder: Path) -> None:
@@ -157,10 +212,21 @@ class Model:
             stranger.unlink()
 
     @classmethod
-    def load(cls, folder: Path, factory: Factory | None = None, base: "Model | None" = None, backbone: Backbone | None = None) -> "Model":
-        about = read_json(folder / MANIFEST, FORMAT, (*_PLAIN, "settings", "encoder", "backbone", "members"))
+    def load(
+        cls,
+        folder: Path,
+        factory: Factory | None = None,
+        base: "Model | None" = None,
+        backbone: Backbone | None = None,
+    ) -> "Model":
+        about = read_json(
+            folder / MANIFEST, FORMAT, (*_PLAIN, "settings", "encoder", "backbone", "members")
+        )
         try:
-            settings, encoder = Settings(**about["settings"]), about["encoder"] and Encoder(**about["encoder"])
+            settings, encoder = (
+                Settings(**about["settings"]),
+                about["encoder"] and Encoder(**about["encoder"]),
+            )
         except TypeError as error:
             raise damaged(folder / MANIFEST, error) from error
         if not re.fullmatch("[0-9a-f]+", str(about["fingerprint"])):
@@ -171,7 +237,9 @@ class Model:
             model.base = base or cls.load(folder / "base", factory)
         elif settings.network == CUSTOM:
             if factory is None:
-                raise InputError("This ensemble has your own network, and code is never saved. Pass its function as network=.")
+                raise InputError(
+                    "This ensemble has your own network, and code is never saved. Pass its function as network=."
+                )
             model.factory = factory
         if about["backbone"]:
             model.backbone = backbone or Backbone.load(shelf.path("backbone"))

@@ -48,7 +48,12 @@ class Stack(nn.Module):
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
         def uniform(rows: int, columns: int, bound: float) -> torch.Tensor:
-            return torch.stack([torch.empty(rows, columns).uniform_(-bound, bound, generator=g) for g in generators])
+            return torch.stack(
+                [
+                    torch.empty(rows, columns).uniform_(-bound, bound, generator=g)
+                    for g in generators
+                ]
+            )
 
         self.weights = nn.ParameterList(uniform(a, b, a**-0.5) for a, b in pairwise(widths))
         self.biases = nn.ParameterList(uniform(1, b, a**-0.5) for a, b in pairwise(widths))
@@ -74,7 +79,11 @@ class Single(nn.Module):
         self.module, self.outputs = module, outputs
 
     def forward(self, x: torch.Tensor, prelogits: bool = False) -> torch.Tensor:
-        batch = x[0].contiguous(memory_format=torch.channels_last) if x.ndim == 5 and self.channels_last else x[0]
+        batch = (
+            x[0].contiguous(memory_format=torch.channels_last)
+            if x.ndim == 5 and self.channels_last
+            else x[0]
+        )
         if prelogits:
             return self._prelogits(batch)[None].float()
         out = self.module(batch)
@@ -95,7 +104,9 @@ class Single(nn.Module):
         seen: list[torch.Tensor] = []
         layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Linear)]
         if not layers:
-            raise InputError("Prelogits are the input of the last nn.Linear, and this network has none. Add one.")
+            raise InputError(
+                "Prelogits are the input of the last nn.Linear, and this network has none. Add one."
+            )
         with layers[-1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             self.module(batch)
         return seen[-1]
@@ -135,7 +146,9 @@ class Blueprint:
             takes_size = len(inspect.signature(self.source).parameters) > 0
             module = self.source(self.outputs) if takes_size else self.source()
             if not isinstance(module, nn.Module):
-                raise InputError(f"network returned a {type(module).__name__}. Return a new torch.nn.Module.")
+                raise InputError(
+                    f"network returned a {type(module).__name__}. Return a new torch.nn.Module."
+                )
         if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
             with torch.no_grad():
                 module.eval()(example)
@@ -146,18 +159,28 @@ class Blueprint:
         net = self.build(list(states), device)
         first = next(iter(states.values()))
         try:
-            load_stacked(net, {name: torch.stack([s[name] for s in states.values()]) for name in first})
+            load_stacked(
+                net, {name: torch.stack([s[name] for s in states.values()]) for name in first}
+            )
         except RuntimeError as error:
-            raise InputError(f"The saved weights do not fit this network. Pass the function used in training. {error}") from error
+            raise InputError(
+                f"The saved weights do not fit this network. Pass the function used in training. {error}"
+            ) from error
         return net.eval().requires_grad_(False)
 
     def stacks(self, members: Sequence[int]) -> list[list[int]]:
-        return [list(members)] if self.settings.is_head and members else [[member] for member in members]
+        return (
+            [list(members)]
+            if self.settings.is_head and members
+            else [[member] for member in members]
+        )
 
 
 def stacked(net: Network, state: State) -> State:
     """A state whose tensors all start with `member`, for either kind of network."""
-    return state if isinstance(net, Stack) else {name: tensor[None] for name, tensor in state.items()}
+    return (
+        state if isinstance(net, Stack) else {name: tensor[None] for name, tensor in state.items()}
+    )
 
 
 def unstacked(net: Network, state: State) -> State:

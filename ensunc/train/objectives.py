@@ -25,7 +25,9 @@ def fit_temperature(logits: np.ndarray, target: np.ndarray) -> float:
     def loss(log_t: float) -> float:
         return -(target * log_softmax(logits.astype(float) / np.exp(log_t), axis=-1)).sum()
 
-    found = minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded", options={"xatol": 1e-8})
+    found = minimize_scalar(
+        loss, bounds=np.log(_TEMPERATURES), method="bounded", options={"xatol": 1e-8}
+    )
     return float(np.exp(found.x)) if found.fun < loss(0.0) - 1e-12 else 1.0
 
 
@@ -50,7 +52,9 @@ class Objective:
 
     def check(self, votes: np.ndarray) -> None:
         if np.count_nonzero(votes.sum(0)) < 2:
-            raise NothingToLearn("Every training grade is the same, so there is nothing to learn. Check the grades.")
+            raise NothingToLearn(
+                "Every training grade is the same, so there is nothing to learn. Check the grades."
+            )
 
     def targets(self, votes: np.ndarray, train: np.ndarray) -> np.ndarray:
         return votes / np.maximum(votes.sum(1, keepdims=True), 1)
@@ -109,7 +113,11 @@ class Dup(Objective):
     def targets(self, votes: np.ndarray, train: np.ndarray) -> np.ndarray:
         settings, found = self.settings, self._spread(votes)
         known = ~np.isnan(found)
-        high = found / largest(settings.measure, self.grades, self.values) if settings.target == "soft" else self._high(found)
+        high = (
+            found / largest(settings.measure, self.grades, self.values)
+            if settings.target == "soft"
+            else self._high(found)
+        )
         # Zero at the threshold, so that a regression's output reads as a logit of `high`.
         raw = (found - (settings.threshold or 0.0)) / np.nanstd(found[train])
         own = np.nan_to_num(np.stack([1 - high, high, raw, known], axis=1)) * known[:, None]
@@ -123,7 +131,10 @@ class Dup(Objective):
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         loss = self.validation_loss(out, target)
         if self.settings.regression:
-            loss = loss + self.settings.regression * (out[..., 2] - target[..., 2]) ** 2 * target[..., 3]
+            loss = (
+                loss
+                + self.settings.regression * (out[..., 2] - target[..., 2]) ** 2 * target[..., 3]
+            )
         if self.settings.second_head:
             loss = loss + super().loss(out[..., -self.grades :], target[..., 4:])
         return loss
@@ -161,7 +172,11 @@ class Panel(Objective):
 
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
         weight, p = (part.exp() for part in self._mixture(out))
-        return {"probability": (weight[..., None] * p).sum(-2), "component_weight": weight, "component_probability": p}
+        return {
+            "probability": (weight[..., None] * p).sum(-2),
+            "component_weight": weight,
+            "component_probability": p,
+        }
 
 
 def objective_for(settings: Settings, grades: int, values: Any) -> Objective:

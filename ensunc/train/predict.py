@@ -15,7 +15,9 @@ from ensunc.train.model import Model
 _SHIFT = 0.5
 
 
-def predict(model: Model, inputs: Inputs, device: torch.device, progress: bool = False, check: bool = True) -> xr.Dataset:
+def predict(
+    model: Model, inputs: Inputs, device: torch.device, progress: bool = False, check: bool = True
+) -> xr.Dataset:
     if isinstance(inputs, Images):
         inputs.hashes(progress)
     data = model.prepared(inputs, sorted(model.members), device, progress)
@@ -27,9 +29,16 @@ def predict(model: Model, inputs: Inputs, device: torch.device, progress: bool =
 
 def _check_likeness(model: Model, data: np.ndarray, ds: xr.Dataset) -> None:
     if model.typical is not None:
-        if cutoffs.warn_if_unlike((data**2).mean(1) > model.typical, UNUSUAL_SHARE, "extreme features"):
+        if cutoffs.warn_if_unlike(
+            (data**2).mean(1) > model.typical, UNUSUAL_SHARE, "extreme features"
+        ):
             return
-        shift = float(np.sqrt((data[:, : len(model.encoder.numeric if model.encoder else ())].mean(0) ** 2).sum() / data.shape[1]))
+        shift = float(
+            np.sqrt(
+                (data[:, : len(model.encoder.numeric if model.encoder else ())].mean(0) ** 2).sum()
+                / data.shape[1]
+            )
+        )
         if shift > _SHIFT + 3 / np.sqrt(len(data)):
             warn(
                 f"These cases look unlike the training data: their mean features are {shift:.1f} "
@@ -38,4 +47,8 @@ def _check_likeness(model: Model, data: np.ndarray, ds: xr.Dataset) -> None:
             return
     limit = cutoffs.saved_quantile(ds, "epistemic", cutoffs.EPISTEMIC_QUANTILE)
     if limit is not None and ds.attrs["validation"]["cases"] >= 40:
-        cutoffs.warn_if_unlike(cutoffs.epistemic(ds) > limit, 1 - cutoffs.EPISTEMIC_QUANTILE, "high epistemic uncertainty")
+        cutoffs.warn_if_unlike(
+            cutoffs.epistemic(ds) > limit,
+            1 - cutoffs.EPISTEMIC_QUANTILE,
+            "high epistemic uncertainty",
+        )

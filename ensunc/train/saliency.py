@@ -8,20 +8,26 @@ import torch
 import xarray as xr
 
 from ensunc.errors import InputError, at_least
+from ensunc.inputs.features import Features
+from ensunc.measures.spread import need_order
 from ensunc.train.adapt import Raw
 from ensunc.train.batches import Batches
-from ensunc.train.device import choose_device
 from ensunc.train.ensemble import Ensemble
 from ensunc.train.model import Model
 from ensunc.train.networks import seeded
-from ensunc.inputs.features import Features
-from ensunc.measures.spread import need_order
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 _BATCH = 8
 
 
-def saliency(ensembles: Mapping[str, Ensemble], images: Any, *, samples: int = 32, noise: float = 0.1, seed: int = 0) -> xr.Dataset:
+def saliency(
+    ensembles: Mapping[str, Ensemble],
+    images: Any,
+    *,
+    samples: int = 32,
+    noise: float = 0.1,
+    seed: int = 0,
+) -> xr.Dataset:
     """SmoothGrad and integrated gradients of each `uvc` or `dup` ensemble's score. Needs Captum.
 
     SmoothGrad averages the gradient's size over `samples` copies with Gaussian `noise`. Integrated
@@ -33,48 +39,86 @@ def saliency(ensembles: Mapping[str, Ensemble], images: Any, *, samples: int = 3
     try:
         from captum.attr import IntegratedGradients, NoiseTunnel, Saliency
     except ImportError as error:
-        raise InputError("saliency needs Captum. Install ensunc with the extra [saliency].") from error
+        raise InputError(
+            "saliency needs Captum. Install ensunc with the extra [saliency]."
+        ) from error
     at_least("samples", samples, 2)
     maps, shown = [], None
     for ensemble in ensembles.values():
-        model, inputs, device = ensemble._trained(), ensemble._adapt(images), choose_device(ensemble._workers.device)
+        model, inputs, device = (
+            ensemble._trained(),
+            ensemble._adapt(images),
+            ensemble._workers.local_device(),
+        )
         root = model.base or model
-        batches = None if isinstance(inputs, Features) else Batches(inputs.data if isinstance(inputs, Raw) else inputs, device, root.size)
+        batches = (
+            None
+            if isinstance(inputs, Features)
+            else Batches(inputs.data if isinstance(inputs, Raw) else inputs, device, root.size)
+        )
         if batches is None or len(batches.shape()) != 3 or not (root.backbone or root.factory):
-            raise InputError("saliency is for ensembles that read images. Pass such ensembles, and images.")
+            raise InputError(
+                "saliency is for ensembles that read images. Pass such ensembles, and images."
+            )
         if shown is not None and shown.shape[1:] != batches.shape():
-            raise InputError("The ensembles read images of different sizes. Call saliency for each.")
+            raise InputError(
+                "The ensembles read images of different sizes. Call saliency for each."
+            )
         shown = next(batches.each(np.arange(len(inputs))[None], 1, [0]))[0][0]
         score, own = _score(model, device), []
         with seeded(seed, device):
             for image in shown.split(1):
                 x = image.clone().requires_grad_()
-                smooth = NoiseTunnel(Saliency(score)).attribute(x, nt_samples=samples, nt_samples_batch_size=_BATCH, stdevs=noise)
-                path = IntegratedGradients(score).attribute(x, n_steps=samples, internal_batch_size=_BATCH)
+                smooth = NoiseTunnel(Saliency(score)).attribute(
+                    x, nt_samples=samples, nt_samples_batch_size=_BATCH, stdevs=noise
+                )
+                path = IntegratedGradients(score).attribute(
+                    x, n_steps=samples, internal_batch_size=_BATCH
+                )
                 own.append(torch.cat([smooth, path]).detach().cpu().float().sum(1).numpy())
         maps.append(own)
     if shown is None:
         raise InputError("Give the ensembles as a dict, such as {'uvc': first, 'dup': second}.")
     both, dims = np.array(maps), ("score", "case", "y", "x")
     return xr.Dataset(
-        {"smoothgrad": (dims, both[:, :, 0]), "integrated": (dims, both[:, :, 1]), "image": (("case", "y", "x", "colour"), shown.movedim(1, -1).cpu().numpy())},
+        {
+            "smoothgrad": (dims, both[:, :, 0]),
+            "integrated": (dims, both[:, :, 1]),
+            "image": (("case", "y", "x", "colour"), shown.movedim(1, -1).cpu().numpy()),
+        },
         {"score": list(ensembles)} | ({} if inputs.ids is None else {"case": inputs.ids}),
     )
 
 
-def _outputs(model: Model, members: list[int], device: torch.device, prelogits: bool = False) -> Function:
+def _outputs(
+    model: Model, members: list[int], device: torch.device, prelogits: bool = False
+) -> Function:
     """The differentiable twin of `Model.prepared` and `Model.outputs`."""
     stacks = model.blueprint.stacks(members)
-    nets = [model.blueprint.restore({m: model.members[m].state for m in stack}, device) for stack in stacks]
+    nets = [
+        model.blueprint.restore({m: model.members[m].state for m in stack}, device)
+        for stack in stacks
+    ]
     base = model.base and _outputs(model.base, members, device, model.settings.reads == "prelogits")
-    body = model.backbone.module(centre=True).eval().requires_grad_(False).to(device) if model.backbone and model.encoder else None
+    body = (
+        model.backbone.module(centre=True).eval().requires_grad_(False).to(device)
+        if model.backbone and model.encoder
+        else None
+    )
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         if base:
             return nets[0](base(x), prelogits)
         if body and (encoder := model.encoder):
-            x = (body(x)[:, encoder.numeric] - x.new_tensor(encoder.centre)) / x.new_tensor(encoder.scale)
-        return torch.cat([net(x.expand(len(stack), *x.shape), prelogits) for net, stack in zip(nets, stacks, strict=True)])
+            x = (body(x)[:, encoder.numeric] - x.new_tensor(encoder.centre)) / x.new_tensor(
+                encoder.scale
+            )
+        return torch.cat(
+            [
+                net(x.expand(len(stack), *x.shape), prelogits)
+                for net, stack in zip(nets, stacks, strict=True)
+            ]
+        )
 
     return forward
 
@@ -92,6 +136,8 @@ def _score(model: Model, device: torch.device) -> Function:
         if measure == "variance":
             values = p.new_tensor(need_order(model.objective.values, "variance"))
             return p @ values**2 - (p @ values) ** 2
-        return 1 - (p**2).sum(1) if measure == "disagree" else -(p * p.clamp(min=1e-30).log2()).sum(1)
+        return (
+            1 - (p**2).sum(1) if measure == "disagree" else -(p * p.clamp(min=1e-30).log2()).sum(1)
+        )
 
     return score

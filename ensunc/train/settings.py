@@ -1,5 +1,6 @@
 """Everything that decides what an ensemble learns, and the paper's variants as presets of it."""
 
+import os
 from dataclasses import asdict, dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import PurePath
@@ -41,10 +42,42 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 # What the settings left at None become, by kind of network.
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "features": {"hidden": (64, 64), "epochs": 200, "patience": 10, "batch_size": 64, "learning_rate": 3e-3, "weight_decay": 0.1, "augment": "none"},
-    "embeddings": {"hidden": (64,), "epochs": 100, "patience": 5, "batch_size": 128, "learning_rate": 5e-4, "weight_decay": 1.0, "augment": "none"},
-    "finetune": {"hidden": (), "epochs": 30, "patience": 3, "batch_size": 32, "learning_rate": 5e-4, "weight_decay": 0.01, "augment": "shift"},
-    CUSTOM: {"hidden": (), "epochs": 100, "patience": 5, "batch_size": 64, "learning_rate": 1e-3, "weight_decay": 0.01, "augment": "none"},
+    "features": {
+        "hidden": (64, 64),
+        "epochs": 200,
+        "patience": 10,
+        "batch_size": 64,
+        "learning_rate": 3e-3,
+        "weight_decay": 0.1,
+        "augment": "none",
+    },
+    "embeddings": {
+        "hidden": (64,),
+        "epochs": 100,
+        "patience": 5,
+        "batch_size": 128,
+        "learning_rate": 5e-4,
+        "weight_decay": 1.0,
+        "augment": "none",
+    },
+    "finetune": {
+        "hidden": (),
+        "epochs": 30,
+        "patience": 3,
+        "batch_size": 32,
+        "learning_rate": 5e-4,
+        "weight_decay": 0.01,
+        "augment": "shift",
+    },
+    CUSTOM: {
+        "hidden": (),
+        "epochs": 100,
+        "patience": 5,
+        "batch_size": 64,
+        "learning_rate": 1e-3,
+        "weight_decay": 0.01,
+        "augment": "none",
+    },
 }
 # From this many inputs on, features are treated as a backbone's embedding.
 _WIDE = 128
@@ -88,8 +121,14 @@ class Settings:
         known = [field.name for field in fields(cls)][2:]
         for name in options.keys() - set(known):
             close = get_close_matches(name, known)
-            raise InputError(f"There is no setting {name!r}. Use one of {listing(close or known, 30)}.")
-        preset = VARIANTS[method] | {"variant": method} if method in VARIANTS else {"method": method}
+            raise InputError(
+                f"There is no setting {name!r}. Use one of {listing(close or known, 30)}."
+            )
+        if options.get("weights"):
+            options["weights"] = os.fspath(options["weights"])
+        preset = (
+            VARIANTS[method] | {"variant": method} if method in VARIANTS else {"method": method}
+        )
         return cls(**preset | {name: value for name, value in options.items() if value is not None})
 
     def __post_init__(self) -> None:
@@ -97,7 +136,17 @@ class Settings:
         if self.hidden is not None:
             widths = (self.hidden,) if isinstance(self.hidden, int) else tuple(self.hidden)
             object.__setattr__(self, "hidden", widths)
-        lowest = {"members": 1, "seed": 0, "raters": 2, "components": 1, "image_size": 8, "epochs": 1, "patience": 1, "batch_size": 1, "min_raters": 1}
+        lowest = {
+            "members": 1,
+            "seed": 0,
+            "raters": 2,
+            "components": 1,
+            "image_size": 8,
+            "epochs": 1,
+            "patience": 1,
+            "batch_size": 1,
+            "min_raters": 1,
+        }
         for name, least in lowest.items():
             if getattr(self, name) is not None:
                 at_least(name, getattr(self, name), least)
@@ -111,8 +160,12 @@ class Settings:
         one_of("precision", self.precision, PRECISIONS)
         one_of("reads", self.reads, ("input", "prelogits", "logits"))
         one_of("target", self.target, ("binary", "soft", "raw"))
-        if self.method != "dup" and (self.target != "binary" or self.regression or self.second_head):
-            raise InputError("target, regression and second_head are options of dup. Leave them out.")
+        if self.method != "dup" and (
+            self.target != "binary" or self.regression or self.second_head
+        ):
+            raise InputError(
+                "target, regression and second_head are options of dup. Leave them out."
+            )
 
     @property
     def is_head(self) -> bool:
@@ -125,7 +178,9 @@ class Settings:
             kind = "embeddings" if (width or 0) >= _WIDE else "features"
         else:
             kind = CUSTOM if self.network == CUSTOM else "finetune"
-        return replace(self, **{k: v for k, v in _DEFAULTS[kind].items() if getattr(self, k) is None})
+        return replace(
+            self, **{k: v for k, v in _DEFAULTS[kind].items() if getattr(self, k) is None}
+        )
 
     def shareable(self) -> dict[str, Any]:
         """As a dict in which local paths are cut to their last part."""
@@ -134,3 +189,24 @@ class Settings:
             if found[name] and (PurePath(found[name]).is_absolute() or found[name][0] in ".~"):
                 found[name] = PurePath(found[name]).name
         return found
+
+
+def network_name(network: Any) -> str | None:
+    if hasattr(network, "state_dict"):
+        raise InputError(
+            "network is a module, but each member needs its own. Pass a function that builds one, "
+            "such as lambda outputs: MyNet(outputs)."
+        )
+    return CUSTOM if callable(network) else network and os.fspath(network)
+
+
+def check_inputs(settings: Settings, images: bool) -> None:
+    if settings.network == CUSTOM:
+        return
+    if images and settings.network == "mlp":
+        raise InputError("network='mlp' is for features, and these are images. Leave network out.")
+    tuned = settings.finetune and not settings.variant
+    if not images and (settings.network not in (None, "mlp") or settings.weights or tuned):
+        raise InputError(
+            "--network, --weights and --finetune are for images, and these are features. Leave them out."
+        )

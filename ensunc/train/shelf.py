@@ -22,7 +22,11 @@ class Shelf:
         return self.folder / f"{name}.{self.fingerprint}.safetensors"
 
     def strangers(self) -> list[Path]:
-        own = [p for kind in ("member-*", "checkpoint-*", "backbone") for p in self.folder.glob(f"{kind}.*.safetensors")]
+        own = [
+            p
+            for kind in ("member-*", "checkpoint-*", "backbone")
+            for p in self.folder.glob(f"{kind}.*.safetensors")
+        ]
         return [path for path in own if self.fingerprint not in path.name]
 
     def has(self, member: int) -> bool:
@@ -63,5 +67,10 @@ class Shelf:
         with ExitStack() as held:
             for member in members:
                 if not self.has(member):
-                    held.enter_context(locked(self.folder / f".member-{member}.lock", f"training member {member} in {self.folder}"))
+                    held.enter_context(
+                        locked(
+                            self.folder / f".member-{member}.lock",
+                            f"training member {member} in {self.folder}",
+                        )
+                    )
             yield

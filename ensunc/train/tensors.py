@@ -13,14 +13,19 @@ State = dict[str, torch.Tensor]
 
 
 def checksum(state: State) -> str:
-    raw = (state[name].detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy() for name in sorted(state))
+    raw = (
+        state[name].detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        for name in sorted(state)
+    )
     return digest(sorted(state), *raw)
 
 
 def write_state(path: PathLike, state: State, about: dict[str, Any]) -> None:
     state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in state.items()}
     with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(state, {"ensunc": to_json(about), "checksum": checksum(state)}))
+        temporary.write_bytes(
+            safetensors.torch.save(state, {"ensunc": to_json(about), "checksum": checksum(state)})
+        )
 
 
 def read_state(path: PathLike, tensors: bool = True) -> tuple[State, dict[str, Any]]:

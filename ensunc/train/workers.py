@@ -51,7 +51,9 @@ def _train(job: Job, stacks: Stacks, device: Any, tick: Callable[[int], None]) -
     data, task = job.data.get() if isinstance(job.data, Sent) else job.data, job.task
     if isinstance(task.blueprint.source, Sent):
         task = replace(task, blueprint=replace(task.blueprint, source=task.blueprint.source.get()))
-    batches = Batches(job.encoder(data) if job.encoder else data, choose_device(device), job.size, reread=True)
+    batches = Batches(
+        job.encoder(data) if job.encoder else data, choose_device(device), job.size, reread=True
+    )
     # A cluster's worker may not see the folder. Its members then come back without checkpoints.
     shelf = job.shelf if job.shelf and job.shelf.folder.is_dir() else None
     for members, checkpoint in stacks:
@@ -61,7 +63,9 @@ def _train(job: Job, stacks: Stacks, device: Any, tick: Callable[[int], None]) -
             yield member
 
 
-def _remote(job: Job, stacks: Stacks, device: Any, parent: int | None) -> tuple[list[Member], TrainingError | None]:
+def _remote(
+    job: Job, stacks: Stacks, device: Any, parent: int | None
+) -> tuple[list[Member], TrainingError | None]:
     if parent is not None and parent != os.getpid():
         threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     finished: list[Member] = []
@@ -82,7 +86,9 @@ def _die_with(parent: int) -> None:
 class Workers:
     """Where members run. Close it to take its data off the cluster."""
 
-    def __init__(self, device: Any = None, jobs: int | None = None, scheduler: str | None = None) -> None:
+    def __init__(
+        self, device: Any = None, jobs: int | None = None, scheduler: str | None = None
+    ) -> None:
         if jobs is not None and jobs != -1:
             at_least("jobs", jobs, 1)
         self.device, self.jobs, self.scheduler = device, jobs, scheduler
@@ -93,6 +99,10 @@ class Workers:
     def close(self) -> None:
         self._open.close()
         self._client, self._sent = None, {}
+
+    def local_device(self) -> torch.device:
+        """For the work that is not training. A cluster's GPUs need not be on this machine."""
+        return choose_device(None if self.scheduler else self.device)
 
     def devices(self) -> list[Any]:
         """One entry for each process to use."""
@@ -107,11 +117,15 @@ class Workers:
             try:
                 from distributed import Client
             except ImportError as error:
-                raise InputError("--scheduler needs Dask. Install ensunc with the extra [cluster].") from error
+                raise InputError(
+                    "--scheduler needs Dask. Install ensunc with the extra [cluster]."
+                ) from error
             try:
                 self._client = self._open.enter_context(Client(self.scheduler, timeout=20))
             except (OSError, ValueError) as error:
-                raise InputError(f"No Dask scheduler answers at {self.scheduler}. Check the address.") from error
+                raise InputError(
+                    f"No Dask scheduler answers at {self.scheduler}. Check the address."
+                ) from error
         return self._client
 
     def _send(self, value: Any, key: str) -> Sent:
@@ -129,7 +143,9 @@ class Workers:
             self._sent[key] = Sent(name)
         return self._sent[key]
 
-    def run(self, job: Job, key: str, wanted: Sequence[int], tick: Callable[[int], None]) -> Iterator[Member]:
+    def run(
+        self, job: Job, key: str, wanted: Sequence[int], tick: Callable[[int], None]
+    ) -> Iterator[Member]:
         """Train the wanted members. `key` is the fingerprint of the job's inputs."""
         devices = self.devices()
         stacks = _plan(job, wanted, len(devices))
@@ -139,15 +155,28 @@ class Workers:
         if self.scheduler:
             blueprint = job.task.blueprint
             if isinstance(source := blueprint.source, Backbone):
-                blueprint = replace(blueprint, source=self._send(source, f"{source.about['weights']}-{source.architecture}-{source.size}"))  # type: ignore[arg-type]
-            job = replace(job, data=self._send(job.data, key), task=replace(job.task, blueprint=blueprint))
+                blueprint = replace(
+                    blueprint,
+                    source=self._send(
+                        source, f"{source.about['weights']}-{source.architecture}-{source.size}"
+                    ),
+                )  # type: ignore[arg-type]
+            job = replace(
+                job, data=self._send(job.data, key), task=replace(job.task, blueprint=blueprint)
+            )
             calls = [joblib.delayed(_remote)(job, [stack], self.device, None) for stack in stacks]
         else:
             shares = [(stacks[i :: len(devices)], device) for i, device in enumerate(devices)]
-            calls = [joblib.delayed(_remote)(job, own, device, os.getpid()) for own, device in shares if own]
+            calls = [
+                joblib.delayed(_remote)(job, own, device, os.getpid())
+                for own, device in shares
+                if own
+            ]
         failures = []
         with joblib.parallel_config("dask" if self.scheduler else "loky"):
-            for members, failure in joblib.Parallel(max(2, len(calls)), batch_size=1, return_as="generator_unordered")(calls):
+            for members, failure in joblib.Parallel(
+                max(2, len(calls)), batch_size=1, return_as="generator_unordered"
+            )(calls):
                 yield from members
                 failures += [failure] if failure else []
         if failures:
@@ -160,7 +189,11 @@ def _plan(job: Job, wanted: Sequence[int], workers: int) -> Stacks:
     stacks: Stacks = []
     for path, members in (shelf.checkpoints() if shelf else {}).items():
         mine = all(member in left or (shelf and shelf.has(member)) for member in members)
-        if mine and left & set(members) and (not isinstance(job.data, dict) or set(members) <= set(job.data)):
+        if (
+            mine
+            and left & set(members)
+            and (not isinstance(job.data, dict) or set(members) <= set(job.data))
+        ):
             stacks.append((members, path))
             left -= set(members)
     for share in np.array_split(np.array(sorted(left), dtype=int), max(1, workers - len(stacks))):

@@ -1,0 +1,36 @@
+"""The command line: flags in, one library call, text out."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ensunc.cli import commands
+from ensunc.cli.flags import build_parser
+from ensunc.errors import EnsuncWarning
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = vars(build_parser().parse_args(argv))
+    said: set[str] = set()
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            print(f"warning: {message}", file=sys.stderr)
+
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", EnsuncWarning)
+        warnings.showwarning = show
+        try:
+            getattr(commands, args.pop("command"))(args)
+        except (ValueError, OSError, MemoryError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("Stopped. The same command carries on from the last checkpoint.", file=sys.stderr)
+            return 130
+    return 0

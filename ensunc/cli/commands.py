@@ -1,0 +1,186 @@
+"""One function for each command. Torch is loaded only by those that need it."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+import ensunc
+from ensunc.cli.flags import PREDICTIONS, ROWS, TABLE, Flags
+from ensunc.errors import InputError
+from ensunc.evaluate.finding import CAVEAT, as_lines
+from ensunc.files import existing
+from ensunc.grades.agreement import warn_of_tie_breaks
+from ensunc.grades.summary import summarise
+from ensunc.measures.spread import threshold_for
+
+Args = dict[str, Any]
+
+
+def _take(args: Args, flags: Flags | list[str]) -> Args:
+    names = [flag.removeprefix("--").replace("-", "_") for flag in flags]
+    return {name: args.pop(name) for name in names if name in args}
+
+
+def _rows(options: Args) -> Args:
+    """The flags for the grades table that apply to the other tables too."""
+    return {name: options[name] for name in ("case", "where") if name in options}
+
+
+def _read_features(args: Args, rows: Args) -> None:
+    if "features" in args:
+        args["features"] = ensunc.read_features(args["features"], **rows)
+
+
+def _check_out(args: Args, *inputs: Any) -> None:
+    out = Path(args.get("out", "")).resolve()
+    if "out" in args and any(out == Path(path).resolve() for path in inputs if path):
+        raise InputError(
+            f"{args['out']} is also an input, which would be lost. Give another --out."
+        )
+
+
+def _write(ds: xr.Dataset, frame: pd.DataFrame, out: str | None) -> None:
+    if out:
+        ensunc.save(ds, out) if out.endswith(".nc") else ensunc.write_csv(frame, out)
+
+
+def demo(args: Args) -> None:
+    import_module("ensunc.study.demo").demo(args.pop("out", "demo"), **args)
+
+
+def study(args: Args) -> None:
+    table = _take(args, TABLE)
+    grades = ensunc.read_grades(args.pop("grades"), **table)
+    _read_features(args, _rows(table))
+    ensunc.run_study(grades, args.pop("out"), raters=args.pop("panel_size", None), **args)
+
+
+def train(args: Args) -> None:
+    ensunc.Study(args.pop("run"), **_take(args, ["device"])).train(**args)
+
+
+def gather(args: Args) -> None:
+    ensunc.Study(args.pop("run"), **_take(args, ["device"])).gather(**args)
+
+
+def predict(args: Args) -> None:
+    run = ensunc.Study(args.pop("run"), **_take(args, ["device"]))
+    _read_features(args, _take(args, ROWS))
+    print("Wrote", ", ".join(map(str, run.predict(args.pop("out"), **args).values())))
+
+
+def refer(args: Args) -> None:
+    _check_out(
+        args, args["source"], args.get("features"), args.get("validation"), *args.get("grades", ())
+    )
+    source, out, table, reading = (
+        existing(args.pop("source")),
+        args.pop("out"),
+        _take(args, TABLE),
+        _take(args, PREDICTIONS),
+    )
+    run = ensunc.Study(source, **_take(args, ["device"])) if source.is_dir() else None
+    if "grades" in args:
+        if run and "bins" in run.grades.attrs:
+            table = {
+                "bins": run.grades.attrs["bins"],
+                "classes": run.grades.grade.values.tolist(),
+            } | table
+        args["given"] = ensunc.read_grades(args.pop("grades"), **table)
+    if unused := _take(args, ["validation"] if run else ["images", "features", "method", "device"]):
+        raise InputError(
+            f"--{next(iter(unused))} is for {'a file' if run else 'a run folder'}. Leave it out."
+        )
+    if run:
+        _read_features(args, _rows(table))
+        listed = run.refer(**args)
+    else:
+        reading |= _rows(table) | _take(table, ["classes"])
+        if "validation" in args:
+            args["validation"] = ensunc.read_predictions(args["validation"], **reading)
+        listed = ensunc.refer(ensunc.read_predictions(source, **reading), **args)
+    ensunc.write_csv(listed, out)
+    by = f" by {listed.attrs['method']}" if run else ""
+    print(
+        f"Refer {listed.refer.sum():,} of {len(listed):,} cases{by}; {listed.doubtful.sum():,} scores are doubtful. List: {out}"
+    )
+
+
+def compare(args: Args) -> None:
+    _check_out(args, *args["files"], *args.get("grades", ()), args.get("adjudicated"))
+    files, out, table = (
+        [Path(file) for file in args.pop("files")],
+        args.pop("out", None),
+        _take(args, TABLE),
+    )
+    reading = _take(args, PREDICTIONS) | _rows(table)
+    if table.keys() - {"case", "where"} and "grades" not in args:
+        raise InputError("Those flags describe a table of grades. Give it with --grades.")
+    grades = ensunc.read_grades(args.pop("grades"), **table) if "grades" in args else None
+    distinct = len({file.stem for file in files}) == len(files)
+    scores = {
+        file.stem if distinct else str(file.with_suffix("")): ensunc.read_predictions(
+            file, **reading
+        )
+        for file in files
+    }
+    if "distance" in args:
+        if extra := args.keys() - {"distance", "seed"}:
+            raise InputError(
+                f"--distance ranks cases, and takes no --{extra.pop()}. Leave one out."
+            )
+        found = ensunc.rank(scores, grades, **args)
+        frame = found.drop_dims("raters").to_dataframe()
+        print(
+            frame.round(3).to_string(),
+            "worth: the number of raters who rank the cases as well.",
+            CAVEAT,
+            sep="\n",
+        )
+    else:
+        found = ensunc.compare(scores, grades, **args)
+        frame = found.drop_dims("versus").to_dataframe()
+        frame.index = pd.MultiIndex.from_product(
+            [[found.attrs["target"]], frame.index], names=["target", "score"]
+        )
+        print(*as_lines(found), CAVEAT, sep="\n")
+    _write(found, frame.reset_index(), out)
+
+
+def decompose(args: Args) -> None:
+    from ensunc.study.large import decompose_files
+
+    measure = args.pop("measure", "entropy")
+    cases, means = decompose_files(args.pop("files"), args.pop("out", None), measure, **args)
+    print(
+        f"Mean {measure}{' in bits' if measure == 'entropy' else ''} over {cases:,} cases:",
+        means.round(6).to_string(),
+        sep="\n",
+    )
+
+
+def grades(args: Args) -> None:
+    _check_out(args, *args["grades"], args.get("adjudicated"))
+    found = ensunc.read_grades(args["grades"], **_take(args, TABLE))
+    measure = args.get("measure", "disagree")
+    print(*summarise(found, measure, threshold_for(measure, args.get("threshold"))), sep="\n")
+    warn_of_tie_breaks(found)
+    _write(found, found.votes.to_pandas().add_prefix("votes_").reset_index(), args.get("out"))
+
+
+def embed(args: Args) -> None:
+    out = args.setdefault("out", "features.npz")
+    _check_out(args, *args["images"])
+    cases, width = ensunc.embed(args.pop("images"), **args).values.shape
+    print(f"Wrote {width:,} features for each of {cases:,} images to {out}")
+
+
+def report(args: Args) -> None:
+    print("Report:", ensunc.write_report(args.pop("run"), **args))
+
+
+def recipe(args: Args) -> None:
+    import_module(f"ensunc.recipes.{args['name']}").main(args.get("flags", []))

@@ -1,0 +1,131 @@
+"""Numbers onto axes. The notebook functions and the report both draw through these."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from ensunc.evaluate.trial import Trial
+
+# Okabe and Ito's colours, which people with colour blindness can tell apart.
+_COLOURS = {"uvc": "#0072B2", "dup": "#D55E00", "panel": "#009E73", "uvc_epistemic": "#CC79A7"}
+_OTHERS = ("#E69F00", "#56B4E9", "#000000", "#8C6D31", "#7B3294", "#999933")
+_CHANCE: dict[str, Any] = {"color": "0.6", "linestyle": ":", "linewidth": 1.2}
+_MOST_POINTS = 4000
+
+
+def text(label: Any) -> str:
+    """A user's words, safe from being read as mathematics."""
+    return str(label).replace("$", r"\$")
+
+
+def _colours(names: Iterable[str]) -> list[str]:
+    others = [name for name in names if name not in _COLOURS]
+    return [_COLOURS.get(n) or _OTHERS[others.index(n) % len(_OTHERS)] for n in names]
+
+
+def _finish(
+    ax: Axes, x: str, y: str, labels: Sequence[str] = (), where: Any = "lower right"
+) -> Axes:
+    ax.set(xlabel=text(x), ylabel=text(y))
+    ax.spines[["top", "right"]].set_visible(False)
+    if labels:
+        ax.legend(
+            ax.lines[-len(labels) :],
+            list(map(text, labels)),
+            frameon=False,
+            loc=where,
+            fontsize="small",
+        )
+    return ax
+
+
+def roc(ax: Axes, trial: Trial, names: list[str]) -> Axes:
+    ax.plot([0, 1], [0, 1], **_CHANCE)
+    for name, colour in zip(names, _colours(names), strict=True):
+        hits, misses = (side[0] / side[0, -1] for side in trial.ranked(name).curve())
+        ax.plot(misses, hits, color=colour)
+    ax.set(xlim=(0, 1), ylim=(0, 1.01))
+    return _finish(ax, "share of agreements flagged", "share of disagreements flagged", names)
+
+
+def budget(ax: Axes, caught: xr.Dataset) -> Axes:
+    names = caught.score.values.tolist()
+    ax.plot([0, 1], [0, 1], **_CHANCE)
+    for name, colour in zip(names, _colours(names), strict=True):
+        own = caught.sel(score=name)
+        ax.plot(own.budget, own.caught, color=colour)
+        ax.fill_between(own.budget, own.low, own.high, color=colour, alpha=0.13, linewidth=0)
+    ax.set(xlim=(0, 1), ylim=(0, 1.01))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return _finish(ax, "cases read again", "disagreements caught", ["random choice", *names])
+
+
+def calibration(ax: Axes, bins: dict[str, pd.DataFrame]) -> Axes:
+    top = min(1, 1.1 * max(own.to_numpy().max() for own in bins.values()))
+    ax.plot([0, top], [0, top], **_CHANCE)
+    for own, colour in zip(bins.values(), _colours(list(bins)), strict=True):
+        ax.plot(own["predicted"], own["observed"], "o-", color=colour, markersize=4)
+    return _finish(
+        ax,
+        "predicted chance of disagreement",
+        "observed in the votes",
+        ["perfect", *bins],
+        "upper left",
+    )
+
+
+def against_epistemic(
+    ax: Axes, name: str, score: np.ndarray, epistemic: np.ndarray, disputed: np.ndarray | None
+) -> Axes:
+    shown = np.random.default_rng(0).permutation(len(score))[:_MOST_POINTS]
+    colour = (
+        {"color": _COLOURS["uvc"]}
+        if disputed is None
+        else {"c": disputed[shown], "cmap": "coolwarm", "vmin": 0, "vmax": 1}
+    )
+    points = ax.scatter(
+        np.maximum(epistemic[shown], 1e-8),
+        score[shown],
+        s=7,
+        alpha=0.7,
+        linewidths=0,
+        rasterized=True,
+        **colour,
+    )
+    if disputed is not None:
+        ax.figure.colorbar(points, ax=ax, label="share of raters' pairs that differ")
+    ax.set_xscale("log")
+    return _finish(ax, "epistemic entropy (bits)", f"{name} score")
+
+
+def split(ax: Axes, parts: xr.Dataset) -> Axes:
+    names = (
+        ["between_raters", "hidden", "epistemic"]
+        if "hidden" in parts
+        else ["aleatoric", "epistemic"]
+    )
+    order = np.argsort(parts["total"].values)
+    bins = np.array_split(order, min(50, len(order)))
+    layers = [[parts[name].values[own].mean() for own in bins] for name in names]
+    colours = ["#009E73", "#E69F00", "#CC79A7"] if len(names) == 3 else ["#0072B2", "#CC79A7"]
+    ax.stackplot(
+        np.linspace(0, 1, len(bins)),
+        layers,
+        labels=[n.replace("_", " ") for n in names],
+        colors=colours,
+    )
+    ax.legend(frameon=False, loc="upper left", fontsize="small", reverse=True)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlim(0, 1)
+    measure = parts.attrs["measure"]
+    return _finish(
+        ax,
+        "cases, from least to most uncertain",
+        "entropy (bits)" if measure == "entropy" else measure,
+    )

@@ -1,0 +1,30 @@
+"""Figures and thumbnails as data URLs, so that the page needs no other file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+
+def _url(kind: str, data: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+
+
+def figure(draw: Callable[..., Any], *numbers: Any) -> str:
+    page, data = Figure(figsize=(4.8, 3.7)), io.BytesIO()
+    draw(page.add_axes((0.15, 0.13, 0.8, 0.84)), *numbers)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        page.savefig(data, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return _url("svg+xml", data)
+
+
+def thumbnail(pixels: np.ndarray) -> str:
+    data = io.BytesIO()
+    Image.fromarray((pixels * 255).round().astype(np.uint8)).save(data, "JPEG", quality=88)
+    return _url("jpeg", data)

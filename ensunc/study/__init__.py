@@ -1,0 +1,1 @@
+"""The run folder, and the wiring from files to report and referral list."""

@@ -1,0 +1,140 @@
+"""The run folder: what lies where, and who may write to it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from ensunc.errors import InputError, at_least, one_of
+from ensunc.files import TEMPORARY, PathLike, damaged, existing, locked, read_json, write_json
+from ensunc.grades.splits import fold_split
+from ensunc.grades.votes import as_grades
+from ensunc.results.dataset import METHODS
+from ensunc.results.netcdf import load
+
+FORMAT = 1
+_MARK = {"format": FORMAT, "kind": "ensunc run"}
+_LOCK = ".study.lock"
+_KEYS = (
+    "methods",
+    "options",
+    "folds",
+    "two_stage",
+    "measure",
+    "threshold",
+    "seed",
+    "members",
+    "data",
+    "images",
+    "crop",
+    "summary",
+    "notes",
+)
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.settings_file = self.path / "settings.json"
+        self.grades_file = self.path / "grades.nc"
+        self.features_file = self.path / "features.npz"
+        self.backbone_file = self.path / "backbone.safetensors"
+        self.choice_file = self.path / "choice.json"
+        self.report_file = self.path / "report.html"
+
+    def model(self, method: str, fold: int) -> Path:
+        return self.path / "models" / method / (f"fold-{fold}" if self.settings["folds"] else "")
+
+    def held_out(self, method: str) -> Path:
+        return self.path / f"{method}.nc"
+
+    def validation(self, method: str) -> Path:
+        return self.path / "validation" / f"{method}.nc"
+
+    def _is_marked(self) -> bool:
+        try:
+            return json.loads(self.settings_file.read_bytes()).get("kind") == _MARK["kind"]
+        except (OSError, ValueError, AttributeError):
+            return False
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Sole use of a folder that is new, empty or already a run."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
+        inside = [
+            p
+            for p in self.path.glob("*")
+            if p.name not in (_LOCK, ".DS_Store") and not p.name.endswith(TEMPORARY)
+        ]
+        if inside and not self._is_marked():
+            raise InputError(
+                f"{self.path} holds files such as {inside[0].name} and is not an ensunc run, so "
+                "nothing was written. Give --out a new or empty folder."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self.path / _LOCK, f"working on the study in {self.path}"):
+            if not self.settings_file.exists():
+                write_json(_MARK, self.settings_file)
+            for stale in self.path.glob(f".*{TEMPORARY}"):
+                stale.unlink()
+            yield
+
+    def is_prepared(self) -> bool:
+        return "data" in read_json(self.settings_file, FORMAT, ("kind",))
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        write_json(_MARK | settings, self.settings_file)
+        self.__dict__.pop("settings", None)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        if not (existing(self.path) / self.settings_file.name).exists():
+            raise InputError(
+                f"{self.path} is not a run folder: it has no settings.json. Give the --out of a study."
+            )
+        if not self.is_prepared():
+            raise InputError(
+                f"The study in {self.path} was stopped before it was prepared. Run it again."
+            )
+        settings = read_json(self.settings_file, FORMAT, _KEYS)
+        try:  # These become paths, and the folder may be someone else's.
+            at_least("folds", settings["folds"], 0)
+            for method in settings["methods"]:
+                one_of("method", method, METHODS)
+        except (InputError, TypeError) as error:
+            raise damaged(self.settings_file, error) from error
+        return settings
+
+    @cached_property
+    def grades(self) -> xr.Dataset:
+        return as_grades(load(self.grades_file))
+
+    def splits(self) -> Iterator[tuple[int, xr.Dataset]]:
+        return splits(self.grades, self.settings)
+
+    def choice(self) -> dict[str, Any]:
+        if not self.choice_file.exists():
+            raise InputError(
+                f"The study in {self.path} is not finished. Run it again, or run `ensunc gather`."
+            )
+        return read_json(self.choice_file, FORMAT, ("scores", "target"))
+
+    def results(self) -> dict[str, xr.Dataset]:
+        self.choice()
+        return {method: load(self.held_out(method)) for method in self.settings["methods"]}
+
+
+def splits(grades: xr.Dataset, settings: dict[str, Any]) -> Iterator[tuple[int, xr.Dataset]]:
+    """The grades with their `split`, once for each fold."""
+    if not settings["folds"]:
+        yield 0, grades
+    for fold in range(settings["folds"]):
+        yield (
+            fold,
+            fold_split(grades, fold, settings["measure"], settings["threshold"], settings["seed"]),
+        )

@@ -1,0 +1,76 @@
+"""`ensunc decompose`: the split of a file of any size, a block of cases at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.analysis.decompose import decompose, parts_of
+from ensunc.errors import InputError
+from ensunc.files import existing, replacing
+from ensunc.results.dataset import as_predictions
+from ensunc.results.foreign import NETCDF, as_dataset, netcdf_array, read_predictions
+from ensunc.results.netcdf import appending, case_blocks, open_lazily
+from ensunc.tables.write import guarded
+
+
+def _pieces(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Dataset]:
+    if len(paths) > 1 or paths[0].suffix.lower() not in NETCDF:
+        yield read_predictions(list(paths), **options)
+        return
+    with open_lazily(paths[0]) as ds:
+        if "ensunc_format" in ds.attrs and "probability" in ds and not options.get("variable"):
+            unused = [
+                name
+                for name in ds.data_vars
+                if not str(name).startswith(("probability", "component_", "grade_value"))
+            ]
+            yield from case_blocks(as_predictions(ds.drop_vars(unused)), paths[0])
+            return
+        array = netcdf_array(ds, paths[0], options.get("variable"), options.get("dims"))
+        for piece in case_blocks(array.to_dataset(), paths[0]):
+            own = (
+                piece[array.name]
+                if "member" in piece.dims
+                else piece[array.name].expand_dims("member")
+            )
+            yield as_dataset(own, paths[0], options.get("logits", False), options.get("classes"))
+
+
+def decompose_files(
+    paths: Sequence[str], out: str | None, measure: str, **options: Any
+) -> tuple[int, pd.Series]:
+    """Write the parts to a NetCDF or CSV file. Returns the number of cases and the parts' means."""
+    files = [existing(path) for path in paths]
+    if out and Path(out).exists() and any(Path(out).samefile(file) for file in files):
+        raise InputError(f"{out} holds the predictions, which would be lost. Give another --out.")
+    cases, sums = 0, pd.Series(dtype=float)
+    with ExitStack() as stack:
+        as_csv = bool(out and out.lower().endswith(".csv"))
+        write: Any = out and stack.enter_context(replacing(out) if as_csv else appending(out))
+        for piece in _pieces(files, options):
+            if "probability" not in piece:
+                raise InputError(
+                    "Scores outside 0 to 1 can be ranked by `ensunc compare`, but not split. Calibrate them, or drop those models."
+                )
+            if "case" not in piece.coords:
+                piece = piece.assign_coords(case=np.arange(cases, cases + piece.sizes["case"]))
+            parts = parts_of(piece, measure) if cases else decompose(piece, measure=measure)
+            if as_csv:
+                table = pd.DataFrame(
+                    {name: parts[name].values for name in ("case", *parts.data_vars)}
+                )
+                guarded(table).to_csv(write, mode="a", header=not cases, index=False)
+            elif write:
+                write(parts)
+            cases, sums = (
+                cases + parts.sizes["case"],
+                sums.add(parts.sum().to_pandas(), fill_value=0),
+            )
+        if not cases:
+            raise InputError(f"{files[0]} holds no cases. Check that it is the right file.")
+    return cases, sums[list(parts.data_vars)] / cases

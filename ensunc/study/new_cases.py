@@ -1,0 +1,68 @@
+"""What a finished study does with cases: predict them, and say which to refer."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from ensunc.errors import InputError
+from ensunc.grades.votes import select_cases
+from ensunc.inputs.features import Features
+from ensunc.inputs.images import Images
+from ensunc.measures.spread import blocks
+from ensunc.progress import bar
+from ensunc.results.netcdf import appending, load
+from ensunc.study.folder import RunFolder
+from ensunc.study.gather import join_cases
+from ensunc.train.model import Model
+from ensunc.train.predict import predict
+
+BLOCK = 8192
+
+
+def predictions(
+    models: dict[str, Model], inputs: Features | Images, device: Any, progress: bool
+) -> Iterator[dict[str, xr.Dataset]]:
+    """Each method's predictions, a block of cases at a time. A block is embedded once."""
+    if isinstance(inputs, Images):
+        inputs.hashes(progress)
+    first, *_ = models
+    with bar(len(inputs), "predicting", "case", progress) as shown:
+        for block in blocks(len(inputs), 1, BLOCK):
+            own = models[first].embedded(inputs.take(block), device, progress)
+            yield {
+                name: predict(model, own, device, check=name == first)
+                for name, model in models.items()
+            }
+            shown.update(len(own))
+
+
+def write_predictions(
+    every: Iterator[dict[str, xr.Dataset]], methods: list[str], out: Path
+) -> dict[str, Path]:
+    if (out / "settings.json").exists():
+        raise InputError(
+            f"{out} is a run folder, whose held-out predictions would be overwritten. Give another --out."
+        )
+    paths = {method: out / f"{method}.nc" for method in methods}
+    with ExitStack() as files:
+        append = {method: files.enter_context(appending(path)) for method, path in paths.items()}
+        for block in every:
+            for method, ds in block.items():
+                append[method](ds)
+    return paths
+
+
+def reference(folder: RunFolder, method: str, for_new_cases: bool) -> xr.Dataset:
+    """The cases that set cut-offs: predicted by the same members, which never trained on them."""
+    ds = load(folder.validation(method))
+    if for_new_cases and folder.settings["folds"]:
+        ds = join_cases(
+            [part.isel(case=part.fold.values == 0) for part in (ds, load(folder.held_out(method)))]
+        )
+    readings = select_cases(folder.grades, ds.case.values)
+    return ds.assign(
+        {name: v.variable for name, v in readings.data_vars.items() if v.dims == ("reading",)}
+    )
