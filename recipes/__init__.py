@@ -1,0 +1,1 @@
+"""Published experiments as short scripts on the public API. Run one with `ensunc recipe NAME`."""

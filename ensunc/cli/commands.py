@@ -20,7 +20,11 @@ Args = dict[str, Any]
 
 
 def _take(args: Args, flags: Flags | list[str]) -> Args:
-    names = [flag.removeprefix("--").replace("-", "_") for flag in flags]
+    names = (
+        flags
+        if isinstance(flags, list)
+        else [about.get("dest", flag[2:]) for flag, about in flags.items()]
+    )
     return {name: args.pop(name) for name in names if name in args}
 
 

@@ -55,6 +55,7 @@ TABLE: Flags = ROWS | CLASSES | {
 }  # fmt: skip
 PREDICTIONS: Flags = {
     "--logits": _switch("the files hold logits"),
+    "--models": _flag("keep only these members or models", "A,B", type=_words, dest="members"),
     "--variable": _flag("the array or column that holds the predictions", "NAME"),
     "--dims": _flag(
         "NetCDF: its names for member, case, class. NumPy: their order", "A,B,C", type=_words

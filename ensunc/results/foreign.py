@@ -12,7 +12,7 @@ from ensunc.errors import InputError, listing, warn
 from ensunc.files import PathLike, existing, read_arrays
 from ensunc.labels import as_text
 from ensunc.results.combine import combine
-from ensunc.results.dataset import DIMS, from_arrays, same_cases
+from ensunc.results.dataset import DIMS, as_predictions, from_arrays, same_cases
 from ensunc.results.netcdf import load
 from ensunc.tables import columns as named
 from ensunc.tables.numbers import decimal_mark, numbers
@@ -50,6 +50,7 @@ def read_predictions(
     *,
     logits: bool = False,
     classes: Sequence[Any] | None = None,
+    members: Sequence[Any] | None = None,
     variable: str | None = None,
     dims: Sequence[str] | None = None,
     case: named.Columns = None,
@@ -64,6 +65,7 @@ def read_predictions(
     Args:
         logits: The values are logits. This is never guessed.
         classes: Class names, where the file has none.
+        members: The members or models to keep, by name.
         variable: The array or column to read, where there are several.
         dims: For NetCDF, the file's names for member, case and class, in that order. For NumPy
             files, the order of the axes, such as ("case", "member", "class").
@@ -75,34 +77,53 @@ def read_predictions(
         files = sorted(p for p in files[0].iterdir() if p.suffix in known and p.name[0] != ".")
     if not files:
         raise InputError(f"There are no prediction files in {paths}. Check the path.")
-    parts = []
+    parts, names = [], []
     for path in files:
-        if path.suffix.lower() in NETCDF:
-            ds = load(path)
-            if "ensunc_format" in ds.attrs and "probability" in ds and variable is None:
-                parts.append(ds)
-                continue
-            array = netcdf_array(ds, path, variable, dims)
-        elif path.suffix.lower() in (".npy", ".npz"):
-            array = _numpy_array(path, variable, dims, single=len(files) > 1)
-        else:
-            array = _table_array(
-                select_rows(read_table(path), where, only_present=True), variable, case
+        found = _read(path, variable, dims, case, where, single=len(files) > 1)
+        if "member" not in found.dims:
+            found = found.expand_dims(member=[path.stem])
+        names += list(own := as_text(found["member"].values))
+        if members is not None:
+            found = found.isel(member=np.isin(own, as_text(members)))
+        if found.sizes["member"]:
+            parts.append(
+                found if isinstance(found, xr.Dataset) else as_dataset(found, path, logits, classes)
             )
-        if "member" not in array.dims:
-            array = array.expand_dims(member=[path.stem])
-        parts.append(as_dataset(array, path, logits, classes))
-    if len(parts) > 1 and any("score" in ds for ds in parts):
+    if unknown := set(as_text([] if members is None else members)) - set(names):
+        raise InputError(
+            f"There is no member {listing(unknown)}. Choose from {listing(names, 30)}."
+        )
+    if len(parts) > 1 and any("probability" not in ds for ds in parts):
         scores = [
-            ds.score if "score" in ds else ds.probability.isel({"class": 1}, drop=True)
+            ds.probability.isel({"class": 1}, drop=True) if "probability" in ds else ds.score
             for ds in parts
         ]
-        scores = [
-            same_cases(s, scores[0], p.name, files[0].name)
-            for s, p in zip(scores, files, strict=True)
-        ]
+        scores = [same_cases(own, scores[0], "a later file", "the first") for own in scores]
         return xr.concat(scores, "member").to_dataset(name="score")
     return parts[0] if len(parts) == 1 else combine(parts)
+
+
+def _read(
+    path: Path,
+    variable: str | None,
+    dims: Sequence[str] | None,
+    case: named.Columns,
+    where: Where,
+    single: bool,
+) -> Any:
+    if path.suffix.lower() in NETCDF:
+        ds = load(path)
+        return (
+            as_predictions(ds) if is_own(ds, variable) else netcdf_array(ds, path, variable, dims)
+        )
+    if path.suffix.lower() in (".npy", ".npz"):
+        return _numpy_array(path, variable, dims, single)
+    return _table_array(select_rows(read_table(path), where, only_present=True), variable, case)
+
+
+def is_own(ds: xr.Dataset, variable: str | None) -> bool:
+    """Whether a file's dataset is already in format 1, whoever wrote it."""
+    return variable is None and "probability" in ds and set(ds.probability.dims) == set(DIMS)
 
 
 def as_dataset(array: xr.DataArray, path: Path, logits: bool, classes: Any) -> xr.Dataset:

@@ -13,17 +13,17 @@ from ensunc.analysis.decompose import decompose, parts_of
 from ensunc.errors import InputError
 from ensunc.files import existing, replacing
 from ensunc.results.dataset import as_predictions
-from ensunc.results.foreign import NETCDF, as_dataset, netcdf_array, read_predictions
+from ensunc.results.foreign import NETCDF, as_dataset, is_own, netcdf_array, read_predictions
 from ensunc.results.netcdf import appending, case_blocks, open_lazily
 from ensunc.tables.write import guarded
 
 
 def _pieces(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Dataset]:
-    if len(paths) > 1 or paths[0].suffix.lower() not in NETCDF:
+    if len(paths) > 1 or "members" in options or paths[0].suffix.lower() not in NETCDF:
         yield read_predictions(list(paths), **options)
         return
     with open_lazily(paths[0]) as ds:
-        if "ensunc_format" in ds.attrs and "probability" in ds and not options.get("variable"):
+        if is_own(ds, options.get("variable")):
             unused = [
                 name
                 for name in ds.data_vars

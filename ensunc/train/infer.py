@@ -1,6 +1,7 @@
 """Running networks over many cases, and embedding images with a frozen backbone."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -57,32 +58,29 @@ def embed(
 ) -> Features:
     """Each image's features. Work is remembered in memory and, to survive a kill, in `parts`."""
     hashes, half = images.hashes(progress), half_type(device, precision)
-    batches, module, found = Batches(images, device, backbone.size), None, []
+    batches, found = Batches(images, device, backbone.size), []
+
+    @cache
+    def module() -> Any:
+        body: Any = backbone.module(centre=True).eval()
+        return body.to(device, memory_format=torch.channels_last)
+
+    def compute(block: slice) -> np.ndarray:
+        net, rows = module(), np.arange(block.start, block.stop)
+        return infer(lambda x: net(x[0])[None], batches, rows, [0], half)[0].cpu().numpy()
+
     with bar(len(images), "embedding", "image", progress) as shown:
         for block in blocks(len(images), 1, PART):
             key = digest(backbone.about, str(half), images.crop, hashes[block])
             file = None if parts is None else parts / f"{key}.npy"
             if file and file.exists():
-                values = read_arrays(file)["array"]
-            elif (values := _remembered.get(key)) is None:
-                if module is None:
-                    module = (
-                        backbone.module(centre=True)
-                        .eval()
-                        .to(device, memory_format=torch.channels_last)
-                    )
-                rows = np.arange(block.start, block.stop)
-                values = (
-                    infer(lambda x, net=module: net(x[0])[None], batches, rows, [0], half)[0]
-                    .cpu()
-                    .numpy()
-                )
-                _remember(key, values)
-            if file and not file.exists():
-                with replacing(file) as temporary, open(temporary, "wb") as opened:
-                    np.save(opened, values)
-            found.append(values)
-            shown.update(len(values))
+                found.append(read_arrays(file)["array"])
+            else:
+                found.append(remembered(key, partial(compute, block)))
+                if file:
+                    with replacing(file) as temporary, open(temporary, "wb") as opened:
+                        np.save(opened, found[-1])
+            shown.update(len(found[-1]))
     files = None if images.ids is None else np.array(images.names(), dtype=object)
     about = backbone.about | {"precision": precision, "crop": images.crop}
     return Features(
@@ -90,7 +88,9 @@ def embed(
     )
 
 
-def _remember(key: str, values: np.ndarray) -> None:
-    _remembered[key] = values
+def remembered(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """The result of an earlier call with this key, if it is among the latest GiB of them."""
+    values = _remembered[key] = _remembered.pop(key) if key in _remembered else compute()
     while sum(kept.nbytes for kept in _remembered.values()) > _REMEMBERED_BYTES:
         del _remembered[next(iter(_remembered))]
+    return values

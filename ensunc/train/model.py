@@ -12,17 +12,17 @@ import torch
 import xarray as xr
 
 from ensunc.errors import InputError
-from ensunc.files import damaged, read_json, write_json
+from ensunc.files import damaged, digest, read_json, write_json
 from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.measures.checks import row_sums
 from ensunc.results.dataset import DUP_CLASSES
-from ensunc.train.adapt import Inputs, Raw
+from ensunc.train.adapt import Inputs, Raw, fingerprint
 from ensunc.train.backbone import Backbone
 from ensunc.train.batches import Batches
 from ensunc.train.device import half_type
-from ensunc.train.infer import embed, infer
+from ensunc.train.infer import embed, infer, remembered
 from ensunc.train.loop import Member
 from ensunc.train.networks import Blueprint, Factory, member_seed
 from ensunc.train.objectives import Objective, objective_for
@@ -98,11 +98,7 @@ class Model:
     ) -> Any:
         """What the members' networks read, in a form that `Batches` takes."""
         if self.base:
-            data = self.base.prepared(inputs, members, device, progress)
-            found = self.base.outputs(
-                data, len(inputs), members, device, self.settings.reads == "prelogits"
-            )
-            return dict(zip(members, found.numpy(), strict=True))
+            return self.base.passed_on(inputs, members, device, self.settings.reads)
         inputs = self.embedded(inputs, device, progress)
         if self.encoder:
             if not isinstance(inputs, Features):
@@ -125,6 +121,25 @@ class Model:
                 )
             return inputs.values
         return inputs.data if isinstance(inputs, Raw) else inputs
+
+    def passed_on(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, reads: str
+    ) -> dict[int, np.ndarray]:
+        """Each member's prelogits or logits, remembered for the next head that reads them."""
+        seen = fingerprint(inputs)
+
+        def own(member: int) -> np.ndarray:
+            def compute() -> np.ndarray:
+                data = self.prepared(inputs, [member], device, False)
+                return self.outputs(data, len(inputs), [member], device, reads == "prelogits")[
+                    0
+                ].numpy()
+
+            return remembered(
+                digest(self.fingerprint, member, self.members[member].loss, reads, seen), compute
+            )
+
+        return {member: own(member) for member in members}
 
     def outputs(
         self,

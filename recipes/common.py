@@ -1,0 +1,63 @@
+"""The flags and outputs that every recipe has."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+import ensunc
+
+Row = dict[str, Any]
+
+
+def parser(name: str, description: str | None, members: int) -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(
+        f"ensunc recipe {name}", description=description, allow_abbrev=False
+    )
+    found.add_argument("--out", type=Path, required=True, help="folder for the results")
+    found.add_argument("--quick", action="store_true", help="a tiny run, with no download")
+    found.add_argument("--members", type=int, default=members, help="networks in each ensemble")
+    found.add_argument("--seed", type=int, default=0)
+    found.add_argument("--device", help="auto, cpu, mps, cuda or cuda:N")
+    found.add_argument("--precision", default="auto", help="bfloat16 is faster on some CPUs")
+    return found
+
+
+def shared(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings of `Ensemble` that those flags give."""
+    members = 2 if args.quick else args.members
+    return {
+        "members": members,
+        "seed": args.seed,
+        "device": args.device,
+        "precision": args.precision,
+    }
+
+
+def rows(table: xr.Dataset, names: Any, value: str = "auc", **labels: Any) -> list[Row]:
+    """Scores of a comparison or a ranking, as rows of a recipe's table."""
+    keys = {"value": value, "low": "low", "high": "high"}
+    return [
+        labels | {"score": name} | {k: float(table[v].sel(score=name)) for k, v in keys.items()}
+        for name in names
+    ]
+
+
+def gap(table: xr.Dataset, score: str, versus: str, **labels: Any) -> Row:
+    pair = table.sel(score=score, versus=versus)
+    values = {"value": pair.difference, "low": pair.difference_low, "high": pair.difference_high}
+    return labels | {"score": f"{score} minus {versus}"} | {k: float(v) for k, v in values.items()}
+
+
+def write_table(found: list[Row] | pd.DataFrame, path: Path) -> None:
+    frame = pd.DataFrame(found)
+    ensunc.write_csv(frame, path)
+    print(frame.round(4).to_string(index=False, na_rep=""), f"Wrote {path}\n", sep="\n")
+
+
+def panels(count: int) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(4.4 * count, 3.6), layout="constrained")
+    return figure, figure.subplots(1, count, squeeze=False)[0]
