@@ -19,6 +19,15 @@ PathLike = str | os.PathLike[str]
 TEMPORARY = ".ensunc-tmp"
 
 
+def as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def are_paths(given: Any) -> bool:
+    """Whether this is a path, or a list of them."""
+    return bool(as_list(given)) and all(isinstance(p, str | os.PathLike) for p in as_list(given))
+
+
 def existing(path: PathLike) -> Path:
     found = Path(path).expanduser()
     if not found.exists():

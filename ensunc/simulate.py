@@ -51,7 +51,8 @@ class GaussianMixture:
         """
         if x.shape[1] > _MOST_DIMENSIONS:
             raise InputError(
-                f"The exact answer sums 2^{x.shape[1]} terms. Use at most {_MOST_DIMENSIONS} dimensions."
+                f"The exact answer sums 2^{x.shape[1]} terms. Use at most {_MOST_DIMENSIONS} "
+                "dimensions."
             )
         signs = np.array(list(product((1, -1), repeat=x.shape[1])))
         joint = np.empty((len(x), len(signs), len(self.means)), dtype=np.float32)

@@ -24,7 +24,7 @@ def cohort(patients: int, raters: tuple[int, int], seed: int) -> tuple[Any, xr.D
     rng, eyes = np.random.default_rng(seed), 2 * patients
     visible = 0.6 + rng.gamma(1.6, 0.9, patients).repeat(2) + rng.normal(0, 0.2, eyes)
     severity, haze = visible + rng.normal(0, 0.6, patients).repeat(2), rng.beta(0.8, 1.4, eyes)
-    y, x = np.mgrid[-1 : 1 : _SIZE * 1j, -1 : 1 : _SIZE * 1j]  # type: ignore[misc]
+    x, y = np.meshgrid(*[np.linspace(-1, 1, _SIZE)] * 2)
     images = np.empty((eyes, _SIZE, _SIZE, 3), dtype=np.uint8)
     for eye in range(eyes):
         places = rng.uniform(-0.6, 0.6, (2, int(np.clip(4 * (visible[eye] - 0.6), 0, 20)), 1, 1))
@@ -32,13 +32,13 @@ def cohort(patients: int, raters: tuple[int, int], seed: int) -> tuple[Any, xr.D
         retina = np.array([0.75, 0.3, 0.15]) + spots[..., None] * np.array([0.2, 0.6, 0.2])
         hazy = retina + 0.5 * haze[eye] * (0.6 - retina) + rng.normal(0, 0.02, retina.shape)
         images[eye] = 255 * hazy.clip(0, 1) * (x**2 + y**2 < 0.95)[..., None]
-    eye = np.arange(eyes).repeat(rng.integers(raters[0], raters[1] + 1, eyes))
+    read = np.arange(eyes).repeat(rng.integers(raters[0], raters[1] + 1, eyes))
     ids = np.array([f"{seed}-{number // 2}{'LR'[number % 2]}" for number in range(eyes)])
     table = {
-        "case": ids[eye],
-        "patient": eye // 2,
-        "grade": _grade(severity[eye] + rng.normal(0, 0.1 + 0.6 * haze[eye])),
-        "adjudicated": _grade(severity)[eye],
+        "case": ids[read],
+        "patient": read // 2,
+        "grade": _grade(severity[read] + rng.normal(0, 0.1 + 0.6 * haze[read])),
+        "adjudicated": _grade(severity)[read],
     }
     return ensunc.read_images(images, cases=ids), ensunc.read_grades(
         pd.DataFrame(table), classes=range(1, 6)

@@ -77,7 +77,7 @@ def read(args: argparse.Namespace) -> tuple[Data, Data | None]:
         if args.classes == "unordered"
         else {"classes": args.classes, "ordered": True}
     )
-    options = scale | {"layout": args.layout, "group": args.group}
+    options: dict[str, Any] = scale | {"layout": args.layout, "group": args.group}
     grades = ensunc.read_grades(args.grades, adjudicated=args.adjudicated, **options)
     if not args.adjudicated_set:
         return (inputs, grades), None

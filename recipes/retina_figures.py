@@ -45,7 +45,7 @@ def learning_curves(
             *(("share", share) for share in SHARES),
             *(("epochs", n) for n in EPOCHS),
         ]:
-            own = (
+            own: dict[str, Any] = (
                 settings
                 | {"seed": settings["seed"] + repeat}
                 | ({"epochs": amount} if varied == "epochs" else {})

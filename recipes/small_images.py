@@ -99,4 +99,4 @@ def network(outputs: int, width: int = 64) -> nn.Module:
     layers.append(nn.Flatten())
     for before, after in ((64 * width, 1000 * width // 64), (1000 * width // 64, 200)):
         layers += [nn.Linear(before, after), nn.BatchNorm1d(after), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(200, outputs)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(*layers, nn.Linear(200, outputs)).to(memory_format=torch.channels_last)

@@ -62,7 +62,8 @@ def warn_about_members(ds: xr.Dataset) -> None:
         if found := copies(ds.probability.values):
             names = "; ".join(listing(ds["member"].values[same]) for same in found)
             warn(
-                f"These members are copies of each other, which understates epistemic uncertainty: {names}."
+                "These members are copies of each other, which understates epistemic "
+                f"uncertainty: {names}."
             )
 
 

@@ -60,7 +60,8 @@ def class_places(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
         return locate_grades(grades.grade.values, ds["class"].values, "the predictions' classes")
     if ds.sizes["class"] != grades.sizes["grade"]:
         raise InputError(
-            f"The predictions have {ds.sizes['class']} classes and the votes {grades.sizes['grade']}. "
+            f"The predictions have {ds.sizes['class']} classes and the votes "
+            f"{grades.sizes['grade']}. "
             "Name the classes (classes=, --classes) so that they can be matched."
         )
     return np.arange(ds.sizes["class"])
@@ -108,7 +109,8 @@ def chance_next_differs(ds: xr.Dataset, given: xr.Dataset, side: np.ndarray) -> 
     if len(read) < len(votes):
         unread = ds["case"].values[~votes.any(1)]
         warn(
-            f"{len(unread):,} cases have no grade yet ({listing(unread, 3)}); their score is the chance that any two raters differ."
+            f"{len(unread):,} cases have no grade yet ({listing(unread, 3)}); their score is the "
+            "chance that any two raters differ."
         )
     for block in blocks(len(read), p.shape[1] * p.shape[2]):
         rows = read[block]

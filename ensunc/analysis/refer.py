@@ -164,7 +164,8 @@ def _rate_cutoff(ds: xr.Dataset, rate: float, validation: Any, options: dict[str
         found = float(scores[order][min(np.searchsorted(below, 1 - rate), len(order) - 1)])
     if 0 < rate * size < 20:
         warn(
-            f"The cut-off rests on {size:,} validation cases, so the share referred may be far from {rate:.0%}."
+            f"The cut-off rests on {size:,} validation cases, so the share referred may be far "
+            f"from {rate:.0%}."
         )
     return found
 
@@ -181,7 +182,8 @@ def _reference_scores(
         graded = given.isel(case=np.isin(as_text(given.case.values), as_text(cases.case.values)))
         if not graded.sizes["case"]:
             raise InputError(
-                "A rate with first grades needs the validation cases' grades too. Add them to the grades."
+                "A rate with first grades needs the validation cases' grades too. Add them to "
+                "the grades."
             )
         cases = cases.isel(
             case=locate(graded.case.values, cases.case.values, "the validation cases")

@@ -54,7 +54,8 @@ def score(
         raters is not None or threshold not in (None, ds.attrs.get("threshold"))
     ):
         raise InputError(
-            f"threshold and raters change a panel dataset's score only, and this is {method}. Leave them out."
+            f"threshold and raters change a panel dataset's score only, and this is {method}. "
+            "Leave them out."
         )
     if method == "dup":
         if given is not None or cutoff is not None or measure not in (None, own, "pairs"):
@@ -66,7 +67,8 @@ def score(
     elif given is not None or cutoff is not None or measure == "pairs":
         if measure not in (None, "pairs") or threshold is not None or raters is not None:
             raise InputError(
-                "With given or cutoff, the score is about two raters. Leave out measure, threshold and raters."
+                "With given or cutoff, the score is about two raters. Leave out measure, "
+                "threshold and raters."
             )
         side = sides(ds["class"].values, class_values(ds), cutoff)
         found = (

@@ -47,7 +47,8 @@ def rank(
     truth = spread.distance(votes, reference, distance, values)
     if len(set(truth)) < 2:
         raise InputError(
-            "Every case is equally far from its adjudicated grade, so there is no order to find. Add cases."
+            "Every case is equally far from its adjudicated grade, so there is no order to find. "
+            "Add cases."
         )
     found = {
         name: case_scores(name, s, grades, "", None, None, False)[name][known]

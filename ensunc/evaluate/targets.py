@@ -85,7 +85,8 @@ def make_target(grades: xr.Dataset, name: str, threshold: float | None, cutoff: 
     if not len(case):
         needs = "a rater and an adjudicated grade" if name in ADJUDICATED else "two raters"
         raise NothingToPredict(
-            f"No held-out case qualifies for the target {name}, which needs {needs}. Add such cases."
+            f"No held-out case qualifies for the target {name}, which needs {needs}. Add such "
+            "cases."
         )
     if not share.any():
         raise NothingToPredict(

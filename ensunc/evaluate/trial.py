@@ -152,7 +152,8 @@ def case_scores(
         DUP_CLASSES
     ):
         warn(
-            f"{name} is taken to predict low or high disagreement. If it predicts these grades, pass method='uvc' to from_arrays."
+            f"{name} is taken to predict low or high disagreement. If it predicts these grades, "
+            "pass method='uvc' to from_arrays."
         )
     found = {name: score(ds, **options).values}
     if parts:
@@ -220,7 +221,8 @@ def make_trial(
         if np.isnan(values).any():
             cases = grades["case"].values[goal.case[np.isnan(values)]]
             raise InputError(
-                f"The score {key} is NaN for the cases {listing(cases)}. Fill it in, or drop those cases."
+                f"The score {key} is NaN for the cases {listing(cases)}. Fill it in, or drop "
+                "those cases."
             )
     return Trial(goal, dict(found), grades)
 

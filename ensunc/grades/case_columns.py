@@ -78,7 +78,8 @@ def case_variables(
         found["split"] = _constant(frame, roles.split, cells, case, ids)
         if odd := set(found["split"]) - set(SPLITS):
             raise InputError(
-                f"Column {roles.split} of {named.source(frame)} holds {listing(map(repr, sorted(odd)))}. "
+                f"Column {roles.split} of {named.source(frame)} holds "
+                f"{listing(map(repr, sorted(odd)))}. "
                 "Mark every case train, validation or test, or rename the column."
             )
     for name in frame.columns:

@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError, listing
-from ensunc.files import existing
+from ensunc.files import are_paths, as_list, existing
 from ensunc.labels import fold, require_unique
 from ensunc.tables.columns import source, usual_column
 from ensunc.tables.read import Table, read_table
 
-Tables = Table | Sequence[Table]
+Tables: TypeAlias = Table | Sequence[Table]
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
 def _files(tables: Tables) -> list[Any]:
     found: list[Any] = []
-    for table in tables if isinstance(tables, list | tuple) else [tables]:
-        if not isinstance(table, pd.DataFrame | str) and not hasattr(table, "__fspath__"):
+    for table in as_list(tables):
+        if not isinstance(table, pd.DataFrame) and not are_paths(table):
             raise InputError(f"Grades are a {type(table).__name__}. Give a path or a DataFrame.")
         if isinstance(table, pd.DataFrame) or not existing(table).is_dir():
             found.append(table)

@@ -31,13 +31,17 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
     if several := int((kinds > 0).sum()):
         high = int((kinds == 2).sum())
         lines.append(
-            f"High ({measure} above {threshold:.3g}): {high:,} of the {several:,} cases with two or "
+            f"High ({measure} above {threshold:.3g}): {high:,} of the {several:,} cases with two "
+            "or "
             f"more raters, {high / several:.1%}."
         )
     found = agreement(grades)
     lines.append(
         f"Kappa and alpha are undefined: {found.attrs['undefined']}."
         if "undefined" in found.attrs
-        else f"Fleiss' kappa {float(found.kappa):.4f}, Krippendorff's alpha {float(found.alpha):.4f}."
+        else (
+            f"Fleiss' kappa {float(found.kappa):.4f}, Krippendorff's alpha "
+            f"{float(found.alpha):.4f}."
+        )
     )
     return lines

@@ -59,8 +59,8 @@ class Encoder:
     def __call__(self, features: Features) -> np.ndarray:
         place = self._places(features)
         values, names = features.values, features.columns or []
-        numbers = (values[:, place[self.numeric]] - np.float32(self.centre)) / np.float32(
-            self.scale
+        numbers = (values[:, place[self.numeric]] - np.array(self.centre, np.float32)) / np.array(
+            self.scale, np.float32
         )
         parts: list[Any] = [
             np.nan_to_num(numbers, copy=False),

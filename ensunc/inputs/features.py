@@ -29,7 +29,10 @@ _NEVER = {name for role in _ROLES for name in named.USUAL[role]} | {
 
 @dataclass(frozen=True)
 class Features:
-    """Made by `read_features`. `values` is NaN where blank, and a code in `categories` for words."""
+    """Made by `read_features`.
+
+    `values` is NaN where blank, and a code in `categories` for words.
+    """
 
     values: np.ndarray = field(repr=False)
     ids: np.ndarray | None = None
@@ -92,7 +95,8 @@ def from_numbers(values: np.ndarray, ids: Any = None) -> Features:
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.dtype.kind not in "biuf" or not values.size:
         raise InputError(
-            f"Features have shape {values.shape} and type {values.dtype}; expected numbers of shape "
+            f"Features have shape {values.shape} and type {values.dtype}; expected numbers of "
+            "shape "
             "(case, feature). Pass words in a DataFrame, and images with --images."
         )
     if ids is not None:
@@ -143,11 +147,12 @@ def read_features(
             continue
         if (values := numbers(frame, name, mark)) is None:
             values, levels = pd.factorize(
-                np.where(is_missing(frame[name]), None, each_value(frame[name], fold)), sort=True
+                np.where(is_missing(frame[name]), np.nan, each_value(frame[name], fold)), sort=True
             )
             if len(levels) > limits.CATEGORIES or len(levels) > max(20, 0.5 * len(frame)):
                 warn(
-                    f"Column {name} is left out: its {len(levels):,} values are not numbers or categories."
+                    f"Column {name} is left out: its {len(levels):,} values are not numbers or "
+                    "categories."
                 )
                 continue
             values, categories[name] = np.where(values < 0, np.nan, values), list(levels)

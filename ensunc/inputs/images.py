@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ensunc.errors import InputError, listing, one_of
-from ensunc.files import PathLike, digest, existing
+from ensunc.files import PathLike, are_paths, as_list, digest, existing
 from ensunc.inputs.pixels import CROPS, resized
 from ensunc.inputs.stores import SUFFIXES, InMemory, Store, open_store
 from ensunc.labels import as_text, require_unique
@@ -169,9 +169,8 @@ def read_images(
     (1, 8, 8, 3)
     """
     one_of("crop", crop, (None, *CROPS))
-    paths = source if isinstance(source, list | tuple) else [source]
-    if len(paths) and all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths):
-        found = tuple(open_store(existing(path).resolve()) for path in paths)
+    if are_paths(source):
+        found = tuple(open_store(existing(path).resolve()) for path in as_list(source))
     else:
         found = (InMemory(source),)
     if cases is not None:

@@ -52,7 +52,8 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
         groups := [n for n in features.left_out if named.key(n) in named.USUAL["group"]]
     ):
         warn(
-            f"The features have a column {groups[0]}, but the grades have no group. Add it to the grades table, so that a group stays in one split."
+            f"The features have a column {groups[0]}, but the grades have no group. Add it to the "
+            "grades table, so that a group stays in one split."
         )
     return features.without(names)
 

@@ -93,7 +93,7 @@ def resized(pixels: np.ndarray, size: int | None) -> np.ndarray:
         planes = [pixels] if whole else list(np.moveaxis(pixels, 2, 0))
         images = (Image.fromarray(np.ascontiguousarray(plane)) for plane in planes)
         pixels = np.dstack(
-            [image.resize((size, size), Image.Resampling.BICUBIC) for image in images]
+            [np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)) for image in images]
         )
     scaled = pixels * np.float32(1 / 255) if pixels.dtype == np.uint8 else pixels.clip(0, 1)
     return np.broadcast_to(scaled, (*scaled.shape[:2], 3))

@@ -138,7 +138,8 @@ def by_column(
         ]
         if unknown := set(wanted) - set(columns):
             raise InputError(
-                f"There is no case column {listing(unknown)}. Give --by one of {listing(columns, 30)}."
+                f"There is no case column {listing(unknown)}. Give --by one of "
+                f"{listing(columns, 30)}."
             )
     found: dict[str, list[dict[str, Any]]] = {}
     for name in wanted:

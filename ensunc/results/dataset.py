@@ -68,7 +68,8 @@ def from_arrays(
     if p.ndim != len(dims) or not p.size or p.dtype.kind not in "biuf":
         raise InputError(
             f"The array has shape {p.shape} and type {p.dtype}; expected numbers of shape "
-            f"({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as positive=."
+            f"({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as "
+            "positive=."
         )
     if positive is not None:
         p = _two_classes(p.astype(float), labels)
@@ -220,7 +221,8 @@ def same_cases(ds: Any, like: Any, name: str, other: str) -> Any:
         return ds if (order == np.arange(len(order))).all() else ds.isel(case=order)
     if ds.sizes["case"] != like.sizes["case"]:
         raise InputError(
-            f"There are {ds.sizes['case']:,} cases in {name} and {like.sizes['case']:,} in {other}. "
+            f"There are {ds.sizes['case']:,} cases in {name} and {like.sizes['case']:,} in "
+            f"{other}. "
             "Without ids they are matched by position: give ids to both, or the same cases."
         )
     return ds

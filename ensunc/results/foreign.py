@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError, listing, warn
-from ensunc.files import PathLike, existing, read_arrays
+from ensunc.files import PathLike, as_list, existing, read_arrays
 from ensunc.labels import as_text
 from ensunc.results.combine import combine
 from ensunc.results.dataset import DIMS, as_predictions, from_arrays, same_cases
@@ -71,7 +71,7 @@ def read_predictions(
             files, the order of the axes, such as ("case", "member", "class").
         case, where: For tables, as in `read_grades`.
     """
-    files = [existing(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+    files = [existing(path) for path in as_list(paths)]
     if len(files) == 1 and files[0].is_dir():
         known = (*NETCDF, ".npy", ".npz", ".csv", ".tsv", ".xlsx")
         files = sorted(p for p in files[0].iterdir() if p.suffix in known and p.name[0] != ".")
@@ -130,7 +130,9 @@ def as_dataset(array: xr.DataArray, path: Path, logits: bool, classes: Any) -> x
     if not logits and "logit" in str(array.name).lower():
         raise InputError(f"{path.name} holds {array.name!r}. Pass --logits (logits=True).")
     if "class" in array.dims:
-        return from_arrays(**{"logits" if logits else "probability": array}, classes=classes)
+        return from_arrays(
+            None if logits else array, logits=array if logits else None, classes=classes
+        )
     if logits:
         return from_arrays(
             logits=xr.concat([xr.zeros_like(array), array], "class"), classes=classes
@@ -151,7 +153,8 @@ def _choose(candidates: Sequence[str], variable: str | None, source: str) -> str
         return "probability"
     if len(found) != 1:
         raise InputError(
-            f"It is not clear which part of {source} holds the predictions. Give --variable one of: "
+            f"It is not clear which part of {source} holds the predictions. Give --variable one "
+            "of: "
             f"{listing(candidates) or 'there is none of the right shape'}."
         )
     return found[0]
@@ -209,7 +212,8 @@ def _numpy_array(
     wrong = [dim for dim in axes if dim in labels and len(labels[dim]) != sizes[dim]]
     if wrong or (dims is None and "case" not in labels and sizes.get("member", 0) > sizes["case"]):
         raise InputError(
-            f"{path.name} has shape {values.shape}, which does not look like ({listing(axes)}). Give "
+            f"{path.name} has shape {values.shape}, which does not look like ({listing(axes)}). "
+            "Give "
             "the order of its axes with --dims."
         )
     return xr.DataArray(values, {d: labels[d] for d in axes if d in labels}, axes, name=name)

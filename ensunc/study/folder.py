@@ -95,7 +95,8 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         if not (existing(self.path) / self.settings_file.name).exists():
             raise InputError(
-                f"{self.path} is not a run folder: it has no settings.json. Give the --out of a study."
+                f"{self.path} is not a run folder: it has no settings.json. Give the --out of a "
+                "study."
             )
         if not self.is_prepared():
             raise InputError(

@@ -55,7 +55,8 @@ def decompose_files(
         for piece in _pieces(files, options):
             if "probability" not in piece:
                 raise InputError(
-                    "Scores outside 0 to 1 can be ranked by `ensunc compare`, but not split. Calibrate them, or drop those models."
+                    "Scores outside 0 to 1 can be ranked by `ensunc compare`, but not split. "
+                    "Calibrate them, or drop those models."
                 )
             if "case" not in piece.coords:
                 piece = piece.assign_coords(case=np.arange(cases, cases + piece.sizes["case"]))

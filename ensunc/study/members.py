@@ -51,11 +51,13 @@ class Ensembles:
             inputs = read_images(settings["images"], crop=settings["crop"]).select(cases)
         else:
             raise InputError(
-                f"{self.folder.path} holds neither features nor the place of its images. Run the study again."
+                f"{self.folder.path} holds neither features nor the place of its images. Run the "
+                "study again."
             )
         if inputs.digest() != settings["data"]["inputs"]:
             raise InputError(
-                f"The inputs have changed since {self.folder.path} was prepared. Restore them, or start a new study."
+                f"The inputs have changed since {self.folder.path} was prepared. Restore them, or "
+                "start a new study."
             )
         return inputs
 
@@ -64,11 +66,12 @@ class Ensembles:
         options: dict[str, Any] = study["options"] | {"members": study["members"]}
         if options["network"] == CUSTOM and self.factory is None:
             raise InputError(
-                "This study has your own network, and code is never saved. Pass its function as network=."
+                "This study has your own network, and code is never saved. Pass its function as "
+                "network=."
             )
         if method == BASE:
-            return Settings(
-                **options | {"finetune": isinstance(self.inputs, Images), "hidden": None}
+            return replace(
+                Settings(**options), finetune=isinstance(self.inputs, Images), hidden=None
             )
         if study["two_stage"]:
             return Settings(

@@ -44,7 +44,8 @@ def write_predictions(
 ) -> dict[str, Path]:
     if (out / "settings.json").exists():
         raise InputError(
-            f"{out} is a run folder, whose held-out predictions would be overwritten. Give another --out."
+            f"{out} is a run folder, whose held-out predictions would be overwritten. Give "
+            "another --out."
         )
     paths = {method: out / f"{method}.nc" for method in methods}
     with ExitStack() as files:

@@ -9,7 +9,7 @@ import xarray as xr
 from ensunc.errors import InputError, warn
 from ensunc.evaluate.battery import Battery, default_score, run_battery
 from ensunc.evaluate.trial import line_up
-from ensunc.files import PathLike
+from ensunc.files import PathLike, as_list
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import as_grades
 from ensunc.inputs.images import Images, read_images
@@ -37,11 +37,11 @@ def write_report(
         thumbnails: False leaves all images out, so that the page can be shared.
         by: Case columns to break the results down by. By default those with up to 20 values.
     """
-    columns = [by] if isinstance(by, str) else by and list(by)
+    columns = None if by is None else as_list(by)
     if not isinstance(source, Mapping):
         folder = RunFolder(getattr(source, "folder", source))
         return report_run(
-            folder, judge_run(folder, folder.results()), out, images, thumbnails, columns or None
+            folder, judge_run(folder, folder.results()), out, images, thumbnails, columns
         )
     sources, held_out, _ = line_up(source, grades)
     datasets = {name: ds for name, ds in sources.items() if isinstance(ds, xr.Dataset)}
@@ -63,7 +63,7 @@ def write_report(
         summary=summarise(every, measure, threshold),
         notes=[],
         images=_images(images, None) if thumbnails and images is not None else None,
-        by=columns or None,
+        by=columns,
     )
     return path
 
@@ -106,7 +106,8 @@ def report_run(
     )
     method = [
         f"{members} members for each of {', '.join(results)}, {route}; seed {settings['seed']}.",
-        f"The study uses {default_score(results)} unless another score beats it on validation cases beyond noise.",
+        f"The study uses {default_score(results)} unless another score beats it on validation "
+        "cases beyond noise.",
     ]
     path = Path(out or folder.report_file)
     write_page(

@@ -78,7 +78,7 @@ def plan(
         threshold=settings.threshold,
         seed=settings.seed,
     )
-    found = {
+    found: dict[str, Any] = {
         "options": {
             k: v
             for k, v in settings.shareable().items()
@@ -108,7 +108,8 @@ def _without_paths(grades: xr.Dataset) -> xr.Dataset:
     ]
     if kept := {"case", "group"} & set(holding):
         warn(
-            f"The {listing(sorted(kept))} ids are absolute paths and will be in the results. Shorten them before sharing."
+            f"The {listing(sorted(kept))} ids are absolute paths and will be in the results. "
+            "Shorten them before sharing."
         )
     return grades.drop_vars(set(holding) - kept)
 
@@ -131,7 +132,10 @@ def _describe(inputs: Features | Images) -> str:
 def _describe_split(grades: xr.Dataset, own: bool) -> str:
     unit = "group" if "group" in grades else "case (name patients or slides with --group)"
     if "fold" in grades:
-        return f"Split: {int(grades.fold.max()) + 1} folds by {unit}; each case is predicted by models that never saw it."
+        return (
+            f"Split: {int(grades.fold.max()) + 1} folds by {unit}; each case is predicted by "
+            "models that never saw it."
+        )
     if not (grades.split == "test").any():
         raise InputError("No case is marked 'test'. Correct the split column.")
     counts = (
@@ -214,7 +218,7 @@ def prepare(
 
 def _require_same(folder: RunFolder, found: dict[str, Any]) -> None:
     def flat(settings: dict[str, Any]) -> dict[str, Any]:
-        own = {key: settings.get(key) for key in _COMPARED}
+        own: dict[str, Any] = {key: settings.get(key) for key in _COMPARED}
         data = {f"the {key}": value for key, value in own.pop("data").items()}
         return own.pop("options") | own | data
 

@@ -1,6 +1,5 @@
 """`Study` and `run_study`: from grades and inputs to ensembles, results and a report."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +11,7 @@ import xarray as xr
 from ensunc.analysis.refer import parse_amount, refer
 from ensunc.errors import InputError, at_least, one_of
 from ensunc.evaluate.finding import CAVEAT, as_lines
-from ensunc.files import PathLike
+from ensunc.files import PathLike, are_paths
 from ensunc.grades.read import read_grades
 from ensunc.grades.votes import as_grades
 from ensunc.inputs.features import Features
@@ -31,8 +30,7 @@ from ensunc.train.workers import Workers
 
 
 def _grades(grades: Any) -> xr.Dataset:
-    tables = grades if isinstance(grades, list | tuple) else [grades]
-    is_table = all(isinstance(table, str | os.PathLike | pd.DataFrame) for table in tables)
+    is_table = are_paths(grades) or isinstance(grades, pd.DataFrame)
     return read_grades(grades) if is_table else as_grades(grades)
 
 
@@ -65,7 +63,7 @@ class Study:
         self._ensembles = Ensembles(self._folder, network)
         self._device, self._quiet = device, quiet
         self.folder: Path = self._folder.path
-        self._folder.settings  # noqa: B018 (fail now if this is not a run)
+        self._folder.settings
 
     def __repr__(self) -> str:
         return f"Study({str(self.folder)!r})"
@@ -158,9 +156,7 @@ class Study:
             options["given"] = _grades(options["given"])
         elif choice["target"] == "pairs" and options.get("measure") is None:
             options["measure"] = "pairs"
-        table = refer(
-            ds, **options | {"validation": new_cases.reference(self._folder, method, new)}
-        )
+        table = refer(ds, validation=new_cases.reference(self._folder, method, new), **options)
         table.attrs["method"] = method
         return table
 

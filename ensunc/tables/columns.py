@@ -10,7 +10,10 @@ from ensunc.errors import InputError, listing
 from ensunc.labels import fold
 
 Columns = str | Sequence[str] | None
-_PEOPLE = "rater reader annotator grader observer expert doctor radiologist pathologist worker labeler labeller reviewer coder judge"
+_PEOPLE = (
+    "rater reader annotator grader observer expert doctor radiologist pathologist worker labeler "
+    "labeller reviewer coder judge"
+)
 
 
 def _with_ids(nouns: str) -> list[str]:

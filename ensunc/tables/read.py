@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from ensunc.tables.columns import column, is_usual, source
 from ensunc.tables.rows import read_rows
 from ensunc.tables.write import unguard
 
-Table = PathLike | pd.DataFrame
+Table: TypeAlias = PathLike | pd.DataFrame
 Where = Mapping[str, Any] | Sequence[str] | str | None
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "--", "–", "—"})
 _INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000"

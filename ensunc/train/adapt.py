@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError
-from ensunc.files import digest, existing, open_zip
+from ensunc.files import are_paths, as_list, digest, existing, open_zip
 from ensunc.inputs import stores
 from ensunc.inputs.features import Features, from_numbers, read_features
 from ensunc.inputs.images import Images, read_images
@@ -110,8 +110,8 @@ def _adapt(x: Any, custom: bool) -> Inputs:
         return x
     if isinstance(x, pd.DataFrame):
         return read_features(x)
-    paths = x if isinstance(x, list | tuple) else [x]
-    if len(paths) and all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths):
+    if are_paths(x):
+        paths = as_list(x)
         return (
             read_images(paths)
             if len(paths) > 1 or _holds_images(paths[0])

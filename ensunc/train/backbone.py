@@ -93,9 +93,8 @@ def _create(architecture: str, size: int, pretrained: bool = False) -> Any:
             f"{TUNED_BACKBONE} or {FROZEN_BACKBONE}."
         )
     fixed = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
-    return timm.create_model(
-        architecture, pretrained=pretrained, num_classes=0, **{"img_size": size} if fixed else {}
-    )
+    sized: dict[str, Any] = {"img_size": size} if fixed else {}
+    return timm.create_model(architecture, pretrained=pretrained, num_classes=0, **sized)
 
 
 def fetch(settings: Settings, images: Images) -> Backbone:
@@ -110,7 +109,8 @@ def fetch(settings: Settings, images: Images) -> Backbone:
         raise
     except Exception as error:  # The hub's client has many kinds of error.
         raise InputError(
-            f"The weights of {name} could not be loaded ({str(error).splitlines()[0][:200]}). Check "
+            f"The weights of {name} could not be loaded ({str(error).splitlines()[0][:200]}). "
+            "Check "
             "the name and the connection, or give a downloaded folder as --network or a "
             "safetensors file as --weights."
         ) from error
@@ -139,7 +139,8 @@ def _fetch(name: str, settings: Settings, size: int) -> Backbone:
             architecture = config["architecture"] + (f".{tag}" if tag else "")
         else:
             raise InputError(
-                f"{name} is not a timm or DINOv2 model. Wrap it in a function and pass that as network=."
+                f"{name} is not a timm or DINOv2 model. Wrap it in a function and pass that as "
+                "network=."
             )
         weights = weights or str(file("model.safetensors"))
     if "patch14" in architecture:

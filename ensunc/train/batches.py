@@ -80,7 +80,9 @@ class Batches:
     def each(
         self, order: np.ndarray, count: int, members: Sequence[int]
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """`count` batches (member, case, ...) of the rows `order` (member or 1, case), with those rows."""
+        """`count` batches (member, case, ...) of the rows `order` (member or 1, case), with those
+        rows.
+        """
         rows = torch.as_tensor(order, device=self.device).tensor_split(count, dim=1)
         if self.held is None:
             batches: Any = self._ahead(np.array_split(order, count, axis=1))

@@ -29,7 +29,10 @@ def choose_device(asked: Any = None) -> torch.device:
 
 
 def half_type(device: torch.device, precision: str) -> torch.dtype | None:
-    """The type for mixed precision. Not on a CPU unless asked: there it can be many times slower."""
+    """The type for mixed precision.
+
+    Not on a CPU unless asked: there it can be many times slower.
+    """
     if precision == "bfloat16":
         return torch.bfloat16
     if precision == "auto" and device.type == "cuda":

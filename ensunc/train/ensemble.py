@@ -99,7 +99,10 @@ class Ensemble:
 
     def __repr__(self) -> str:
         settings, done = self._settings, len(self._model.members) if self._model else 0
-        return f"Ensemble({settings.variant or settings.method!r}, {done} of {settings.members} members trained)"
+        return (
+            f"Ensemble({settings.variant or settings.method!r}, {done} of {settings.members} "
+            "members trained)"
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -161,7 +164,8 @@ class Ensemble:
             ).train(folder and folder / "base")
         elif len((base := self._base._trained()).members) < settings.members:
             raise InputError(
-                f"Each head reads its own base member, and the base has {len(base.members)}. Lower members."
+                f"Each head reads its own base member, and the base has {len(base.members)}. "
+                "Lower members."
             )
         if folder:
             base.save(folder / "base")

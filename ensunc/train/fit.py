@@ -70,7 +70,10 @@ def usable_rows(objective: Objective, grades: xr.Dataset) -> tuple[np.ndarray, n
 
 @dataclass
 class Fitting:
-    """A model before and while its members train. Inputs and grades hold the same cases in order."""
+    """A model before and while its members train.
+
+    Inputs and grades hold the same cases in order.
+    """
 
     model: Model
     inputs: Inputs
@@ -127,7 +130,8 @@ class Fitting:
             if missing := [member for member in wanted if member not in model.members]:
                 if resume_only:
                     raise InputError(
-                        f"Member {missing[0]} in {folder} is not trained yet. Run `ensunc train RUN --member {missing[0]}`."
+                        f"Member {missing[0]} in {folder} is not trained yet. Run `ensunc train "
+                        f"RUN --member {missing[0]}`."
                     )
                 self._run(replace(job, shelf=shelf), key, missing)
         if only is None:
@@ -219,7 +223,8 @@ class Fitting:
             )
             if sizes.max() < 2:
                 warn(
-                    "No training case has two raters, so panel cannot tell disagreement from hidden information."
+                    "No training case has two raters, so panel cannot tell disagreement from "
+                    "hidden information."
                 )
         if names_raters(self.grades) and settings.method != "dup":
             found["rater_pairs"] = pair_table(

@@ -43,7 +43,8 @@ def infer(
                 raise
             if size == 1:
                 raise InputError(
-                    f"One case does not fit on {batches.device}. Lower --image-size, or use --device cpu."
+                    f"One case does not fit on {batches.device}. Lower --image-size, or use "
+                    "--device cpu."
                 ) from error
             size //= 2
 

@@ -57,6 +57,22 @@ class Member:
     loss: float
 
 
+def _optimizer(net: torch.nn.Module, settings: Any, device: torch.device) -> torch.optim.Optimizer:
+    learning = {name: p for name, p in net.named_parameters() if p.requires_grad}
+    options = {"lr": settings.learning_rate, "fused": device.type in ("cpu", "cuda")}
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(list(learning.values()), momentum=0.9, **options)
+    # Decay on a bias would pull base rates, and so calibration, away from the data.
+    groups = [
+        {
+            "params": [p for name, p in learning.items() if ("bias" in name) == bias],
+            "weight_decay": decay,
+        }
+        for bias, decay in ((False, settings.weight_decay), (True, 0.0))
+    ]
+    return torch.optim.AdamW(groups, **options)
+
+
 class Run:
     """Members in mid-training. `snapshot` and the constructor round-trip it exactly."""
 
@@ -82,15 +98,7 @@ class Run:
         self.scaler = torch.GradScaler(
             device.type, record.get("scale", 2.0**16), enabled=self.half == torch.float16
         )
-        self.learning = [p for p in self.net.parameters() if p.requires_grad]
-        options = {"lr": self.settings.learning_rate, "fused": device.type in ("cpu", "cuda")}
-        self.optimizer: torch.optim.Optimizer
-        if self.settings.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(self.learning, momentum=0.9, **options)
-        else:
-            self.optimizer = torch.optim.AdamW(
-                self.learning, weight_decay=self.settings.weight_decay, **options
-            )
+        self.optimizer = _optimizer(self.net, self.settings, device)
         if state:
             self._restore(state)
 
@@ -126,10 +134,11 @@ class Run:
         load_stacked(self.average, part("average"))
         self.best = {name: tensor.to(self.batches.device) for name, tensor in part("best").items()}
         moments: dict[int, State] = {}
+        learning = [p for group in self.optimizer.param_groups for p in group["params"]]
         for name, tensor in part("optimizer").items():
             index, key = name.split("/")
             if key != "step":  # Fused optimisers need the parameter's own memory layout.
-                tensor = torch.empty_like(self.learning[int(index)]).copy_(
+                tensor = torch.empty_like(learning[int(index)]).copy_(
                     unstacked(self.net, {key: tensor})[key]
                 )
             moments.setdefault(int(index), {})[key] = tensor
@@ -260,7 +269,8 @@ def train(
     due = time.monotonic() + CHECKPOINT_SECONDS
     while record["members"]:
         try:
-            run, done, failure = Run(task, batches, record, state), [], None
+            done: list[int] = []
+            run, failure = Run(task, batches, record, state), None
             while not done and not failure:
                 if checkpoint and (started := time.monotonic()) >= due:
                     write_state(checkpoint, run.snapshot(), record)

@@ -111,7 +111,8 @@ class Model:
             )
             if made and trained and made != trained:
                 raise InputError(
-                    f"These features come from {made}, and those of training from {trained}. Embed them the same way."
+                    f"These features come from {made}, and those of training from {trained}. "
+                    "Embed them the same way."
                 )
             return self.encoder(inputs)
         if isinstance(inputs, Features):
@@ -152,7 +153,8 @@ class Model:
         batches, blueprint, found = Batches(data, device, self.size), self.blueprint, []
         if batches.shape() != blueprint.shape and len(blueprint.shape) == 1:
             raise InputError(
-                f"Inputs have shape {batches.shape()}, and had {blueprint.shape} in training. Give the same."
+                f"Inputs have shape {batches.shape()}, and had {blueprint.shape} in training. "
+                "Give the same."
             )
         half = None if self.settings.is_head else half_type(device, self.settings.precision)
         for stack in blueprint.stacks(members):
@@ -253,7 +255,8 @@ class Model:
         elif settings.network == CUSTOM:
             if factory is None:
                 raise InputError(
-                    "This ensemble has your own network, and code is never saved. Pass its function as network=."
+                    "This ensemble has your own network, and code is never saved. Pass its "
+                    "function as network=."
                 )
             model.factory = factory
         if about["backbone"]:

@@ -16,6 +16,7 @@ from ensunc.train.backbone import Backbone, Embedder
 from ensunc.train.settings import Settings
 from ensunc.train.tensors import State
 
+_DAMPING = 0.3
 Factory = Callable[..., nn.Module]
 # Threads share torch's random state, and a Dask worker may run members in several.
 _RANDOM_STATE = threading.RLock()
@@ -41,34 +42,55 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 class Stack(nn.Module):
-    """Perceptrons side by side, as batched matrix products. Every tensor starts with `member`."""
+    """Perceptrons side by side, as batched matrix products. Every tensor starts with `member`.
 
-    def __init__(self, widths: Sequence[int], seeds: Sequence[int], scaled: bool) -> None:
+    With `shortcut`, a linear map of the input is added to a damped perceptron. Simple trends are
+    then learnt before noise is, which matters when early stopping comes within a few epochs.
+
+    An output with a `gain` under 1 depends that much less on the input, and its constant learns
+    that much faster: on wide inputs, a panel's mixture would otherwise overfit before its grades
+    are learnt.
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        seeds: Sequence[int],
+        scaled: bool,
+        shortcut: bool,
+        gain: torch.Tensor,
+    ) -> None:
         super().__init__()
+        self.gain = nn.Buffer(gain, persistent=False)
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
         def uniform(rows: int, columns: int, bound: float) -> torch.Tensor:
-            return torch.stack(
-                [
-                    torch.empty(rows, columns).uniform_(-bound, bound, generator=g)
-                    for g in generators
-                ]
+            own = (
+                torch.empty(rows, columns).uniform_(-bound, bound, generator=g) for g in generators
             )
+            return torch.stack(list(own))
 
         self.weights = nn.ParameterList(uniform(a, b, a**-0.5) for a, b in pairwise(widths))
         self.biases = nn.ParameterList(uniform(1, b, a**-0.5) for a, b in pairwise(widths))
+        self.biases[-1].data *= gain
+        linear = torch.zeros(len(seeds), widths[0], widths[-1])
+        self.shortcut = nn.Parameter(linear) if shortcut and len(widths) > 2 else None
         self.scaled = scaled
         if scaled:
             self.centre = nn.Buffer(torch.zeros(len(seeds), 1, widths[0]))
             self.scale = nn.Buffer(torch.ones(len(seeds), 1, widths[0]))
 
     def forward(self, x: torch.Tensor, prelogits: bool = False) -> torch.Tensor:
-        if self.scaled:
-            x = (x - self.centre) / self.scale
+        inner = x = (x - self.centre) / self.scale if self.scaled else x
         *hidden, (weight, bias) = zip(self.weights, self.biases, strict=True)
         for inner_weight, inner_bias in hidden:
-            x = torch.baddbmm(inner_bias, x, inner_weight).relu_()
-        return x if prelogits else torch.baddbmm(bias, x, weight)
+            inner = torch.baddbmm(inner_bias, inner, inner_weight).relu_()
+        if prelogits:
+            return inner
+        out = torch.bmm(inner, weight)
+        if self.shortcut is not None:
+            out = torch.baddbmm(out, x, self.shortcut, beta=_DAMPING)
+        return torch.addcmul(bias / self.gain, out, self.gain)
 
 
 class Single(nn.Module):
@@ -90,7 +112,8 @@ class Single(nn.Module):
         if not isinstance(out, torch.Tensor) or out.shape != (len(batch), self.outputs):
             raise InputError(
                 f"The network returned {getattr(out, 'shape', type(out))} where logits of shape "
-                f"({len(batch)}, {self.outputs}) were expected. Give its last layer as many outputs "
+                f"({len(batch)}, {self.outputs}) were expected. Give its last layer as many "
+                "outputs "
                 "as the function is called with."
             )
         return out[None].float()
@@ -129,10 +152,16 @@ class Blueprint:
         seeds = [member_seed(settings.seed, member) for member in members]
         if settings.is_head:
             widths = (*self.shape, *(settings.hidden or ()), self.outputs)
-            return Stack(widths, seeds, scaled=settings.reads != "input").to(device)
+            gain = torch.ones(self.outputs)
+            if settings.method == "panel":
+                grades = (self.outputs - 1 - 2 * settings.components) // (1 + settings.components)
+                gain[grades:] = settings.mixture_gain or 1.0
+            return Stack(
+                widths, seeds, settings.reads != "input", bool(settings.shortcut), gain
+            ).to(device)
         with seeded(seeds[0], torch.device("cpu")):
             net = Single(self._module(), self.outputs).to(device)
-        return net.to(memory_format=torch.channels_last) if net.channels_last else net  # type: ignore[call-overload]
+        return net.to(memory_format=torch.channels_last) if net.channels_last else net
 
     def _module(self) -> nn.Module:
         example = torch.zeros(2, *self.shape)
@@ -164,7 +193,8 @@ class Blueprint:
             )
         except RuntimeError as error:
             raise InputError(
-                f"The saved weights do not fit this network. Pass the function used in training. {error}"
+                "The saved weights do not fit this network. Pass the function used in training. "
+                f"{error}"
             ) from error
         return net.eval().requires_grad_(False)
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from ensunc.errors import InputError
 from ensunc.measures.spread import is_high, largest, vote_spread
 from ensunc.train.settings import Settings
 
+_SPACING = 1.0
 _TEMPERATURES = (0.05, 20.0)
 
 
@@ -98,16 +100,18 @@ class Dup(Objective):
         return is_high(found, self.settings.threshold or 0.0)
 
     def usable(self, votes: np.ndarray) -> np.ndarray:
-        return votes.any(1) if self.settings.second_head else ~np.isnan(self._spread(votes))
+        return votes.sum(1) > 0 if self.settings.second_head else ~np.isnan(self._spread(votes))
 
     def check(self, votes: np.ndarray) -> None:
         found = self._spread(votes)
         high = self._high(found[~np.isnan(found)])
         if high.all() or not high.any():
             raise NothingToLearn(
-                f"DUP has nothing to learn from: {high.sum():,} of the {len(high):,} training cases "
+                f"DUP has nothing to learn from: {high.sum():,} of the {len(high):,} training "
+                "cases "
                 f"with two or more raters are high ({self.settings.measure} above "
-                f"{self.settings.threshold:.3g}). It needs both kinds; change --threshold, or use uvc."
+                f"{self.settings.threshold:.3g}). It needs both kinds; change --threshold, or use "
+                "uvc."
             )
 
     def targets(self, votes: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -143,25 +147,37 @@ class Dup(Objective):
 class Panel(Objective):
     """-log sum_m w_m prod_l p_ml ^ votes_l.
 
-    Outputs: logits that all components share, the weights' logits, and each component's own
-    logits. The shared ones learn the grade from every case, whichever component explains it.
+    Any mixture can be expressed, but around a simple one. With q the shared prediction, the
+    component of grade g has the weight q_g and the distribution (1 - r) q + r [g]. That mixture's
+    mean is q whatever r is, so the grade is learnt from every case and r from raters' agreement.
+
+    Outputs: q's logits, r's logit, and each component's own changes to r, weight and logits.
     """
 
     @property
     def outputs(self) -> int:
-        return self.grades + self.settings.components * (1 + self.grades)
+        return self.grades + 1 + self.settings.components * (2 + self.grades)
 
     def targets(self, votes: np.ndarray, train: np.ndarray) -> np.ndarray:
         return votes
 
     def _mixture(self, out: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        grades, components = self.grades, self.settings.components
-        shared, weight, own = out.split([grades, components, components * grades], dim=-1)
-        # Components that start alike stay alike, so each starts out leaning to one grade.
-        place = torch.arange(components, device=out.device)[:, None]
-        lean = (place % grades == torch.arange(grades, device=out.device)) * 2.0
-        logits = shared[..., None, :] + own.unflatten(-1, (components, grades)) + lean
-        return weight.log_softmax(-1), logits.log_softmax(-1)
+        grades, count = self.grades, self.settings.components
+        shared, r, own_r, own_weight, own = out.split([grades, 1, count, count, count * grades], -1)
+        log_q, place = shared.log_softmax(-1), torch.arange(count, device=out.device)
+        # With more grades than components, they go to each case's likeliest grades.
+        kinds = grades if grades <= count else count // 2 + 1
+        grade = (place % kinds).expand(*out.shape[:-1], count)
+        if grades > count:
+            grade = log_q.topk(kinds).indices.gather(-1, grade)
+        copies = (count - 1 - place % kinds) // kinds + 1
+        weight = log_q.gather(-1, grade) - copies.log() + own_weight
+        # Components that start alike stay alike, so those of one grade start at different r.
+        r = (r + own_r + _SPACING * ((copies - 1) / 2 - place // kinds))[..., None]
+        rest = log_q[..., None, :] + functional.logsigmoid(-r)
+        is_own = grade[..., None] == torch.arange(grades, device=out.device)
+        logits = torch.where(is_own, torch.logaddexp(rest, functional.logsigmoid(r)), rest)
+        return weight.log_softmax(-1), (logits + own.unflatten(-1, (count, grades))).log_softmax(-1)
 
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         log_weight, log_p = self._mixture(out)

@@ -16,10 +16,16 @@ TUNED_BACKBONE = "resnet18.a1_in1k"
 AUGMENTS = ("none", "shift", "flip", "dihedral")
 PRECISIONS = ("auto", "float32", "bfloat16")
 
-_E2E = {"finetune": True, "calibrate": False, "batch_size": 8, "learning_rate": 1e-3}
+_E2E = {
+    "finetune": True,
+    "shortcut": False,
+    "calibrate": False,
+    "batch_size": 8,
+    "learning_rate": 1e-3,
+}
 _HEAD = {
     "reads": "prelogits", "min_raters": 2, "calibrate": False, "hidden": (300, 300),
-    "optimizer": "sgd", "batch_size": 32, "learning_rate": 0.01,
+    "shortcut": False, "optimizer": "sgd", "batch_size": 32, "learning_rate": 0.01,
 }  # fmt: skip
 _VARIANCE, _DISAGREE = ({"method": "dup", "measure": name} for name in ("variance", "disagree"))
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -41,43 +47,22 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 # What the settings left at None become, by kind of network.
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "features": {
-        "hidden": (64, 64),
-        "epochs": 200,
-        "patience": 10,
-        "batch_size": 64,
-        "learning_rate": 3e-3,
-        "weight_decay": 0.1,
-        "augment": "none",
-    },
-    "embeddings": {
-        "hidden": (64,),
-        "epochs": 100,
-        "patience": 5,
-        "batch_size": 128,
-        "learning_rate": 5e-4,
-        "weight_decay": 1.0,
-        "augment": "none",
-    },
-    "finetune": {
-        "hidden": (),
-        "epochs": 30,
-        "patience": 3,
-        "batch_size": 32,
-        "learning_rate": 5e-4,
-        "weight_decay": 0.01,
-        "augment": "shift",
-    },
-    CUSTOM: {
-        "hidden": (),
-        "epochs": 100,
-        "patience": 5,
-        "batch_size": 64,
-        "learning_rate": 1e-3,
-        "weight_decay": 0.01,
-        "augment": "none",
-    },
+_BY_KIND = (
+    "hidden",
+    "shortcut",
+    "mixture_gain",
+    "epochs",
+    "patience",
+    "batch_size",
+    "learning_rate",
+    "weight_decay",
+    "augment",
+)
+_DEFAULTS: dict[str, tuple[Any, ...]] = {
+    "features": ((64, 64), True, 1.0, 200, 10, 64, 3e-3, 0.1, "none"),
+    "embeddings": ((64,), False, 0.1, 100, 5, 128, 5e-4, 2.0, "none"),
+    "finetune": ((), False, 1.0, 30, 3, 32, 5e-4, 0.01, "shift"),
+    CUSTOM: ((), False, 1.0, 100, 5, 64, 1e-3, 0.01, "none"),
 }
 # From this many inputs on, features are treated as a backbone's embedding.
 _WIDE = 128
@@ -100,6 +85,8 @@ class Settings:
     finetune: bool = False
     image_size: int | None = None
     hidden: tuple[int, ...] | None = None
+    shortcut: bool | None = None
+    mixture_gain: float | None = None
     epochs: int | None = None
     patience: int | None = None
     batch_size: int | None = None
@@ -126,7 +113,7 @@ class Settings:
             )
         if options.get("weights"):
             options["weights"] = os.fspath(options["weights"])
-        preset = (
+        preset: dict[str, Any] = (
             VARIANTS[method] | {"variant": method} if method in VARIANTS else {"method": method}
         )
         return cls(**preset | {name: value for name, value in options.items() if value is not None})
@@ -152,7 +139,7 @@ class Settings:
                 at_least(name, getattr(self, name), least)
         for width in self.hidden or ():
             at_least("A hidden width", width, 1)
-        for name in ("learning_rate", "weight_decay", "regression"):
+        for name in ("learning_rate", "weight_decay", "regression", "mixture_gain"):
             if not 0 <= (getattr(self, name) or 0) < float("inf"):
                 raise InputError(f"{name} is {getattr(self, name)}; use a number of at least 0.")
         one_of("optimizer", self.optimizer, ("adam", "sgd"))
@@ -179,7 +166,12 @@ class Settings:
         else:
             kind = CUSTOM if self.network == CUSTOM else "finetune"
         return replace(
-            self, **{k: v for k, v in _DEFAULTS[kind].items() if getattr(self, k) is None}
+            self,
+            **{
+                k: v
+                for k, v in zip(_BY_KIND, _DEFAULTS[kind], strict=True)
+                if getattr(self, k) is None
+            },
         )
 
     def shareable(self) -> dict[str, Any]:
@@ -208,5 +200,6 @@ def check_inputs(settings: Settings, images: bool) -> None:
     tuned = settings.finetune and not settings.variant
     if not images and (settings.network not in (None, "mlp") or settings.weights or tuned):
         raise InputError(
-            "--network, --weights and --finetune are for images, and these are features. Leave them out."
+            "--network, --weights and --finetune are for images, and these are features. Leave "
+            "them out."
         )

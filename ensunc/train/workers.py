@@ -44,7 +44,8 @@ class Sent:
     def get(self) -> Any:
         from distributed import get_worker
 
-        return get_worker().plugins[self.name].value
+        plugin: Any = get_worker().plugins[self.name]
+        return plugin.value
 
 
 def _train(job: Job, stacks: Stacks, device: Any, tick: Callable[[int], None]) -> Iterator[Member]:
@@ -128,8 +129,10 @@ class Workers:
                 ) from error
         return self._client
 
-    def _send(self, value: Any, key: str) -> Sent:
-        """As a plugin, which unlike scattered data reaches workers that join later and survives deaths."""
+    def _send(self, value: Any, key: str) -> Any:
+        """As a plugin, which unlike scattered data reaches workers that join later and survives
+        deaths.
+        """
         if key not in self._sent:
             from distributed import WorkerPlugin
 
@@ -160,7 +163,7 @@ class Workers:
                     source=self._send(
                         source, f"{source.about['weights']}-{source.architecture}-{source.size}"
                     ),
-                )  # type: ignore[arg-type]
+                )
             job = replace(
                 job, data=self._send(job.data, key), task=replace(job.task, blueprint=blueprint)
             )

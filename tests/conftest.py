@@ -1,0 +1,102 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+# Tests run side by side; more threads would only fight over the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+import ensunc
+from ensunc.cli import main
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="table.csv", encoding="utf-8"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words, fails=False):
+        code = main([str(word) for word in words])
+        said = capsys.readouterr()
+        assert bool(code) == fails, said.err
+        return said.out + said.err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("ENSUNC_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the public data sets: set ENSUNC_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clinic(tmp_path_factory):
+    """Simulated grades and features: 1 to 3 named raters, patients, sites and awkward text."""
+    folder, rng, n = tmp_path_factory.mktemp("clinic"), np.random.default_rng(1), 900
+    x = rng.normal(size=(n, 3))
+    ids = np.array(
+        ["007", "07", "7", "NA", "=1+1", "<b>x</b>", "$a^$", "../x"]
+        + [f"c{i}" for i in range(8, n)]
+    )
+    case = np.arange(n).repeat(rng.choice([1, 2, 3], n, p=[0.1, 0.3, 0.6]))
+    rater = pd.Series(case).groupby(case).cumcount().to_numpy()
+    seen = x[case, 0] + 0.3 * rater + rng.normal(size=len(case)) * 0.5 * np.exp(x[case, 1])
+    grades = {
+        "case": ids[case],
+        "patient": case // 3,
+        "rater": np.array(["<i>r1</i>", "r2", "r3"])[rater],
+        "grade": np.array(["<b>low</b>", "=mid", "$high^$"])[np.digitize(seen, [-0.7, 1])],
+        "site": np.array(["<script>alert(1)</script>", "north"])[case // 3 % 2],
+        "source": [f"/home/someone/{i}.png" for i in case],
+    }
+    pd.DataFrame(grades).to_csv(folder / "grades.csv", index=False)
+    features = pd.DataFrame(x, columns=["a", "b", "c"]).assign(case=ids, patient=np.arange(n) // 3)
+    features.sample(frac=1, random_state=0).to_csv(folder / "features.csv", index=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(clinic):
+    """A finished study of the clinic. Tests must not change it."""
+    options = {"features": clinic / "features.csv", "members": 2, "folds": 0, "quiet": True}
+    return ensunc.run_study(clinic / "grades.csv", clinic / "run", **options)
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """A folder of small images whose brightness decides simulated votes."""
+    from PIL import Image
+
+    folder, rng = tmp_path_factory.mktemp("pictures"), np.random.default_rng(2)
+    (folder / "images").mkdir()
+    light = rng.random(120)
+    for i, own in enumerate(light):
+        pixels = 200 * own + rng.integers(50, size=(24 + i % 3, 24, 3))
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / "images" / f"im{i}.png")
+    grades = (rng.random((120, 3)) < light[:, None]).astype(int)
+    table = pd.DataFrame(grades, columns=["rater1", "rater2", "rater3"])
+    table.assign(image_id=[f"im{i}" for i in range(120)]).to_csv(folder / "grades.csv", index=False)
+    return folder

@@ -1,0 +1,251 @@
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy.stats import spearmanr, wasserstein_distance
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+import ensunc
+from ensunc.evaluate import auc, decision
+from ensunc.evaluate.ranking import spearman
+from ensunc.evaluate.resample import group_counts
+from ensunc.evaluate.targets import make_target
+from ensunc.evaluate.trial import make_trial
+from ensunc.measures.spread import distance
+
+
+def votes_for(high, **columns):
+    high = np.asarray(high, dtype=int)
+    variables = {name: ("case", values) for name, values in columns.items()}
+    return xr.Dataset({"votes": (("case", "grade"), np.stack([2 - high, high], 1))} | variables)
+
+
+def test_ties_in_any_row_order():
+    for order in map(list, permutations(range(4))):
+        table = ensunc.compare(
+            {"s": np.array([1, 1, 1, 2])[order]},
+            votes_for(np.array([0, 0, 1, 1])[order]),
+            resamples=0,
+        )
+        assert table.auc.item() == 0.75
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_every_resample_agrees_with_scikit_learn(rng, monkeypatch, compiled):
+    monkeypatch.setattr(auc, "COMPILED_FROM", 0 if compiled else 1 << 60)
+    high, group = rng.random(300) < 0.3, rng.integers(40, size=300)
+    score = (high + rng.normal(size=300)).round(1)
+    found = auc.resampled([auc.Ranked.of(score, high, ~high, group)], 40, 70, seed=3)[:, 0]
+    for own, counts in zip(found.T, next(group_counts(40, 70, 3, 71)), strict=True):
+        naive = [
+            metric(high, score, sample_weight=counts[group])
+            for metric in (roc_auc_score, average_precision_score)
+        ]
+        np.testing.assert_allclose(own, naive)
+
+
+def test_intervals_cover_with_correlated_groups(rng):
+    """Scores and targets both share a group's effect; the true AUCs come from a huge sample."""
+
+    def draw(groups, size=8):
+        effects = rng.normal(size=(3, groups)).repeat(size, 1)
+        high = effects[0] + rng.normal(size=groups * size) > 0.5
+        scores = {
+            "a": high + effects[1] + 0.5 * rng.normal(size=len(high)),
+            "b": 0.5 * high + effects[2],
+        }
+        return scores, high, np.arange(groups).repeat(size)
+
+    scores, high, _ = draw(400_000, 1)
+    a, b = (roc_auc_score(high, scores[name]) for name in "ab")
+    covered = []
+    for seed in range(500):
+        scores, high, group = draw(40)
+        row = ensunc.compare(scores, votes_for(high, group=group), resamples=400, seed=seed).sel(
+            score="a", versus="b"
+        )
+        covered.append(
+            [row.low <= a <= row.high, row.difference_low <= a - b <= row.difference_high]
+        )
+    assert all(0.92 <= share <= 0.98 for share in np.mean(covered, axis=0))
+
+
+def test_pairs_and_second_count_every_ordered_pair(rng):
+    votes = rng.multinomial(rng.integers(1, 6, 80), [0.6, 0.3, 0.1])
+    p = (votes + 3 * rng.random((2, 80, 3))) / 1.0
+    p /= p.sum(-1, keepdims=True)
+    pairs = [
+        (i, a, a != b, 1 / (row.sum() * (row.sum() - 1)))
+        for i, row in enumerate(votes)
+        for a, b in permutations(np.repeat(range(3), row), 2)
+    ]
+    case, first, differ, weight = map(np.array, zip(*pairs, strict=True))
+    table = ensunc.compare({"uvc": ensunc.from_arrays(p)}, votes)
+    assert table.attrs["target"] == "pairs"
+    for name, score in {"uvc": 1 - (p.mean(0) ** 2).sum(1), "raters": votes.sum(1)}.items():
+        assert table.auc.sel(score=name) == pytest.approx(
+            roc_auc_score(differ, score[case], sample_weight=weight)
+        )
+    table = ensunc.compare({"uvc": ensunc.from_arrays(p)}, votes, target="second")
+    assert table.auc.sel(score="uvc") == pytest.approx(
+        roc_auc_score(differ, 1 - p.mean(0)[case, first], sample_weight=weight)
+    )
+    assert "first_grade" in table.score
+
+
+def test_the_first_grade_baseline_is_fitted_on_training_cases():
+    usual, reversed_ = (
+        [[2, 0, 0]] * 30 + [[0, 1, 1]] * 30,
+        [[0, 2, 0], [0, 0, 2]] * 15 + [[1, 1, 0], [1, 0, 1]] * 15,
+    )
+    grades = xr.Dataset(
+        {
+            "votes": (("case", "grade"), usual + reversed_),
+            "split": ("case", ["train"] * 60 + ["test"] * 60),
+        }
+    )
+    table = ensunc.compare({"s": np.arange(120)}, grades, target="second")
+    assert table.attrs["cases"] == 60 and table.auc.sel(score="first_grade") < 0.3
+
+
+def test_nothing_to_predict_and_single_raters():
+    with pytest.raises(ValueError, match="no disagreement to predict"):
+        ensunc.compare({"s": [1, 2, 3]}, [[2, 0], [0, 3], [1, 0]])
+    table = ensunc.compare({"s": [1, 2, 9]}, [[2, 0], [1, 1], [1, 0]])
+    assert table.auc.item() == 1 and table.attrs["cases"] == 2
+
+
+def test_thresholds_allow_for_rounding():
+    grades = xr.Dataset(
+        {
+            "votes": (("case", "grade"), [[2, 1, 0], [3, 0, 0], [1, 0, 2]]),
+            "grade_value": ("grade", [1, 2, 3]),
+        }
+    )
+    assert make_target(grades, "variance", None, None).positive.tolist() == [0, 0, 1]
+    assert make_target(grades, "disagree", None, None).positive.tolist() == [1, 0, 1]
+
+
+def test_the_finding_is_no_stronger_than_the_evidence(rng):
+    high = rng.random(400) < 0.4
+    good, noise = high + rng.normal(size=400), rng.normal(size=400)
+
+    def finding(cases=400, **scores):
+        return ensunc.compare(
+            {k: v[:cases] for k, v in scores.items()}, votes_for(high[:cases])
+        ).attrs["finding"]
+
+    assert "beats every other score" in finding(good=good, noise=noise)
+    assert "within noise" in finding(good=good, twin=good + 0.1 * noise)
+    assert "no score is better than chance" in finding(noise=noise)
+    assert "too few to name a winner" in finding(30, good=good, noise=noise)
+
+
+def test_cases_are_aligned_by_id(rng):
+    grades = votes_for(rng.random(50) < 0.5).assign_coords(case=[str(i) for i in range(50)])
+    score = xr.DataArray(rng.random(50), {"case": np.arange(50)}, "case")
+    table = ensunc.compare({"a": score, "b": score[::-1]}, grades)
+    assert table.difference.max() == 0 and table.correlation.min() == pytest.approx(1)
+    with pytest.raises(ValueError, match="missing from b: 48, 49"):
+        ensunc.compare({"a": score, "b": score[:48]}, grades)
+    with pytest.raises(ValueError, match="missing from the grades: 0"):
+        ensunc.compare({"a": score}, grades.isel(case=slice(1, None)))
+    with pytest.raises(ValueError, match="NaN for the cases 3"):
+        ensunc.compare({"a": score.where(score.case != 3)}, grades)
+
+
+def test_mismatched_classes_warn(rng, recwarn):
+    p = rng.dirichlet([0.3] * 3, 200)
+    votes, members = rng.multinomial(3, p), np.stack([p, 0.9 * p + 0.1 / 3])
+    ensunc.compare({"a": ensunc.from_arrays(members)}, votes)
+    assert not recwarn
+    with pytest.warns(ensunc.EnsuncWarning, match="no better than chance"):
+        ensunc.compare({"a": ensunc.from_arrays(np.roll(members, 1, 2))}, votes)
+
+
+@pytest.mark.parametrize(
+    ("target", "cases", "differs"),
+    [
+        ("majority", [0, 1, 2, 3], [0, 1, 1, 0]),
+        ("median", [0, 1, 2, 3], [0, 1, 0, 0]),
+        ("majority_lowest", [0, 1, 2], [0, 1, 1]),
+        ("median_lowest", [0, 1], [0, 1]),
+        ("referable", [0, 1, 2, 3], [0, 1, 0, 0]),
+    ],
+)
+def test_adjudicated_targets_and_their_ties(target, cases, differs):
+    given = {
+        "a": ([1, 1, 2], 1),
+        "b": ([1, 3], 3),
+        "c": ([1, 1, 2, 3, 4], 2),
+        "d": ([4], 4),
+        "e": ([1, 2], None),
+    }
+    table = pd.DataFrame(
+        [(c, g, truth) for c, (own, truth) in given.items() for g in own],
+        columns=["case", "grade", "adjudicated"],
+    )
+    found = make_target(
+        ensunc.read_grades(table), target, None, 3 if target == "referable" else None
+    )
+    assert (found.case.tolist(), found.positive.tolist()) == (cases, differs)
+
+
+def test_ranking_agrees_with_scipy(rng):
+    votes, truth, values = (
+        rng.multinomial(6, rng.dirichlet([1] * 4, 60)),
+        rng.integers(4, size=60),
+        np.array([1.0, 2, 3, 5]),
+    )
+    gaps = np.round(
+        [
+            wasserstein_distance(values, [values[t]], row)
+            for row, t in zip(votes, truth, strict=True)
+        ],
+        9,
+    )
+    np.testing.assert_allclose(distance(votes, truth, "absolute", values), gaps)
+    assert distance(
+        np.array([[1, 0, 0, 1]]), np.array([1]), "wasserstein2", values
+    ) == pytest.approx(5**0.5)
+    grades = xr.Dataset(
+        {
+            "votes": (("case", "grade"), votes),
+            "grade_value": ("grade", values),
+            "adjudicated": ("case", truth),
+        }
+    )
+    score = gaps + rng.normal(size=60) / 2
+    found = ensunc.rank({"noisy": score, "exact": gaps}, grades)
+    assert found.spearman[0] == pytest.approx(spearmanr(score, gaps)[0])
+    assert found.low[0] < found.spearman[0] < found.high[0]
+    assert (np.diff(found.subsample) > 0).all() and found.worth[0] < found.worth[
+        1
+    ] == pytest.approx(6)
+    weight = rng.integers(3, size=60)
+    assert spearman([score], gaps, weight[None]).item() == pytest.approx(
+        spearmanr(score.repeat(weight), gaps.repeat(weight))[0]
+    )
+
+
+def test_tie_breaks_warn_and_first_two_ignores_them(rng):
+    rows = []
+    for case, (a, b) in enumerate(rng.integers(2, size=(100, 2))):
+        rows += [(case, 3, a)] * int(a != b) + [(case, 2, b), (case, 1, a)]
+    grades = ensunc.read_grades(pd.DataFrame(rows, columns=["case", "order", "grade"]))
+    with pytest.warns(ensunc.EnsuncWarning, match="depends on their grades"):
+        ensunc.compare({"s": rng.random(100)}, grades)
+    assert set(make_target(grades, "first_two", None, None).positive) == {0, 1}
+
+
+def test_budget_curve_and_yardstick(rng):
+    high = np.arange(100) < 20
+    found = decision.caught(
+        make_trial({"best": high, "flat": np.ones(100)}, votes_for(high)), ["best", "flat"]
+    )
+    np.testing.assert_allclose(found.caught.sel(budget=[0.1, 0.2]), [[0.5, 1], [0.1, 0.2]])
+    votes = rng.multinomial(40, rng.dirichlet([0.2, 0.2], 300))
+    half = decision.half_panel(make_trial({"s": rng.random(300)}, votes, "pairs"), "s")
+    assert half["half"] > 0.8 and abs(half["score"] - 0.5) < 0.07 and half["raters"] == 20

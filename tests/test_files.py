@@ -1,0 +1,198 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ensunc
+from ensunc.results import netcdf
+
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@pytest.fixture
+def ds(rng):
+    return ensunc.from_arrays(
+        rng.dirichlet([1] * 3, (2, 4)), cases=["007", "07", "7", "NA"], classes=["x", "y", "z"]
+    )
+
+
+@given(
+    st.lists(TEXT, min_size=1, max_size=5, unique=True)
+    | st.lists(st.integers(0, 99), min_size=1, max_size=5, unique=True),
+    VALUES,
+    st.sampled_from([np.float32, float]),
+)
+def test_round_trip(tmp_path_factory, ids, setting, dtype):
+    p = np.random.default_rng(0).dirichlet([1, 1], (2, len(ids))).astype(dtype)
+    ds = ensunc.from_arrays(p, cases=ids).assign_attrs(setting=setting)
+    ds["flag"] = ("case", np.arange(len(ids)) % 2 == 0)
+    ensunc.save(ds, path := tmp_path_factory.mktemp("trip") / "a.nc")
+    back = ensunc.load(path)
+    xr.testing.assert_equal(back, ds)
+    assert back.probability.dtype == dtype and back.flag.dtype == bool
+    assert back.attrs["setting"] == setting and type(back.attrs["setting"]) is type(setting)
+
+
+def test_plain_xarray_reads_it_and_no_id_is_cut(ds, tmp_path):
+    ensunc.save(ds, path := tmp_path / "a.nc")
+    with xr.open_dataset(path) as plain:
+        assert list(plain.case.values) == ["007", "07", "7", "NA"]
+        longer = xr.concat([plain, plain.isel(case=[0]).assign_coords(case=["a1000000"])], "case")
+        ensunc.save(longer, path)  # The old file is still open.
+    assert ensunc.load(path).case.values[-1] == "a1000000"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
+def test_a_full_disk_keeps_the_old_file(ds, tmp_path):
+    ensunc.save(ds, path := tmp_path / "a.nc")
+    script = (
+        "import ensunc, numpy, resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN);"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000));"
+        f"ensunc.save(ensunc.from_arrays(positive=numpy.zeros((9, 99999))), {str(path)!r})"
+    )
+    assert (
+        "could not be written"
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    )
+    xr.testing.assert_equal(ensunc.load(path), ds)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damaged_and_newer_files(ds, tmp_path):
+    ensunc.save(ds, path := tmp_path / "a.nc")
+    whole = path.read_bytes()
+    place = whole.index(ds.probability.values.tobytes())
+    for broken in (
+        b"",
+        b"text",
+        whole[: len(whole) // 2],
+        whole[:place] + b"\1\2\3" + whole[place + 3 :],
+    ):
+        (tmp_path / "b.nc").write_bytes(broken)
+        with pytest.raises(ensunc.InputError, match="damaged"):
+            ensunc.load(tmp_path / "b.nc")
+    with netCDF4.Dataset(path, "a") as file:
+        file.ensunc_format = 2
+    with pytest.raises(ensunc.InputError, match="Upgrade"):
+        ensunc.load(path)
+
+
+def test_combine_aligns_cases_and_classes(ds):
+    other = ds.isel({"case": [3, 1, 0, 2], "class": [2, 0, 1]}).assign(
+        split=("case", ["train", "test", "test", "test"])
+    )
+    both = ensunc.combine([ds, other])
+    np.testing.assert_array_equal(both.probability[2:], ds.probability)
+    assert both.split.sel(case="NA") == "train"
+    with pytest.raises(ValueError, match="missing from dataset 2: NA"):
+        ensunc.combine([ds, ds.isel(case=slice(3))])
+    with pytest.raises(ValueError, match="not members of one ensemble"):
+        ensunc.combine([ds, ensunc.from_arrays(positive=[[0.1] * 4], method="dup")])
+
+
+def test_other_peoples_predictions(ds, tmp_path):
+    p, ids = ds.probability.values, np.array(ds.case.values, dtype=str)
+    np.save(tmp_path / "all.npy", p)
+    np.savez(tmp_path / "all.npz", logits=np.log(p).transpose(1, 0, 2), ids=ids)
+    (tmp_path / "each").mkdir()
+    for member in range(2):
+        np.save(tmp_path / "each" / f"m{member}.npy", p[member])
+    odd = ds.rename({"member": "k", "case": "n", "class": "c", "probability": "out"})
+    odd.transpose("c", "k", "n").to_netcdf(tmp_path / "odd.nc")
+    ds.probability.to_series().reset_index().to_csv(tmp_path / "long.csv", index=False)
+    for name, options in {
+        "all.npy": {},
+        "all.npz": {"logits": True, "dims": ["case", "member", "class"]},
+        "each": {},
+        "odd.nc": {"dims": ["k", "n", "c"]},
+        "long.csv": {},
+    }.items():
+        np.testing.assert_allclose(
+            ensunc.read_predictions(tmp_path / name, **options).probability, p
+        )
+    for name in ("odd.nc", "all.npz", "each/m0.npy"):
+        with pytest.raises(ValueError, match="--dims"):
+            ensunc.read_predictions(tmp_path / name)
+
+
+def test_raw_scores_are_ranked_but_not_split(write, cli):
+    path = write("case,model,score\na,m,0.2\nb,m,1.7\na,n,0.9\nb,n,0.1\n")
+    with pytest.warns(ensunc.EnsuncWarning, match="scores of m lie outside"):
+        raw = ensunc.read_predictions(path)
+    assert ensunc.compare({"x": raw}, [[2, 0], [1, 1]]).auc.to_series().to_dict() == {
+        "x_m": 1,
+        "x_n": 0,
+    }
+    assert "not split" in cli("decompose", path, fails=True)
+    assert ensunc.read_predictions(path, members=["n"]).probability[0, 0, 1] == 0.9
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_pickles_never_run(tmp_path):
+    np.savez(path := tmp_path / "p.npz", images=np.array([Trap(tmp_path / "ran")]))
+    for reader in (ensunc.read_predictions, ensunc.read_features, ensunc.read_images):
+        with pytest.raises(ensunc.InputError):
+            reader(path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("out", ["parts.nc", "parts.csv"])
+def test_decompose_streams_blocks(rng, tmp_path, cli, monkeypatch, out):
+    ds = ensunc.from_arrays(rng.dirichlet([1] * 3, (2, 120)), cases=[f"c{i}" for i in range(120)])
+    ensunc.save(ds, tmp_path / "big.nc")
+    monkeypatch.setattr(netcdf, "_BLOCK_CELLS", 300)
+    assert "120 cases" in cli("decompose", tmp_path / "big.nc", "--out", tmp_path / out)
+    found = (
+        ensunc.load(tmp_path / out)
+        if out.endswith("nc")
+        else pd.read_csv(tmp_path / out, index_col="case").to_xarray()
+    )
+    xr.testing.assert_allclose(found, ensunc.decompose(ds))
+    ensunc.save(
+        ensunc.decompose(ensunc.load(tmp_path / "big.nc", chunks={"case": 50})),
+        tmp_path / "lazy.nc",
+    )
+    xr.testing.assert_allclose(ensunc.load(tmp_path / "lazy.nc"), found)
+    assert "would be lost" in cli(
+        "decompose", tmp_path / "big.nc", "--out", tmp_path / "big.nc", fails=True
+    )
+
+
+@pytest.mark.parametrize("name", ["panel.nc", "dup.nc", "grades.nc"])
+def test_files_pass_a_cf_checker(run, tmp_path, name):
+    from compliance_checker.runner import CheckSuite, ComplianceChecker
+
+    CheckSuite.load_all_available_checkers()
+    report = tmp_path / "report.txt"
+    passed, crashed = ComplianceChecker.run_checker(
+        str(run.folder / name), ["cf:1.11"], 0, "normal", output_filename=str(report)
+    )
+    assert passed and not crashed, report.read_text()
+
+
+@pytest.mark.skipif(not shutil.which("ncdump"), reason="needs ncdump")
+def test_ncdump(run):
+    assert '"=1+1"' in subprocess.check_output(["ncdump", run.folder / "grades.nc"], text=True)
+    assert "probability(member, case, class)" in subprocess.check_output(
+        ["ncdump", run.folder / "panel.nc"], text=True
+    )

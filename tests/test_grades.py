@@ -1,0 +1,202 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ensunc
+from ensunc import limits
+from ensunc.grades.splits import fold_split
+
+LONG = "case,rater,grade\na,r1,1\na,r2,2.5\nbé,r1,2.5\nbé,r2,2.5\nc,r2,1\n"
+VOTES = {"a": [1, 1], "bé": [0, 2], "c": [1, 0]}
+
+
+def votes(grades):
+    return dict(zip(grades.case.values, grades.votes.values.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (LONG, "utf-8-sig"),
+        (LONG, "cp1252"),
+        (LONG, "utf-16-le"),
+        (LONG.replace(",", "\t"), "utf-16"),
+        (LONG.replace(",", ";").replace(".", ","), "utf-8"),
+        ("sep=;\n" + LONG.replace(",", ";"), "utf-8"),
+        (LONG.replace("\n", "\r"), "utf-8"),
+        (LONG.replace("\n", ",,\r\n,,,,\r\n"), "utf-8"),
+        (LONG.replace(",", " , "), "utf-8"),
+        ("Reader study, May\nExported,2024-05-01,\n\n" + LONG + "\nChecked by the site\n", "utf-8"),
+        (LONG.replace("case,rater,grade", "Image ID,READER,Label"), "utf-8"),
+        (LONG.replace("c,r2", "case,rater,grade\nc,r2"), "utf-8"),
+        (
+            "case,rater_1,rater_2,comment,majority\na,1,2.5,hm,1\nbé,2.50,2.5,,2.5\nc,,1.0,,1\n",
+            "utf-8",
+        ),
+        ("case,count_1,count_2.5\na,1,1\nbé,,2\nc,1,0\nTotal,2,3\n", "utf-8"),
+    ],
+)
+def test_ordinary_files_read_like_a_clean_one(write, text, encoding):
+    grades = ensunc.read_grades(write(text, encoding=encoding))
+    assert votes(grades) == VOTES and grades.grade_value.values.tolist() == [1, 2.5]
+
+
+def test_excel(tmp_path, write):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in (["Study"], [], ["case", "grade"], [7, 1], [7, 2.0], ["7", "2"]):
+        book.active.append(row)
+    book.active["A4"].number_format = book.active["A5"].number_format = "000"
+    book.create_sheet("notes").append(["about this file"])
+    book.save(path := tmp_path / "grades.xlsx")
+    assert votes(ensunc.read_grades(path)) == {"007": [1, 1], "7": [0, 1]}
+    book.copy_worksheet(book.active)
+    book.save(path)
+    with pytest.raises(ValueError, match="--sheet"):
+        ensunc.read_grades(path)
+    assert ensunc.read_grades(path, sheet="Sheet").votes.sum() == 3
+
+
+@given(
+    st.lists(
+        st.text("ab07 ,;\"'=é<-\n", min_size=1, max_size=5).map(str.strip).filter(bool),
+        min_size=1,
+        max_size=6,
+        unique=True,
+    ),
+    st.integers(0, 99),
+    st.sampled_from(["long", "wide", "counts"]),
+)
+def test_any_layout_gives_the_same_votes(tmp_path_factory, ids, seed, layout):
+    cells = np.random.default_rng(seed).choice(["mild", "none", ""], (len(ids), 3))
+    counts = np.stack([(cells == grade).sum(1) for grade in ("mild", "none")], 1)
+    wide = pd.DataFrame(
+        cells, pd.Index(ids, name="case"), ["reader1", "reader2", "reader3"]
+    ).reset_index()
+    table = {
+        "wide": wide,
+        "long": wide.melt("case", var_name="rater", value_name="grade"),
+        "counts": pd.DataFrame({"case": ids, "mild": counts[:, 0], "none": counts[:, 1]}),
+    }[layout]
+    ensunc.write_csv(table, path := tmp_path_factory.mktemp("layout") / "table.csv")
+    for source in (path, table) if not any(i.startswith("'") for i in ids) else (path,):
+        assert votes(ensunc.read_grades(source, classes=["mild", "none"])) == dict(
+            zip(ids, counts.tolist(), strict=True)
+        )
+
+
+def test_spellings_blanks_and_ids(write):
+    grades = ensunc.read_grades(
+        write("case,grade\n007,2\n07,2.0\n7, 2 \nNA,1\n7,\n7,NA\n7,n/a\n7,-\n")
+    )
+    assert votes(grades) == {"007": [0, 1], "07": [0, 1], "7": [0, 1], "NA": [1, 0]}
+    assert grades.attrs["blank_grades"] == 4
+    grades = ensunc.read_grades(write("case,grade\na,Mild\na,mild\nb,Mild\nb,None\n"))
+    assert list(grades.grade.values) == ["Mild", "None"] and "grade_value" not in grades
+
+
+def test_stated_order_bins_and_missing(write):
+    path = write("case,grade\na,severe\na,mild\na,ungradable\n")
+    grades = ensunc.read_grades(
+        path, classes=["mild", "moderate", "severe"], ordered=True, missing=["ungradable"]
+    )
+    assert ensunc.disagreement(grades, measure="variance").item() == 1
+    assert votes(ensunc.read_grades(write("case,score\na,10\na,50\na,49.5\n"), bins=[25, 50])) == {
+        "a": [1, 1, 1]
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("case,x,y\na,1,2\nb,3,0\n", "--layout counts or --layout wide"),
+        ("case,1,2,3\na,1,2,0\nb,3,0,0\n", "--layout counts or --layout wide"),
+        ("case,grade\na,1\na,2\nb,3a\n", 'row 4: grade "3a" is not one of 1, 2'),
+        ("case,eye,rater1,rater2\na,L,1,2\na,R,1,1\nb,L,2,2\n", "--case case,eye"),
+        ("case,finding,rater,grade\na,x,r,1\na,y,r,0\na,x,s,1\na,y,s,1\n", "--where finding=x"),
+        ("case,patient,grade\na,p1,1\na,p2,1\n", "row 3: case a has patient p2"),
+        ("case,grade\na,1\n,2\n", "row 3: the case id"),
+        ("case,grade\na,1\nA,2\n", "letter case"),
+        ("case,grade\na,1\nb,1\nb,2,5\n", "row 4 has 3 cells"),
+        ('case,grade\na,"1\nb,2\n', "quote"),
+        ("case,grade,Grade\na,1,2\n", "two columns"),
+        ("case,rater1,rater2,ann\na,1,2,1\nb,2,2,2\n", "--raters"),
+        ("case,grade,split\na,1,x\n", "train, validation or test"),
+        ("thing,grade\na,1\n", "--case"),
+        ("case,grade\n", "no rows"),
+        ("\x01\x02\x03", "not text"),
+    ],
+)
+def test_unclear_tables_name_the_cause(write, text, message):
+    with pytest.raises(ensunc.InputError, match=message):
+        ensunc.read_grades(write(text))
+
+
+def test_flags_settle_them(write):
+    path = write("case,x,y\na,1,2\n")
+    assert ensunc.read_grades(path, layout="counts").votes.sum() == 3
+    assert ensunc.read_grades(path, layout="wide").votes.sum() == 2
+    path = write("case,eye,rater1,rater2\na,L,1,2\na,R,1,1\n")
+    assert votes(ensunc.read_grades(path, case=["case", "eye"])) == {"a_L": [1, 1], "a_R": [2, 0]}
+    assert votes(ensunc.read_grades(path, where="EYE=r")) == {"a": [2]}
+
+
+def test_a_repeated_reading_is_kept(write):
+    with pytest.warns(ensunc.EnsuncWarning, match="rows 2, 4"):
+        assert ensunc.read_grades(write("case,rater,grade\na,r,1\na,s,1\na,R,2\n")).votes.sum() == 3
+
+
+@pytest.mark.parametrize("header", ["", "image,label\n"])
+def test_a_file_per_rater(write, header):
+    write(header + "a.png,1\nb.png,2\n", "all/ann.csv")
+    grades = ensunc.read_grades(write(header + "b.png,1\na.png,\n", "all/bo.csv").parent)
+    assert votes(grades) == {"a.png": [1, 0], "b.png": [1, 1]}
+    assert list(grades.reading_rater.values) == ["ann", "ann", "bo"]
+
+
+@pytest.mark.parametrize("limit", ["GRADES", "TABLE_BYTES", "TABLE_CELLS", "VOTE_CELLS"])
+def test_limits(write, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 1)
+    with pytest.raises(ValueError, match="limit"):
+        ensunc.read_grades(write(LONG))
+
+
+def test_agreement():
+    found = ensunc.agreement([[3, 0], [1, 1], [0, 2], [1, 0]])
+    assert found.alpha == pytest.approx(0.5)
+    same = ensunc.agreement([[3, 0], [2, 0]])
+    assert np.isnan(same.kappa) and "every grade is the same" in same.attrs["undefined"]
+    table = pd.DataFrame({"case": ["a", "b"], "rater1": [1, 1], "rater2": [1, 1], "rater3": [1, 2]})
+    assert ensunc.agreement(ensunc.read_grades(table)).agrees.values.tolist() == [0.75, 0.75, 0.5]
+
+
+@given(st.integers(0, 1000), st.integers(2, 12))
+def test_splits_keep_groups_whole_and_stratify(seed, folds):
+    rng = np.random.default_rng(seed)
+    case, group = np.arange(600).repeat(2), rng.integers(200, size=600)
+    table = pd.DataFrame({"case": case, "patient": group[case], "grade": rng.random(1200) < 0.1})
+    grades = ensunc.read_grades(table)
+    split = ensunc.split_cases(grades, seed=seed)
+    high = ensunc.disagreement(grades).values > 0
+    assert abs((split.split == "test").mean() - 0.2) < 0.02
+    assert abs((split.split == "test")[high].mean() - 0.2) < 0.03
+    in_folds = ensunc.split_cases(grades, folds=folds, seed=seed)
+    every = [
+        fold_split(in_folds, fold, "disagree", 0.3, seed).split.values for fold in range(folds)
+    ]
+    for parts in (split.split.values, *every):
+        assert set(parts) == {"train", "validation", "test"}
+        assert pd.Series(parts).groupby(group).nunique().max() == 1
+    assert ((np.array(every) == "test").sum(0) == 1).all() and (
+        np.array(every) == "validation"
+    ).sum(0).max() == 1
+
+
+def test_an_own_split_may_not_divide_a_group(write):
+    with pytest.raises(ValueError, match="Groups p have cases in more than one split"):
+        ensunc.split_cases(
+            ensunc.read_grades(write("case,patient,split,grade\na,p,train,1\nb,p,Test,1\n"))
+        )

@@ -1,0 +1,145 @@
+import shutil
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import ensunc
+from ensunc import limits
+from ensunc.inputs.encoding import Encoder
+from ensunc.inputs.leaks import without_answers
+
+
+def read(path, **options):
+    return ensunc.read_images(path, **options).read([0])[0]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_16_bits_are_scaled_from_their_full_range(tmp_path, name):
+    Image.fromarray(np.uint16([[0, 255], [4096, 65535]])).save(tmp_path / name)
+    np.testing.assert_allclose(read(tmp_path)[..., 1], np.array([[0, 255], [4096, 65535]]) / 65535)
+    assert 0 < ensunc.read_images(tmp_path).read([0], 8).mean() < 0.4
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "LA", "RGB"])
+def test_every_mode_becomes_rgb(tmp_path, mode):
+    Image.new("RGB", (4, 2), (102, 102, 102)).convert(mode).save(tmp_path / "a.png")
+    np.testing.assert_allclose(read(tmp_path), np.full((2, 4, 3), 0.4), atol=1e-6)
+
+
+def test_exif_rotation(tmp_path):
+    pixels, exif = np.zeros((16, 32, 3), np.uint8), Image.Exif()
+    pixels[:, :16], exif[274] = 255, 6
+    Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif)
+    upright = read(tmp_path)
+    assert upright.shape == (32, 16, 3) and upright[:12].min() > 0.9 and upright[20:].max() < 0.1
+
+
+def test_folders_zips_and_npz_agree(tmp_path, rng):
+    pixels, names = (
+        rng.integers(256, size=(3, 8, 8, 3), dtype=np.uint8),
+        ["x/a.1.png", "x/b.png", "y/b.png"],
+    )
+    for name, own in zip(names, pixels, strict=True):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(own).save(tmp_path / "in" / name)
+    (tmp_path / "in/__MACOSX").mkdir()
+    for junk in (".DS_Store", "__MACOSX/b.png", "x/._b.png"):
+        (tmp_path / "in" / junk).write_text("junk")
+    np.savez_compressed(tmp_path / "in.npz", images=pixels, case=names)
+    for source in (
+        tmp_path / "in",
+        shutil.make_archive(tmp_path / "in", "zip", tmp_path / "in"),
+        tmp_path / "in.npz",
+    ):
+        images = ensunc.read_images(source)
+        np.testing.assert_allclose(
+            images.select(["y/b", "a.1", "data/x/b.png"]).read([0, 1, 2]),
+            pixels[[2, 0, 1]] / 255,
+            atol=1e-6,
+        )
+        with pytest.raises(ValueError, match="could be any of x/b.png, y/b.png"):
+            images.select(["b"])
+    assert list(ensunc.read_images(tmp_path / "in").ids) == ["a.1", "x/b", "y/b"]
+
+
+def test_every_bad_image_is_listed_before_training(pictures, tmp_path, cli):
+    shutil.copytree(pictures / "images", tmp_path / "images")
+    for name in ("im3", "im77"):
+        (tmp_path / f"images/{name}.png").unlink()
+    for name in ("im5", "im99"):
+        (path := tmp_path / f"images/{name}.png").write_bytes(path.read_bytes()[:300])
+    said = cli(
+        "study",
+        pictures / "grades.csv",
+        "--images",
+        tmp_path / "images",
+        "--out",
+        tmp_path / "run",
+        fails=True,
+    )
+    assert all(name in said for name in ("im3", "im77", "im5.png", "im99.png"))
+
+
+def test_limits(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "PIXELS", 100)
+    with pytest.raises(ValueError, match="past 100 pixels"):
+        ensunc.read_images(pictures / "images").hashes()
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.png", "x")
+        archive.infolist()[0].file_size = 1 << 40
+    with pytest.raises(ValueError, match="unpacks to"):
+        ensunc.read_images(tmp_path / "a.zip")
+
+
+def test_crops():
+    y, x = np.mgrid[:100, :160]
+    photograph = 200 * np.uint8((x - 90) ** 2 + (y - 50) ** 2 < 40**2)
+    disc = read(photograph[None], crop="fundus")
+    assert disc.shape == (79, 79, 3) and (disc > 0).mean() == pytest.approx(np.pi / 4, abs=0.03)
+    assert read(photograph[None], crop="centre").shape == (50, 80, 3)
+
+
+def test_features_are_encoded_by_training_cases_alone(write):
+    features = ensunc.read_features(
+        write("id;size;flat;kind\na;1,0;5;CT\nb;3,0;5;mr\nc;;5;ct\nd;1.002,0;9;PET\n")
+    )
+    encoder = Encoder.fit(features, np.arange(3))
+    expected = [[-1, 0, 1, 0], [1, 0, 0, 1], [0, 1, 1, 0], [1000, 0, 0, 0]]
+    assert encoder(features).tolist() == expected
+    assert encoder(ensunc.read_features(write("KIND,id,size\nMR,z,3\n"))).tolist() == [expected[1]]
+    with pytest.raises(ValueError, match="lack size"):
+        encoder(ensunc.read_features(write("id,kind\nz,mr\n")))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,x\na,1\nb,2\nc,<3\n", 'row 4: "<3"'),
+        ("id,x\na,1\nb,2\nc,inf\n", "finite"),
+        ('id,x\na,"1,234"\nb,5\n', "decimals or thousands"),
+        ("id,x\na,1\na,2\n", "a is on rows 2, 3"),
+    ],
+)
+def test_bad_features(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        ensunc.read_features(write(text))
+
+
+def test_ids_and_grades_are_never_features(rng):
+    given = rng.integers(1, 4, (40, 2))
+    table = pd.DataFrame(
+        {"case": range(40), "ann": given[:, 0], "bo": given[:, 1], "ward": np.arange(40) // 2}
+    )
+    grades = ensunc.read_grades(table, raters=["ann", "bo"], group="ward")
+    table = table.assign(
+        size=rng.random(40),
+        r2=rng.random(40),
+        row=range(40),
+        average=given.mean(1),
+        study_id=5,
+        label=1,
+    )
+    assert without_answers(ensunc.read_features(table), grades).columns == ["size", "r2"]
