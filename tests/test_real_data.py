@@ -64,7 +64,9 @@ def test_a_file_per_rater(data):
 
 def test_scores_to_bin(data):
     path = data / "wild/CardioCTstudy_3mod_12obs_210cases_rawdata.csv"
-    grades = ensunc.read_grades(path, case="case number,Modality (color scale)", bins=[50])
+    grades = ensunc.read_grades(
+        path, case="case number,Modality (color scale)", grade="Confidence score", bins=[50]
+    )
     above = Counter(float(row[3]) >= 50 for row in rows(path)[1:])
     assert list(totals(grades).values()) == [above[False], above[True]] and above.total() == 1921
 
@@ -75,7 +77,7 @@ def test_scores_to_bin(data):
         ("wild/AMI-BR.csv", "--raters"),
         ("wild/dfClassify20180627.csv", "--where modalityID"),
         ("wild/blastocyst", "--grade"),
-        ("wild/CardioCTstudy_3mod_12obs_210cases_rawdata.csv", "--where Modality"),
+        ("wild/CardioCTstudy_3mod_12obs_210cases_rawdata.csv", "--grade one of"),
         ("cifar10h/counts.csv", "--layout counts"),
         ("chexpert/grades.csv", "--where finding"),
     ],

@@ -162,7 +162,8 @@ def test_save_and_load(tmp_path, network):
     xr.testing.assert_equal(
         ensunc.Ensemble.load(tmp_path, network=network).predict(NEW), model.predict(NEW)
     )
-    assert len(files := sorted(tmp_path.glob("*.safetensors"))) == 3
+    files = sorted(tmp_path.glob("*.safetensors"))
+    assert len(files) == 3
     files[0].write_bytes(files[0].read_bytes()[:-4] + b"\1\2\3\4")
     with pytest.raises(ValueError, match="damaged"):
         ensunc.Ensemble.load(tmp_path, network=network)
@@ -293,7 +294,7 @@ def test_images_train_save_and_explain(pictures, tmp_path, settings):
     ds = ensunc.Ensemble.load(tmp_path).predict(few)
     np.testing.assert_allclose(ds.probability, model.predict(few).probability, atol=1e-6)
     assert ds.attrs["shared_backbone"] == (not settings)
-    maps = ensunc.saliency({"a": model}, few, samples=200)
+    maps = ensunc.saliency({"a": model}, few, samples=1000)
     change = ensunc.score(ds) - ensunc.score(model.predict(np.zeros((1, 32, 32, 3)))).item()
     np.testing.assert_allclose(maps.integrated.sum(["x", "y"])[0], change, rtol=0.1, atol=2e-3)
     assert maps.smoothgrad.min() >= 0 and maps.smoothgrad.max() > 0

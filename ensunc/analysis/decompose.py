@@ -12,7 +12,14 @@ from ensunc.measures.checks import copies
 from ensunc.measures.mixture import mean_spread
 from ensunc.measures.split import split
 from ensunc.measures.spread import MEASURES, need_order, unbiased_spread
-from ensunc.results.dataset import as_predictions, class_values, components, method_of, same_cases
+from ensunc.results.dataset import (
+    as_predictions,
+    class_values,
+    components,
+    method_of,
+    predictions_only,
+    same_cases,
+)
 
 PARTS = ("total", "aleatoric", "epistemic")
 IDENTIFIED = ("disagree", "variance")
@@ -39,32 +46,27 @@ def decompose(ds: Any, *, measure: str = "entropy") -> xr.Dataset:
     warn_about_members(ds)
     if ds.probability.chunks is None:
         return parts_of(ds, measure)
-    needed = [
-        name
-        for name in ds.data_vars
-        if str(name).startswith(("probability", "component_", "grade_value"))
-    ]
-    ds = ds[needed].chunk({dim: -1 for dim in ds[needed].dims if dim != "case"}).unify_chunks()
+    ds = predictions_only(ds)
+    ds = ds.chunk({dim: -1 for dim in ds.dims if dim != "case"}).unify_chunks()
     empty = xr.zeros_like(ds.probability.isel({"member": 0, "class": 0}, drop=True), dtype=float)
-    like = parts_of(ds.isel(case=slice(0)).compute(), measure)
-    template = xr.Dataset(
-        {n: empty.drop_attrs().assign_attrs(like[n].attrs) for n in like}, attrs=like.attrs
-    )
-    return xr.map_blocks(
-        partial(parts_of, measure=measure), ds, template=template.reset_coords(drop=True)
-    )
+    names = PARTS + (("between_raters", "hidden") if _splits_again(ds, measure) else ())
+    template = _labelled(dict.fromkeys(names, empty.data), ds, measure)
+    return xr.map_blocks(partial(parts_of, measure=measure), ds, template=template)
 
 
 def warn_about_members(ds: xr.Dataset) -> None:
     if ds.sizes["member"] < 2:
         warn("Epistemic uncertainty needs at least two members; with one it is 0 by construction.")
-    elif ds.probability.chunks is None and ds.sizes["case"]:
-        if found := copies(ds.probability.values):
-            names = "; ".join(listing(ds["member"].values[same]) for same in found)
-            warn(
-                "These members are copies of each other, which understates epistemic "
-                f"uncertainty: {names}."
-            )
+    elif (
+        ds.probability.chunks is None
+        and ds.sizes["case"]
+        and (found := copies(ds.probability.values))
+    ):
+        names = "; ".join(listing(ds["member"].values[same]) for same in found)
+        warn(
+            "These members are copies of each other, which understates epistemic "
+            f"uncertainty: {names}."
+        )
 
 
 def parts_of(ds: xr.Dataset, measure: str, exact: bool = False) -> xr.Dataset:
@@ -75,9 +77,17 @@ def parts_of(ds: xr.Dataset, measure: str, exact: bool = False) -> xr.Dataset:
             PARTS, split(ds.probability.values, measure, values, members, cases, exact), strict=True
         )
     )
-    if method_of(ds) == "panel" and measure in IDENTIFIED:
+    if _splits_again(ds, measure):
         between = np.minimum(mean_spread(*components(ds), measure, values), parts["aleatoric"])
         parts |= {"between_raters": between, "hidden": parts["aleatoric"] - between}
+    return _labelled(parts, ds, measure)
+
+
+def _splits_again(ds: xr.Dataset, measure: str) -> bool:
+    return method_of(ds) == "panel" and measure in IDENTIFIED
+
+
+def _labelled(parts: dict[str, Any], ds: xr.Dataset, measure: str) -> xr.Dataset:
     units = {"units": "bit"} if measure == "entropy" else {}
     variables = {name: ("case", part, units) for name, part in parts.items()}
     return xr.Dataset(variables, case_coords(ds), {"measure": measure, "method": method_of(ds)})

@@ -161,7 +161,7 @@ def _rate_cutoff(ds: xr.Dataset, rate: float, validation: Any, options: dict[str
         scores, weights = _reference_scores(cases, **options)
         order = np.argsort(scores)
         below = np.cumsum(weights[order]) / weights.sum()
-        found = float(scores[order][min(np.searchsorted(below, 1 - rate), len(order) - 1)])
+        found = float(scores[order][np.searchsorted(below[:-1], 1 - rate)])
     if 0 < rate * size < 20:
         warn(
             f"The cut-off rests on {size:,} validation cases, so the share referred may be far "

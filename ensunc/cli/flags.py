@@ -38,21 +38,30 @@ ROWS: Flags = {
     "--where": _flag("keep only these rows; may be repeated", "COLUMN=VALUE", action="append"),
 }
 CLASSES: Flags = {"--classes": _flag("every grade of the scale", "A,B,C", type=_words)}
-TABLE: Flags = ROWS | CLASSES | {
-    "--layout": _flag("a row per reading, a column per rater, or counts", choices=LAYOUTS),
-    "--rater": _flag("the column that says who read", "COLUMN"),
-    "--grade": _flag("the column of grades", "COLUMN"),
-    "--raters": _flag("the columns of a table with a column per rater or grade", "A,B,C"),
-    "--group": _flag("the column of patients or slides, kept in one split", "COLUMN"),
-    "--adjudicated": _flag("reference grades", "COLUMN|FILE"),
-    "--split": _flag("a column of train, validation and test", "COLUMN"),
-    "--order": _flag("the column that gives the order of readings", "COLUMN"),
-    "--ordered": _flag("whether the grades run from lowest to highest", action=argparse.BooleanOptionalAction),
-    "--bins": _flag("cut points that turn scores into grades", "25,50,75", type=numbers),
-    "--missing": _flag("further cells that mean no reading", "A,B", type=_words),
-    "--header": _flag("whether there is a header; without, columns are 1, 2, ...", action=argparse.BooleanOptionalAction),
-    "--sheet": _flag("the Excel sheet", "NAME"),
-}  # fmt: skip
+TABLE: Flags = (
+    ROWS
+    | CLASSES
+    | {
+        "--layout": _flag("a row per reading, a column per rater, or counts", choices=LAYOUTS),
+        "--rater": _flag("the column that says who read", "COLUMN"),
+        "--grade": _flag("the column of grades", "COLUMN"),
+        "--raters": _flag("the columns of a table with a column per rater or grade", "A,B,C"),
+        "--group": _flag("the column of patients or slides, kept in one split", "COLUMN"),
+        "--adjudicated": _flag("reference grades", "COLUMN|FILE"),
+        "--split": _flag("a column of train, validation and test", "COLUMN"),
+        "--order": _flag("the column that gives the order of readings", "COLUMN"),
+        "--ordered": _flag(
+            "whether the grades run from lowest to highest", action=argparse.BooleanOptionalAction
+        ),
+        "--bins": _flag("cut points that turn scores into grades", "25,50,75", type=numbers),
+        "--missing": _flag("further cells that mean no reading", "A,B", type=_words),
+        "--header": _flag(
+            "whether there is a header; without, columns are 1, 2, ...",
+            action=argparse.BooleanOptionalAction,
+        ),
+        "--sheet": _flag("the Excel sheet", "NAME"),
+    }
+)
 PREDICTIONS: Flags = {
     "--logits": _switch("the files hold logits"),
     "--models": _flag("keep only these members or models", "A,B", type=_words, dest="members"),

@@ -107,7 +107,7 @@ class NothingToPredict(InputError):
 
 
 def adjudicated_places(grades: xr.Dataset) -> np.ndarray:
-    """Each case's adjudicated grade as a position in the scale; -1 without one, or without votes."""
+    """Each case's adjudicated grade as a place in the scale; -1 without one, or no votes."""
     if "adjudicated" not in grades:
         raise InputError(
             "There are no adjudicated grades. Give their column or file with --adjudicated."

@@ -138,7 +138,8 @@ def case_scores(
     """A source's score for this target and, for an ensemble, the parts of its entropy."""
     if isinstance(source, xr.DataArray):
         return {name: source.values.astype(float)}
-    ds, options = source, {}
+    ds = source
+    options: dict[str, Any] = {}
     if (method := method_of(ds)) != "dup":
         ds = with_classes(ds, grades)
         _warn_if_mismatched(name, ds, grades)

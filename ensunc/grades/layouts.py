@@ -133,7 +133,7 @@ def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
         if (
             name not in sets[0]
             and named.key(name) not in named.USUAL["grade"]
-            and 1 < len(own)
+            and len(own) > 1
             and own <= grades
         ):
             raise InputError(

@@ -56,7 +56,7 @@ def pair_table(grades: xr.Dataset) -> dict[str, list[Any]]:
 def dispute_rates(
     table: dict[str, list[Any]], labels: Any, side: np.ndarray, first: pd.DataFrame
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each first reading, the rate of dispute of its grade, and of that grade from its rater."""
+    """For each first reading, the rate of dispute of its grade, from anyone and from its rater."""
     seen = pd.DataFrame(table)
     grade, second = (locate_grades(seen[key], labels, "the scale") for key in ("grade", "second"))
     seen = seen.assign(grade=grade, differ=seen["readings"] * (side[grade] != side[second]))

@@ -72,7 +72,7 @@ def read_grades(
         classes = classes.split(",")
     frame = select_rows(gather_tables(table, header, sheet, rater), where)
     apart = _is_table(adjudicated, frame)
-    others = {"rater": rater, "group": group, "split": split, "order": order}
+    others: dict[str, Any] = {"rater": rater, "group": group, "split": split, "order": order}
     roles = find_roles(
         frame,
         layout,
@@ -212,10 +212,10 @@ def _check_repeats(rows: pd.DataFrame, roles: Roles, case: np.ndarray, who: np.n
 
 def _check_pooled(frame: pd.DataFrame, roles: Roles) -> None:
     """With no rater named, a column that tells a case's rows apart may be raters or questions."""
-    if not roles.order and frame.duplicated(roles.case).any():
-        if apart := named.telling_apart(frame, roles.case, roles.taken()):
-            warn(
-                f"Each row of {named.source(frame)} counts as one reading, whatever its "
-                f"{apart[0]}. If that column names raters, give --rater {apart[0]}; if it names "
-                "different questions, choose one with --where."
-            )
+    pooled = not roles.order and frame.duplicated(roles.case).any()
+    if pooled and (apart := named.telling_apart(frame, roles.case, roles.taken())):
+        warn(
+            f"Each row of {named.source(frame)} counts as one reading, whatever its "
+            f"{apart[0]}. If that column names raters, give --rater {apart[0]}; if it names "
+            "different questions, choose one with --where."
+        )

@@ -42,7 +42,7 @@ def budget(scores: Any, grades: Any = None, *, ax: Axes | None = None, **target:
 
 def calibration(scores: Any, grades: Any = None, *, ax: Axes | None = None, **target: Any) -> Axes:
     """Scores read as probabilities, against the rates in the votes; by default for `pairs`."""
-    trial = make_trial(scores, grades, parts=False, **{"target": "pairs"} | target)
+    trial = make_trial(scores, grades, target.pop("target", "pairs"), parts=False, **target)
     bins = {name: decision.calibration(trial, name) for name in trial.scores if name != "raters"}
     return draw.calibration(_axes(ax), bins)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -84,10 +85,11 @@ def against_epistemic(
     ax: Axes, name: str, score: np.ndarray, epistemic: np.ndarray, disputed: np.ndarray | None
 ) -> Axes:
     shown = np.random.default_rng(0).permutation(len(score))[:_MOST_POINTS]
+    colours = matplotlib.colormaps["coolwarm"].with_extremes(bad="0.4")  # Grey under two raters.
     colour = (
         {"color": _COLOURS["uvc"]}
         if disputed is None
-        else {"c": disputed[shown], "cmap": "coolwarm", "vmin": 0, "vmax": 1}
+        else {"c": disputed[shown], "cmap": colours, "plotnonfinite": True, "vmin": 0, "vmax": 1}
     )
     points = ax.scatter(
         np.maximum(epistemic[shown], 1e-8),

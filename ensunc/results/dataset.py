@@ -99,7 +99,7 @@ def from_arrays(
     return ds
 
 
-def _labels(dim: str, labels: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _labels(dim: str, labels: Any, shape: Sequence[int]) -> np.ndarray:
     values = to_numpy(labels)
     if values.shape != (shape[DIMS.index(dim)],):
         raise InputError(
@@ -179,6 +179,12 @@ def as_predictions(ds: Any) -> xr.Dataset:
     if not ds.sizes["member"]:
         raise InputError("The dataset has no members. Select at least one.")
     return ds
+
+
+def predictions_only(ds: xr.Dataset) -> xr.Dataset:
+    """The dataset without votes and case columns."""
+    own = ("probability", "component_weight", "component_probability", "grade_value")
+    return ds.drop_vars([name for name in ds.data_vars if name not in own])
 
 
 def method_of(ds: xr.Dataset) -> str:

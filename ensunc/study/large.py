@@ -12,7 +12,7 @@ import xarray as xr
 from ensunc.analysis.decompose import decompose, parts_of
 from ensunc.errors import InputError
 from ensunc.files import existing, replacing
-from ensunc.results.dataset import as_predictions
+from ensunc.results.dataset import as_predictions, predictions_only
 from ensunc.results.foreign import NETCDF, as_dataset, is_own, netcdf_array, read_predictions
 from ensunc.results.netcdf import appending, case_blocks, open_lazily
 from ensunc.tables.write import guarded
@@ -24,12 +24,7 @@ def _pieces(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Datas
         return
     with open_lazily(paths[0]) as ds:
         if is_own(ds, options.get("variable")):
-            unused = [
-                name
-                for name in ds.data_vars
-                if not str(name).startswith(("probability", "component_", "grade_value"))
-            ]
-            yield from case_blocks(as_predictions(ds.drop_vars(unused)), paths[0])
+            yield from case_blocks(as_predictions(predictions_only(ds)), paths[0])
             return
         array = netcdf_array(ds, paths[0], options.get("variable"), options.get("dims"))
         for piece in case_blocks(array.to_dataset(), paths[0]):

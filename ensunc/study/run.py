@@ -63,7 +63,7 @@ class Study:
         self._ensembles = Ensembles(self._folder, network)
         self._device, self._quiet = device, quiet
         self.folder: Path = self._folder.path
-        self._folder.settings
+        self._methods: list[str] = self._folder.settings["methods"]
 
     def __repr__(self) -> str:
         return f"Study({str(self.folder)!r})"
@@ -80,7 +80,7 @@ class Study:
 
     @property
     def chosen(self) -> dict[str, str]:
-        """The method that `refer` uses for cases that are "unread", and for those already "read"."""
+        """The method that `refer` uses for "unread" cases, and for those already "read"."""
         return self._folder.choice()["scores"]
 
     def train(
@@ -130,7 +130,7 @@ class Study:
         self, out: PathLike, *, images: Any = None, features: Any = None
     ) -> dict[str, Path]:
         """Write a NetCDF file for each method into the folder `out`, a block of cases at a time."""
-        methods = self._folder.settings["methods"]
+        methods = self._methods
         return new_cases.write_predictions(
             self._predict(methods, images, features), methods, Path(out).expanduser()
         )
@@ -145,7 +145,7 @@ class Study:
                 parse_amount(options[name], name)  # Before any image is read.
         about_pairs = options.get("given") is not None or options.get("cutoff") is not None
         method = method or choice["scores"].get("read" if about_pairs else "unread", "dup")
-        one_of("method", method, self._folder.settings["methods"])
+        one_of("method", method, self._methods)
         if new:
             ds = gather.join_cases(
                 [block[method] for block in self._predict([method], images, features)]

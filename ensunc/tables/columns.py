@@ -36,7 +36,7 @@ RATER_COLUMN = re.compile(
     rf"(?:{_PEOPLE.replace(' ', '|')}|label|rating|dr|r)(?:[\s_.#-]*\d+|[\s_.-]+[a-z])(?![a-z\d])(.*)"
 )
 DERIVED_COLUMN = re.compile(
-    r"majority|consensus|comment|remark|\bnotes?\b|^total|^mean|^median|^final"
+    r"majority|consensus|comment|remark|\bnotes?\b|^(total|mean|median|final)"
 )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -67,9 +68,11 @@ def _from_rows(rows: list[list[str]], header: bool | None, name: str) -> pd.Data
             f"{name}, row {lengths.argmax() + 1} has {lengths.max():,} cells, which takes the "
             f"table past the limit of {limits.TABLE_CELLS:,}. Correct that row."
         )
-    grid = pd.DataFrame(rows, dtype=object).to_numpy(copy=True)
+    grid = np.full((len(rows), lengths.max(initial=0)), "", dtype=object)
+    grid[np.arange(grid.shape[1]) < lengths[:, None]] = np.fromiter(
+        chain.from_iterable(rows), object
+    )
     for j in range(grid.shape[1]):
-        grid[lengths <= j, j] = ""
         grid[:, j] = each_value(grid[:, j], _strip)
     filled = grid != ""
     used = np.flatnonzero(filled.any(1))

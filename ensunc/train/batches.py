@@ -39,10 +39,14 @@ class Batches:
                 and data.flags.c_contiguous
             ):
                 self.held = torch.from_numpy(data)
-        elif reread and isinstance(data, Images) and device.type == "cuda":
-            if fits(device, 2 * len(data) * self._read(np.arange(1)).size):
-                every = np.array_split(np.arange(len(data))[None], -(-len(data) // 64), axis=1)
-                self.held = torch.cat([x[0].half() for x in self._ahead(every)])
+        elif (
+            reread
+            and isinstance(data, Images)
+            and device.type == "cuda"
+            and fits(device, 2 * len(data) * self._read(np.arange(1)).size)
+        ):
+            every = np.array_split(np.arange(len(data))[None], -(-len(data) // 64), axis=1)
+            self.held = torch.cat([x[0].half() for x in self._ahead(every)])
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
         if isinstance(self.data, Images):

@@ -24,9 +24,15 @@ _E2E = {
     "learning_rate": 1e-3,
 }
 _HEAD = {
-    "reads": "prelogits", "min_raters": 2, "calibrate": False, "hidden": (300, 300),
-    "shortcut": False, "optimizer": "sgd", "batch_size": 32, "learning_rate": 0.01,
-}  # fmt: skip
+    "reads": "prelogits",
+    "min_raters": 2,
+    "calibrate": False,
+    "hidden": (300, 300),
+    "shortcut": False,
+    "optimizer": "sgd",
+    "batch_size": 32,
+    "learning_rate": 0.01,
+}
 _VARIANCE, _DISAGREE = ({"method": "dup", "measure": name} for name in ("variance", "disagree"))
 VARIANTS: dict[str, dict[str, Any]] = {
     "Histogram-E2E": {"method": "uvc"} | _E2E,
@@ -59,7 +65,7 @@ _BY_KIND = (
     "augment",
 )
 _DEFAULTS: dict[str, tuple[Any, ...]] = {
-    "features": ((64, 64), True, 1.0, 200, 10, 64, 3e-3, 0.1, "none"),
+    "features": ((64, 64), True, 1.0, 200, 10, 64, 3e-3, 0.7, "none"),
     "embeddings": ((64,), False, 0.1, 100, 5, 128, 5e-4, 2.0, "none"),
     "finetune": ((), False, 1.0, 30, 3, 32, 5e-4, 0.01, "shift"),
     CUSTOM: ((), False, 1.0, 100, 5, 64, 1e-3, 0.01, "none"),
