@@ -42,14 +42,15 @@ def number(text: str) -> float | None:
 
 def fold(text: str) -> str:
     """Text without the differences that typing makes: letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def grade_key(label: Any) -> str:
     """The same key for `2`, `2.0` and ` 2 `, and for `Mild` and `mild`."""
     text = cell_text(label)
+    text = fold(text)
     value = number(text)
-    return fold(text) if value is None else f"{value + 0.0:.15g}"
+    return (text.rstrip(".") or text) if value is None else f"{value + 0.0:.15g}"
 
 
 def require_unique(labels: Any, what: str) -> None:

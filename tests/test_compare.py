@@ -137,7 +137,7 @@ def test_the_finding_is_no_stronger_than_the_evidence(rng):
             {k: v[:cases] for k, v in scores.items()}, votes_for(high[:cases])
         ).attrs["finding"]
 
-    assert "beats every other score" in finding(good=good, noise=noise)
+    assert "beats noise beyond noise" in finding(good=good, noise=noise)
     assert "within noise" in finding(good=good, twin=good + 0.1 * noise)
     assert "no score is better than chance" in finding(noise=noise)
     assert "too few to name a winner" in finding(30, good=good, noise=noise)

@@ -28,6 +28,7 @@ def votes(grades):
         (LONG.replace("\n", "\r"), "utf-8"),
         (LONG.replace("\n", ",,\r\n,,,,\r\n"), "utf-8"),
         (LONG.replace(",", " , "), "utf-8"),
+        (f"```csv\n{LONG}```\n", "utf-8"),
         ("Reader study, May\nExported,2024-05-01,\n\n" + LONG + "\nChecked by the site\n", "utf-8"),
         (LONG.replace("case,rater,grade", "Image ID,READER,Label"), "utf-8"),
         (LONG.replace("c,r2", "case,rater,grade\nc,r2"), "utf-8"),
@@ -96,6 +97,14 @@ def test_spellings_blanks_and_ids(write):
     assert grades.attrs["blank_grades"] == 4
     grades = ensunc.read_grades(write("case,grade\na,Mild\na,mild\nb,Mild\nb,None\n"))
     assert list(grades.grade.values) == ["Mild", "None"] and "grade_value" not in grades
+
+
+def test_slips_of_the_keyboard(write):
+    with pytest.warns(ensunc.EnsuncWarning, match='"sevree".*"severe"'):
+        grades = ensunc.read_grades(
+            write("case,grade\n" + "a,severe\n" * 60 + "a,Severe.\na,ｓevere\na,sevree\n")
+        )
+    assert votes(grades) == {"a": [62, 1]}
 
 
 def test_stated_order_bins_and_missing(write):

@@ -9,7 +9,7 @@ from ensunc.evaluate.resample import group_counts, interval
 from ensunc.evaluate.trial import Trial
 from ensunc.measures.spread import pair_share
 
-BUDGETS = np.round(np.linspace(0, 1, 51), 2)
+BUDGETS = np.round(np.linspace(0, 1, 101), 2)
 _RESAMPLES = 400
 _HALF = 3
 

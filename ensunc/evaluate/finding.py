@@ -32,19 +32,29 @@ def with_interval(table: xr.Dataset, score: str) -> str:
     return f"{float(row.auc):.3f} ({float(row.low):.3f} to {float(row.high):.3f})"
 
 
+def contenders(table: xr.Dataset) -> list[str]:
+    """The scores from best to worst.
+
+    An ensemble's total and aleatoric entropy often rank cases almost as its score does, so they
+    contend only if they beat the best of the rest beyond noise.
+    """
+    names = [str(name) for name in table.score.values[(-table.auc.values).argsort(kind="stable")]]
+    echoes = {f"{name}_{part}" for name in names for part in ("total", "aleatoric")}
+    best = next(name for name in names if name not in echoes)
+    return [name for name in names if name not in echoes or beats(table, name, best)]
+
+
 def finding(table: xr.Dataset) -> str:
     start = f"Against {table.attrs['target']},"
     if reason := too_few(table):
         return f"{start} {reason} to name a winner."
-    best, *rest = (
-        str(name) for name in table.score.values[(-table.auc.values).argsort(kind="stable")]
-    )
-    lead = f"{best} has the highest AUC, {with_interval(table, best)}"
+    best, *rest = contenders(table)
+    lead = f"{best} leads with an AUC of {with_interval(table, best)}"
     if not table.low.sel(score=best) > 0.5:
         return f"{start} no score is better than chance beyond noise; {lead}."
     if tied := [name for name in rest if not beats(table, best, name)]:
-        return f"{start} {lead}, but its lead over {listing(tied, 4)} is within noise."
-    return f"{start} {lead}, and beats {'every other score' if rest else 'chance'} beyond noise."
+        return f"{start} {lead}, but is within noise of {listing(tied, 4)}."
+    return f"{start} {lead}, and beats {listing(rest, 4) or 'chance'} beyond noise."
 
 
 def duel(table: xr.Dataset, score: str, versus: str) -> str:

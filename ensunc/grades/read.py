@@ -73,13 +73,14 @@ def read_grades(
     frame = select_rows(gather_tables(table, header, sheet, rater), where)
     apart = _is_table(adjudicated, frame)
     others: dict[str, Any] = {"rater": rater, "group": group, "split": split, "order": order}
+    others["adjudicated"] = None if apart else adjudicated
     roles = find_roles(
         frame,
         layout,
         case,
         grade,
         raters,
-        others | {"adjudicated": None if apart else adjudicated},
+        others,
         classes,
     )
     row_case, ids = pd.factorize(named.case_ids(frame, roles.case))

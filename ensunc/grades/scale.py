@@ -1,7 +1,9 @@
 """The scale of a table: which grades there are, their order, and which cells hold none."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
@@ -85,16 +87,16 @@ def _binned(cuts: np.ndarray, stated: list[str] | None, blank: frozenset[str]) -
 
 def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
     spellings: dict[str, str] = {}
-    numeric = readings = 0
+    counts: Counter[str] = Counter()
     # The commonest spelling of a grade names it.
     for text, count in pd.Series(cells, dtype=object).value_counts().items():
         if (key := grade_key(text)) not in blank:
             spellings.setdefault(key, text if number(text) is None else key)
-            readings += count
-            numeric += count * (number(text) is not None)
-    if not readings:
+            counts[key] += count
+    if not counts:
         raise InputError("The table holds no grades. Name their column with --grade or --raters.")
-    if numeric > readings / 2:  # The few words are slips, which `codes` will point out.
+    numeric = sum(count for key, count in counts.items() if number(key) is not None)
+    if numeric > counts.total() / 2:  # The few words are slips, which `codes` will point out.
         labels = sorted(
             (label for label in spellings.values() if number(label) is not None), key=float
         )
@@ -103,4 +105,13 @@ def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
                 f"The grades take {len(labels)} values. If they are scores, group them with --bins."
             )
         return labels
+    usual = [key for key, _ in counts.most_common(50)]
+    for key, count in counts.most_common()[-50:]:
+        if like := get_close_matches(
+            key, [own for own in usual if counts[own] >= 50 * count], 1, 0.75
+        ):
+            warn(
+                f'"{spellings[key]}" counts as a grade of its own. If it means '
+                f'"{spellings[like[0]]}", correct it.'
+            )
     return [spellings[key] for key in sorted(spellings)]

@@ -80,7 +80,7 @@ def write_page(
     )
     environment.filters |= {
         "share": _formatter("{:.0%}"),
-        "fixed": _formatter("{:.3f}"),
+        "fixed": _formatter("{:z.3f}"),
         "count": "{:,}".format,
     }
     with replacing(path) as temporary:

@@ -22,7 +22,7 @@ from ensunc.plot import draw
 from ensunc.report.pictures import figure, thumbnail
 from ensunc.results.dataset import method_of
 
-_BUDGETS = (0.04, 0.1, 0.2, 0.5)
+_BUDGETS = (0.05, 0.1, 0.2, 0.5)
 _MOST_LEVELS = 20
 _MOST_RATERS = 30
 _GALLERY = 8
@@ -39,7 +39,7 @@ def budget(trial: Trial, names: list[str], chosen: str) -> dict[str, Any]:
 
 
 def comparison(table: xr.Dataset) -> dict[str, Any]:
-    best = str(table.score.values[table.auc.values.argmax()])
+    best = finding.contenders(table)[0]
     rows = (
         table.sel(versus=best)
         .drop_vars("versus")

@@ -139,10 +139,10 @@ def _checked(p: np.ndarray, members: Any, cases: Any) -> np.ndarray:
 
 def _from_logits(logits: np.ndarray, members: Any, cases: Any) -> np.ndarray:
     # With two classes the score is one probability, and float32 rounds it to 1 from a logit of 17.
-    single = logits.dtype.kind == "f" and logits.itemsize <= 4 and logits.shape[2] > 2
+    single = logits.dtype.kind == "f" and logits.itemsize <= 4 and logits.shape[-1] > 2
     p = np.empty(logits.shape, dtype=np.float32 if single else float)
     with np.errstate(invalid="ignore"):
-        for block in blocks(p.shape[1], len(p) * p.shape[2]):
+        for block in blocks(logits.shape[1], logits[:, 0].size):
             p[:, block] = softmax(logits[:, block].astype(float))
     return _checked(p, members, cases)
 

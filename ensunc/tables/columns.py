@@ -33,7 +33,8 @@ USUAL = {
 }
 _EVERY = {name for names in USUAL.values() for name in names}
 RATER_COLUMN = re.compile(
-    rf"(?:{_PEOPLE.replace(' ', '|')}|label|rating|dr|r)(?:[\s_.#-]*\d+|[\s_.-]+[a-z])(?![a-z\d])(.*)"
+    rf"(?:{_PEOPLE.replace(' ', '|')}|label|rating|dr|r)"
+    r"(?:[\s_.#-]*\d+|[\s_.-]+[a-z])(?![a-z\d])(.*)"
 )
 DERIVED_COLUMN = re.compile(
     r"majority|consensus|comment|remark|\bnotes?\b|^(total|mean|median|final)"

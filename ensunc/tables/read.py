@@ -19,7 +19,9 @@ from ensunc.tables.write import unguard
 
 Table: TypeAlias = PathLike | pd.DataFrame
 Where = Mapping[str, Any] | Sequence[str] | str | None
-MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "--", "–", "—"})
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "null", "-", "--", "–", "—"}
+)
 _INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000"
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 
@@ -53,6 +55,11 @@ def _strip(text: str) -> str:
     return unguard(text.strip(_INVISIBLE))
 
 
+def _is_fence(text: str) -> bool:
+    """The line around a table that was copied out of Markdown."""
+    return text.startswith("```")
+
+
 def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
@@ -74,6 +81,8 @@ def _from_rows(rows: list[list[str]], header: bool | None, name: str) -> pd.Data
     )
     for j in range(grid.shape[1]):
         grid[:, j] = each_value(grid[:, j], _strip)
+    if grid.size:
+        grid[each_value(grid[:, 0], _is_fence, bool)] = ""
     filled = grid != ""
     used = np.flatnonzero(filled.any(1))
     if not len(used):

@@ -1,0 +1,113 @@
+"""What users rely on from one release to the next, and the layout that keeps imports light."""
+
+import inspect
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import fields
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import ROOT
+
+import ensunc
+from ensunc.cli.flags import COMMANDS, RECIPES
+from ensunc.train.settings import VARIANTS, Settings
+
+FORMAT1 = ROOT / "tests/format1"
+LAYERS = [
+    "version errors limits labels files progress",
+    "measures tables",
+    "grades results inputs simulate",
+    "analysis",
+    "evaluate",
+    "train plot",
+    "report",
+    "study",
+    "cli __init__ __main__",
+]
+
+
+def public_surface():
+    things = {name: getattr(ensunc, name) for name in ensunc.__all__}
+    things |= {f"plot.{name}": getattr(ensunc.plot, name) for name in ensunc.plot.__all__}
+    for name in ("Ensemble", "Study", "GaussianMixture"):
+        things |= {
+            f"{name}.{key}": getattr(things[name], key)
+            for key in dir(things[name])
+            if key[0] != "_"
+        }
+    for name, thing in things.items():
+        yield name
+        if callable(thing) and not name.endswith(("Error", "Warning")):
+            for place, argument in enumerate(inspect.signature(thing).parameters.values()):
+                if argument.name != "self" and argument.kind != argument.VAR_KEYWORD:
+                    yield f"{name}({argument.name}{'=' if argument.kind == argument.KEYWORD_ONLY else f' at {place}'})"
+    yield from (f"setting {field.name}" for field in fields(Settings)[2:])
+    yield from (f"variant {name}" for name in VARIANTS)
+    for command, (_, own, groups) in COMMANDS.items():
+        yield from (
+            f"ensunc {command} {flag}" for flags in (own, *groups.values()) for flag in flags
+        )
+    common = (ROOT / "recipes/common.py").read_text()
+    for name in RECIPES:
+        text = common + (ROOT / f"recipes/{name}.py").read_text()
+        flags = re.findall(r'(?:add|add_argument)\(\s*"(--[\w-]+)"', text) + ["--data"] * (
+            "add_data_flag" in text
+        )
+        yield from (f"ensunc recipe {name} {flag}" for flag in flags)
+
+
+def test_the_public_names_and_flags():
+    assert set(public_surface()) == set((ROOT / "tests/public.txt").read_text().splitlines())
+
+
+def test_a_format_1_result_opens():
+    ds = ensunc.load(FORMAT1 / "result.nc")
+    assert list(ds.case.values) == ["007", "é"] and ds.votes.values.tolist() == [[1, 1], [0, 3]]
+    assert ds.attrs["note"] == {"tuned": True, "rate": None}
+    np.testing.assert_allclose(ensunc.decompose(ds).epistemic, [1, 0], atol=1e-12)
+
+
+def test_a_format_1_run_predicts_refers_and_reports(tmp_path):
+    study = ensunc.Study(shutil.copytree(FORMAT1 / "run", tmp_path / "run"))
+    features, stored = ensunc.read_features(study.folder / "features.npz"), study.results
+    for method, path in study.predict(tmp_path / "new", features=features).items():
+        new = ensunc.load(path).sel(case=stored[method].case)
+        np.testing.assert_allclose(new.probability, stored[method].probability, atol=1e-5)
+        np.testing.assert_allclose(ensunc.score(new), ensunc.score(stored[method]), atol=1e-5)
+    assert study.refer(budget=3).refer.sum() == 3
+    before = pd.read_csv(study.folder / "comparison.csv")
+    study.gather()
+    np.testing.assert_allclose(
+        pd.read_csv(study.folder / "comparison.csv").auc, before.auc, atol=0.01
+    )
+    assert "second opinion" in (study.folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("layer", range(len(LAYERS)))
+def test_imports_point_upwards(layer):
+    allowed = set(" ".join(LAYERS[: layer + 1]).split())
+    for part in LAYERS[layer].split():
+        for path in [*(ROOT / "ensunc").glob(f"{part}.py"), *(ROOT / "ensunc" / part).glob("*.py")]:
+            assert (
+                set(
+                    re.findall(
+                        r"^\s*from ensunc\.(\w+)", path.read_text(encoding="utf-8"), re.MULTILINE
+                    )
+                )
+                <= allowed
+            ), path
+
+
+def test_analysis_loads_no_torch_matplotlib_or_compiler():
+    script = (
+        "import ensunc, sys; from ensunc.cli import main;"
+        f"path = {str(FORMAT1 / 'run/panel.nc')!r}; ds = ensunc.load(path);"
+        "ensunc.compare({'a': ds}); ensunc.trust(ds); ensunc.refer(ds, budget=1); "
+        "main(['decompose', path]);"
+        "assert not {'torch', 'matplotlib', 'numba'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
