@@ -36,7 +36,7 @@ def cell_text(value: Any) -> str:
 
 def number(text: str) -> float | None:
     """The value of a cell that holds a number, with a decimal point or comma."""
-    text = text.strip().replace("−", "-")
+    text = fold(text).replace("−", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 

@@ -133,6 +133,7 @@ def test_stated_order_bins_and_missing(write):
         ('case,grade\na,"1\nb,2\n', "quote"),
         ("case,grade,Grade\na,1,2\n", "two columns"),
         ("case,rater1,rater2,ann\na,1,2,1\nb,2,2,2\n", "--raters"),
+        ("case,ann,bo,label\na,x,y,x\nb,y,y,y\n", "--grade label, or with --raters"),
         ("case,grade,split\na,1,x\n", "train, validation or test"),
         ("thing,grade\na,1\n", "--case"),
         ("case,grade\n", "no rows"),

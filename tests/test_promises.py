@@ -44,7 +44,8 @@ def public_surface():
         if callable(thing) and not name.endswith(("Error", "Warning")):
             for place, argument in enumerate(inspect.signature(thing).parameters.values()):
                 if argument.name != "self" and argument.kind != argument.VAR_KEYWORD:
-                    yield f"{name}({argument.name}{'=' if argument.kind == argument.KEYWORD_ONLY else f' at {place}'})"
+                    how = "=" if argument.kind == argument.KEYWORD_ONLY else f" at {place}"
+                    yield f"{name}({argument.name}{how})"
     yield from (f"setting {field.name}" for field in fields(Settings)[2:])
     yield from (f"variant {name}" for name in VARIANTS)
     for command, (_, own, groups) in COMMANDS.items():

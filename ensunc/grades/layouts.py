@@ -15,6 +15,8 @@ from ensunc.tables.columns import DERIVED_COLUMN, RATER_COLUMN, Columns, source
 from ensunc.tables.read import MISSING, each_value
 
 LAYOUTS = ("long", "wide", "counts")
+# Not 1.000 or 1,000, which is also how a spreadsheet shows the count 1.
+_THOUSANDS = re.compile(r"(?!\d+[.,]000$)[1-9]\d{0,2}([.,\s]\d{3})+")
 COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)[ _.:-]+(?=\S)", re.IGNORECASE)
 
 
@@ -87,6 +89,8 @@ def _layout(
                 f"No column of {source(frame)} is named like a grade. Give --grade one of "
                 f"{listing(free or frame.columns, 30)}."
             )
+        if layout is None and grade and not roles.rater:
+            _check_lone_grade(frame, roles, grade, free)
         return "long", [grade or free[0]]
     if layout != "wide" and (counts := _count_columns(free, classes)):
         return "counts", counts
@@ -107,6 +111,22 @@ def _layout(
             f"--raters or --grade; the columns are {listing(frame.columns, 30)}."
         )
     return "wide", free
+
+
+def _check_lone_grade(frame: pd.DataFrame, roles: Roles, grade: str, free: list[str]) -> None:
+    """On a row per case, a column `label` may be the only reading, or a summary of the others."""
+    if len(free) < 3 or frame.duplicated(roles.case).any():
+        return
+    seen = {name: set(each_value(frame[name], grade_key)) - MISSING for name in free}
+    grades = seen.pop(grade, set())
+    alike = [
+        n for n, keys in seen.items() if keys & grades or (keys and all(map(str.isdigit, keys)))
+    ]
+    if len(alike) > 1:
+        raise InputError(
+            f"In {source(frame)}, the grades could be in {grade} or in {listing(alike)}. Say which "
+            f"with --grade {grade}, or with --raters (and --layout counts for counts of votes)."
+        )
 
 
 def _mixed_kinds(seen: dict[str, set[str]]) -> bool:
@@ -173,7 +193,8 @@ def one_spelling(cells: Any) -> np.ndarray:
 
 def read_counts(frame: pd.DataFrame, names: list[str]) -> np.ndarray:
     def count(text: str) -> float:
-        value = 0 if fold(text) in MISSING else number(text)
+        whole = re.sub(r"\D", "", text) if _THOUSANDS.fullmatch(text) else text
+        value = 0 if fold(text) in MISSING else number(whole)
         return value if value is not None and 0 <= value < 2**31 and value % 1 == 0 else -1
 
     counts = np.stack([each_value(frame[name], count, np.int64) for name in names], axis=1)

@@ -7,16 +7,18 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError
+from ensunc.files import are_paths
+from ensunc.grades.read import read_grades
 from ensunc.labels import as_text, locate
 from ensunc.measures.spread import pair_share, vote_spread
 
 
 def as_grades(grades: Any) -> xr.Dataset:
-    """A dataset with `votes` (case, grade), from one or from an array of integer votes."""
+    """A dataset with `votes` (case, grade), from one, a table or an array of integer votes."""
     if isinstance(grades, xr.DataArray):
         grades = grades.to_dataset(name="votes")
-    elif isinstance(grades, pd.DataFrame | str) or hasattr(grades, "__fspath__"):
-        raise InputError("Grades are still a table. Pass them through ensunc.read_grades first.")
+    elif isinstance(grades, pd.DataFrame) or are_paths(grades):
+        grades = read_grades(grades)
     elif not isinstance(grades, xr.Dataset):
         votes = np.asarray(grades)
         if votes.ndim != 2:

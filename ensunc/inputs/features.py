@@ -13,7 +13,7 @@ from ensunc.errors import InputError, listing, warn
 from ensunc.files import PathLike, digest, existing, read_arrays, replacing, to_json
 from ensunc.inputs.images import locate_files
 from ensunc.inputs.stores import ID_ARRAYS
-from ensunc.labels import as_text, fold, locate, require_unique
+from ensunc.labels import as_text, fold, grade_key, locate, require_unique
 from ensunc.tables import columns as named
 from ensunc.tables.numbers import decimal_mark, numbers
 from ensunc.tables.read import Table, Where, each_value, is_missing, read_table, select_rows
@@ -147,7 +147,8 @@ def read_features(
             continue
         if (values := numbers(frame, name, mark)) is None:
             values, levels = pd.factorize(
-                np.where(is_missing(frame[name]), np.nan, each_value(frame[name], fold)), sort=True
+                np.where(is_missing(frame[name]), np.nan, each_value(frame[name], grade_key)),
+                sort=True,
             )
             if len(levels) > limits.CATEGORIES or len(levels) > max(20, 0.5 * len(frame)):
                 warn(
@@ -176,7 +177,9 @@ def _never_a_feature(name: str) -> bool:
         and not text[1:].lstrip("_ .-")[:1].isdigit()
         and not text.startswith("r_")
     )
-    derived = text.startswith(("unnamed", "majority", "consensus")) or text.endswith(("_id", " id"))
+    derived = text.startswith(
+        ("unnamed", "majority", "consensus", "comment", "remark", "note")
+    ) or text.endswith(("_id", " id"))
     return named.key(name) in _NEVER or bool(person) or derived
 
 

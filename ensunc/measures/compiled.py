@@ -1,7 +1,7 @@
 """One-pass entropy kernels for large float32 arrays, laid out (member, case * class).
 
 Each fills total, aleatoric and epistemic for the cases from `start` on, and returns False if a
-value is not a probability.
+value is not a probability. Sums over members have the type of the array `sums`.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32, int32, uint64
 
 FEW = 16
-_BLOCK = 1024
+_BLOCK = 2048
 # Not fastmath=True, which assumes that there is no NaN and so deletes the checks for it.
 _FLAGS = {"contract", "reassoc", "nsz", "arcp"}
 
@@ -81,82 +81,102 @@ def _renormalise(row: Any, classes: int, tolerance: float, out: Any) -> bool:
 
 
 @jit
-def few_classes(
-    p: Any, classes: int, start: int, tolerance: float, total: Any, aleatoric: Any, epistemic: Any
-) -> bool:
-    members, step = len(p), _BLOCK // classes
-    mean, own = np.empty(_BLOCK, float32), np.empty(_BLOCK, float32)
-    wide_mean, wide_own = np.zeros(_BLOCK), np.zeros(_BLOCK)
-    spare, starts = np.empty(_BLOCK, float32), np.zeros(_BLOCK, float32)
-    starts[::classes] = 1
-    for first in range(0, len(total), step):
-        cases = min(step, len(total) - first)
-        n, offset = cases * classes, (start + first) * classes
-        mean[:] = own[:] = 0
-        for member in range(members):
-            row = p[member, offset : offset + n]
-            if _rows_sum_to_one(row, classes, starts, spare):
-                negative = _add(row, mean, own)
-            elif _renormalise(row, classes, tolerance, spare):
-                negative = _add(spare[:n], mean, own)
-            else:
-                return False
-            if negative:
-                return False
-            if member % 16 == 15:  # Long float32 sums drift, so move them to float64.
-                for j in range(n):
-                    wide_mean[j] += mean[j]
-                    wide_own[j] += own[j]
-                    mean[j] = own[j] = 0
-        share = 1 / members
-        for j in range(n):
-            mean[j] = _plogp(float32((wide_mean[j] + mean[j]) * share))
-            own[j] = (wide_own[j] + own[j]) * share
-            wide_mean[j] = wide_own[j] = 0
-        for case in range(cases):
-            whole = part = float32(0)
-            for j in range(uint64(case * classes), uint64((case + 1) * classes)):
-                whole -= mean[j]
-                part -= own[j]
-            _store(total, aleatoric, epistemic, uint64(first + case), whole, part)
-    return True
-
-
-@jit
 def _add(row: Any, mean: Any, own: Any) -> bool:
     negative = False
     for j in range(len(row)):
-        negative |= row[j] < 0
-        mean[j] += row[j]
-        own[j] += _plogp(row[j])
+        value = row[j]
+        negative |= value < 0
+        mean[j] += value
+        own[j] += _plogp(value)
     return negative
 
 
 @jit
-def many_classes(
-    p: Any, classes: int, start: int, tolerance: float, total: Any, aleatoric: Any, epistemic: Any
+def few_classes(
+    p: Any,
+    classes: int,
+    start: int,
+    tolerance: float,
+    sums: Any,
+    total: Any,
+    aleatoric: Any,
+    epistemic: Any,
 ) -> bool:
-    members, mean = len(p), np.empty(classes)
+    members, step = len(p), _BLOCK // classes // 64 * 64
+    mean, own = np.empty(_BLOCK, sums.dtype), np.empty(_BLOCK, sums.dtype)
+    spare, starts = np.empty(_BLOCK, float32), np.zeros(_BLOCK, float32)
+    starts[::classes] = 1
+    share, first, rounded = sums.dtype.type(1 / members), 0, False
+    while first < len(total):
+        cases = min(step, len(total) - first)
+        n, offset = cases * classes, (start + first) * classes
+        for j in range(n):
+            mean[j] = own[j] = 0
+        again = False
+        for member in range(members):
+            row = p[member, offset : offset + n]
+            if rounded:
+                if not _renormalise(row, classes, tolerance, spare) or _add(spare[:n], mean, own):
+                    return False
+            # The logarithms come first, so that they are taken while memory is being fetched.
+            elif _add(row, mean, own) or not _rows_sum_to_one(row, classes, starts, spare):
+                again = rounded = True
+                break
+        if again:
+            continue
+        for j in range(n):
+            mean[j] = _plogp(float32(mean[j] * share))
+        for case in range(uint64(cases)):
+            whole = part = 0.0
+            for j in range(case * uint64(classes), (case + uint64(1)) * uint64(classes)):
+                whole -= mean[j]
+                part -= own[j]
+            _store(total, aleatoric, epistemic, uint64(first) + case, whole, part * share)
+        first += cases
+    return True
+
+
+@jit
+def _sum_and_entropy(row: Any) -> tuple[float, float]:
+    """The sum of p, NaN if one is negative, and of p log2 p."""
+    weight = own = 0.0
+    negative = False
+    for first in range(0, len(row), _BLOCK):
+        piece, piece_weight, piece_own = row[first : first + _BLOCK], float32(0), float32(0)
+        for j in range(len(piece)):
+            value = float32(piece[j])
+            negative |= value < 0
+            piece_weight += value
+            piece_own += _plogp(value)
+        weight, own = weight + piece_weight, own + piece_own
+    return np.nan if negative else weight, own
+
+
+@jit
+def many_classes(
+    p: Any,
+    classes: int,
+    start: int,
+    tolerance: float,
+    sums: Any,
+    total: Any,
+    aleatoric: Any,
+    epistemic: Any,
+) -> bool:
+    members, mean = len(p), np.empty(classes, sums.dtype)
     for case in range(len(total)):
-        offset = (start + case) * classes
-        mean[:] = 0
-        part = 0.0
+        offset, part = (start + case) * classes, 0.0
+        for j in range(classes):
+            mean[j] = 0
         for member in range(members):
             row = p[member, offset : offset + classes]
-            weight = own = 0.0
-            negative = False
-            for j in range(classes):
-                negative |= row[j] < 0
-                weight += row[j]
-                own += _plogp(row[j])
-            if negative or not abs(weight - 1) <= tolerance:
+            weight, own = _sum_and_entropy(row)
+            if not abs(weight - 1) <= tolerance:
                 return False
             part += np.log2(weight) - own / weight
-            share = 1 / (weight * members)
+            share = sums.dtype.type(1 / (weight * members))
             for j in range(classes):
                 mean[j] += row[j] * share
-        whole = 0.0
-        for j in range(classes):
-            whole -= _plogp(float32(mean[j]))
-        _store(total, aleatoric, epistemic, case, whole, part / members)
+        weight, own = _sum_and_entropy(mean)
+        _store(total, aleatoric, epistemic, case, np.log2(weight) - own / weight, part / members)
     return True

@@ -52,6 +52,7 @@ def _compiled_entropy(p: np.ndarray, parts: np.ndarray) -> bool:
     members, cases, classes = p.shape
     kernel = compiled.few_classes if classes <= compiled.FEW else compiled.many_classes
     tolerance = sum_tolerance(classes)
+    sums = np.empty(0, np.float32 if members <= 16 else float)  # Long float32 sums drift.
 
     def run(block: slice) -> bool:
         if p.flags.c_contiguous:
@@ -60,7 +61,7 @@ def _compiled_entropy(p: np.ndarray, parts: np.ndarray) -> bool:
             piece, start = np.ascontiguousarray(p[:, block]), 0
         flat = piece.reshape(members, -1)
         flat.flags.writeable = False  # One compiled version then serves read-only input too.
-        return kernel(flat, classes, start, tolerance, *parts[:, block])
+        return kernel(flat, classes, start, tolerance, sums, *parts[:, block])
 
     with ThreadPoolExecutor(threads()) as pool:
         return all(pool.map(run, blocks(cases, members * classes, cells=1 << 21)))

@@ -15,6 +15,7 @@ from ensunc.grades.splits import fold_split
 from ensunc.grades.votes import as_grades
 from ensunc.results.dataset import METHODS
 from ensunc.results.netcdf import load
+from ensunc.train.settings import Settings
 
 FORMAT = 1
 _MARK = {"format": FORMAT, "kind": "ensunc run"}
@@ -103,7 +104,8 @@ class RunFolder:
                 f"The study in {self.path} was stopped before it was prepared. Run it again."
             )
         settings = read_json(self.settings_file, FORMAT, _KEYS)
-        try:  # These become paths, and the folder may be someone else's.
+        try:  # Some of these become paths, and the folder may be someone else's.
+            Settings(members=settings["members"], **settings["options"])
             at_least("folds", settings["folds"], 0)
             for method in settings["methods"]:
                 one_of("method", method, METHODS)

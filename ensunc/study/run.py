@@ -11,8 +11,7 @@ import xarray as xr
 from ensunc.analysis.refer import parse_amount, refer
 from ensunc.errors import InputError, at_least, one_of
 from ensunc.evaluate.finding import CAVEAT, as_lines
-from ensunc.files import PathLike, are_paths
-from ensunc.grades.read import read_grades
+from ensunc.files import PathLike
 from ensunc.grades.votes import as_grades
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
@@ -27,11 +26,6 @@ from ensunc.train.device import choose_device
 from ensunc.train.networks import Factory
 from ensunc.train.settings import Settings, network_name
 from ensunc.train.workers import Workers
-
-
-def _grades(grades: Any) -> xr.Dataset:
-    is_table = are_paths(grades) or isinstance(grades, pd.DataFrame)
-    return read_grades(grades) if is_table else as_grades(grades)
 
 
 def _inputs(images: Any, features: Any, crop: str | None) -> Features | Images:
@@ -152,9 +146,7 @@ class Study:
             )
         else:
             ds = load(self._folder.held_out(method))
-        if options.get("given") is not None:
-            options["given"] = _grades(options["given"])
-        elif choice["target"] == "pairs" and options.get("measure") is None:
+        if choice["target"] == "pairs" and not about_pairs and options.get("measure") is None:
             options["measure"] = "pairs"
         table = refer(ds, validation=new_cases.reference(self._folder, method, new), **options)
         table.attrs["method"] = method
@@ -199,7 +191,7 @@ def run_study(
     local = workers.local_device()
     methods = methods.split(",") if isinstance(methods, str) else methods
     cases, inputs, found = prepare.plan(
-        _grades(grades), _inputs(images, features, crop), chosen, methods, folds, two_stage
+        as_grades(grades), _inputs(images, features, crop), chosen, methods, folds, two_stage
     )
     if not quiet:
         print(*found["summary"], *found["notes"], sep="\n", flush=True)

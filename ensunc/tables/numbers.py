@@ -33,7 +33,7 @@ def decimal_mark(frame: pd.DataFrame) -> str | None:
 def _value(text: str, mark: str | None) -> float | None:
     if fold(text) in MISSING:
         return np.nan
-    text = _SPACED.sub("", text)
+    text = _SPACED.sub("", fold(text))
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     if text.endswith("%"):

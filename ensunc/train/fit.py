@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -183,10 +183,7 @@ class Fitting:
         )
         if model.factory:
             network = repr(model.blueprint.build([0], torch.device("cpu")))
-        learning = asdict(
-            replace(model.settings, members=1, raters=None, network=None, weights=None)
-        )
-        model.fingerprint = digest(data_digest, learning, network)[:12]
+        model.fingerprint = digest(data_digest, model.settings.of_a_member(), network)[:12]
         task = Task(
             model.blueprint,
             model.objective,

@@ -180,6 +180,14 @@ class Settings:
             },
         )
 
+    def of_a_member(self) -> dict[str, Any]:
+        """What a member's weights depend on.
+
+        Defaults are left out, so new settings change nothing.
+        """
+        usual, apart = asdict(Settings()), ("members", "raters", "network", "weights")
+        return {k: v for k, v in sorted(asdict(self).items()) if k not in apart and v != usual[k]}
+
     def shareable(self) -> dict[str, Any]:
         """As a dict in which local paths are cut to their last part."""
         found = asdict(self)
