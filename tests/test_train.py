@@ -16,6 +16,7 @@ MIXTURE = ensunc.GaussianMixture.random(3, 5)
 X, VOTES = MIXTURE.sample(400, np.resize([1, 5, 5, 5], 400))
 NEW = MIXTURE.sample(30, seed=1)[0]
 TINY = {"network": "test_resnet", "weights": "none", "image_size": 32, "members": 2, "epochs": 2}
+ONE_MODULE = nn.Linear(3, 5)
 CPU = torch.device("cpu")
 
 
@@ -250,6 +251,7 @@ def test_unlike_cases_warn(recwarn):
         (lambda: ensunc.Ensemble().predict(X), "Call fit"),
         (lambda: fitted(x=X[:5]), "matched by position"),
         (lambda: fitted(network=lambda: nn.Linear(3, 4)), "logits of shape"),
+        (lambda: fitted(network=lambda: ONE_MODULE), "same weights"),
         (lambda: fitted(finetune=True), "for images"),
         (lambda: fitted().predict(X[:, :2]), "trained on 3 features"),
     ],

@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from ensunc.analysis.given import chance_next_differs, chance_two_differ
+from ensunc.analysis.given import chance_next_differs, chance_two_differ, with_classes
 from ensunc.errors import InputError, at_least, one_of, warn
 from ensunc.grades.pairs import sides
 from ensunc.grades.votes import as_grades, case_coords
@@ -70,11 +70,11 @@ def score(
                 "With given or cutoff, the score is about two raters. Leave out measure, "
                 "threshold and raters."
             )
+        if given is not None:
+            ds = with_classes(ds, given := as_grades(given))
         side = sides(ds["class"].values, class_values(ds), cutoff)
         found = (
-            chance_two_differ(ds, side)
-            if given is None
-            else chance_next_differs(ds, as_grades(given), side)
+            chance_two_differ(ds, side) if given is None else chance_next_differs(ds, given, side)
         )
     elif method == "uvc":
         found = spread(mean_prediction(ds), measure or own, class_values(ds))

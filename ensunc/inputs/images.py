@@ -14,7 +14,7 @@ from ensunc.errors import InputError, listing, one_of
 from ensunc.files import PathLike, are_paths, as_list, digest, existing
 from ensunc.inputs.pixels import CROPS, resized
 from ensunc.inputs.stores import SUFFIXES, InMemory, Store, open_store
-from ensunc.labels import as_text, require_unique
+from ensunc.labels import as_text, locate, require_unique
 from ensunc.progress import bar
 
 
@@ -104,6 +104,8 @@ class Images:
 
     def select(self, cases: Any) -> "Images":
         """The images of these cases, in their order."""
+        if self.ids is not None and set(as_text(cases)) <= set(self.ids):
+            return self.take(locate(cases, self.ids, "the images"))
         try:
             rows = locate_files(cases, self.names(), "the images")
         except MissingImages as error:

@@ -185,23 +185,27 @@ def gallery(trial: Trial, chosen: str, images: Images) -> dict[str, list[dict[st
     votes, labels = grades.votes.values[case], as_text(grades.grade.values)
     order = np.lexsort((scores, pair_share(votes)))
     count = min(_GALLERY, len(order) // 2)
-
-    def card(row: int) -> dict[str, Any]:
-        name = grades["case"].values[case[row]]
-        own = images.take([case[row]]) if images.ids is None else images.select([name])
+    rows = np.concatenate([order[::-1][:count], order[:count]])
+    names = grades["case"].values[case[rows]]
+    if images.ids is None:
+        raise InputError(
+            "The gallery's images have no ids. Give them with read_images(images, cases=)."
+        )
+    cards = []
+    for row, name, pixels in zip(
+        rows, names, images.select(names).read(range(len(rows)), 128), strict=True
+    ):
         given = [
             f"{labels[g]} × {votes[row, g]}"
             for g in np.argsort(-votes[row], kind="stable")
             if votes[row, g]
         ]
-        return {
-            "case": name,
-            "votes": listing(given, 5),
-            "score": scores[row],
-            "image": thumbnail(own.read([0], 128)[0]),
-        }
-
-    return {
-        "Most disputed": [card(row) for row in order[::-1][:count]],
-        "Least disputed": [card(row) for row in order[:count]],
-    }
+        cards.append(
+            {
+                "case": name,
+                "votes": listing(given, 5),
+                "score": scores[row],
+                "image": thumbnail(pixels),
+            }
+        )
+    return {"Most disputed": cards[:count], "Least disputed": cards[count:]}

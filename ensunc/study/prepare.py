@@ -199,6 +199,7 @@ def prepare(
     if folder.is_prepared():
         _require_same(folder, found)
     else:
+        folder.features_file.unlink(missing_ok=True)  # Of an attempt that was stopped.
         save(grades, folder.grades_file)
         if isinstance(inputs, Features):
             inputs.save(folder.features_file)

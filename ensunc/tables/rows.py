@@ -120,6 +120,8 @@ def _excel(path: Path, raw: bytes, sheet: str | None) -> list[list[str]]:
         raise damaged(path, error) from error
     # A sheet of notes has a single column.
     tables = [n for n, rows in sheets.items() if sum(sum(map(bool, r)) > 1 for r in rows) > 1]
+    if len(sheets) == 1:
+        return next(iter(sheets.values()))
     if len(tables) != 1:
         raise InputError(
             f"{path} has {len(tables)} tables where one was expected. Choose from its sheets "

@@ -182,7 +182,17 @@ class Fitting:
             else None
         )
         if model.factory:
-            network = repr(model.blueprint.build([0], torch.device("cpu")))
+            first, second = (
+                model.blueprint.build([member], torch.device("cpu")) for member in (0, 1)
+            )
+            if {id(p) for p in first.parameters() if p.requires_grad} & {
+                id(p) for p in second.parameters()
+            }:
+                raise InputError(
+                    "network returns the same weights on every call, so members would share "
+                    "them. Build a new module each time."
+                )
+            network = repr(first)
         model.fingerprint = digest(data_digest, model.settings.of_a_member(), network)[:12]
         task = Task(
             model.blueprint,
