@@ -133,6 +133,16 @@ def test_a_broken_value_is_named(kernel, rng, classes, bad):
             call(ds)
 
 
+def test_a_single_selected_case_or_member(rng):
+    ds = ensunc.from_arrays(random_members(rng, (3, 2, 3)), cases=["a", "b"]).assign(
+        site=("case", [1, 2])
+    )
+    xr.testing.assert_allclose(
+        ensunc.decompose(ds.sel(case="b")), ensunc.decompose(ds).sel(case=["b"])
+    )
+    xr.testing.assert_allclose(ensunc.score(ds.isel(member=1)), ensunc.score(ds.isel(member=[1])))
+
+
 def test_variance_needs_an_order():
     with pytest.raises(ValueError, match="ordered"):
         ensunc.decompose(

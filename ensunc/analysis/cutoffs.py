@@ -35,11 +35,19 @@ def validation_cases(ds: xr.Dataset, validation: Any) -> xr.Dataset | None:
     return ds.isel(case=own) if own.any() else None
 
 
+def saved_validation(ds: xr.Dataset) -> list[dict[str, Any]]:
+    """What `to_save` left, for each fold, if these are still the members that it describes."""
+    saved = [attrs.get("validation") for attrs in ds.attrs.get("folds", [ds.attrs])]
+    return [
+        own for own in saved if isinstance(own, dict) and own.get("members") == ds.sizes["member"]
+    ]
+
+
 def saved_quantile(ds: xr.Dataset, name: str, level: float) -> float | None:
-    saved = ds.attrs.get("validation")
-    if not isinstance(saved, dict) or saved.get("members") != ds.sizes["member"]:
-        return None
-    return float(np.interp(level, _LEVELS, saved[name]))
+    saved = saved_validation(ds)
+    return (
+        float(np.mean([np.interp(level, _LEVELS, own[name]) for own in saved])) if saved else None
+    )
 
 
 def epistemic_cutoff(ds: xr.Dataset, validation: Any, level: float) -> float | None:

@@ -155,7 +155,7 @@ def _rate_cutoff(ds: xr.Dataset, rate: float, validation: Any, options: dict[str
                 "A rate needs validation cases to set its cut-off. Pass their predictions with "
                 "--validation (validation=), or use a budget."
             )
-        size, found = ds.attrs["validation"]["cases"], saved
+        size, found = sum(own["cases"] for own in cutoffs.saved_validation(ds)), saved
     else:
         size = cases.sizes["case"]
         scores, weights = _reference_scores(cases, **options)

@@ -12,6 +12,7 @@ from ensunc.measures.checks import normalised, place, row_sums, softmax
 from ensunc.measures.spread import blocks
 
 DIMS = ("member", "case", "class")
+PREDICTED = ("probability", "component_weight", "component_probability")
 METHODS = ("uvc", "dup", "panel")
 DUP_CLASSES = ("low", "high")
 
@@ -170,11 +171,14 @@ def as_predictions(ds: Any) -> xr.Dataset:
             "ensunc.from_arrays or ensunc.read_predictions."
         )
     if ds.probability.dims != DIMS:
-        if "member" not in ds.dims:
-            own = [
-                name for name in ds.data_vars if str(name).startswith(("probability", "component_"))
-            ]
-            ds = ds.assign({name: ds[name].expand_dims("member") for name in own})
+        for dim in ("member", "case"):  # Selecting a single one drops its dimension.
+            if dim not in ds.dims and (dim == "member" or dim in ds.coords):
+                own = [
+                    name
+                    for name in ds.data_vars
+                    if name in PREDICTED or (dim == "case" and name != "grade_value")
+                ]
+                ds = ds.drop_vars([*own, dim], errors="ignore").assign(ds[own].expand_dims(dim))
         ds = ds.assign(probability=_in_order(ds.probability, DIMS))
     if not ds.sizes["member"]:
         raise InputError("The dataset has no members. Select at least one.")
@@ -183,7 +187,7 @@ def as_predictions(ds: Any) -> xr.Dataset:
 
 def predictions_only(ds: xr.Dataset) -> xr.Dataset:
     """The dataset without votes and case columns."""
-    own = ("probability", "component_weight", "component_probability", "grade_value")
+    own = (*PREDICTED, "grade_value")
     return ds.drop_vars([name for name in ds.data_vars if name not in own])
 
 

@@ -121,7 +121,7 @@ class RunFolder:
         return splits(self.grades, self.settings)
 
     def choice(self) -> dict[str, Any]:
-        if not self.choice_file.exists():
+        if self.settings and not self.choice_file.exists():
             raise InputError(
                 f"The study in {self.path} is not finished. Run it again, or run `ensunc gather`."
             )

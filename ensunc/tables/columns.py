@@ -1,6 +1,7 @@
 """Finding columns by the names that people usually give them."""
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -132,10 +133,10 @@ def telling_apart(frame: pd.DataFrame, names: Sequence[str], skip: Collection[st
 
 
 def advice(frame: pd.DataFrame, names: Sequence[str], apart: Sequence[str]) -> str:
+    case, where = ",".join([*names, apart[0]]), f"{apart[0]}={frame[apart[0]].iloc[0]}"
     return (
         f"The rows differ in {listing(apart, 3)}: make it part of the id with --case "
-        f"{','.join([*names, apart[0]])}, or choose rows with --where "
-        f"{apart[0]}={frame[apart[0]].iloc[0]}."
+        f"{shlex.quote(case)}, or choose rows with --where {shlex.quote(where)}."
     )
 
 
