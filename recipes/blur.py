@@ -46,7 +46,9 @@ def experiment(args: argparse.Namespace, name: str) -> list[common.Row]:
     x, grades = blurred(train, 1 if args.quick else max(1, ENOUGH // len(train.labels)), rng)
     new, new_grades = blurred(small_images.load(args, name, train=False), 1, rng)
     settings = common.shared(args) | {
-        "network": partial(small_images.network, width=8 if args.quick else 64),
+        "network": partial(
+            small_images.network, width=8 if args.quick else 64, high_pass=args.high_pass
+        ),
         "epochs": 1 if args.quick else args.epochs,
         "patience": 2,
         "batch_size": 128,
@@ -71,6 +73,7 @@ def main(argv: list[str]) -> None:
     parser = common.parser("blur", __doc__, members=2)
     small_images.add_data_flag(parser)
     parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--high-pass", action="store_true", help="add a channel of fine detail")
     parser.add_argument("--only", choices=list(PAPER), help="one data set")
     args = parser.parse_args(argv)
     rows = [row for name in ([args.only] if args.only else PAPER) for row in experiment(args, name)]

@@ -82,14 +82,23 @@ def _noise(name: str, train: bool) -> Part:
     return Part(images.astype(np.float32), labels, np.arange(cases))
 
 
-def network(outputs: int, width: int = 64) -> nn.Module:
+class WithDetail(nn.Module):
+    """Adds a channel: the logarithm of the finest detail, too faint to learn from pixels."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        detail = images.diff(2, dim=2).diff(2, dim=3).abs().mean(1, keepdim=True)
+        faint = nn.functional.pad((detail + 1e-6).log(), (1, 1, 1, 1), mode="replicate")
+        return torch.cat([nn.functional.group_norm(images, 1), (faint + 7) / 2], dim=1)
+
+
+def network(outputs: int, width: int = 64, high_pass: bool = False) -> nn.Module:
     """Appendix C: channels 64, 128, 256, then layers of 1,000 and 200, with batch normalisation.
 
     The paper names no pooling or preprocessing. Here each image is standardised, and each
     convolution is followed by 2 x 2 max pooling.
     """
-    layers: list[nn.Module] = [nn.GroupNorm(1, 3, affine=False)]
-    for before, after in ((3, width), (width, 2 * width), (2 * width, 4 * width)):
+    layers: list[nn.Module] = [WithDetail() if high_pass else nn.GroupNorm(1, 3, affine=False)]
+    for before, after in ((3 + high_pass, width), (width, 2 * width), (2 * width, 4 * width)):
         layers += [
             nn.Conv2d(before, after, 3, padding=1),
             nn.BatchNorm2d(after),
