@@ -351,6 +351,21 @@ def test_weights_from_a_local_folder(pictures, tmp_path):
         np.testing.assert_allclose(found[:, : expected.shape[1]], expected, atol=1e-5)
 
 
+def test_dinov2_gives_the_features_of_its_reference_implementation():
+    """The expected values are the pooled output of the same weights in `transformers`."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    try:
+        hf_hub_download("facebook/dinov2-small", "model.safetensors")
+    except LocalEntryNotFoundError:
+        pytest.skip("needs the model hub")
+    y, x = np.mgrid[:518, :518]
+    image = np.uint8(np.stack([x, y, x * y], -1) % 256)
+    found = ensunc.embed(image[None], image_size=518, precision="float32").values
+    np.testing.assert_allclose(found[0, :4], [-3.3103, 1.1977, -1.7314, -2.9604], atol=0.01)
+
+
 def test_augmentation_moves_pixels_without_blurring():
     x = torch.arange(256.0).view(1, 1, 1, 16, 16).repeat(1, 64, 1, 1, 1)
     for kind, turns in {"shift": 1, "flip": 2, "dihedral": 8}.items():

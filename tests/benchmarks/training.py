@@ -55,7 +55,9 @@ def _ours(x, y, new, device):
 def _torchensemble(x, y, new, device, jobs=1):
     from torchensemble import VotingClassifier
 
-    model = VotingClassifier(estimator=Head, n_estimators=MEMBERS, cuda=device.type == "cuda", n_jobs=jobs)
+    model = VotingClassifier(
+        estimator=Head, n_estimators=MEMBERS, cuda=device.type == "cuda", n_jobs=jobs
+    )
     model.set_optimizer("Adam", lr=RATE)
     loader = torch.utils.data.DataLoader(
         torch.utils.data.TensorDataset(x, y[: len(x)]), BATCH, shuffle=True
