@@ -46,10 +46,9 @@ def cli(capsys):
 
 @pytest.fixture(scope="session")
 def data():
-    folder = Path(os.environ.get("ENSUNC_DATA", ROOT.parent / "shared" / "data"))
-    if not folder.is_dir():
+    if "ENSUNC_DATA" not in os.environ:
         pytest.skip("needs the public data sets: set ENSUNC_DATA")
-    return folder
+    return Path(os.environ["ENSUNC_DATA"])
 
 
 @pytest.fixture(scope="session")

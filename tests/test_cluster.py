@@ -105,7 +105,7 @@ def test_a_dask_worker_dies_in_mid_run(clinic, tmp_path, unbroken, monkeypatch):
         victim = next(iter(cluster.workers.values())).pid
 
         def kill():
-            wait_for(lambda: len(list(tmp_path.glob("models/uvc/checkpoint*"))) == 2)
+            wait_for(lambda: list(tmp_path.glob("models/uvc/checkpoint*")))
             os.kill(victim, signal.SIGKILL)
 
         (killer := threading.Thread(target=kill)).start()

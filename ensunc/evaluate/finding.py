@@ -70,7 +70,8 @@ def duel(table: xr.Dataset, score: str, versus: str) -> str:
         else "within noise"
     )
     return (
-        f"{score} leads {versus} by {float(pair.difference):.3f} ({float(pair.difference_low):z.3f} "
+        f"{score} leads {versus} by {float(pair.difference):.3f} "
+        f"({float(pair.difference_low):z.3f} "
         f"to {float(pair.difference_high):.3f}): {verdict}."
     )
 

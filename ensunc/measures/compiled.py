@@ -144,11 +144,11 @@ def _sum_and_entropy(row: Any) -> tuple[float, float]:
     for first in range(0, len(row), _BLOCK):
         piece, piece_weight, piece_own = row[first : first + _BLOCK], float32(0), float32(0)
         for j in range(len(piece)):
-            value = float32(piece[j])
+            value: Any = float32(piece[j])
             negative |= value < 0
             piece_weight += value
             piece_own += _plogp(value)
-        weight, own = weight + piece_weight, own + piece_own
+        weight, own = weight + float(piece_weight), own + float(piece_own)
     return np.nan if negative else weight, own
 
 

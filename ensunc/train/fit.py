@@ -139,9 +139,7 @@ class Fitting:
             self._remember_validation(data, device)
             if shelf:
                 model.write_manifest(shelf.folder)
-                for path, members in shelf.checkpoints().items():
-                    if all(map(shelf.has, members)):
-                        path.unlink(missing_ok=True)
+                shelf.sweep()
         return model
 
     def _run(self, job: Job, key: str, missing: list[int]) -> None:

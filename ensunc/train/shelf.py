@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ensunc.errors import InputError
-from ensunc.files import damaged, digest, locked
+from ensunc.files import TEMPORARY, damaged, digest, locked
 from ensunc.train.loop import Member
 from ensunc.train.tensors import read_state, write_state
 
@@ -55,6 +55,13 @@ class Shelf:
                 if path.exists():  # Otherwise a job beside this one has just finished.
                     raise
         return found
+
+    def sweep(self) -> None:
+        """Remove what killed jobs left behind, once no member is in training."""
+        checkpoints = self.checkpoints()
+        if all(self.has(member) for members in checkpoints.values() for member in members):
+            for path in (*checkpoints, *self.folder.glob(f".checkpoint-*{TEMPORARY}")):
+                path.unlink(missing_ok=True)
 
     @contextmanager
     def claimed(self, members: Sequence[int]) -> Iterator[None]:
