@@ -62,6 +62,8 @@ def test_folders_zips_and_npz_agree(tmp_path, rng):
         )
         with pytest.raises(ValueError, match="could be any of x/b.png, y/b.png"):
             images.select(["b"])
+        with pytest.raises(ValueError, match="missing from the images: y/a.1"):
+            images.select(["y/a.1"])
     assert list(ensunc.read_images(tmp_path / "in").ids) == ["a.1", "x/b", "y/b"]
 
 

@@ -38,18 +38,17 @@ def locate_files(wanted: Any, names: Sequence[str], source: str) -> np.ndarray:
             for key in {tail, _stem(tail)}:
                 exact.setdefault(key, []).append(position)
             loose.setdefault(_stem(tail).casefold(), []).append(position)
-    whole = {_plain(name): [position] for position, name in enumerate(names)}
+    depth = [len(PurePosixPath(_plain(name)).parts) for name in names]
 
     def find(case: str) -> list[int]:
         parts = _plain(case).split("/")
-        for start in range(len(parts)):  # The id may have more folders than the file's name has.
+        for start in range(len(parts)):
             tail = "/".join(parts[start:])
-            if (
-                found := (whole.get(tail) if len(whole) == len(names) else None)
-                or exact.get(tail)
-                or loose.get(_stem(tail).casefold())
-            ):
-                return found
+            found = exact.get(tail) or loose.get(_stem(tail).casefold(), [])
+            whole = [position for position in found if depth[position] == len(parts) - start]
+            # An id may have more folders than the file's name has, but never different ones.
+            if whole or (found and not start):
+                return whole or found
         return []
 
     ids = as_text(wanted)
