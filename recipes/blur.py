@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import xarray as xr
@@ -61,8 +62,11 @@ def experiment(args: argparse.Namespace, name: str) -> list[common.Row]:
     for method, ds in found.items():
         ensunc.save(ds.assign(new_grades.data_vars), args.out / f"{name}-{method}.nc")
     shown = [int(np.argmax(new_grades.blur.values == level)) for level in (0, 2)]
-    maps = ensunc.saliency(models, new[shown], samples=4 if args.quick else 64)
-    ensunc.plot.saliency(maps).savefig(args.out / f"{name}-figure4.png")
+    if find_spec("captum"):
+        maps = ensunc.saliency(models, new[shown], samples=4 if args.quick else 64)
+        ensunc.plot.saliency(maps).savefig(args.out / f"{name}-figure4.png")
+    else:
+        print("Figure 4 is left out. It needs ensunc's extra [saliency].")
     table = ensunc.compare(found | {"ceiling": new_grades.blur}, new_grades)
     rows = common.rows(table, ["uvc", "dup", "ceiling"], data=name)
     rows += [common.gap(table, *pair, data=name) for pair in (("dup", "uvc"), ("ceiling", "dup"))]
