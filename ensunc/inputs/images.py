@@ -92,7 +92,7 @@ class Images:
 
     def names(self) -> list[str]:
         return [
-            (self.stores[s].names or range(self.stores[s].count))[i].__str__()
+            str((self.stores[s].names or range(self.stores[s].count))[i])
             for s, i in self.places.tolist()
         ]
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.decompose import grades_for
 from ensunc.evaluate.battery import Battery, pick
 from ensunc.evaluate.targets import leading_target
 from ensunc.evaluate.trial import case_scores
@@ -94,13 +93,13 @@ def write_tables(folder: RunFolder, results: dict[str, xr.Dataset], battery: Bat
         f"votes_{grade}": counts for grade, counts in zip(grades.grade.values, votes.T, strict=True)
     }
     computed["pairs_differing"] = pair_share(votes)
+    threshold = None if target == "pairs" else folder.settings["threshold"]
     for name, ds in results.items():
-        threshold = None if target == "pairs" else folder.settings["threshold"]
-        for key, values in case_scores(
-            name, ds, grades_for(ds, grades), target, threshold, None, parts=True
-        ).items():
+        rows = locate(ds.case.values, grades.case.values, "the grades")
+        scores = case_scores(name, ds, grades.isel(case=rows), target, threshold, None, parts=True)
+        for key, values in scores.items():
             computed[key] = np.full(len(votes), np.nan)
-            computed[key][locate(ds.case.values, grades.case.values, "the grades")] = values
+            computed[key][rows] = values
     columns = {
         f"column_{name}" if name in computed else name: values for name, values in columns.items()
     }

@@ -42,7 +42,7 @@ def predictions(
 def write_predictions(
     every: Iterator[dict[str, xr.Dataset]], methods: list[str], out: Path
 ) -> dict[str, Path]:
-    if (out / "settings.json").exists():
+    if RunFolder(out).settings_file.exists():
         raise InputError(
             f"{out} is a run folder, whose held-out predictions would be overwritten. Give "
             "another --out."

@@ -40,8 +40,9 @@ def write_report(
     columns = None if by is None else as_list(by)
     if not isinstance(source, Mapping):
         folder = RunFolder(getattr(source, "folder", source))
+        results = folder.results()
         return report_run(
-            folder, judge_run(folder, folder.results()), out, images, thumbnails, columns
+            folder, results, judge_run(folder, results), out, images, thumbnails, columns
         )
     sources, held_out, _ = line_up(source, grades)
     datasets = {name: ds for name, ds in sources.items() if isinstance(ds, xr.Dataset)}
@@ -81,13 +82,14 @@ def judge_run(folder: RunFolder, results: dict[str, xr.Dataset]) -> Battery:
 
 def report_run(
     folder: RunFolder,
+    results: dict[str, xr.Dataset],
     battery: Battery,
     out: PathLike | None,
     images: Any,
     thumbnails: bool,
     by: list[str] | None,
 ) -> Path:
-    settings, results, chosen = folder.settings, folder.results(), folder.choice()["scores"]
+    settings, chosen = folder.settings, folder.choice()["scores"]
     gallery = None
     if thumbnails and images is not None:
         gallery = _images(images, settings["crop"])

@@ -104,7 +104,9 @@ class Study:
         results = folder.results()
         battery = page.judge_run(folder, results)
         gather.write_tables(folder, results, battery)
-        path = page.report_run(folder, battery, None, self._ensembles.given, thumbnails, None)
+        path = page.report_run(
+            folder, results, battery, None, self._ensembles.given, thumbnails, None
+        )
         if not self._quiet:
             print(
                 "",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -198,7 +198,7 @@ class Ensemble:
         """Read a saved ensemble. No code is loaded, so a network of your own is passed again."""
         model = Model.load(existing(folder), network)
         found = cls(network=network, device=device)
-        found._settings, found._model = replace(model.settings), model
+        found._settings, found._model = model.settings, model
         return found
 
 

@@ -68,6 +68,22 @@ def usable_rows(objective: Objective, grades: xr.Dataset) -> tuple[np.ndarray, n
     return train, validation
 
 
+def _network_identity(model: Model) -> Any:
+    """What the members are built on, as far as their settings do not say."""
+    if model.base:
+        return model.base.fingerprint
+    if not model.factory:
+        return model.backbone.about if model.backbone else None
+    first, second = (model.blueprint.build([member], torch.device("cpu")) for member in (0, 1))
+    learning = {id(p) for p in first.parameters() if p.requires_grad}
+    if learning & {id(p) for p in second.parameters()}:
+        raise InputError(
+            "network returns the same weights on every call, so members would share them. Build "
+            "a new module each time."
+        )
+    return repr(first)
+
+
 @dataclass
 class Fitting:
     """A model before and while its members train.
@@ -172,25 +188,7 @@ class Fitting:
             model.typical = float(np.quantile((data[train] ** 2).mean(1), 1 - UNUSUAL_SHARE))
         data_digest = digest(key, votes, model.labels, model.values, self.grades.split.values)
         model.provenance = self._provenance(train) | {"data_digest": data_digest}
-        network = (
-            model.base.fingerprint
-            if model.base
-            else model.backbone.about
-            if model.backbone
-            else None
-        )
-        if model.factory:
-            first, second = (
-                model.blueprint.build([member], torch.device("cpu")) for member in (0, 1)
-            )
-            if {id(p) for p in first.parameters() if p.requires_grad} & {
-                id(p) for p in second.parameters()
-            }:
-                raise InputError(
-                    "network returns the same weights on every call, so members would share "
-                    "them. Build a new module each time."
-                )
-            network = repr(first)
+        network = _network_identity(model)
         model.fingerprint = digest(data_digest, model.settings.of_a_member(), network)[:12]
         task = Task(
             model.blueprint,
