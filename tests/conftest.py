@@ -99,3 +99,13 @@ def pictures(tmp_path_factory):
     table = pd.DataFrame(grades, columns=["rater1", "rater2", "rater3"])
     table.assign(image_id=[f"im{i}" for i in range(120)]).to_csv(folder / "grades.csv", index=False)
     return folder
+
+
+@pytest.fixture
+def count_epochs(monkeypatch):
+    """A list that gains an entry for each epoch that is trained."""
+    from ensunc.train import loop
+
+    steps, epochs = loop.Run.steps, []
+    monkeypatch.setattr(loop.Run, "steps", lambda run: (epochs.append(run), steps(run))[1])
+    return epochs

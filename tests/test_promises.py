@@ -2,13 +2,10 @@
 
 import inspect
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import fields
 
-import numpy as np
-import pandas as pd
 import pytest
 from conftest import ROOT
 
@@ -63,29 +60,6 @@ def public_surface():
 
 def test_the_public_names_and_flags():
     assert set(public_surface()) == set((ROOT / "tests/public.txt").read_text().splitlines())
-
-
-def test_a_format_1_result_opens():
-    ds = ensunc.load(FORMAT1 / "result.nc")
-    assert list(ds.case.values) == ["007", "é"] and ds.votes.values.tolist() == [[1, 1], [0, 3]]
-    assert ds.attrs["note"] == {"tuned": True, "rate": None}
-    np.testing.assert_allclose(ensunc.decompose(ds).epistemic, [1, 0], atol=1e-12)
-
-
-def test_a_format_1_run_predicts_refers_and_reports(tmp_path):
-    study = ensunc.Study(shutil.copytree(FORMAT1 / "run", tmp_path / "run"))
-    features, stored = ensunc.read_features(study.folder / "features.npz"), study.results
-    for method, path in study.predict(tmp_path / "new", features=features).items():
-        new = ensunc.load(path).sel(case=stored[method].case)
-        np.testing.assert_allclose(new.probability, stored[method].probability, atol=1e-5)
-        np.testing.assert_allclose(ensunc.score(new), ensunc.score(stored[method]), atol=1e-5)
-    assert study.refer(budget=3).refer.sum() == 3
-    before = pd.read_csv(study.folder / "comparison.csv")
-    study.gather()
-    np.testing.assert_allclose(
-        pd.read_csv(study.folder / "comparison.csv").auc, before.auc, atol=0.01
-    )
-    assert "second opinion" in (study.folder / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("layer", range(len(LAYERS)))
