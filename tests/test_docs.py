@@ -28,6 +28,7 @@ def test_docstring_examples():
     )
 
 
+@pytest.mark.slow
 def test_python_examples(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     cli("demo", "--out", "demo")
@@ -52,6 +53,7 @@ def test_the_reference_covers_every_public_name():
     assert [name for name in ensunc.__all__ if f"`{name}`" not in reference] == ["__version__"]
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path, monkeypatch):
     import nbclient
     import nbformat
@@ -71,6 +73,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R with ncdf4")
+@pytest.mark.slow
 def test_the_r_example(run):
     (script,) = blocks(ROOT / "docs/file-format.md", "r")
     said = subprocess.check_output(["Rscript", "-e", script], cwd=run.folder, text=True)

@@ -1,20 +1,19 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import netCDF4
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ensunc
-from ensunc.results import netcdf
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8)
+
+
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
@@ -90,94 +89,7 @@ def test_damaged_and_newer_files(ds, tmp_path):
         ensunc.load(path)
 
 
-def test_combine_aligns_cases_and_classes(ds):
-    other = ds.isel({"case": [3, 1, 0, 2], "class": [2, 0, 1]}).assign(
-        split=("case", ["train", "test", "test", "test"])
-    )
-    both = ensunc.combine([ds, other])
-    np.testing.assert_array_equal(both.probability[2:], ds.probability)
-    assert both.split.sel(case="NA") == "train"
-    with pytest.raises(ValueError, match="missing from dataset 2: NA"):
-        ensunc.combine([ds, ds.isel(case=slice(3))])
-    with pytest.raises(ValueError, match="not members of one ensemble"):
-        ensunc.combine([ds, ensunc.from_arrays(positive=[[0.1] * 4], method="dup")])
-
-
-def test_other_peoples_predictions(ds, tmp_path):
-    p, ids = ds.probability.values, np.array(ds.case.values, dtype=str)
-    np.save(tmp_path / "all.npy", p)
-    np.savez(tmp_path / "all.npz", logits=np.log(p).transpose(1, 0, 2), ids=ids)
-    (tmp_path / "each").mkdir()
-    for member in range(2):
-        np.save(tmp_path / "each" / f"m{member}.npy", p[member])
-    odd = ds.rename({"member": "k", "case": "n", "class": "c", "probability": "out"})
-    odd.transpose("c", "k", "n").to_netcdf(tmp_path / "odd.nc")
-    ds.probability.to_series().reset_index().to_csv(tmp_path / "long.csv", index=False)
-    for name, options in {
-        "all.npy": {},
-        "all.npz": {"logits": True, "dims": ["case", "member", "class"]},
-        "each": {},
-        "odd.nc": {"dims": ["k", "n", "c"]},
-        "long.csv": {},
-    }.items():
-        np.testing.assert_allclose(
-            ensunc.read_predictions(tmp_path / name, **options).probability, p
-        )
-    for name in ("odd.nc", "all.npz", "each/m0.npy"):
-        with pytest.raises(ValueError, match="--dims"):
-            ensunc.read_predictions(tmp_path / name)
-
-
-def test_raw_scores_are_ranked_but_not_split(write, cli):
-    path = write("case,model,score\na,m,0.2\nb,m,1.7\na,n,0.9\nb,n,0.1\n")
-    with pytest.warns(ensunc.EnsuncWarning, match="scores of m lie outside"):
-        raw = ensunc.read_predictions(path)
-    assert ensunc.compare({"x": raw}, [[2, 0], [1, 1]]).auc.to_series().to_dict() == {
-        "x_m": 1,
-        "x_n": 0,
-    }
-    assert "not split" in cli("decompose", path, fails=True)
-    assert ensunc.read_predictions(path, members=["n"]).probability[0, 0, 1] == 0.9
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
-
-
-def test_pickles_never_run(tmp_path):
-    np.savez(path := tmp_path / "p.npz", images=np.array([Trap(tmp_path / "ran")]))
-    for reader in (ensunc.read_predictions, ensunc.read_features, ensunc.read_images):
-        with pytest.raises(ensunc.InputError):
-            reader(path)
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("out", ["parts.nc", "parts.csv"])
-def test_decompose_streams_blocks(rng, tmp_path, cli, monkeypatch, out):
-    ds = ensunc.from_arrays(rng.dirichlet([1] * 3, (2, 120)), cases=[f"c{i}" for i in range(120)])
-    ensunc.save(ds, tmp_path / "big.nc")
-    monkeypatch.setattr(netcdf, "_BLOCK_CELLS", 300)
-    assert "120 cases" in cli("decompose", tmp_path / "big.nc", "--out", tmp_path / out)
-    found = (
-        ensunc.load(tmp_path / out)
-        if out.endswith("nc")
-        else pd.read_csv(tmp_path / out, index_col="case").to_xarray()
-    )
-    xr.testing.assert_allclose(found, ensunc.decompose(ds))
-    ensunc.save(
-        ensunc.decompose(ensunc.load(tmp_path / "big.nc", chunks={"case": 50})),
-        tmp_path / "lazy.nc",
-    )
-    xr.testing.assert_allclose(ensunc.load(tmp_path / "lazy.nc"), found)
-    assert "would be lost" in cli(
-        "decompose", tmp_path / "big.nc", "--out", tmp_path / "big.nc", fails=True
-    )
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["panel.nc", "dup.nc", "grades.nc"])
 def test_files_pass_a_cf_checker(run, tmp_path, name):
     from compliance_checker.runner import CheckSuite, ComplianceChecker

@@ -44,6 +44,7 @@ def assert_same(found, unbroken):
         np.testing.assert_allclose(found.results[method].probability, ds.probability, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_killed_study_carries_on(clinic, tmp_path, unbroken):
     flags = (
         "--members",
@@ -74,6 +75,7 @@ def test_a_killed_study_carries_on(clinic, tmp_path, unbroken):
         xr.testing.assert_equal(ds, unbroken[method])
 
 
+@pytest.mark.slow
 def test_a_job_array(clinic, tmp_path, cli, unbroken):
     prepared = study(clinic, tmp_path, prepare_only=True)
     jobs = [start("train", tmp_path, "--member", member) for member in range(2)]
@@ -86,10 +88,12 @@ def test_a_job_array(clinic, tmp_path, cli, unbroken):
     assert_same(prepared, unbroken)
 
 
+@pytest.mark.slow
 def test_processes(clinic, tmp_path, unbroken):
     assert_same(study(clinic, tmp_path, jobs=2), unbroken)
 
 
+@pytest.mark.slow
 def test_a_dask_worker_dies_in_mid_run(clinic, tmp_path, unbroken, monkeypatch):
     from distributed import Client, LocalCluster
 

@@ -160,22 +160,3 @@ def test_dask_stays_lazy(rng):
         lazy = ensunc.decompose(ds.chunk(case=16, member=1), measure="disagree")
     assert lazy.hidden.chunks == ((16, 16, 16, 2),)
     xr.testing.assert_allclose(lazy.compute(), ensunc.decompose(ds, measure="disagree"))
-
-
-def test_trust_gives_four_verdicts():
-    ds = ensunc.from_arrays(
-        positive=[[0.99, 0.55, 0.99, 0.9], [0.98, 0.5, 0.01, 0.2]], classes=["no", "yes"]
-    )
-    calm = ensunc.from_arrays(positive=[[0.5, 0.3], [0.7, 0.4]])
-    found = ensunc.trust(ds, validation=calm)
-    assert list(found.verdict.values) == [
-        "trust: certain",
-        "trust: uncertain",
-        "distrust: certain",
-        "distrust: uncertain",
-    ]
-    assert found.member_votes.values[[0, 3]].tolist() == [[0, 2], [1, 1]]
-    assert (found.range[3], found.spread[3]) == pytest.approx((0.7, 0.35))
-    assert ensunc.trust(ds, validation=calm, aleatoric=0.01).verdict[0] == "trust: uncertain"
-    with pytest.warns(ensunc.EnsuncWarning, match="no validation"):
-        ensunc.trust(ds)

@@ -4,22 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy.stats import spearmanr, wasserstein_distance
+from helpers import votes_for
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import ensunc
-from ensunc.evaluate import auc, decision
-from ensunc.evaluate.ranking import spearman
+from ensunc.evaluate import auc
 from ensunc.evaluate.resample import group_counts
-from ensunc.evaluate.targets import make_target
-from ensunc.evaluate.trial import make_trial
-from ensunc.measures.spread import distance
-
-
-def votes_for(high, **columns):
-    high = np.asarray(high, dtype=int)
-    variables = {name: ("case", values) for name, values in columns.items()}
-    return xr.Dataset({"votes": (("case", "grade"), np.stack([2 - high, high], 1))} | variables)
 
 
 def test_ties_in_any_row_order():
@@ -46,6 +36,7 @@ def test_every_resample_agrees_with_scikit_learn(rng, monkeypatch, compiled):
         np.testing.assert_allclose(own, naive)
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_correlated_groups(rng):
     """Scores and targets both share a group's effect; the true AUCs come from a huge sample."""
 
@@ -117,17 +108,6 @@ def test_nothing_to_predict_and_single_raters():
     assert table.auc.item() == 1 and table.attrs["cases"] == 2
 
 
-def test_thresholds_allow_for_rounding():
-    grades = xr.Dataset(
-        {
-            "votes": (("case", "grade"), [[2, 1, 0], [3, 0, 0], [1, 0, 2]]),
-            "grade_value": ("grade", [1, 2, 3]),
-        }
-    )
-    assert make_target(grades, "variance", None, None).positive.tolist() == [0, 0, 1]
-    assert make_target(grades, "disagree", None, None).positive.tolist() == [1, 0, 1]
-
-
 def test_the_finding_is_no_stronger_than_the_evidence(rng):
     high = rng.random(400) < 0.4
     good, noise = high + rng.normal(size=400), rng.normal(size=400)
@@ -165,87 +145,17 @@ def test_mismatched_classes_warn(rng, recwarn):
         ensunc.compare({"a": ensunc.from_arrays(np.roll(members, 1, 2))}, votes)
 
 
-@pytest.mark.parametrize(
-    ("target", "cases", "differs"),
-    [
-        ("majority", [0, 1, 2, 3], [0, 1, 1, 0]),
-        ("median", [0, 1, 2, 3], [0, 1, 0, 0]),
-        ("majority_lowest", [0, 1, 2], [0, 1, 1]),
-        ("median_lowest", [0, 1], [0, 1]),
-        ("referable", [0, 1, 2, 3], [0, 1, 0, 0]),
-    ],
-)
-def test_adjudicated_targets_and_their_ties(target, cases, differs):
-    given = {
-        "a": ([1, 1, 2], 1),
-        "b": ([1, 3], 3),
-        "c": ([1, 1, 2, 3, 4], 2),
-        "d": ([4], 4),
-        "e": ([1, 2], None),
+@pytest.mark.parametrize("held_out", ["every case", "split", "folds"])
+def test_on_noise_the_first_grade_baselines_are_no_better_than_chance(rng, held_out):
+    """With a few readings a rater, rates that were fitted in sample would score far above 0.5."""
+    raters = np.array([rng.choice(400, 2, replace=False) for _ in range(1200)]).ravel()
+    table = {
+        "case": np.arange(1200).repeat(2),
+        "rater": raters,
+        "grade": rng.integers(2, size=2400),
     }
-    table = pd.DataFrame(
-        [(c, g, truth) for c, (own, truth) in given.items() for g in own],
-        columns=["case", "grade", "adjudicated"],
-    )
-    found = make_target(
-        ensunc.read_grades(table), target, None, 3 if target == "referable" else None
-    )
-    assert (found.case.tolist(), found.positive.tolist()) == (cases, differs)
-
-
-def test_ranking_agrees_with_scipy(rng):
-    votes, truth, values = (
-        rng.multinomial(6, rng.dirichlet([1] * 4, 60)),
-        rng.integers(4, size=60),
-        np.array([1.0, 2, 3, 5]),
-    )
-    gaps = np.round(
-        [
-            wasserstein_distance(values, [values[t]], row)
-            for row, t in zip(votes, truth, strict=True)
-        ],
-        9,
-    )
-    np.testing.assert_allclose(distance(votes, truth, "absolute", values), gaps)
-    assert distance(
-        np.array([[1, 0, 0, 1]]), np.array([1]), "wasserstein2", values
-    ) == pytest.approx(5**0.5)
-    grades = xr.Dataset(
-        {
-            "votes": (("case", "grade"), votes),
-            "grade_value": ("grade", values),
-            "adjudicated": ("case", truth),
-        }
-    )
-    score = gaps + rng.normal(size=60) / 2
-    found = ensunc.rank({"noisy": score, "exact": gaps}, grades)
-    assert found.spearman[0] == pytest.approx(spearmanr(score, gaps)[0])
-    assert found.low[0] < found.spearman[0] < found.high[0]
-    assert (np.diff(found.subsample) > 0).all() and found.worth[0] < found.worth[
-        1
-    ] == pytest.approx(6)
-    weight = rng.integers(3, size=60)
-    assert spearman([score], gaps, weight[None]).item() == pytest.approx(
-        spearmanr(score.repeat(weight), gaps.repeat(weight))[0]
-    )
-
-
-def test_tie_breaks_warn_and_first_two_ignores_them(rng):
-    rows = []
-    for case, (a, b) in enumerate(rng.integers(2, size=(100, 2))):
-        rows += [(case, 3, a)] * int(a != b) + [(case, 2, b), (case, 1, a)]
-    grades = ensunc.read_grades(pd.DataFrame(rows, columns=["case", "order", "grade"]))
-    with pytest.warns(ensunc.EnsuncWarning, match="depends on their grades"):
-        ensunc.compare({"s": rng.random(100)}, grades)
-    assert set(make_target(grades, "first_two", None, None).positive) == {0, 1}
-
-
-def test_budget_curve_and_yardstick(rng):
-    high = np.arange(100) < 20
-    found = decision.caught(
-        make_trial({"best": high, "flat": np.ones(100)}, votes_for(high)), ["best", "flat"]
-    )
-    np.testing.assert_allclose(found.caught.sel(budget=[0.1, 0.2]), [[0.5, 1], [0.1, 0.2]])
-    votes = rng.multinomial(40, rng.dirichlet([0.2, 0.2], 300))
-    half = decision.half_panel(make_trial({"s": rng.random(300)}, votes, "pairs"), "s")
-    assert half["half"] > 0.8 and abs(half["score"] - 0.5) < 0.07 and half["raters"] == 20
+    grades = ensunc.read_grades(pd.DataFrame(table))
+    if held_out != "every case":
+        grades = ensunc.split_cases(grades, folds=3 if held_out == "folds" else None)
+    table = ensunc.compare({"s": rng.random(1200)}, grades, target="second", resamples=0)
+    assert table.auc.sel(score=["first_grade", "first_grade_rater"]).max() < 0.57

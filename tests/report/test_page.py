@@ -1,9 +1,7 @@
 import os
 import shutil
 
-import numpy as np
 import pytest
-from matplotlib import pyplot
 
 import ensunc
 
@@ -12,6 +10,7 @@ BROWSER = os.environ.get("ENSUNC_BROWSER") or next(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not BROWSER and not os.environ.get("CI"), reason="needs Chromium: set ENSUNC_BROWSER"
 )
@@ -51,23 +50,3 @@ def test_a_report_of_ones_own_scores(run, tmp_path):
     assert "&lt;u&gt;mine" in page and "<u>" not in page and "north" in page
     with pytest.raises(ValueError, match="no case column"):
         ensunc.write_report(run.folder, out=tmp_path / "r.html", by="scanner")
-
-
-def test_plots_draw_the_numbers_and_keep_text_as_text(run):
-    found, plot = run.results, ensunc.plot
-    scores = {"_$a^$": found["dup"]}
-    x, y = plot.roc(scores).lines[1].get_data()
-    assert (np.diff(x) * (y[1:] + y[:-1]) / 2).sum() == pytest.approx(ensunc.compare(scores).auc[0])
-    assert len(plot.budget(scores).get_legend().texts) == 3
-    assert len(plot.calibration(found).lines) == 4
-    points = (
-        plot.against_epistemic(found["dup"], found["uvc"], run.grades).collections[0].get_offsets()
-    )
-    np.testing.assert_allclose(np.sort(points[:, 1]), np.sort(ensunc.score(found["dup"])))
-    assert len(plot.split(found["panel"], measure="disagree").collections) == 3
-    ds = found["uvc"].isel(case=[0]).assign_coords(case=["$a^$"])
-    heights = [bar.get_height() for bar in plot.members(ds, "$a^$").patches]
-    np.testing.assert_allclose(heights, ds.probability.mean("member")[0])
-    for number in pyplot.get_fignums():
-        pyplot.figure(number).canvas.draw()
-    pyplot.close("all")

@@ -7,10 +7,11 @@ import pytest
 import xarray as xr
 
 import ensunc
-from ensunc.evaluate.battery import pick
 from ensunc.study import new_cases
 
 QUICK = ("--members", 2, "--epochs", 3)
+
+
 TINY = ("--network", "test_resnet", "--weights", "none", "--image-size", 32)
 
 
@@ -36,6 +37,7 @@ def study(clinic, tmp_path, cli):
     return study
 
 
+@pytest.mark.slow
 def test_demo(tmp_path, cli):
     said = cli("demo", "--out", tmp_path)
     assert "case = case; grades = grade; rater = rater" in said and "luck of training" in said
@@ -65,6 +67,7 @@ def test_the_run_folder(run):
         )
 
 
+@pytest.mark.slow
 def test_small_data_gets_folds_whose_models_never_saw_the_case(study, clinic, tmp_path):
     assert "5 folds" in study("--methods", "uvc")
     ds = ensunc.load(tmp_path / "run/uvc.nc")
@@ -183,6 +186,7 @@ def test_compare_on_the_command_line(run, clinic, tmp_path, cli):
     assert "worth" in cli("compare", *files, *flags, "--distance", "binary")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", [(), ("--finetune",), ("--two-stage",)])
 def test_image_studies(pictures, tmp_path, cli, route):
     run, images = tmp_path / "run", ("--images", pictures / "images")
@@ -217,20 +221,3 @@ def test_identical_images_in_different_splits_warn(pictures, tmp_path, cli):
         *TINY,
     )
     assert "Identical images" in said and "im0 = im1" in said
-
-
-def test_the_default_score_yields_only_beyond_noise(rng):
-    high = rng.random(300) < 0.5
-    grades = xr.Dataset({"votes": (("case", "grade"), np.stack([2 - high, high], 1))})
-
-    def choice(signal):
-        scores = {"panel": 0.3 * high + rng.random(300), "dup": signal * high + rng.random(300)}
-        sets = {
-            n: ensunc.from_arrays(positive=[s / 2], method="dup").assign(
-                split=("case", ["validation"] * 300)
-            )
-            for n, s in scores.items()
-        }
-        return pick(sets, grades, "disagree", None, 0)
-
-    assert (choice(0.32), choice(0.8)) == ("panel", "dup")

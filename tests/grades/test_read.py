@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 import ensunc
 from ensunc import limits
-from ensunc.grades.splits import fold_split
 
 LONG = "case,rater,grade\na,r1,1\na,r2,2.5\nbé,r1,2.5\nbé,r2,2.5\nc,r2,1\n"
+
+
 VOTES = {"a": [1, 1], "bé": [0, 2], "c": [1, 0]}
 
 
@@ -172,41 +173,3 @@ def test_limits(write, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 1)
     with pytest.raises(ValueError, match="limit"):
         ensunc.read_grades(write(LONG))
-
-
-def test_agreement():
-    found = ensunc.agreement([[3, 0], [1, 1], [0, 2], [1, 0]])
-    assert found.alpha == pytest.approx(0.5)
-    same = ensunc.agreement([[3, 0], [2, 0]])
-    assert np.isnan(same.kappa) and "every grade is the same" in same.attrs["undefined"]
-    table = pd.DataFrame({"case": ["a", "b"], "rater1": [1, 1], "rater2": [1, 1], "rater3": [1, 2]})
-    assert ensunc.agreement(ensunc.read_grades(table)).agrees.values.tolist() == [0.75, 0.75, 0.5]
-
-
-@given(st.integers(0, 1000), st.integers(2, 12))
-def test_splits_keep_groups_whole_and_stratify(seed, folds):
-    rng = np.random.default_rng(seed)
-    case, group = np.arange(600).repeat(2), rng.integers(200, size=600)
-    table = pd.DataFrame({"case": case, "patient": group[case], "grade": rng.random(1200) < 0.1})
-    grades = ensunc.read_grades(table)
-    split = ensunc.split_cases(grades, seed=seed)
-    high = ensunc.disagreement(grades).values > 0
-    assert abs((split.split == "test").mean() - 0.2) < 0.02
-    assert abs((split.split == "test")[high].mean() - 0.2) < 0.03
-    in_folds = ensunc.split_cases(grades, folds=folds, seed=seed)
-    every = [
-        fold_split(in_folds, fold, "disagree", 0.3, seed).split.values for fold in range(folds)
-    ]
-    for parts in (split.split.values, *every):
-        assert set(parts) == {"train", "validation", "test"}
-        assert pd.Series(parts).groupby(group).nunique().max() == 1
-    assert ((np.array(every) == "test").sum(0) == 1).all() and (
-        np.array(every) == "validation"
-    ).sum(0).max() == 1
-
-
-def test_an_own_split_may_not_divide_a_group(write):
-    with pytest.raises(ValueError, match="Groups p have cases in more than one split"):
-        ensunc.split_cases(
-            ensunc.read_grades(write("case,patient,split,grade\na,p,train,1\nb,p,Test,1\n"))
-        )

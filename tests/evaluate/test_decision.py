@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from helpers import MIXTURE, votes_for
+from matplotlib.figure import Figure
+
+import ensunc
+from ensunc.evaluate import decision
+from ensunc.evaluate.trial import make_trial
+
+
+def test_budget_curve_and_yardstick(rng):
+    high = np.arange(100) < 20
+    found = decision.caught(
+        make_trial({"best": high, "flat": np.ones(100)}, votes_for(high)), ["best", "flat"]
+    )
+    np.testing.assert_allclose(found.caught.sel(budget=[0.1, 0.2]), [[0.5, 1], [0.1, 0.2]])
+    votes = rng.multinomial(40, rng.dirichlet([0.2, 0.2], 300))
+    half = decision.half_panel(make_trial({"s": rng.random(300)}, votes, "pairs"), "s")
+    assert half["half"] > 0.8 and abs(half["score"] - 0.5) < 0.07 and half["raters"] == 20
+
+
+@pytest.mark.parametrize(
+    ("raters", "target"), [(5, "disagree"), (5, "pairs"), ([2, 2, 3, 4, 5], "pairs")]
+)
+def test_the_exact_model_is_calibrated(raters, target):
+    x, votes = MIXTURE.sample(20_000, np.resize(raters, 20_000))
+    exact = MIXTURE.truth(x, raters=np.min(raters).item())
+    ax = ensunc.plot.calibration({"exact": exact}, votes, target=target, ax=Figure().subplots())
+    predicted, observed = ax.lines[1].get_data()
+    assert np.ptp(predicted) > 0.05
+    np.testing.assert_allclose(observed, predicted, atol=0.025)

@@ -1,0 +1,36 @@
+"""Small data and ensembles that several test files use."""
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import nn
+
+import ensunc
+
+MIXTURE = ensunc.GaussianMixture.random(3, 5)
+
+X, VOTES = MIXTURE.sample(400, np.resize([1, 5, 5, 5], 400))
+
+NEW = MIXTURE.sample(30, seed=1)[0]
+
+TINY = {"network": "test_resnet", "weights": "none", "image_size": 32, "members": 2, "epochs": 2}
+
+CPU = torch.device("cpu")
+
+
+def votes_for(high, **columns):
+    high = np.asarray(high, dtype=int)
+    variables = {name: ("case", values) for name, values in columns.items()}
+    return xr.Dataset({"votes": (("case", "grade"), np.stack([2 - high, high], 1))} | variables)
+
+
+def own_network(outputs):
+    return nn.Sequential(
+        nn.Linear(3, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.2), nn.Linear(16, outputs)
+    )
+
+
+def fitted(method="uvc", x=X, folder=None, **settings):
+    return ensunc.Ensemble(method, **{"members": 3, "epochs": 4, "threshold": 0.5} | settings).fit(
+        x, VOTES, folder=folder
+    )
