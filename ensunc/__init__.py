@@ -4,7 +4,7 @@ Importing this loads neither torch nor matplotlib; the names that need them load
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ensunc.analysis.decompose import bias, decompose
 from ensunc.analysis.refer import refer
@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from ensunc.inputs.images import read_images
     from ensunc.study.embed import embed
     from ensunc.study.page import write_report
-    from ensunc.study.run import Study, run_study
+    from ensunc.study.run import run_study
+    from ensunc.study.study import Study
     from ensunc.train.ensemble import Ensemble
     from ensunc.train.saliency import saliency
 
@@ -40,7 +41,7 @@ _LAZY = {
     "read_images": "inputs.images",
     "embed": "study.embed",
     "write_report": "study.page",
-    "Study": "study.run",
+    "Study": "study.study",
     "run_study": "study.run",
     "Ensemble": "train.ensemble",
     "saliency": "train.saliency",
@@ -80,7 +81,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "plot":
         return import_module("ensunc.plot")
     if name in _LAZY:

@@ -1,22 +1,46 @@
 """How the package complains: one error, one warning and the wording they share."""
 
+import inspect
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from difflib import get_close_matches
+from functools import wraps
 from itertools import islice
+from operator import index
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import ParamSpec, SupportsIndex, TypeVar
 
 _PACKAGE = str(Path(__file__).parent)
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the fix."""
+    """Bad input. The message names the cause and the fix. It is a `ValueError`.
+
+    >>> import ensunc
+    >>> try:
+    ...     ensunc.read_grades("absent.csv")
+    ... except ensunc.InputError as error:
+    ...     print(error)
+    absent.csv does not exist. Check the path.
+    """
 
 
 class EnsuncWarning(UserWarning):
-    """A result that was computed, but may not mean what it seems to."""
+    """A result that was computed, but may not mean what it seems to.
+
+    To stop at the first one:
+
+    >>> import ensunc
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", ensunc.EnsuncWarning)
+    ...     ensunc.decompose([[[0.5, 0.5]]])  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    ensunc.errors.EnsuncWarning: Epistemic uncertainty needs at least two members; ...
+    """
 
 
 def warn(message: str) -> None:
@@ -28,18 +52,33 @@ def warn(message: str) -> None:
     warnings.warn(message, EnsuncWarning, stacklevel=level)
 
 
-def listing(items: Iterable[Any], most: int = 8) -> str:
+def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few items, and how many more there are."""
     every = list(items)
     shown = ", ".join(str(item)[:120] for item in islice(every, most))
     return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
-def one_of(name: str, value: Any, allowed: Collection[Any]) -> None:
+def one_of(name: str, value: object, allowed: Collection[object]) -> None:
     if value not in list(allowed):
         raise InputError(f"{name} is {value!r}; use one of {listing(allowed, 30)}.")
 
 
-def at_least(name: str, value: Any, lowest: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < lowest:
+def at_least(name: str, value: object, lowest: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex) or index(value) < lowest:
         raise InputError(f"{name} is {value!r}; use a whole number of at least {lowest}.")
+
+
+def suggests_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Answer a misspelt keyword with the nearest ones that the function has."""
+    keywords = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @wraps(function)
+    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        for name in kwargs:
+            if name not in keywords:
+                nearest = listing(get_close_matches(name, keywords) or keywords, 40)
+                raise InputError(f"There is no setting {name!r}. Use one of {nearest}.")
+        return function(*args, **kwargs)
+
+    return checked

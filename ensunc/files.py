@@ -14,25 +14,27 @@ import numpy as np
 
 from ensunc import limits
 from ensunc.errors import InputError
+from ensunc.hints import PathLike
 
-PathLike = str | os.PathLike[str]
 TEMPORARY = ".ensunc-tmp"
 
 
-def as_list(given: Any) -> list[Any]:
+def as_list(given: object) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def are_paths(given: Any) -> bool:
-    """Whether this is a path, or a list of them."""
-    return bool(as_list(given)) and all(isinstance(p, str | os.PathLike) for p in as_list(given))
+def paths_in(given: object) -> list[PathLike]:
+    """A path, or a list of them, as a list. Of anything else, none."""
+    items = as_list(given)
+    paths: list[PathLike] = [item for item in items if isinstance(item, str | os.PathLike)]
+    return paths if len(paths) == len(items) else []
 
 
 def existing(path: PathLike) -> Path:
-    found = Path(path).expanduser()
-    if not found.exists():
-        raise InputError(f"{found} does not exist. Check the path.")
-    return found
+    expanded = Path(path).expanduser()
+    if not expanded.exists():
+        raise InputError(f"{expanded} does not exist. Check the path.")
+    return expanded
 
 
 @contextmanager
@@ -52,8 +54,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def to_json(value: Any, indent: int | None = None) -> str:
-    def plain(item: Any) -> Any:
+def to_json(value: object, indent: int | None = None) -> str:
+    def plain(item: object) -> object:
         if isinstance(item, np.ndarray | np.generic):
             return item.tolist()
         if isinstance(item, os.PathLike):
@@ -63,17 +65,17 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, default=plain, indent=indent)
 
 
-def write_json(value: Any, path: PathLike) -> None:
+def write_json(value: object, path: PathLike) -> None:
     with replacing(path) as temporary:
         temporary.write_text(to_json(value, indent=1), encoding="utf-8")
 
 
-def check_format(found: Any, known: int, path: PathLike) -> None:
-    if not isinstance(found, int | np.integer) or found < 1:
-        raise damaged(path, f"its format version is {found!r}")
-    if found > known:
+def check_format(stored: object, known: int, path: PathLike) -> None:
+    if not isinstance(stored, int | np.integer) or stored < 1:
+        raise damaged(path, f"its format version is {stored!r}")
+    if stored > known:
         raise InputError(
-            f"{path} has format {found}, and this ensunc reads up to {known}. Upgrade ensunc."
+            f"{path} has format {stored}, and this ensunc reads up to {known}. Upgrade ensunc."
         )
 
 
@@ -88,7 +90,7 @@ def read_json(path: PathLike, known_format: int, keys: tuple[str, ...]) -> dict[
     return value
 
 
-def damaged(path: PathLike, cause: Any) -> InputError:
+def damaged(path: PathLike, cause: object) -> InputError:
     return InputError(
         f"{path} is damaged, cut short or of another kind ({cause}). Copy or write it again."
     )
@@ -130,7 +132,7 @@ def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str
         raise damaged(path, str(error).split(".")[0]) from error
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """A short fingerprint of arrays and JSON values."""
     state = hashlib.sha256()
     for part in parts:

@@ -2,10 +2,13 @@
 
 import sys
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
-def bar(total: int, description: str, unit: str, show: bool = True) -> Any:
+def bar(total: int, description: str, unit: str, show: bool = True) -> "tqdm":
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Without ipywidgets, tqdm complains and falls back.
         from tqdm.auto import tqdm

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError, at_least
+from ensunc.hints import ArrayLike
 from ensunc.measures.checks import softmax
 from ensunc.measures.spread import blocks
 
@@ -18,17 +18,25 @@ _MOST_DIMENSIONS = 12
 class GaussianMixture:
     """Raters see a point o and grade it by the Gaussian it came from; the model sees only |o|.
 
+    Args:
+        means: Those of the Gaussians (gaussian, dimension), which have unit variance.
+
     >>> mixture = GaussianMixture.random(dimensions=3, gaussians=5)
     >>> x, votes = mixture.sample(100)
     >>> x.shape, votes.shape, mixture.truth(x).sizes["component"]
     ((100, 3), (100, 5), 8)
     """
 
-    means: Any
+    means: ArrayLike
 
     @classmethod
     def random(cls, dimensions: int, gaussians: int, seed: int = 0) -> "GaussianMixture":
-        """Equal weights, unit variance, and means drawn from N(0, 1 / dimensions)."""
+        """Equal weights, unit variance, and means drawn from N(0, 1 / dimensions).
+
+        Args:
+            dimensions, gaussians: How many features, and how many grades.
+            seed: Of the means.
+        """
         at_least("dimensions", dimensions, 1)
         at_least("gaussians", gaussians, 2)
         return cls(np.random.default_rng(seed).normal(0, dimensions**-0.5, (gaussians, dimensions)))
@@ -38,16 +46,28 @@ class GaussianMixture:
         means = np.asarray(self.means, dtype=float)
         return o @ means.T - (means**2).sum(1) / 2
 
-    def sample(self, cases: int, raters: Any = 5, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Features |o| and simulated votes. `raters` is a number, or one for each case."""
+    def sample(
+        self, cases: int, raters: int | ArrayLike = 5, seed: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Features |o| (case, dimension) and simulated votes (case, grade).
+
+        Args:
+            cases: How many.
+            raters: A number, or one for each case.
+            seed: Of the cases and their votes.
+        """
         rng, means = np.random.default_rng([seed, 1]), np.asarray(self.means, dtype=float)
         o = means[rng.integers(len(means), size=cases)] + rng.normal(size=(cases, means.shape[1]))
-        return np.abs(o), rng.multinomial(raters, softmax(self._log_density(o)))
+        return np.abs(o), rng.multinomial(np.asarray(raters), softmax(self._log_density(o)))
 
     def truth(self, x: np.ndarray, raters: int = 5) -> xr.Dataset:
         """The exact `panel` dataset: a component for each pattern of signs that o may have had.
 
         Its `score` is the ceiling for any model, and its `hidden` part is the true bias of UVC.
+
+        Args:
+            x: Features from `sample`.
+            raters: The size of the panel that `score` is about.
         """
         if x.shape[1] > _MOST_DIMENSIONS:
             raise InputError(

@@ -58,8 +58,8 @@ def experiment(args: argparse.Namespace, name: str) -> list[common.Row]:
     models = {
         method: ensunc.Ensemble(method, **settings).fit(x, grades) for method in ("uvc", "dup")
     }
-    found = {method: model.predict(new) for method, model in models.items()}
-    for method, ds in found.items():
+    predicted = {method: model.predict(new) for method, model in models.items()}
+    for method, ds in predicted.items():
         ensunc.save(ds.assign(new_grades.data_vars), args.out / f"{name}-{method}.nc")
     shown = [int(np.argmax(new_grades.blur.values == level)) for level in (0, 2)]
     if find_spec("captum"):
@@ -67,7 +67,7 @@ def experiment(args: argparse.Namespace, name: str) -> list[common.Row]:
         ensunc.plot.saliency(maps).savefig(args.out / f"{name}-figure4.png")
     else:
         print("Figure 4 is left out. It needs ensunc's extra [saliency].")
-    table = ensunc.compare(found | {"ceiling": new_grades.blur}, new_grades)
+    table = ensunc.compare(predicted | {"ceiling": new_grades.blur}, new_grades)
     rows = common.rows(table, ["uvc", "dup", "ceiling"], data=name)
     rows += [common.gap(table, *pair, data=name) for pair in (("dup", "uvc"), ("ceiling", "dup"))]
     return [row | {"paper": PAPER[name].get(row["score"])} for row in rows]

@@ -1,6 +1,7 @@
 """The flags and outputs that every recipe has."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,16 @@ Row = dict[str, Any]
 
 
 def parser(name: str, description: str | None, members: int) -> argparse.ArgumentParser:
-    found = argparse.ArgumentParser(
+    flags = argparse.ArgumentParser(
         f"ensunc recipe {name}", description=description, allow_abbrev=False
     )
-    found.add_argument("--out", type=Path, required=True, help="folder for the results")
-    found.add_argument("--quick", action="store_true", help="a tiny run, with no download")
-    found.add_argument("--members", type=int, default=members, help="networks in each ensemble")
-    found.add_argument("--seed", type=int, default=0)
-    found.add_argument("--device", help="auto, cpu, mps, cuda or cuda:N")
-    found.add_argument("--precision", default="auto", help="bfloat16 is faster on some CPUs")
-    return found
+    flags.add_argument("--out", type=Path, required=True, help="folder for the results")
+    flags.add_argument("--quick", action="store_true", help="a tiny run, with no download")
+    flags.add_argument("--members", type=int, default=members, help="networks in each ensemble")
+    flags.add_argument("--seed", type=int, default=0)
+    flags.add_argument("--device", help="auto, cpu, mps, cuda or cuda:N")
+    flags.add_argument("--precision", default="auto", help="bfloat16 is faster on some CPUs")
+    return flags
 
 
 def shared(args: argparse.Namespace) -> dict[str, Any]:
@@ -37,7 +38,9 @@ def shared(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def rows(table: xr.Dataset, names: Any, value: str = "auc", **labels: Any) -> list[Row]:
+def rows(
+    table: xr.Dataset, names: Iterable[str], value: str = "auc", **labels: object
+) -> list[Row]:
     """Scores of a comparison or a ranking, as rows of a recipe's table."""
     keys = {"value": value, "low": "low", "high": "high"}
     return [
@@ -46,14 +49,14 @@ def rows(table: xr.Dataset, names: Any, value: str = "auc", **labels: Any) -> li
     ]
 
 
-def gap(table: xr.Dataset, score: str, versus: str, **labels: Any) -> Row:
+def gap(table: xr.Dataset, score: str, versus: str, **labels: object) -> Row:
     pair = table.sel(score=score, versus=versus)
     values = {"value": pair.difference, "low": pair.difference_low, "high": pair.difference_high}
     return labels | {"score": f"{score} minus {versus}"} | {k: float(v) for k, v in values.items()}
 
 
-def write_table(found: list[Row] | pd.DataFrame, path: Path) -> None:
-    frame = pd.DataFrame(found)
+def write_table(table: list[Row] | pd.DataFrame, path: Path) -> None:
+    frame = pd.DataFrame(table)
     ensunc.write_csv(frame, path)
     print(frame.round(4).to_string(index=False, na_rep=""), f"Wrote {path}\n", sep="\n")
 

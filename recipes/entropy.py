@@ -2,7 +2,6 @@
 
 import argparse
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ import ensunc
 PARTS = ("total", "aleatoric", "epistemic")
 
 
-def two_members(mean: float, offsets: Any) -> xr.Dataset:
+def two_members(mean: float, offsets: np.ndarray) -> xr.Dataset:
     return ensunc.from_arrays(positive=np.clip([mean + offsets, mean - offsets], 0, 1))
 
 
@@ -71,20 +70,25 @@ def shift(args: argparse.Namespace) -> None:
     }
     # compare finds the cases on which two votes differ, so those stand for "far".
     votes = np.stack([2 - is_far, is_far], axis=1)
-    found = ensunc.compare(
+    compared = ensunc.compare(
         scores, xr.Dataset({"votes": (("case", "grade"), votes), "group": ("case", groups)})
     )
-    rows = [*common.rows(found, scores), common.gap(found, "epistemic", "aleatoric")]
+    rows = [*common.rows(compared, scores), common.gap(compared, "epistemic", "aleatoric")]
     right = ds.probability.mean("member").argmax("class").values[~is_far] == near.labels
     rows.append({"score": "accuracy on CIFAR-10", "value": right.mean()})
     figure, axes = common.panels(3)
-    for name, own in (("CIFAR-10", ~is_far), ("SVHN", is_far)):
+    for name, its_cases in (("CIFAR-10", ~is_far), ("SVHN", is_far)):
         rows.append(
-            {"score": f"mean epistemic bits on {name}", "value": parts.epistemic.values[own].mean()}
+            {
+                "score": f"mean epistemic bits on {name}",
+                "value": parts.epistemic.values[its_cases].mean(),
+            }
         )
-        rows.append({"score": f"share distrusted on {name}", "value": 1 - trusted[own].mean()})
+        rows.append(
+            {"score": f"share distrusted on {name}", "value": 1 - trusted[its_cases].mean()}
+        )
         for ax, part in zip(axes, PARTS, strict=True):
-            ax.hist(parts[part].values[own], 40, density=True, histtype="step", label=name)
+            ax.hist(parts[part].values[its_cases], 40, density=True, histtype="step", label=name)
             ax.set(xlabel=f"{part} (bits)")
     axes[0].legend()
     figure.savefig(args.out / "shift.png")

@@ -1,6 +1,7 @@
 """Raghu et al., section 2.1: two Gaussians, Table 1 beside its exact ceiling, and Corollary 1."""
 
 import argparse
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -41,30 +42,31 @@ def one_mixture(
     seed, labels = args.seed + repeat, {"mixture": "{}d, {}G".format(*shape), "repeat": repeat}
     mixture = ensunc.GaussianMixture.random(*shape, seed=seed)
     everyone = mixture.sample(cases, seed=2 * seed)
-    training = {
-        "uvc": everyone,
-        "dup": everyone,
-        "dup, half single": mixture.sample(cases, np.resize([5, 1], cases), 2 * seed),
-        "panel, half single": mixture.sample(cases, np.resize([5, 1], cases), 2 * seed),
-        "panel, a tenth": mixture.sample(max(cases // 10, 200), seed=2 * seed),
+    half_single = mixture.sample(cases, np.resize([5, 1], cases), 2 * seed)
+    training: dict[str, tuple[Literal["uvc", "dup", "panel"], tuple[np.ndarray, np.ndarray]]] = {
+        "uvc": ("uvc", everyone),
+        "dup": ("dup", everyone),
+        "dup, half single": ("dup", half_single),
+        "panel, half single": ("panel", half_single),
+        "panel, a tenth": ("panel", mixture.sample(max(cases // 10, 200), seed=2 * seed)),
     }
     new, votes = mixture.sample(cases, seed=2 * seed + 1)
     settings = common.shared(args) | {"seed": seed, "threshold": THRESHOLD}
-    found = {
-        name: ensunc.Ensemble(name.split(",")[0], **settings).fit(*data).predict(new)
-        for name, data in training.items()
+    predicted = {
+        name: ensunc.Ensemble(method, **settings).fit(*data).predict(new)
+        for name, (method, data) in training.items()
     }
     for name in ("uvc", "dup"):
-        ensunc.save(found[name], args.out / f"{shape[0]}d-{repeat}-{name}.nc")
+        ensunc.save(predicted[name], args.out / f"{shape[0]}d-{repeat}-{name}.nc")
     truth = mixture.truth(new)
-    scores = {name: ensunc.score(ds) for name, ds in found.items()}
+    scores = {name: ensunc.score(ds) for name, ds in predicted.items()}
     table = ensunc.compare(
         scores | {"ceiling": ensunc.score(truth, threshold=THRESHOLD)}, votes, threshold=THRESHOLD
     )
     rows = common.rows(table, ["uvc", "dup", "ceiling"], **labels)
-    rows += [common.gap(table, "ceiling", name, **labels) for name in list(found)[1:]]
+    rows += [common.gap(table, "ceiling", name, **labels) for name in list(predicted)[1:]]
     for measure in ("disagree", "variance"):
-        measured = ensunc.bias(found["uvc"], votes, measure=measure).values
+        measured = ensunc.bias(predicted["uvc"], votes, measure=measure).values
         mean, error = measured.mean(), 1.96 * measured.std() / np.sqrt(cases)
         rows.append(
             labels
@@ -82,8 +84,8 @@ def one_mixture(
                 "value": float(ensunc.bias(truth, measure=measure).mean()),
             }
         )
-    for name in list(found)[3:]:
-        error = float((ensunc.bias(found[name]) - ensunc.bias(truth)).mean())
+    for name in list(predicted)[3:]:
+        error = float((ensunc.bias(predicted[name]) - ensunc.bias(truth)).mean())
         rows.append(labels | {"score": f"error of hidden: {name}", "value": error})
     return [row | {"paper": PAPER[shape].get(row["score"])} for row in rows]
 

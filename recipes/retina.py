@@ -2,7 +2,7 @@
 
 import argparse
 import warnings
-from typing import Any
+from typing import Any, Final
 
 import pandas as pd
 import xarray as xr
@@ -28,7 +28,7 @@ VARIANTS = [
     "Entropy-P",
 ]
 ADJUDICATED = ("majority", "median", "majority_lowest", "median_lowest", "referable")
-DISTANCES = ("absolute", "wasserstein2", "binary")
+DISTANCES: Final = ("absolute", "wasserstein2", "binary")
 Data = tuple[Any, xr.Dataset]
 
 
@@ -94,7 +94,8 @@ def train(args: argparse.Namespace, inputs: Any, grades: xr.Dataset) -> dict[str
     if not args.features:
         whole |= {"network": args.network, "weights": args.weights, "image_size": args.image_size}
     models: dict[str, ensunc.Ensemble] = {}
-    for name in dict.fromkeys([BASE, *args.variants.split(",")]):
+    names: list[Any] = [BASE, *args.variants.split(",")]
+    for name in dict.fromkeys(names):
         if name.startswith("Variance") and "grade_value" not in grades:
             continue
         if "E2E" in name:
@@ -109,41 +110,47 @@ def train(args: argparse.Namespace, inputs: Any, grades: xr.Dataset) -> dict[str
 def predict(
     models: dict[str, ensunc.Ensemble], data: Data, args: argparse.Namespace, part: str
 ) -> dict[str, xr.Dataset]:
-    found = {name: model.predict(data[0].select(data[1].case)) for name, model in models.items()}
-    for name, ds in found.items():
+    predicted = {
+        name: model.predict(data[0].select(data[1].case)) for name, model in models.items()
+    }
+    for name, ds in predicted.items():
         ensunc.save(ds, args.out / part / f"{name}.nc")
-    return found
+    return predicted
 
 
 def judged(
-    found: dict[str, Any], grades: xr.Dataset, target: str, **options: Any
+    scores: dict[str, Any], grades: xr.Dataset, target: Any, **options: Any
 ) -> list[common.Row]:
     try:
-        table = ensunc.compare(found, grades, target=target, **options)
+        table = ensunc.compare(scores, grades, target=target, **options)
     except ensunc.InputError as error:
         warnings.warn(f"{target} is left out. {error}", ensunc.EnsuncWarning, stacklevel=1)
         return []
-    names = [name for name in table.score.values if name in found or name == "raters"]
+    names = [name for name in table.score.values if name in scores or name == "raters"]
     return common.rows(table, names, target=target, disputed=table.attrs["disputed"])
 
 
 def against_adjudicated(
-    found: dict[str, xr.Dataset], grades: xr.Dataset, cutoff: str
+    predicted: dict[str, xr.Dataset], grades: xr.Dataset, cutoff: str
 ) -> list[common.Row]:
     ordered = "grade_value" in grades
     scores = {
-        name: ensunc.score(ds) for name, ds in found.items() if not name.startswith("Histogram")
+        name: ensunc.score(ds) for name, ds in predicted.items() if not name.startswith("Histogram")
     }
-    for name in sorted(found.keys() - scores.keys()):
-        for suffix, measure in (("Disagree", "disagree"), ("Var", "variance"))[: 1 + ordered]:
-            scores[f"{name}-{suffix}"] = ensunc.score(found[name], measure=measure)
+    for name in sorted(predicted.keys() - scores.keys()):
+        scores[f"{name}-Disagree"] = ensunc.score(predicted[name], measure="disagree")
+        if ordered:
+            scores[f"{name}-Var"] = ensunc.score(predicted[name], measure="variance")
     rows = []
     for target in ADJUDICATED if ordered else ["majority"]:
         rows += judged(scores, grades, target, cutoff=cutoff if target == "referable" else None)
-    for distance in DISTANCES if ordered else ["binary"]:
+    for distance in DISTANCES if ordered else DISTANCES[-1:]:
         table = ensunc.rank(scores, grades, distance=distance)
-        own = common.rows(table, scores, "spearman", target=distance)
-        rows += [row | {"worth": worth} for row, worth in zip(own, table.worth.values, strict=True)]
+        correlations = common.rows(table, scores, "spearman", target=distance)
+        rows += [
+            row | {"worth": worth}
+            for row, worth in zip(correlations, table.worth.values, strict=True)
+        ]
         rows += [
             {"target": distance, "score": f"{n} raters", "value": value}
             for n, value in table.subsample.to_series().iloc[1:6].items()
@@ -160,15 +167,15 @@ def main(argv: list[str]) -> None:
     grades = ensunc.split_cases(grades, seed=args.seed)
     test = grades.isel(case=grades.split.values == "test")
     models = train(args, inputs, grades)
-    found = predict(models, (inputs, test), args, "test")
+    predicted = predict(models, (inputs, test), args, "test")
     measures = ["disagree", "entropy", *["variance"] * ("grade_value" in grades)]
-    rows = [row for measure in measures for row in judged(found, test, measure)]
+    rows = [row for measure in measures for row in judged(predicted, test, measure)]
     if apart:
         rows += against_adjudicated(
             predict(models, apart, args, "adjudicated"), apart[1], args.cutoff
         )
     elif "adjudicated" in test:
-        rows += against_adjudicated(found, test, args.cutoff)
+        rows += against_adjudicated(predicted, test, args.cutoff)
     common.write_table(rows, args.out / "table.csv")
     if not args.features:
         retina_figures.examples(*(apart or (inputs, test))).savefig(args.out / "figure2.png")

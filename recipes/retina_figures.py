@@ -22,14 +22,14 @@ def examples(images: Any, grades: xr.Dataset) -> Figure:
     for (left, right), case in zip(
         figure.subplots(2, 2), (spread.idxmin().item(), spread.idxmax().item()), strict=True
     ):
-        own = grades.sel(case=case)
+        graded = grades.sel(case=case)
         left.imshow(images.select([case]).read([0], 256)[0])
         left.set_axis_off()
-        right.bar(range(own.sizes["grade"]), own.votes)
-        right.set_xticks(range(own.sizes["grade"]), own.grade.values, parse_math=False)
+        right.bar(range(graded.sizes["grade"]), graded.votes)
+        right.set_xticks(range(graded.sizes["grade"]), graded.grade.values, parse_math=False)
         right.set(xlabel="grade", ylabel="votes")
-        if "adjudicated" in own:
-            right.set_title(f"adjudicated: {own.adjudicated.item()}", parse_math=False)
+        if "adjudicated" in graded:
+            right.set_title(f"adjudicated: {graded.adjudicated.item()}", parse_math=False)
     return figure
 
 
@@ -45,7 +45,7 @@ def learning_curves(
             *(("share", share) for share in SHARES),
             *(("epochs", n) for n in EPOCHS),
         ]:
-            own: dict[str, Any] = (
+            options: dict[str, Any] = (
                 settings
                 | {"seed": settings["seed"] + repeat}
                 | ({"epochs": amount} if varied == "epochs" else {})
@@ -54,7 +54,7 @@ def learning_curves(
             fewer = grades.assign(split=grades.split.where(~unused, "test"))
             for name in ("Histogram-PC", "Disagree-P"):
                 try:
-                    model = ensunc.Ensemble(name, **own).fit(inputs, fewer)
+                    model = ensunc.Ensemble(name, **options).fit(inputs, fewer)
                 except ensunc.InputError:
                     if amount >= 1:
                         raise
@@ -78,8 +78,8 @@ def draw_curves(curves: pd.DataFrame) -> Figure:
     for ax, (varied, label) in zip(
         axes, {"share": "share of training groups", "epochs": "epochs allowed"}.items(), strict=True
     ):
-        for name, own in curves[curves["varied"] == varied].groupby("score"):
-            by = own.groupby("amount")["auc"]
+        for name, of_score in curves[curves["varied"] == varied].groupby("score"):
+            by = of_score.groupby("amount")["auc"]
             ax.plot(by.mean(), "o-", label=name)
             ax.fill_between(by.mean().index, by.min(), by.max(), alpha=0.15)
         ax.set(xlabel=label, ylabel="AUC")

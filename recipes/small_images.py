@@ -57,11 +57,11 @@ def _download(root: Path, name: str, train: bool) -> Part:
 
     try:
         if name == "svhn":
-            found = datasets.SVHN(root, "train" if train else "test", download=True)
-            images, labels = found.data, found.labels
+            dataset = datasets.SVHN(root, "train" if train else "test", download=True)
+            images, labels = dataset.data, dataset.labels
         else:
-            found = datasets.CIFAR10(root, train, download=True)
-            images, labels = found.data.transpose(0, 3, 1, 2), np.array(found.targets)
+            dataset = datasets.CIFAR10(root, train, download=True)
+            images, labels = dataset.data.transpose(0, 3, 1, 2), np.array(dataset.targets)
     except (OSError, RuntimeError) as error:
         raise ensunc.InputError(
             f"{name} could not be downloaded ({error}). Give a folder with --data."

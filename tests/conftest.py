@@ -104,8 +104,8 @@ def pictures(tmp_path_factory):
 @pytest.fixture
 def count_epochs(monkeypatch):
     """A list that gains an entry for each epoch that is trained."""
-    from ensunc.train import loop
+    from ensunc.train.trainer import Trainer
 
-    steps, epochs = loop.Run.steps, []
-    monkeypatch.setattr(loop.Run, "steps", lambda run: (epochs.append(run), steps(run))[1])
+    steps, epochs = Trainer.steps, []
+    monkeypatch.setattr(Trainer, "steps", lambda run: (epochs.append(run), steps(run))[1])
     return epochs

@@ -6,6 +6,8 @@ import xarray as xr
 from torch import nn
 
 import ensunc
+from ensunc.objectives import objective_class
+from ensunc.results.layout import GradeScale
 
 MIXTURE = ensunc.GaussianMixture.random(3, 5)
 
@@ -34,3 +36,11 @@ def fitted(method="uvc", x=X, folder=None, **settings):
     return ensunc.Ensemble(method, **{"members": 3, "epochs": 4, "threshold": 0.5} | settings).fit(
         x, VOTES, folder=folder
     )
+
+
+def grades_of(votes):
+    return xr.Dataset({"votes": (("case", "grade"), votes)})
+
+
+def objective_for(settings, grades, values):
+    return objective_class(settings.method)(settings, GradeScale(grades, None, values))

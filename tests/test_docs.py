@@ -6,11 +6,15 @@ import shlex
 import shutil
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
+from matplotlib import pyplot
+from sklearn.metrics import roc_auc_score
 
 import ensunc
+from ensunc import objectives
 from ensunc.cli.flags import build_parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,12 +24,14 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_docstring_examples():
+@pytest.mark.slow
+def test_docstring_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = [module.name for module in pkgutil.walk_packages(ensunc.__path__, "ensunc.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
-    assert sum(result.attempted for result in results) > 20 and not any(
-        result.failed for result in results
-    )
+    pyplot.close("all")
+    assert sum(result.attempted for result in results) > 60
+    assert not any(result.failed for result in results)
 
 
 @pytest.mark.slow
@@ -80,3 +86,27 @@ def test_the_r_example(run):
     mean = run.results["uvc"].probability.mean("member")[0]
     row = next(line.split() for line in said.splitlines() if line.split()[0] == mean.case.item())
     assert list(map(float, row[1:])) == pytest.approx(mean.values, rel=1e-4)
+
+
+def test_a_method_is_one_file(clinic, tmp_path, monkeypatch, cli):
+    example, _ = blocks(ROOT / "docs/contributing.md", "python")
+    (tmp_path / "majority.py").write_text(example)
+    monkeypatch.setattr(objectives, "__path__", [*objectives.__path__, str(tmp_path)])
+    run, features = tmp_path / "run", ("--features", clinic / "features.csv")
+    flags = ("--methods", "majority", "--members", 2, "--epochs", 10, "--folds", 0)
+    cli("study", clinic / "grades.csv", *features, *flags, "--out", run)
+    table = pd.read_csv(run / "comparison.csv", index_col=["target", "score"])
+    assert table.low["second", "majority"] > 0.6
+    assert "by majority" in cli("refer", run, *features, "--budget", 3, "--out", tmp_path / "l.csv")
+
+
+def test_a_kind_of_input_is_one_class(tmp_path):
+    example = {}
+    exec(blocks(ROOT / "docs/contributing.md", "python")[1], example)
+    rng = np.random.default_rng(1)
+    new = example["Recordings"](rng.normal(size=(50, 8)), rng.uniform(20, 90, 50))
+    example["model"].save(tmp_path)
+    loaded = ensunc.Ensemble.load(tmp_path, network=lambda n: example["Reader"](n))
+    heads = ensunc.Ensemble("dup", members=2).fit(example["recordings"], example["votes"])
+    for model in (loaded, heads):
+        assert roc_auc_score(new.ages > 55, ensunc.score(model.predict(new))) > 0.95

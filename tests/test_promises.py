@@ -1,25 +1,30 @@
 """What users rely on from one release to the next, and the layout that keeps imports light."""
 
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
+import typing
 from dataclasses import fields
 
 import pytest
 from conftest import ROOT
 
 import ensunc
+from ensunc import hints
 from ensunc.cli.flags import COMMANDS, RECIPES
-from ensunc.train.settings import VARIANTS, Settings
+from ensunc.settings import OPTIONS, Settings
+from ensunc.variants import VARIANTS
 
 FORMAT1 = ROOT / "tests/format1"
 LAYERS = [
-    "version errors limits labels files progress",
+    "version hints errors limits labels files progress",
     "measures tables",
     "grades results inputs simulate",
-    "analysis",
-    "evaluate",
+    "analysis variants settings",
+    "evaluate objectives",
+    "models",
     "train plot",
     "report",
     "study",
@@ -27,7 +32,7 @@ LAYERS = [
 ]
 
 
-def public_surface():
+def public_things():
     things = {name: getattr(ensunc, name) for name in ensunc.__all__}
     things |= {f"plot.{name}": getattr(ensunc.plot, name) for name in ensunc.plot.__all__}
     for name in ("Ensemble", "Study", "GaussianMixture"):
@@ -36,7 +41,11 @@ def public_surface():
             for key in dir(things[name])
             if key[0] != "_"
         }
-    for name, thing in things.items():
+    return things
+
+
+def public_surface():
+    for name, thing in public_things().items():
         yield name
         if callable(thing) and not name.endswith(("Error", "Warning")):
             for place, argument in enumerate(inspect.signature(thing).parameters.values()):
@@ -62,6 +71,28 @@ def test_the_public_names_and_flags():
     assert set(public_surface()) == set((ROOT / "tests/public.txt").read_text().splitlines())
 
 
+@pytest.mark.parametrize("name", [name for name in public_things() if name != "__version__"])
+def test_help_is_enough(name):
+    """Every argument is spelt out, typed and described, and every name has an example."""
+    thing = public_things()[name]
+    text = inspect.getdoc(thing)
+    assert ">>>" in text or name.startswith(("Ensemble.", "Study.", "GaussianMixture."))
+    if callable(thing) and not name.endswith(("Error", "Warning")):
+        entries = re.findall(r"^    ([\w, ]+):", text.partition("Args:")[2], re.MULTILINE)
+        arguments = dict(inspect.signature(thing).parameters)
+        arguments.pop("self", None)
+        assert set(", ".join(entries).split(", ")) == set(arguments)
+        for argument in arguments.values():
+            assert argument.kind != argument.VAR_KEYWORD
+            assert argument.annotation not in (argument.empty, typing.Any)
+
+
+def test_ensembles_and_studies_take_every_setting_and_variant():
+    for function in (ensunc.Ensemble, ensunc.run_study):
+        assert set(OPTIONS) <= set(inspect.signature(function).parameters)
+    assert set(typing.get_args(hints.Variant)) == set(VARIANTS)
+
+
 @pytest.mark.parametrize("layer", range(len(LAYERS)))
 def test_imports_point_upwards(layer):
     allowed = set(" ".join(LAYERS[: layer + 1]).split())
@@ -75,6 +106,11 @@ def test_imports_point_upwards(layer):
                 )
                 <= allowed
             ), path
+
+
+def test_every_part_is_in_a_layer():
+    parts = {module.name for module in pkgutil.iter_modules(ensunc.__path__)} | {"__init__"}
+    assert parts == set(" ".join(LAYERS).split())
 
 
 def test_analysis_loads_no_torch_matplotlib_or_compiler():

@@ -1,61 +1,54 @@
 """Cut-offs that come from validation cases."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.decompose import parts_of
-from ensunc.analysis.score import score
+from ensunc.analysis.rater_model import RaterModel, rater_model
+from ensunc.analysis.record import LEVELS, SavedQuantiles
 from ensunc.errors import InputError, warn
+from ensunc.hints import Predictions
 from ensunc.results.dataset import as_predictions, marked
 
 EPISTEMIC_QUANTILE = 0.95
-_LEVELS = np.linspace(0, 1, 201)
+# With fewer validation cases, their 95th percentile says little.
+_FEWEST = 40
 
 
-def epistemic(ds: xr.Dataset) -> np.ndarray:
-    return parts_of(ds, "entropy", exact=True)["epistemic"].values
-
-
-def to_save(validation: xr.Dataset) -> dict[str, Any]:
+def quantiles_to_save(validation: xr.Dataset) -> SavedQuantiles:
     """The attribute `validation`: quantiles that let later predictions be judged alone."""
+    model = rater_model(validation)
     return {
         "members": validation.sizes["member"],
         "cases": validation.sizes["case"],
-        "score": np.quantile(score(validation), _LEVELS).tolist(),
-        "epistemic": np.quantile(epistemic(validation), _LEVELS).tolist(),
+        "score": np.quantile(model.score(), LEVELS).tolist(),
+        "epistemic": np.quantile(model.entropy["epistemic"], LEVELS).tolist(),
     }
 
 
-def validation_cases(ds: xr.Dataset, validation: Any) -> xr.Dataset | None:
+def validation_cases(model: RaterModel, validation: Predictions | None) -> xr.Dataset | None:
     if validation is not None:
         return as_predictions(validation)
-    own = marked(ds, "validation")
-    return ds.isel(case=own) if own.any() else None
+    rows = marked(model.ds, "validation")
+    return model.ds.isel(case=rows) if rows.any() else None
 
 
-def saved_validation(ds: xr.Dataset) -> list[dict[str, Any]]:
-    """What `to_save` left, for each fold, if these are still the members that it describes."""
-    saved = [attrs.get("validation") for attrs in ds.attrs.get("folds", [ds.attrs])]
-    return [
-        own for own in saved if isinstance(own, dict) and own.get("members") == ds.sizes["member"]
-    ]
-
-
-def saved_quantile(ds: xr.Dataset, name: str, level: float) -> float | None:
-    saved = saved_validation(ds)
-    return (
-        float(np.mean([np.interp(level, _LEVELS, own[name]) for own in saved])) if saved else None
-    )
-
-
-def epistemic_cutoff(ds: xr.Dataset, validation: Any, level: float) -> float | None:
+def epistemic_cutoff(
+    model: RaterModel, validation: Predictions | None, level: float
+) -> float | None:
     if not 0 < level < 1:
         raise InputError(f"epistemic is {level}; give a quantile between 0 and 1, such as 0.95.")
-    if (cases := validation_cases(ds, validation)) is not None:
-        return float(np.quantile(epistemic(cases), level))
-    return saved_quantile(ds, "epistemic", level)
+    cases = validation_cases(model, validation)
+    if cases is None:
+        return model.record.epistemic_quantile(level)
+    return float(np.quantile(rater_model(cases).entropy["epistemic"], level))
+
+
+def warn_if_unsure(model: RaterModel) -> None:
+    """Warn if the members differ on far more of these cases than they did in validation."""
+    limit = model.record.epistemic_quantile(EPISTEMIC_QUANTILE)
+    if limit is not None and model.record.validation_cases >= _FEWEST:
+        beyond = model.entropy["epistemic"] > limit
+        warn_if_unlike(beyond, 1 - EPISTEMIC_QUANTILE, "high epistemic uncertainty")
 
 
 def warn_if_unlike(beyond: np.ndarray, expected: float, what: str) -> bool:

@@ -1,24 +1,23 @@
 """`trust`: whether to believe each prediction."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from ensunc.analysis.cutoffs import EPISTEMIC_QUANTILE, epistemic_cutoff
-from ensunc.analysis.decompose import parts_of, warn_about_members
+from ensunc.analysis.decompose import labelled_parts, warn_about_members
+from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError, warn
-from ensunc.results.dataset import as_predictions, mean_prediction
+from ensunc.hints import Predictions
 
 VERDICTS = ("trust: certain", "trust: uncertain", "distrust: certain", "distrust: uncertain")
 
 
 def trust(
-    ds: Any,
+    ds: Predictions,
     *,
     aleatoric: float = 0.2,
     epistemic: float = EPISTEMIC_QUANTILE,
-    validation: Any = None,
+    validation: Predictions | None = None,
     epistemic_bits: float | None = None,
 ) -> xr.Dataset:
     """One of four verdicts for each case, with the members' votes, range and spread.
@@ -27,6 +26,7 @@ def trust(
     entropy is low. The cut-offs in bits are in the result's attributes.
 
     Args:
+        ds: A dataset of predictions, or probabilities (member, case, class).
         aleatoric: Aleatoric entropy is high above this share of the largest possible entropy.
         epistemic: Epistemic entropy is high above this quantile of validation cases.
         validation: Predictions for those cases. By default those that `ds` marks or remembers.
@@ -39,30 +39,31 @@ def trust(
     >>> trust([[[1, 0], [1, 0]], [[1, 0], [0, 1]]], epistemic_bits=0.1).verdict.values.tolist()
     ['trust: certain', 'distrust: certain']
     """
-    ds = as_predictions(ds)
+    model = rater_model(ds)
+    ds = model.ds
     if not 0 <= aleatoric <= 1:
         raise InputError(
             f"aleatoric is {aleatoric}; give a share of the largest entropy, from 0 to 1."
         )
     warn_about_members(ds)
-    found = parts_of(ds, "entropy", exact=True)
-    limit = (
-        epistemic_cutoff(ds, validation, epistemic) if epistemic_bits is None else epistemic_bits
-    )
+    parts = labelled_parts(model.entropy, model, "entropy")
+    limit = epistemic_bits
     if limit is None:
-        limit = float(np.quantile(found["epistemic"], epistemic))
+        limit = epistemic_cutoff(model, validation, epistemic)
+    if limit is None:
+        limit = float(np.quantile(parts["epistemic"], epistemic))
         warn(
             f"There are no validation cases, so the top {1 - epistemic:.0%} of these cases are "
             "distrusted whatever they are like. Pass validation= or epistemic_bits=."
         )
     aleatoric_limit = aleatoric * float(np.log2(ds.sizes["class"]))
-    distrusted = found["epistemic"].values > limit
-    verdict = 2 * distrusted + (found["aleatoric"].values > aleatoric_limit)
-    p, lead = ds.probability.values, mean_prediction(ds).argmax(1)
+    distrusted = parts["epistemic"].values > limit
+    verdict = 2 * distrusted + (parts["aleatoric"].values > aleatoric_limit)
+    p, lead = ds.probability.values, model.mean.argmax(1)
     of_lead = p[:, np.arange(len(lead)), lead]
     votes = (p.argmax(2)[..., None] == np.arange(p.shape[2])).sum(0)
     return (
-        found.assign(
+        parts.assign(
             verdict=("case", np.array(VERDICTS, dtype=object)[verdict]),
             trusted=("case", ~distrusted),
             predicted=("case", ds["class"].values[lead]),

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from ensunc.cli import commands
 from ensunc.cli.flags import build_parser
@@ -14,7 +13,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = vars(build_parser().parse_args(argv))
     said: set[str] = set()
 
-    def show(message: Any, *_: Any, **__: Any) -> None:
+    def show(message: object, *_: object, **__: object) -> None:
         if str(message) not in said:
             said.add(str(message))
             print(f"warning: {message}", file=sys.stderr)

@@ -10,7 +10,7 @@ import xarray as xr
 import ensunc
 from ensunc.cli.flags import PREDICTIONS, ROWS, TABLE, Flags
 from ensunc.errors import InputError
-from ensunc.evaluate.finding import CAVEAT, as_lines
+from ensunc.evaluate.wording import CAVEAT, as_lines
 from ensunc.files import existing
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.grades.summary import summarise
@@ -137,8 +137,8 @@ def compare(args: Args) -> None:
             raise InputError(
                 f"--distance ranks cases, and takes no --{extra.pop()}. Leave one out."
             )
-        found = ensunc.rank(scores, grades, **args)
-        frame = found.drop_dims("raters").to_dataframe()
+        judged = ensunc.rank(scores, grades, **args)
+        frame = judged.drop_dims("raters").to_dataframe()
         print(
             frame.round(3).to_string(),
             "worth: the number of raters who rank the cases as well.",
@@ -146,17 +146,17 @@ def compare(args: Args) -> None:
             sep="\n",
         )
     else:
-        found = ensunc.compare(scores, grades, **args)
-        frame = found.drop_dims("versus").to_dataframe()
+        judged = ensunc.compare(scores, grades, **args)
+        frame = judged.drop_dims("versus").to_dataframe()
         frame.index = pd.MultiIndex.from_product(
-            [[found.attrs["target"]], frame.index], names=["target", "score"]
+            [[judged.attrs["target"]], frame.index], names=["target", "score"]
         )
-        print(*as_lines(found), CAVEAT, sep="\n")
-    _write(found, frame.reset_index(), out)
+        print(*as_lines(judged), CAVEAT, sep="\n")
+    _write(judged, frame.reset_index(), out)
 
 
 def decompose(args: Args) -> None:
-    from ensunc.study.large import decompose_files
+    from ensunc.study.streaming import decompose_files
 
     measure = args.pop("measure", "entropy")
     cases, means = decompose_files(args.pop("files"), args.pop("out", None), measure, **args)
@@ -169,11 +169,11 @@ def decompose(args: Args) -> None:
 
 def grades(args: Args) -> None:
     _check_out(args, *args["grades"], args.get("adjudicated"))
-    found = ensunc.read_grades(args["grades"], **_take(args, TABLE))
+    graded = ensunc.read_grades(args["grades"], **_take(args, TABLE))
     measure = args.get("measure", "disagree")
-    print(*summarise(found, measure, threshold_for(measure, args.get("threshold"))), sep="\n")
-    warn_of_tie_breaks(found)
-    _write(found, found.votes.to_pandas().add_prefix("votes_").reset_index(), args.get("out"))
+    print(*summarise(graded, measure, threshold_for(measure, args.get("threshold"))), sep="\n")
+    warn_of_tie_breaks(graded)
+    _write(graded, graded.votes.to_pandas().add_prefix("votes_").reset_index(), args.get("out"))
 
 
 def embed(args: Args) -> None:

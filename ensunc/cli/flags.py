@@ -1,15 +1,17 @@
 """Every flag. One that is not given is not passed on, so the library holds the only defaults."""
 
 import argparse
-from typing import Any
+from typing import Any, get_args
 
 from ensunc.evaluate.targets import TARGETS
 from ensunc.grades.layouts import LAYOUTS
+from ensunc.hints import Augment, Crop, Precision
 from ensunc.measures.spread import DISTANCES, MEASURES
-from ensunc.results.dataset import METHODS
+from ensunc.objectives import method_names
 from ensunc.version import __version__
 
 RECIPES = ("gaussians", "blur", "retina", "entropy")
+METHODS = method_names()
 Flags = dict[str, dict[str, Any]]
 
 
@@ -94,9 +96,9 @@ BACKBONE: Flags = {
     ),
     "--weights": _flag("a local file of weights for that network, or 'none'", "FILE"),
     "--image-size": _flag("pixels a side (128 for small images, else 224)", "N", type=int),
-    "--crop": _flag("keep a retina's disc, or the middle half", choices=("fundus", "centre")),
+    "--crop": _flag("keep a retina's disc, or the middle half", choices=get_args(Crop)),
     "--precision": _flag(
-        "auto is mixed on CUDA and float32 elsewhere", choices=("auto", "float32", "bfloat16")
+        "auto is mixed on CUDA and float32 elsewhere", choices=get_args(Precision)
     ),
 }
 WORKERS: Flags = {
@@ -118,7 +120,7 @@ TRAINING: Flags = {
     "--batch-size": _flag("cases in a step", "N", type=int),
     "--learning-rate": _flag("the optimiser's rate", "R", type=float),
     "--weight-decay": _flag("AdamW's decay", "R", type=float),
-    "--augment": _flag("for --finetune (shift)", choices=("none", "shift", "flip", "dihedral")),
+    "--augment": _flag("for --finetune (shift)", choices=get_args(Augment)),
 }
 
 
@@ -261,7 +263,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (summary, own, groups) in COMMANDS.items():
+    for name, (summary, main_flags, groups) in COMMANDS.items():
         # Abbreviations would break when a later flag starts the same way.
         command = commands.add_parser(
             name,
@@ -270,7 +272,7 @@ def build_parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
-        for title, flags in ({"": own} | groups).items():
+        for title, flags in ({"": main_flags} | groups).items():
             group = command.add_argument_group(title) if title else command
             for flag, options in flags.items():
                 group.add_argument(flag, **options)

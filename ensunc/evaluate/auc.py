@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensunc.evaluate.resample import group_counts
+from ensunc.evaluate.resample import Draws, bootstrap
 from ensunc.measures.split import threads
 
 # Below this many score-item-resamples NumPy is done before the compiler has loaded.
@@ -33,10 +33,10 @@ class Ranked:
     def curve(self, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Positive and negative weight at or above each distinct score, after a leading 0."""
         drawn = np.ones((1, 1)) if counts is None else counts[:, self.group]
-        found = [
+        sums = [
             np.cumsum(drawn * side, axis=1)[:, self.ends] for side in (self.positive, self.negative)
         ]
-        return np.pad(found[0], ((0, 0), (1, 0))), np.pad(found[1], ((0, 0), (1, 0)))
+        return np.pad(sums[0], ((0, 0), (1, 0))), np.pad(sums[1], ((0, 0), (1, 0)))
 
     def metrics(self, counts: np.ndarray) -> np.ndarray:
         hits, misses = self.curve(counts)
@@ -48,23 +48,23 @@ class Ranked:
             return np.stack([area, (np.diff(hits) * precision).sum(1) / hits[:, -1]])
 
 
-def resampled(scores: Sequence[Ranked], groups: int, resamples: int, seed: int) -> np.ndarray:
-    """(AUC or average precision, score, resample); resample 0 is the data itself."""
+def resampled(scores: Sequence[Ranked], groups: int, resamples: int, seed: int) -> Draws:
+    """Draws (AUC or average precision, score, resample)."""
     items = len(scores[0].group)
+
+    def with_numpy(counts: np.ndarray) -> np.ndarray:
+        return np.stack([ranked.metrics(counts) for ranked in scores], 1)
+
     if len(scores) * items * resamples < COMPILED_FROM:
-        every = group_counts(groups, resamples, seed, block=max(1, 100_000 // items))
-        return np.concatenate(
-            [np.stack([s.metrics(counts) for s in scores], 1) for counts in every], 2
-        )
+        return bootstrap(with_numpy, groups, resamples, seed, block=100_000 // items)
     from ensunc.evaluate.compiled import metrics
 
-    found = []
+    def compiled(counts: np.ndarray) -> np.ndarray:
+        across = np.ascontiguousarray(counts.T)
+        jobs = [
+            pool.submit(metrics, across, s.group, s.positive, s.negative, s.ends) for s in scores
+        ]
+        return np.stack([job.result() for job in jobs], 1)
+
     with ThreadPoolExecutor(threads()) as pool:
-        for counts in group_counts(groups, resamples, seed, block=64):
-            across = np.ascontiguousarray(counts.T)
-            jobs = [
-                pool.submit(metrics, across, s.group, s.positive, s.negative, s.ends)
-                for s in scores
-            ]
-            found.append(np.stack([job.result() for job in jobs], 1))
-    return np.concatenate(found, 2)
+        return bootstrap(compiled, groups, resamples, seed, block=64)

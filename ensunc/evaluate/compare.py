@@ -1,26 +1,26 @@
 """`compare`: which score best finds the cases that raters disagree on."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.errors import at_least
+from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.auc import resampled
-from ensunc.evaluate.finding import finding
-from ensunc.evaluate.resample import RESAMPLES, interval
-from ensunc.evaluate.trial import Trial, make_trial
+from ensunc.evaluate.resample import RESAMPLES
+from ensunc.evaluate.scored import ScoredCases, score_cases
+from ensunc.evaluate.wording import finding
 from ensunc.grades.agreement import warn_of_tie_breaks
+from ensunc.hints import Grade, Grades, Scores, TargetName
 
 
 def compare(
-    scores: Any,
-    grades: Any = None,
+    scores: Scores,
+    grades: Grades | None = None,
     *,
-    target: str | None = None,
+    target: TargetName | None = None,
     threshold: float | None = None,
-    cutoff: Any = None,
+    cutoff: Grade | None = None,
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> xr.Dataset:
@@ -36,7 +36,9 @@ def compare(
             "second"; or, against adjudicated grades, "majority", "median", "majority_lowest",
             "median_lowest" or "referable". Tied votes go to the lower grade. By default "pairs"
             if cases have different numbers of raters, and otherwise "disagree".
+        threshold: For a measure as the target. By default 0.3, 2/9 or 0.7.
         cutoff: The first referable grade. With a target of pairs, only differences across it count.
+        resamples, seed: Of the bootstrap. With no resamples there are no intervals.
 
     Returns:
         `auc`, `low`, `high` and `average_precision` (score); `difference`, `difference_low`,
@@ -49,32 +51,27 @@ def compare(
     0.75
     """
     at_least("resamples", resamples, 0)
-    trial = make_trial(scores, grades, target, threshold, cutoff)
-    if trial.target.name != "first_two":
-        warn_of_tie_breaks(trial.grades)
-    return judge(trial, resamples, seed)
+    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff)
+    if scored.target.name != "first_two":
+        warn_of_tie_breaks(scored.grades)
+    return auc_table(scored, resamples, seed)
 
 
-def judge(trial: Trial, resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
-    target, names = trial.target, list(trial.scores)
-    auc, precision = resampled(
-        [trial.ranked(name) for name in names], target.groups, resamples, seed
-    )
-    difference = auc[:, None] - auc
+def auc_table(scored: ScoredCases, resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
+    target, names = scored.target, list(scored.scores)
+    draws = resampled([scored.ranked(name) for name in names], target.groups, resamples, seed)
     table = xr.Dataset(coords={"score": names, "versus": names})
-    for key, prefix, draws in (
-        ("auc", "", auc),
-        ("average_precision", "average_precision_", precision),
-        ("difference", "difference_", difference),
+    for key, prefix, estimate in (
+        ("auc", "", draws.estimate(lambda both: both[0])),
+        ("average_precision", "average_precision_", draws.estimate(lambda both: both[1])),
+        ("difference", "difference_", draws.estimate(lambda both: both[0][:, None] - both[0])),
     ):
-        dims = ("score", "versus")[: draws.ndim - 1]
-        low, high = interval(draws[..., 1:], target.groups)
-        table = table.assign(
-            {key: (dims, draws[..., 0]), f"{prefix}low": (dims, low), f"{prefix}high": (dims, high)}
-        )
+        dims = ("score", "versus")[: estimate.value.ndim]
+        for name, values in zip((key, f"{prefix}low", f"{prefix}high"), estimate, strict=True):
+            table[name] = (dims, values)
     table["correlation"] = (
         ("score", "versus"),
-        pd.DataFrame(trial.scores).corr("spearman").to_numpy(),
+        pd.DataFrame(scored.scores).corr("spearman").to_numpy(),
     )
     table.attrs = {
         "target": target.name,

@@ -1,15 +1,15 @@
 """`rank`: does a score order cases by how far their raters are from the adjudicated grade?"""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError, at_least
-from ensunc.evaluate.resample import RESAMPLES, group_counts, interval
+from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.resample import RESAMPLES, bootstrap
+from ensunc.evaluate.scored import case_score, require_numbers
 from ensunc.evaluate.targets import adjudicated_places
-from ensunc.evaluate.trial import case_scores, line_up
 from ensunc.grades.votes import group_codes, values_of
+from ensunc.hints import Distance, Grades, Scores
 from ensunc.measures import spread
 
 _DRAWS = 20
@@ -17,17 +17,21 @@ _MOST_RATERS = 20
 
 
 def rank(
-    scores: Any,
-    grades: Any = None,
+    scores: Scores,
+    grades: Grades | None = None,
     *,
-    distance: str = "absolute",
+    distance: Distance = "absolute",
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> xr.Dataset:
     """Spearman's correlation of each score with the distance from votes to adjudicated grade.
 
-    The distance is Wasserstein's: the mean "absolute" gap, the root mean square gap
-    ("wasserstein2"), or the "binary" share of votes that differ (Raghu et al., section 5.1).
+    Args:
+        scores: As in `compare`, which leaves out the same cases.
+        grades: With adjudicated grades. By default the votes in the first dataset that has some.
+        distance: Wasserstein's: the mean "absolute" gap, the root mean square gap
+            ("wasserstein2"), or the "binary" share of votes that differ (Raghu et al., 5.1).
+        resamples, seed: Of the bootstrap over groups.
 
     Returns:
         `spearman`, `low` and `high` (score); `subsample` (raters), the correlation that n of each
@@ -40,7 +44,8 @@ def rank(
     3.0
     """
     at_least("resamples", resamples, 0)
-    sources, grades, _ = line_up(scores, grades)
+    held_out = align_held_out(scores, grades)
+    grades = held_out.grades
     reference = adjudicated_places(grades)
     known = reference >= 0
     votes, reference, values = grades.votes.values[known], reference[known], values_of(grades)
@@ -50,32 +55,28 @@ def rank(
             "Every case is equally far from its adjudicated grade, so there is no order to find. "
             "Add cases."
         )
-    found = {
-        name: case_scores(name, s, grades, "", None, None, False)[name][known]
-        for name, s in sources.items()
-    }
-    if broken := [name for name, values_ in found.items() if np.isnan(values_).any()]:
-        raise InputError(
-            f"The score {broken[0]} is NaN for some cases. Fill it in, or drop those cases."
-        )
+    by_name = {name: case_score(source)[known] for name, source in held_out.sources.items()}
+    for name, score in by_name.items():
+        require_numbers(name, score, grades["case"].values[known])
     group = np.unique(group_codes(grades)[known], return_inverse=True)[1]
-    counts = group_counts(group.max() + 1, resamples, seed, max(1, 200_000 // len(group)))
-    draws = np.concatenate(
-        [spearman(list(found.values()), truth, block[:, group]) for block in counts], 1
-    )
-    low, high = interval(draws[:, 1:], group.max() + 1)
+
+    def correlations(counts: np.ndarray) -> np.ndarray:
+        return spearman(list(by_name.values()), truth, counts[:, group])
+
+    draws = bootstrap(correlations, group.max() + 1, resamples, seed, 200_000 // len(group))
+    correlation, low, high = draws.estimate()
     curve = _subsample_curve(votes, reference, distance, values, truth, seed)
     sizes = np.arange(len(curve) + 1)
-    worth = np.interp(draws[:, 0], np.maximum.accumulate(np.append(0, curve)), sizes)
+    worth = np.interp(correlation, np.maximum.accumulate(np.append(0, curve)), sizes)
     return xr.Dataset(
         {
-            "spearman": ("score", draws[:, 0]),
+            "spearman": ("score", correlation),
             "low": ("score", low),
             "high": ("score", high),
             "worth": ("score", worth),
             "subsample": ("raters", curve),
         },
-        {"score": list(found), "raters": sizes[1:]},
+        {"score": list(by_name), "raters": sizes[1:]},
         {"distance": distance, "cases": len(truth)},
     )
 
@@ -92,12 +93,12 @@ def _centred_ranks(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 def spearman(scores: list[np.ndarray], truth: np.ndarray, weight: np.ndarray) -> np.ndarray:
     weight = weight.astype(float)
-    y, found = _centred_ranks(truth, weight), []
+    y, correlations = _centred_ranks(truth, weight), []
     for values in scores:
         x = _centred_ranks(values, weight)
         scale = np.sqrt((weight * x * x).sum(1) * (weight * y * y).sum(1))
-        found.append((weight * x * y).sum(1) / np.where(scale > 0, scale, np.inf))
-    return np.array(found)
+        correlations.append((weight * x * y).sum(1) / np.where(scale > 0, scale, np.inf))
+    return np.array(correlations)
 
 
 def _subsample_curve(

@@ -1,11 +1,46 @@
 """The bootstrap over whole groups that every interval comes from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 LEVEL = 0.95
 RESAMPLES = 1000
+
+
+class Estimate(NamedTuple):
+    """A statistic of the data, with the ends of its interval."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A statistic (..., resample). Resample 0 is the data itself."""
+
+    values: np.ndarray
+    groups: int
+
+    def estimate(self, transform: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Estimate:
+        """That of the statistic, or of a function of it, such as a paired difference."""
+        values = transform(self.values)
+        return Estimate(values[..., 0], *interval(values[..., 1:], self.groups))
+
+
+def bootstrap(
+    statistic: Callable[[np.ndarray], np.ndarray],
+    groups: int,
+    resamples: int,
+    seed: int,
+    block: int,
+) -> Draws:
+    """`statistic` takes `block` resamples' counts (resample, group) and gives (..., resample)."""
+    counts = group_counts(groups, resamples, seed, max(1, block))
+    return Draws(np.concatenate([statistic(drawn) for drawn in counts], axis=-1), groups)
 
 
 def group_counts(groups: int, resamples: int, seed: int, block: int) -> Iterator[np.ndarray]:
@@ -26,13 +61,10 @@ def interval(draws: np.ndarray, groups: int) -> np.ndarray:
     """
     from scipy.special import ndtr, stdtrit
 
-    usable = (
-        draws[..., np.isfinite(draws).reshape(-1, draws.shape[-1]).any(0)] if draws.size else draws
-    )
-    if groups < 2 or not usable.size:
-        return np.full((2, *draws.shape[:-1]), np.nan)
+    ends = np.full((2, *draws.shape[:-1]), np.nan)
+    defined = np.isfinite(draws).any(-1)
+    if groups < 2 or not defined.any():
+        return ends
     tail = ndtr(np.sqrt(groups / (groups - 1)) * stdtrit(groups - 1, (1 - LEVEL) / 2))
-    found = np.full((2, *draws.shape[:-1]), np.nan)
-    defined = np.isfinite(usable).any(-1)
-    found[:, defined] = np.nanquantile(usable[defined], [tail, 1 - tail], axis=-1)
-    return found
+    ends[:, defined] = np.nanquantile(draws[defined], [tail, 1 - tail], axis=-1)
+    return ends

@@ -1,7 +1,7 @@
 """What a score is judged against: for each item, a weight of dispute and a weight of agreement."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import xarray as xr
 from ensunc.errors import InputError, one_of
 from ensunc.grades.pairs import disputed, sides
 from ensunc.grades.votes import first_votes, group_codes, values_of
+from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
 from ensunc.labels import as_text, locate_grades
 from ensunc.measures.spread import (
     MEASURES,
@@ -20,9 +21,9 @@ from ensunc.measures.spread import (
     vote_spread,
 )
 
-PAIRED = ("pairs", "first_two", "second")
-ADJUDICATED = ("majority", "median", "majority_lowest", "median_lowest", "referable")
-TARGETS = (*MEASURES, *PAIRED, *ADJUDICATED)
+PAIRED = get_args(PairedTarget)
+ADJUDICATED = get_args(AdjudicatedTarget)
+TARGETS = get_args(TargetName)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ def leading_target(grades: xr.Dataset, measure: str = "disagree") -> str:
     return "pairs" if raters_vary(grades) else measure
 
 
-def make_target(grades: xr.Dataset, name: str, threshold: float | None, cutoff: Any) -> Target:
+def make_target(
+    grades: xr.Dataset, name: str, threshold: float | None, cutoff: Grade | None
+) -> Target:
     one_of("target", name, TARGETS)
     if threshold is not None and name not in MEASURES:
         raise InputError(
@@ -71,9 +74,9 @@ def make_target(grades: xr.Dataset, name: str, threshold: float | None, cutoff: 
         case, share, weight = (first[key].to_numpy() for key in ("case", "share", "weight"))
     else:
         if name in MEASURES:
-            found = vote_spread(votes, name, values)
+            spread = vote_spread(votes, name, values)
             share = np.where(
-                np.isnan(found), np.nan, is_high(found, threshold_for(name, threshold))
+                np.isnan(spread), np.nan, is_high(spread, threshold_for(name, threshold))
             )
         elif name in PAIRED:
             counted = first_votes(grades, 2) if name == "first_two" else votes

@@ -1,22 +1,24 @@
 """How well the raters agree, before any model."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import warn
 from ensunc.grades.pairs import disputed
 from ensunc.grades.votes import as_grades, first_votes, names_raters, states_order
+from ensunc.hints import Grades
 from ensunc.measures.spread import pair_share, spread
 
 
-def agreement(grades: Any) -> xr.Dataset:
+def agreement(grades: Grades) -> xr.Dataset:
     """Fleiss' kappa, Krippendorff's alpha and each rater's agreement with the rest.
 
     Both coefficients are nominal, over cases with two or more raters: 1 - observed / expected
     share of pairs that differ. Kappa weighs cases equally and alpha weighs readings equally.
     Where they are undefined they are NaN, and `attrs["undefined"]` gives the reason.
+
+    Args:
+        grades: From `read_grades`, a table or its path, or integer votes (case, grade).
 
     >>> round(float(agreement([[3, 0], [1, 1], [0, 2]]).alpha), 3)
     0.5
@@ -24,21 +26,21 @@ def agreement(grades: Any) -> xr.Dataset:
     grades = as_grades(grades)
     votes = grades.votes.values[grades.votes.values.sum(1) > 1]
     raters = votes.sum(1)
-    found = xr.Dataset({"kappa": np.nan, "alpha": np.nan})
+    result = xr.Dataset({"kappa": np.nan, "alpha": np.nan})
     if not len(votes):
-        return found.assign_attrs(undefined="no case has two raters")
+        return result.assign_attrs(undefined="no case has two raters")
     if np.count_nonzero(votes.sum(0)) < 2:
-        return found.assign_attrs(undefined="every grade is the same, so chance agreement is 1")
+        return result.assign_attrs(undefined="every grade is the same, so chance agreement is 1")
     differ, total = pair_share(votes), raters.sum()
-    found["kappa"] = 1 - differ.mean() / spread((votes / raters[:, None]).mean(0), "disagree")
+    result["kappa"] = 1 - differ.mean() / spread((votes / raters[:, None]).mean(0), "disagree")
     expected = spread(votes.sum(0) / total, "disagree") * total / (total - 1)
-    found["alpha"] = 1 - (differ @ raters / total) / expected
+    result["alpha"] = 1 - (differ @ raters / total) / expected
     if names_raters(grades):
         by_rater = disputed(grades, np.arange(votes.shape[1])).groupby("rater")["share"]
-        found = found.assign_coords(rater=by_rater.size().index.to_numpy(dtype=object))
-        found["agrees"] = ("rater", 1 - by_rater.mean().to_numpy())
-        found["readings"] = ("rater", by_rater.size().to_numpy())
-    return found
+        result = result.assign_coords(rater=by_rater.size().index.to_numpy(dtype=object))
+        result["agrees"] = ("rater", 1 - by_rater.mean().to_numpy())
+        result["readings"] = ("rater", by_rater.size().to_numpy())
+    return result
 
 
 def warn_of_tie_breaks(grades: xr.Dataset) -> None:

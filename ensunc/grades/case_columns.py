@@ -9,7 +9,7 @@ from ensunc.errors import InputError, listing, warn
 from ensunc.grades.layouts import Roles, one_spelling
 from ensunc.grades.scale import Scale
 from ensunc.grades.sources import Places
-from ensunc.labels import fold
+from ensunc.labels import normalise_text, positions
 from ensunc.tables import columns as named
 from ensunc.tables.read import Table, Where, each_value, is_missing, read_table, select_rows
 
@@ -59,24 +59,24 @@ def _graded(frame: pd.DataFrame, name: str, scale: Scale) -> np.ndarray:
 def case_variables(
     frame: pd.DataFrame, roles: Roles, case: np.ndarray, ids: np.ndarray, scale: Scale
 ) -> dict[str, np.ndarray]:
-    found = {}
+    variables = {}
     if roles.group:
         cells = np.where(is_missing(frame[roles.group]), "", one_spelling(frame[roles.group]))
         if (cells == "").all():
             cells = frame[roles.group].to_numpy(dtype=object)
-        found["group"] = _constant(frame, roles.group, cells, case, ids)
-        if (blank := found["group"] == "").any():
+        variables["group"] = _constant(frame, roles.group, cells, case, ids)
+        if (blank := variables["group"] == "").any():
             warn(
                 f"Cases {listing(ids[blank])} have no {roles.group}; each counts as its own group."
             )
-            found["group"][blank] = "case " + ids[blank]
+            variables["group"][blank] = "case " + ids[blank]
     if roles.adjudicated:
         cells = _graded(frame, roles.adjudicated, scale)
-        found["adjudicated"] = _constant(frame, roles.adjudicated, cells, case, ids)
+        variables["adjudicated"] = _constant(frame, roles.adjudicated, cells, case, ids)
     if roles.split:
-        cells = each_value(frame[roles.split], lambda text: SPLITS.get(fold(text), text))
-        found["split"] = _constant(frame, roles.split, cells, case, ids)
-        if odd := set(found["split"]) - set(SPLITS):
+        cells = each_value(frame[roles.split], lambda text: SPLITS.get(normalise_text(text), text))
+        variables["split"] = _constant(frame, roles.split, cells, case, ids)
+        if odd := set(variables["split"]) - set(SPLITS):
             raise InputError(
                 f"Column {roles.split} of {named.source(frame)} holds "
                 f"{listing(map(repr, sorted(odd)))}. "
@@ -87,10 +87,10 @@ def case_variables(
             values, clashes = _per_case(frame[name].to_numpy(dtype=object), case, len(ids))
             if not len(clashes) and not name.startswith("unnamed "):
                 key = variable_name(name)
-                while key in found:
+                while key in variables:
                     key += "_"
-                found[key] = values
-    return found
+                variables[key] = values
+    return variables
 
 
 def read_adjudicated(
@@ -113,15 +113,15 @@ def read_adjudicated(
 def align_adjudicated(
     table: tuple[pd.DataFrame, np.ndarray, str], ids: np.ndarray, scale: Scale
 ) -> np.ndarray:
-    frame, own, name = table
-    place = pd.Index(ids, dtype=object).get_indexer(pd.Index(own, dtype=object))
+    frame, its_ids, name = table
+    place = positions(its_ids, ids)
     if (place < 0).any():
         message = (
-            f"{named.source(frame)} has cases that no rater graded: {listing(own[place < 0])}."
+            f"{named.source(frame)} has cases that no rater graded: {listing(its_ids[place < 0])}."
         )
         if (place < 0).all():
             raise InputError(f"{message} Use the same ids in both tables.")
         warn(message)
-    found = np.full(len(ids), "", dtype=object)
-    found[place[place >= 0]] = _graded(frame, name, scale)[place >= 0]
-    return found
+    adjudicated = np.full(len(ids), "", dtype=object)
+    adjudicated[place[place >= 0]] = _graded(frame, name, scale)[place >= 0]
+    return adjudicated

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError, listing, one_of
-from ensunc.labels import fold, grade_key, number
+from ensunc.hints import Grade, TableLayout
+from ensunc.labels import grade_key, normalise_text, number
 from ensunc.tables import columns as named
 from ensunc.tables.columns import DERIVED_COLUMN, RATER_COLUMN, Columns, source
 from ensunc.tables.read import MISSING, each_value
 
-LAYOUTS = ("long", "wide", "counts")
+LAYOUTS = get_args(TableLayout)
 # Not 1.000 or 1,000, which is also how a spreadsheet shows the count 1.
 _THOUSANDS = re.compile(r"(?!\d+[.,]000$)[1-9]\d{0,2}([.,\s]\d{3})+")
 COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)[ _.:-]+(?=\S)", re.IGNORECASE)
@@ -43,7 +44,7 @@ def find_roles(
     grade: str | None,
     raters: Columns,
     others: dict[str, str | None],
-    classes: Sequence[Any] | None,
+    classes: Sequence[Grade] | None,
 ) -> Roles:
     if layout is not None:
         one_of("layout", layout, LAYOUTS)
@@ -71,13 +72,13 @@ def find_roles(
 
 
 def _layout(
-    frame: pd.DataFrame, roles: Roles, layout: str | None, classes: Sequence[Any] | None
+    frame: pd.DataFrame, roles: Roles, layout: str | None, classes: Sequence[Grade] | None
 ) -> tuple[str, list[str]]:
     free = [
         name
         for name in frame.columns
         if name not in roles.taken()
-        and not DERIVED_COLUMN.search(fold(name))
+        and not DERIVED_COLUMN.search(normalise_text(name))
         and not name.startswith("unnamed ")
     ]
     grade = named.usual_column(frame, "grade", roles.taken())
@@ -136,7 +137,7 @@ def _mixed_kinds(seen: dict[str, set[str]]) -> bool:
 def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
     questions: dict[str, list[str]] = {}
     for name in free:
-        if match := RATER_COLUMN.fullmatch(fold(name)):
+        if match := RATER_COLUMN.fullmatch(normalise_text(name)):
             questions.setdefault(match[1], []).append(name)
     sets = [names for names in questions.values() if len(names) > 1]
     if len(sets) > 1:
@@ -149,12 +150,12 @@ def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
     # A column under another name that holds the same grades may be one more rater.
     grades = {key for name in sets[0] for key in each_value(frame[name], grade_key)} - MISSING
     for name in free:
-        own = set(each_value(frame[name], grade_key)) - MISSING
+        its_grades = set(each_value(frame[name], grade_key)) - MISSING
         if (
             name not in sets[0]
             and named.key(name) not in named.USUAL["grade"]
-            and len(own) > 1
-            and own <= grades
+            and len(its_grades) > 1
+            and its_grades <= grades
         ):
             raise InputError(
                 f"In {source(frame)}, {name} holds the same grades as {listing(sets[0])}. Say "
@@ -163,9 +164,11 @@ def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
     return sets[0]
 
 
-def _count_columns(free: list[str], classes: Sequence[Any] | None) -> list[str]:
+def _count_columns(free: list[str], classes: Sequence[Grade] | None) -> list[str]:
     prefixed = [
-        n for n in free if COUNT_PREFIX.match(n) and not re.search("raters|votes$", fold(n))
+        n
+        for n in free
+        if COUNT_PREFIX.match(n) and not re.search("raters|votes$", normalise_text(n))
     ]
     if len(prefixed) > 1:
         return prefixed
@@ -183,18 +186,18 @@ def unstack(frame: pd.DataFrame, roles: Roles) -> tuple[np.ndarray, np.ndarray, 
     return row, cells, one_spelling(frame[roles.rater]) if roles.rater else None
 
 
-def one_spelling(cells: Any) -> np.ndarray:
+def one_spelling(cells: pd.Series) -> np.ndarray:
     """Names of people or groups, with those that differ only in letter case made the same."""
     spelling: dict[str, str] = {}
     for text in pd.Series(cells).value_counts().index:
-        spelling.setdefault(fold(text), text)
-    return each_value(cells, lambda text: spelling[fold(text)])
+        spelling.setdefault(normalise_text(text), text)
+    return each_value(cells, lambda text: spelling[normalise_text(text)])
 
 
 def read_counts(frame: pd.DataFrame, names: list[str]) -> np.ndarray:
     def count(text: str) -> float:
         whole = re.sub(r"\D", "", text) if _THOUSANDS.fullmatch(text) else text
-        value = 0 if fold(text) in MISSING else number(whole)
+        value = 0 if normalise_text(text) in MISSING else number(whole)
         return value if value is not None and 0 <= value < 2**31 and value % 1 == 0 else -1
 
     counts = np.stack([each_value(frame[name], count, np.int64) for name in names], axis=1)

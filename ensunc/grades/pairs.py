@@ -1,20 +1,30 @@
 """Ordered pairs of a case's readings: how often a first grade, or its rater, is disputed."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.grades.votes import readings
+from ensunc.hints import Grade
 from ensunc.labels import grade_key, locate_grades
 from ensunc.measures.spread import need_order
 
 # A rate starts as if this many readings had shown the rate of the level above it.
 _PRIOR_READINGS = 10
+# The columns rater, grade, second and readings, in a form that JSON holds.
+PairTable = dict[str, list[str | float]]
 
 
-def sides(labels: Any, values: np.ndarray | None, cutoff: Any) -> np.ndarray:
+class DisputeRates(NamedTuple):
+    """For each first reading, how often its grade is disputed: from anyone, and from its rater."""
+
+    by_grade: np.ndarray
+    by_rater: np.ndarray
+
+
+def sides(labels: np.ndarray, values: np.ndarray | None, cutoff: Grade | None) -> np.ndarray:
     """For each grade, a number that it shares with the grades that count as agreeing with it."""
     if cutoff is None:
         return np.arange(len(labels))
@@ -37,7 +47,7 @@ def disputed(grades: xr.Dataset, side: np.ndarray) -> pd.DataFrame:
     return first.assign(share=share, weight=first["count"] / n)
 
 
-def pair_table(grades: xr.Dataset) -> dict[str, list[Any]]:
+def pair_table(grades: xr.Dataset) -> PairTable:
     """How many of each rater's readings of each grade were followed by each grade."""
     first = disputed(grades, np.arange(grades.sizes["grade"]))
     votes = grades.votes.values
@@ -54,9 +64,8 @@ def pair_table(grades: xr.Dataset) -> dict[str, list[Any]]:
 
 
 def dispute_rates(
-    table: dict[str, list[Any]], labels: Any, side: np.ndarray, first: pd.DataFrame
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each first reading, the rate of dispute of its grade, from anyone and from its rater."""
+    table: PairTable, labels: np.ndarray, side: np.ndarray, first: pd.DataFrame
+) -> DisputeRates:
     seen = pd.DataFrame(table)
     grade, second = (locate_grades(seen[key], labels, "the scale") for key in ("grade", "second"))
     seen = seen.assign(grade=grade, differ=seen["readings"] * (side[grade] != side[second]))
@@ -68,7 +77,7 @@ def dispute_rates(
         differ, count = sums.reindex(index).fillna(0).to_numpy(dtype=float).T
         rate = (differ + _PRIOR_READINGS * rate) / (count + _PRIOR_READINGS)
         rates.append(rate)
-    return rates[0], rates[1]
+    return DisputeRates(*rates)
 
 
 def with_rater(chance: np.ndarray, by_grade: np.ndarray, by_rater: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ from ensunc.grades.case_columns import align_adjudicated, case_variables, read_a
 from ensunc.grades.layouts import COUNT_PREFIX, Roles, find_roles, read_counts, unstack
 from ensunc.grades.scale import Scale, find_scale
 from ensunc.grades.sources import Places, Tables, gather_tables
-from ensunc.labels import fold, number
+from ensunc.hints import Grade, TableLayout
+from ensunc.labels import normalise_text, number
 from ensunc.tables import columns as named
 from ensunc.tables.columns import Columns
 from ensunc.tables.read import Table, Where, each_value, select_rows
@@ -24,7 +25,7 @@ from ensunc.tables.read import Table, Where, each_value, select_rows
 def read_grades(
     table: Tables,
     *,
-    layout: str | None = None,
+    layout: TableLayout | None = None,
     case: Columns = None,
     rater: str | None = None,
     grade: str | None = None,
@@ -33,10 +34,10 @@ def read_grades(
     adjudicated: Table | None = None,
     split: str | None = None,
     order: str | None = None,
-    classes: Sequence[Any] | None = None,
+    classes: Sequence[Grade] | None = None,
     ordered: bool | None = None,
     bins: Sequence[float] | None = None,
-    missing: Sequence[Any] = (),
+    missing: Sequence[Grade] = (),
     where: Where = None,
     header: bool | None = None,
     sheet: str | None = None,
@@ -46,6 +47,7 @@ def read_grades(
     Columns with usual names are found without being named; `attrs["columns"]` says which.
 
     Args:
+        table: The path or DataFrame, or several.
         layout: "long" (a row per reading), "wide" (a column per rater) or "counts".
         case: The id column, or several to be joined by "_".
         rater, grade, order: In a long table: who read, what they said, and when.
@@ -169,8 +171,8 @@ def _check_letter_case(ids: np.ndarray, frame: pd.DataFrame) -> None:
     if alike.any():
         raise InputError(
             f"{named.source(frame)} has case ids that differ only in letter case: "
-            f"{listing(sorted(ids[alike], key=fold))}. Spell each case one way, or rename "
-            "different cases."
+            f"{listing(sorted(ids[alike], key=normalise_text))}. Spell each case one way, or "
+            "rename different cases."
         )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,8 @@ import pandas as pd
 from ensunc import limits
 from ensunc.errors import InputError, listing, warn
 from ensunc.grades.sources import Places
-from ensunc.labels import cell_text, fold, grade_key, number, require_unique
+from ensunc.hints import Grade
+from ensunc.labels import cell_text, grade_key, normalise_text, number, require_unique
 from ensunc.tables.read import MISSING
 
 
@@ -35,8 +35,8 @@ class Scale:
     def codes(self, cells: np.ndarray, rows: Places) -> np.ndarray:
         """Each cell's place in the scale, or -1 where it holds no grade."""
         places = {grade_key(label): place for place, label in enumerate(self.labels)}
-        found, distinct = pd.factorize(cells)
-        codes = np.array([self._code(text, places) for text in distinct], dtype=int)[found]
+        which, distinct = pd.factorize(cells)
+        codes = np.array([self._code(text, places) for text in distinct], dtype=int)[which]
         if (codes == -2).any():
             first = int(np.argmax(codes == -2))
             raise InputError(
@@ -48,13 +48,15 @@ class Scale:
 
 def find_scale(
     cells: np.ndarray,
-    classes: Sequence[Any] | None,
+    classes: Sequence[Grade] | None,
     ordered: bool | None,
     bins: Sequence[float] | None,
-    missing: Sequence[Any],
+    missing: Sequence[Grade],
 ) -> Scale:
     stated = None if classes is None else [cell_text(label).strip() for label in classes]
-    blank = (MISSING - {fold(label) for label in stated or ()}) | {grade_key(m) for m in missing}
+    blank = (MISSING - {normalise_text(label) for label in stated or ()}) | {
+        grade_key(m) for m in missing
+    }
     if bins is not None:
         return _binned(np.asarray(bins, dtype=float), stated, blank)
     labels = _labels_in(cells, blank) if stated is None else stated
@@ -108,7 +110,7 @@ def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
     usual = [key for key, _ in counts.most_common(50)]
     for key, count in counts.most_common()[-50:]:
         if like := get_close_matches(
-            key, [own for own in usual if counts[own] >= 50 * count], 1, 0.75
+            key, [other for other in usual if counts[other] >= 50 * count], 1, 0.75
         ):
             warn(
                 f'"{spellings[key]}" counts as a grade of its own. If it means '

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError, listing
-from ensunc.files import are_paths, as_list, existing
-from ensunc.labels import fold, require_unique
+from ensunc.files import as_list, existing, paths_in
+from ensunc.labels import normalise_text, require_unique
 from ensunc.tables.columns import source, usual_column
 from ensunc.tables.read import Table, read_table
 
@@ -17,19 +17,19 @@ Tables: TypeAlias = Table | Sequence[Table]
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
-def _files(tables: Tables) -> list[Any]:
-    found: list[Any] = []
+def _files(tables: Tables) -> list[Table]:
+    files: list[Table] = []
     for table in as_list(tables):
-        if not isinstance(table, pd.DataFrame) and not are_paths(table):
+        if not isinstance(table, pd.DataFrame) and not paths_in(table):
             raise InputError(f"Grades are a {type(table).__name__}. Give a path or a DataFrame.")
         if isinstance(table, pd.DataFrame) or not existing(table).is_dir():
-            found.append(table)
+            files.append(table)
         else:
             inside = sorted(existing(table).iterdir())
-            found += [p for p in inside if p.suffix.lower() in _SUFFIXES and p.name[0] not in ".~"]
-    if not found:
+            files += [p for p in inside if p.suffix.lower() in _SUFFIXES and p.name[0] not in ".~"]
+    if not files:
         raise InputError(f"There is no CSV, TSV or XLSX file in {tables}. Check the path.")
-    return found
+    return files
 
 
 def gather_tables(
@@ -39,15 +39,15 @@ def gather_tables(
     frames = [read_table(file, header, sheet) for file in files]
     if len(frames) == 1:
         return frames[0]
-    names = {fold(name): name for name in frames[0].columns}
+    names = {normalise_text(name): name for name in frames[0].columns}
     for frame in frames:
-        if set(map(fold, frame.columns)) != set(names):
+        if set(map(normalise_text, frame.columns)) != set(names):
             raise InputError(
                 f"{source(frame)} has the columns {listing(frame.columns)}, but "
                 f"{source(frames[0])} has {listing(names.values())}. Give every file the same, "
                 "and --no-header if they have no header."
             )
-        frame.columns = [names[fold(name)] for name in frame.columns]
+        frame.columns = [names[normalise_text(name)] for name in frame.columns]
         frame.index = [f"{row} of {source(frame)}" for row in frame.index]
     joined = pd.concat(frames)
     if rater is None and usual_column(joined, "rater") is None:

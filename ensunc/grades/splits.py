@@ -1,12 +1,11 @@
 """Training, validation and test cases: stratified, and never dividing a group."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError, at_least, listing
 from ensunc.grades.votes import as_grades, group_codes, values_of
+from ensunc.hints import Grades, Measure
 from ensunc.labels import as_text
 from ensunc.measures.spread import is_high, threshold_for, vote_spread
 
@@ -16,8 +15,8 @@ VALIDATION_SHARE = 0.1
 
 def strata(grades: xr.Dataset, measure: str, threshold: float) -> np.ndarray:
     """0 for cases with one rater, 1 for low and 2 for high ones."""
-    found = vote_spread(grades.votes.values, measure, values_of(grades))
-    return np.where(np.isnan(found), 0, 1 + is_high(found, threshold))
+    spread = vote_spread(grades.votes.values, measure, values_of(grades))
+    return np.where(np.isnan(spread), 0, 1 + is_high(spread, threshold))
 
 
 def deal(groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
@@ -75,10 +74,10 @@ def check_groups(grades: xr.Dataset) -> None:
 
 
 def split_cases(
-    grades: Any,
+    grades: Grades,
     *,
     folds: int | None = None,
-    measure: str = "disagree",
+    measure: Measure = "disagree",
     threshold: float | None = None,
     seed: int = 0,
 ) -> xr.Dataset:
@@ -86,6 +85,12 @@ def split_cases(
 
     Groups stay whole, and each part gets its share of high, low and single-rater cases. A split
     that the grades already have is kept. `Ensemble.fit` and `compare` both obey `split`.
+
+    Args:
+        grades: From `read_grades`, a table or its path, or integer votes (case, grade).
+        folds: Deal the groups into this many folds, which `run_study` obeys.
+        measure, threshold: What counts as high. By default "disagree" above 0.3.
+        seed: Of the order in which groups are dealt.
 
     >>> split = split_cases([[2, 0], [1, 1]] * 50).split
     >>> [int((split == part).sum()) for part in ("train", "validation", "test")]

@@ -35,13 +35,13 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
             "or "
             f"more raters, {high / several:.1%}."
         )
-    found = agreement(grades)
+    agreed = agreement(grades)
     lines.append(
-        f"Kappa and alpha are undefined: {found.attrs['undefined']}."
-        if "undefined" in found.attrs
+        f"Kappa and alpha are undefined: {agreed.attrs['undefined']}."
+        if "undefined" in agreed.attrs
         else (
-            f"Fleiss' kappa {float(found.kappa):.4f}, Krippendorff's alpha "
-            f"{float(found.alpha):.4f}."
+            f"Fleiss' kappa {float(agreed.kappa):.4f}, Krippendorff's alpha "
+            f"{float(agreed.alpha):.4f}."
         )
     )
     return lines

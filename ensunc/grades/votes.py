@@ -1,23 +1,22 @@
 """Getting at a dataset of grades: votes, readings, groups and disagreement."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError
-from ensunc.files import are_paths
+from ensunc.files import paths_in
 from ensunc.grades.read import read_grades
-from ensunc.labels import as_text, locate
+from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
+from ensunc.labels import as_text, locate, positions
 from ensunc.measures.spread import pair_share, vote_spread
 
 
-def as_grades(grades: Any) -> xr.Dataset:
+def as_grades(grades: Grades) -> xr.Dataset:
     """A dataset with `votes` (case, grade), from one, a table or an array of integer votes."""
     if isinstance(grades, xr.DataArray):
         grades = grades.to_dataset(name="votes")
-    elif isinstance(grades, pd.DataFrame) or are_paths(grades):
+    elif isinstance(grades, pd.DataFrame) or paths_in(grades):
         grades = read_grades(grades)
     elif not isinstance(grades, xr.Dataset):
         votes = np.asarray(grades)
@@ -62,7 +61,7 @@ def case_variables(ds: xr.Dataset) -> xr.Dataset:
     return ds.drop_dims("reading", errors="ignore").drop_attrs(deep=False)
 
 
-def select_cases(grades: xr.Dataset, cases: Any) -> xr.Dataset:
+def select_cases(grades: xr.Dataset, cases: ArrayLike) -> xr.Dataset:
     return grades.isel(case=locate(cases, grades.case.values, "the grades"))
 
 
@@ -84,10 +83,7 @@ def readings(grades: xr.Dataset) -> pd.DataFrame:
 def _positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     # Selecting cases leaves the other cases' readings in the dataset.
     case, grade = (
-        pd.Index(as_text(grades[dim].values), dtype=object).get_indexer(
-            pd.Index(as_text(grades[f"reading_{dim}"].values), dtype=object)
-        )
-        for dim in ("case", "grade")
+        positions(grades[f"reading_{dim}"].values, grades[dim].values) for dim in ("case", "grade")
     )
     return case, grade, (case >= 0) & (grade >= 0)
 
@@ -107,22 +103,26 @@ def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
     return votes
 
 
-def disagreement(grades: Any, *, measure: str = "disagree") -> xr.DataArray:
+def disagreement(grades: Grades, *, measure: MeasureOrPairs = "disagree") -> xr.DataArray:
     """Spread of each case's grades; NaN where fewer than two raters saw the case.
 
     With p the shares of the votes and c the grades' values: `disagree` is 1 - sum(p^2),
     `variance` is sum(c^2 p) - sum(c p)^2, and `entropy` is -sum(p log2 p), in bits
     (Raghu et al., 2019). `pairs` is the share of a case's pairs of raters who differ.
 
+    Args:
+        grades: From `read_grades`, a table or its path, or integer votes (case, grade).
+        measure: One of the four above.
+
     >>> disagreement([[1, 1], [3, 0], [1, 0]]).values.tolist()
     [0.5, 0.0, nan]
     """
     grades = as_grades(grades)
     votes = grades.votes.values
-    found = (
+    spread = (
         pair_share(votes) if measure == "pairs" else vote_spread(votes, measure, values_of(grades))
     )
-    return xr.DataArray(found, dims="case", coords=case_coords(grades), name=measure)
+    return xr.DataArray(spread, dims="case", coords=case_coords(grades), name=measure)
 
 
 def case_coords(ds: xr.Dataset | xr.DataArray) -> xr.Coordinates:

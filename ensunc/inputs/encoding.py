@@ -1,13 +1,12 @@
 """Features as a network wants them, by statistics of the training cases alone."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ensunc.errors import InputError, listing
 from ensunc.inputs.features import Features
-from ensunc.labels import fold, grade_key
+from ensunc.labels import grade_key, normalise_text
 
 
 @dataclass(frozen=True)
@@ -62,17 +61,17 @@ class Encoder:
         numbers = (values[:, place[self.numeric]] - np.array(self.centre, np.float32)) / np.array(
             self.scale, np.float32
         )
-        parts: list[Any] = [
+        parts: list[np.ndarray] = [
             np.nan_to_num(numbers, copy=False),
             np.isnan(values[:, place[self.blank]]),
         ]
         for name, levels in self.levels.items():
             j = place[(self.columns or []).index(name)]
-            own = features.categories.get(names[j]) if names else None
-            if own is None:  # A batch in which these words all happen to be numbers, or blank.
+            words = features.categories.get(names[j]) if names else None
+            if words is None:  # A batch in which these words all happen to be numbers, or blank.
                 text = np.array([grade_key(float(value)) for value in values[:, j]])
             else:
-                text = np.array([*map(grade_key, own), ""])[
+                text = np.array([*map(grade_key, words), ""])[
                     np.nan_to_num(values[:, j], nan=-1).astype(int)
                 ]
             parts.append(text[:, None] == np.array([grade_key(level) for level in levels]))
@@ -87,13 +86,15 @@ class Encoder:
                     f"{features.values.shape[1]}. Give the same features."
                 )
             return np.arange(self.width)
-        have = {fold(name): j for j, name in enumerate(features.columns)}
+        have = {normalise_text(name): j for j, name in enumerate(features.columns)}
         used = {self.columns[j] for j in (*self.numeric, *self.blank)} | set(self.levels)
-        if missing := sorted(name for name in used if fold(name) not in have):
+        if missing := sorted(name for name in used if normalise_text(name) not in have):
             raise InputError(f"The features lack {listing(missing)}, used in training. Add them.")
-        worded = set(map(fold, features.categories))
-        if changed := [self.columns[j] for j in self.numeric if fold(self.columns[j]) in worded]:
+        worded = set(map(normalise_text, features.categories))
+        if changed := [
+            self.columns[j] for j in self.numeric if normalise_text(self.columns[j]) in worded
+        ]:
             raise InputError(
                 f"{listing(changed)} held numbers in training and now holds words. Correct it."
             )
-        return np.array([have.get(fold(name), 0) for name in self.columns])
+        return np.array([have.get(normalise_text(name), 0) for name in self.columns])

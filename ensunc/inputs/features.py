@@ -10,10 +10,12 @@ import pandas as pd
 
 from ensunc import limits
 from ensunc.errors import InputError, listing, warn
-from ensunc.files import PathLike, digest, existing, read_arrays, replacing, to_json
+from ensunc.files import digest, existing, read_arrays, replacing, to_json
+from ensunc.hints import ArrayLike, PathLike, Rows
+from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.images import locate_files
 from ensunc.inputs.stores import ID_ARRAYS
-from ensunc.labels import as_text, fold, grade_key, locate, require_unique
+from ensunc.labels import as_text, grade_key, locate, normalise_text, require_unique
 from ensunc.tables import columns as named
 from ensunc.tables.numbers import decimal_mark, numbers
 from ensunc.tables.read import Table, Where, each_value, is_missing, read_table, select_rows
@@ -28,7 +30,7 @@ _NEVER = {name for role in _ROLES for name in named.USUAL[role]} | {
 
 
 @dataclass(frozen=True)
-class Features:
+class Features(Inputs):
     """Made by `read_features`.
 
     `values` is NaN where blank, and a code in `categories` for words.
@@ -40,19 +42,26 @@ class Features:
     categories: dict[str, list[str]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     # How images became these features, and each image's file name and fingerprint.
-    backbone: dict[str, Any] | None = None
+    backbone: dict[str, object] | None = None
     files: np.ndarray | None = field(default=None, repr=False)
     pixels: np.ndarray | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, rows: Any) -> "Features":
+    def take(self, rows: Rows) -> "Features":
         per_case = {name: getattr(self, name) for name in ("values", "ids", "files", "pixels")}
         return replace(self, **{k: v[rows] for k, v in per_case.items() if v is not None})
 
-    def select(self, cases: Any) -> "Features":
+    def batch(self, rows: np.ndarray) -> Parts:
+        return {SOLE_PART: self.values[rows]}
+
+    def in_memory(self) -> Parts:
+        return {SOLE_PART: self.values}
+
+    def select(self, cases: ArrayLike) -> "Features":
         """The rows of these cases, in their order."""
+        assert self.ids is not None
         if self.files is None:
             return self.take(locate(cases, self.ids, "the features"))
         rows = locate_files(cases, list(self.files), "the features")
@@ -69,6 +78,16 @@ class Features:
             categories={k: v for k, v in self.categories.items() if k not in names},
             left_out=[*self.left_out, *(name for name in self.columns if name in names)],
         )
+
+    def describe(self) -> str:
+        text = f"Inputs: {self.values.shape[1]:,} features"
+        if self.backbone:
+            text += f" from {self.backbone['architecture']} at {self.backbone['size']} px"
+        if self.columns:
+            text += f": {listing(self.columns, 20)}"
+        if self.left_out:
+            text += f". Not used as features: {listing(self.left_out, 20)}"
+        return f"{text}."
 
     def digest(self) -> str:
         return digest(self.values, self.columns, self.categories)
@@ -91,7 +110,7 @@ class Features:
             np.savez(file, features=self.values, **arrays)
 
 
-def from_numbers(values: np.ndarray, ids: Any = None) -> Features:
+def from_numbers(values: np.ndarray, ids: np.ndarray | None = None) -> Features:
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.dtype.kind not in "biuf" or not values.size:
         raise InputError(
@@ -122,6 +141,12 @@ def read_features(
     An NPZ holds `features` and `case`. Columns named like ids, groups, splits or grades are left
     out, and listed in `.left_out`. Blanks and words are kept for `Ensemble.fit` to handle.
 
+    Args:
+        table: The path or DataFrame.
+        case: The id column, or several to be joined by "_". By default one with a usual name.
+        where: Rows to keep, as {"site": "north"} or "site=north".
+        sheet: The Excel sheet, if there are several.
+
     >>> table = pd.DataFrame({"case": ["a", "b"], "size": [1.5, None], "grade": [1, 2]})
     >>> read_features(table).columns
     ['size']
@@ -141,7 +166,7 @@ def read_features(
         keys = named.case_columns(frame, case, or_usual=True)
         named.require_one_row_per_case(frame, keys)
         ids = named.case_ids(frame, keys)
-    mark, found, categories = decimal_mark(frame.drop(columns=keys)), {}, {}
+    mark, by_name, categories = decimal_mark(frame.drop(columns=keys)), {}, {}
     for name in frame.columns:
         if name in keys or _never_a_feature(name):
             continue
@@ -157,21 +182,21 @@ def read_features(
                 )
                 continue
             values, categories[name] = np.where(values < 0, np.nan, values), list(levels)
-        found[name] = values
-    if not found:
+        by_name[name] = values
+    if not by_name:
         raise InputError(
             f"{named.source(frame)} has no feature columns beside ids and grades. Add some."
         )
     return replace(
-        from_numbers(np.stack(list(found.values()), axis=1), ids),
-        columns=list(found),
+        from_numbers(np.stack(list(by_name.values()), axis=1), ids),
+        columns=list(by_name),
         categories=categories,
-        left_out=[name for name in frame.columns if name not in found and name not in keys],
+        left_out=[name for name in frame.columns if name not in by_name and name not in keys],
     )
 
 
 def _never_a_feature(name: str) -> bool:
-    text = fold(name)
+    text = normalise_text(name)
     person = (
         named.RATER_COLUMN.fullmatch(text)
         and not text[1:].lstrip("_ .-")[:1].isdigit()

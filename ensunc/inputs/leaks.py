@@ -7,7 +7,7 @@ import xarray as xr
 from ensunc.errors import listing, warn
 from ensunc.grades.votes import values_of
 from ensunc.inputs.features import Features
-from ensunc.labels import as_text, fold, grade_key, number
+from ensunc.labels import as_text, grade_key, normalise_text, number
 from ensunc.tables import columns as named
 
 
@@ -16,7 +16,7 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
     if features.columns is None:
         return features
     roles = {k: v for k, v in grades.attrs.get("columns", {}).items() if k != "layout"}
-    taken = {fold(name) for names in roles.values() for name in np.atleast_1d(names)}
+    taken = {normalise_text(name) for names in roles.values() for name in np.atleast_1d(names)}
     votes, values = grades.votes.values, values_of(grades)
     leading = np.array([grade_key(label) for label in grades.grade.values])[votes.argmax(1)]
     clear = (votes == votes.max(1, keepdims=True)).sum(1) == 1
@@ -46,7 +46,7 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
     names = [
         name
         for name, column in zip(features.columns, features.values.T, strict=True)
-        if fold(name) in taken or repeats(name, column)
+        if normalise_text(name) in taken or repeats(name, column)
     ]
     if "group" not in grades and (
         groups := [n for n in features.left_out if named.key(n) in named.USUAL["group"]]

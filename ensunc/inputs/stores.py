@@ -11,6 +11,7 @@ import numpy as np
 
 from ensunc.errors import InputError, listing
 from ensunc.files import damaged, open_zip, read_arrays
+from ensunc.hints import Indexable
 from ensunc.inputs.pixels import decode, from_array
 from ensunc.labels import as_text
 from ensunc.results.dataset import to_numpy
@@ -49,7 +50,7 @@ class Store:
                 self._handle = self._open()
         return self._handle
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_handle": None}
 
 
@@ -138,20 +139,20 @@ class Npz(Store):
         return from_array(np.asarray(self.handle()[index]))
 
 
-def item(data: Any, index: int) -> np.ndarray:
+def item(data: Indexable, index: int) -> np.ndarray:
     """One input of an array or a torch Dataset, without the label that a Dataset may add."""
-    found = data[index]
-    if isinstance(found, dict):
-        found = next((found[key] for key in ("image", "pixel_values", "x") if key in found), None)
-        if found is None:
+    entry = data[index]
+    if isinstance(entry, dict):
+        entry = next((entry[key] for key in ("image", "pixel_values", "x") if key in entry), None)
+        if entry is None:
             raise InputError(
                 "The Dataset's items are dicts with no 'image'. Return the input alone."
             )
-    return to_numpy(found[0] if isinstance(found, tuple) else found)
+    return to_numpy(entry[0] if isinstance(entry, tuple) else entry)
 
 
 class InMemory(Store):
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Indexable) -> None:
         self.data, self.count = data, len(data)
 
     def pixels(self, index: int) -> np.ndarray:

@@ -1,13 +1,12 @@
 """What counts as an array of probabilities."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ensunc.errors import InputError
 
-Names = Sequence[Any] | np.ndarray | None
+Names = Sequence[object] | np.ndarray | None
 
 
 def sum_tolerance(classes: int) -> float:
@@ -58,4 +57,4 @@ def copies(p: np.ndarray) -> list[list[int]]:
         [first, *(other for other in rest if np.array_equal(p[first], p[other]))]
         for first, *rest in alike.values()
     ]
-    return [found for found in sets if len(found) > 1]
+    return [identical for identical in sets if len(identical) > 1]

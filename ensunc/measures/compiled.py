@@ -81,13 +81,13 @@ def _renormalise(row: Any, classes: int, tolerance: float, out: Any) -> bool:
 
 
 @jit
-def _add(row: Any, mean: Any, own: Any) -> bool:
+def _add(row: Any, mean: Any, plogp: Any) -> bool:
     negative = False
     for j in range(len(row)):
         value = row[j]
         negative |= value < 0
         mean[j] += value
-        own[j] += _plogp(value)
+        plogp[j] += _plogp(value)
     return negative
 
 
@@ -103,7 +103,7 @@ def few_classes(
     epistemic: Any,
 ) -> bool:
     members, step = len(p), _BLOCK // classes // 64 * 64
-    mean, own = np.empty(_BLOCK, sums.dtype), np.empty(_BLOCK, sums.dtype)
+    mean, plogp = np.empty(_BLOCK, sums.dtype), np.empty(_BLOCK, sums.dtype)
     spare, starts = np.empty(_BLOCK, float32), np.zeros(_BLOCK, float32)
     starts[::classes] = 1
     share, first, rounded = sums.dtype.type(1 / members), 0, False
@@ -111,15 +111,15 @@ def few_classes(
         cases = min(step, len(total) - first)
         n, offset = cases * classes, (start + first) * classes
         for j in range(n):
-            mean[j] = own[j] = 0
+            mean[j] = plogp[j] = 0
         again = False
         for member in range(members):
             row = p[member, offset : offset + n]
             if rounded:
-                if not _renormalise(row, classes, tolerance, spare) or _add(spare[:n], mean, own):
+                if not _renormalise(row, classes, tolerance, spare) or _add(spare[:n], mean, plogp):
                     return False
             # The logarithms come first, so that they are taken while memory is being fetched.
-            elif _add(row, mean, own) or not _rows_sum_to_one(row, classes, starts, spare):
+            elif _add(row, mean, plogp) or not _rows_sum_to_one(row, classes, starts, spare):
                 again = rounded = True
                 break
         if again:
@@ -130,7 +130,7 @@ def few_classes(
             whole = part = 0.0
             for j in range(case * uint64(classes), (case + uint64(1)) * uint64(classes)):
                 whole -= mean[j]
-                part -= own[j]
+                part -= plogp[j]
             _store(total, aleatoric, epistemic, uint64(first) + case, whole, part * share)
         first += cases
     return True
@@ -139,17 +139,17 @@ def few_classes(
 @jit
 def _sum_and_entropy(row: Any) -> tuple[float, float]:
     """The sum of p, NaN if one is negative, and of p log2 p."""
-    weight = own = 0.0
+    weight = plogp = 0.0
     negative = False
     for first in range(0, len(row), _BLOCK):
-        piece, piece_weight, piece_own = row[first : first + _BLOCK], float32(0), float32(0)
+        piece, piece_weight, piece_plogp = row[first : first + _BLOCK], float32(0), float32(0)
         for j in range(len(piece)):
             value: Any = float32(piece[j])
             negative |= value < 0
             piece_weight += value
-            piece_own += _plogp(value)
-        weight, own = weight + float(piece_weight), own + float(piece_own)
-    return np.nan if negative else weight, own
+            piece_plogp += _plogp(value)
+        weight, plogp = weight + float(piece_weight), plogp + float(piece_plogp)
+    return np.nan if negative else weight, plogp
 
 
 @jit
@@ -170,13 +170,13 @@ def many_classes(
             mean[j] = 0
         for member in range(members):
             row = p[member, offset : offset + classes]
-            weight, own = _sum_and_entropy(row)
+            weight, plogp = _sum_and_entropy(row)
             if not abs(weight - 1) <= tolerance:
                 return False
-            part += np.log2(weight) - own / weight
+            part += np.log2(weight) - plogp / weight
             share = sums.dtype.type(1 / (weight * members))
             for j in range(classes):
                 mean[j] += row[j] * share
-        weight, own = _sum_and_entropy(mean)
-        _store(total, aleatoric, epistemic, case, np.log2(weight) - own / weight, part / members)
+        weight, plogp = _sum_and_entropy(mean)
+        _store(total, aleatoric, epistemic, case, np.log2(weight) - plogp / weight, part / members)
     return True

@@ -28,7 +28,7 @@ def chance_high(
 ) -> np.ndarray:
     """The chance that the votes of `raters` raters have a high measure."""
     cases, components, grades = p.shape
-    found = np.empty(cases)
+    chance = np.empty(cases)
     if comb(raters + grades - 1, raters) > MOST_HISTOGRAMS:
         for case in range(cases):
             # The same stream for each case: its score must not depend on its neighbours.
@@ -37,26 +37,26 @@ def chance_high(
             q = p[case].astype(float)
             votes = rng.multinomial(raters, np.repeat(q / q.sum(-1)[:, None], draws, axis=0))
             high = is_high(spread(votes / raters, measure, values), threshold)
-            found[case] = high @ np.repeat(weight[case] / draws, draws)
-        return found.clip(0, 1)
+            chance[case] = high @ np.repeat(weight[case] / draws, draws)
+        return chance.clip(0, 1)
     every = histograms(raters, grades)
     high = every[is_high(spread(every / raters, measure, values), threshold)]
     log_factorial = np.array([lgamma(count + 1) for count in range(raters + 1)])
     ways = log_factorial[raters] - log_factorial[high].sum(-1)
     for block in blocks(cases, components * max(len(high), grades)):
         log_p = np.log(np.maximum(p[block].astype(float), _TINY))
-        found[block] = (weight[block] * np.exp(log_p @ high.T + ways).sum(-1)).sum(-1)
-    return found.clip(0, 1)
+        chance[block] = (weight[block] * np.exp(log_p @ high.T + ways).sum(-1)).sum(-1)
+    return chance.clip(0, 1)
 
 
 def mean_spread(
     weight: np.ndarray, p: np.ndarray, measure: str, values: np.ndarray | None
 ) -> np.ndarray:
     """The weighted mean of the components' measure: what raters of one case differ by."""
-    found = np.empty(len(p))
+    mean = np.empty(len(p))
     for block in blocks(len(p), p.shape[1] * p.shape[2]):
-        found[block] = (weight[block] * spread(p[block], measure, values)).sum(-1)
-    return found
+        mean[block] = (weight[block] * spread(p[block], measure, values)).sum(-1)
+    return mean
 
 
 def next_grade(weight: np.ndarray, p: np.ndarray, votes: np.ndarray) -> np.ndarray:

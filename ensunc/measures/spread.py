@@ -1,14 +1,16 @@
 """The three measures of a distribution's spread, and when one counts as high."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 import numpy as np
 
 from ensunc.errors import InputError, one_of
+from ensunc.hints import Distance, Measure
 
 THRESHOLDS = {"disagree": 0.3, "variance": 2 / 9, "entropy": 0.7}
-MEASURES = tuple(THRESHOLDS)
-DISTANCES = ("absolute", "wasserstein2", "binary")
+MEASURES = get_args(Measure)
+DISTANCES = get_args(Distance)
 _ROUNDING = 1e-9
 
 
@@ -52,8 +54,8 @@ def largest(measure: str, grades: int, values: np.ndarray | None = None) -> floa
 def vote_spread(votes: np.ndarray, measure: str, values: np.ndarray | None = None) -> np.ndarray:
     """The measure of each histogram of votes; NaN under two raters."""
     raters = votes.sum(-1)
-    found = spread(votes / np.maximum(raters, 1)[..., None], measure, values)
-    return np.where(raters > 1, found, np.nan)
+    of_shares = spread(votes / np.maximum(raters, 1)[..., None], measure, values)
+    return np.where(raters > 1, of_shares, np.nan)
 
 
 def unbiased_spread(votes: np.ndarray, measure: str, values: np.ndarray | None) -> np.ndarray:
@@ -66,8 +68,8 @@ def pair_share(votes: np.ndarray) -> np.ndarray:
     return np.minimum(unbiased_spread(votes, "disagree", None), 1).round(12)
 
 
-def is_high(found: np.ndarray, threshold: float) -> np.ndarray:
-    return found > threshold + _ROUNDING * max(1, threshold)
+def is_high(measured: np.ndarray, threshold: float) -> np.ndarray:
+    return measured > threshold + _ROUNDING * max(1, threshold)
 
 
 def distance(
@@ -77,12 +79,12 @@ def distance(
     one_of("distance", kind, DISTANCES)
     p = votes / votes.sum(-1, keepdims=True)
     if kind == "binary":
-        found = 1 - p[np.arange(len(p)), reference]
+        distances = 1 - p[np.arange(len(p)), reference]
     else:
         values = need_order(values, f"The {kind} distance")
         gap = np.abs(values - values[reference, None])
-        found = (p * gap).sum(-1) if kind == "absolute" else np.sqrt((p * gap**2).sum(-1))
-    return found.round(12)  # Equal distances must tie when they are ranked.
+        distances = (p * gap).sum(-1) if kind == "absolute" else np.sqrt((p * gap**2).sum(-1))
+    return distances.round(12)  # Equal distances must tie when they are ranked.
 
 
 def blocks(cases: int, cells_per_case: int, cells: int = 1 << 19) -> Iterator[slice]:

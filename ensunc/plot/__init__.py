@@ -1,21 +1,25 @@
-"""Figures for notebooks. Each draws on `ax`, or on a new figure, and returns what it drew on."""
+"""Figures for notebooks. Each draws on `ax`, or on a new figure, and returns what it drew on.
 
-from typing import Any
+>>> roc({"mine": [0.1, 0.9]}, [[2, 0], [1, 1]]).figure.savefig("roc.png")
+"""
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ensunc.analysis.decompose import decompose, grades_for
-from ensunc.analysis.score import score
+from ensunc.analysis.decompose import decompose
+from ensunc.analysis.matching import grades_for
+from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError
 from ensunc.evaluate import decision
-from ensunc.evaluate.trial import make_trial
+from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.scored import score_cases
 from ensunc.grades.votes import as_grades, disagreement
+from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
 from ensunc.labels import locate
 from ensunc.plot import draw
-from ensunc.results.dataset import as_predictions, method_of, same_cases
+from ensunc.results.dataset import as_predictions, same_cases
 
 __all__ = ["against_epistemic", "budget", "calibration", "members", "roc", "saliency", "split"]
 
@@ -28,46 +32,125 @@ def _axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def roc(scores: Any, grades: Any = None, *, ax: Axes | None = None, **target: Any) -> Axes:
-    """ROC curves. `target`, `threshold` and `cutoff` are as in `compare`."""
-    trial = make_trial(scores, grades, parts=False, **target)
-    return draw.roc(_axes(ax), trial, list(trial.scores))
+def roc(
+    scores: Scores,
+    grades: Grades | None = None,
+    *,
+    target: TargetName | None = None,
+    threshold: float | None = None,
+    cutoff: Grade | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """ROC curves.
+
+    Args:
+        scores, grades, target, threshold, cutoff: As in `compare`.
+        ax: Where to draw. By default a new figure.
+
+    >>> ax = roc({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
+    >>> ax.get_ylabel()
+    'share of disagreements flagged'
+    """
+    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff, parts=False)
+    return draw.roc(_axes(ax), scored, list(scored.scores))
 
 
-def budget(scores: Any, grades: Any = None, *, ax: Axes | None = None, **target: Any) -> Axes:
-    """Disagreements caught against the share of cases read again, with 95% bands."""
-    trial = make_trial(scores, grades, parts=False, **target)
-    return draw.budget(_axes(ax), decision.caught(trial, list(trial.scores)))
+def budget(
+    scores: Scores,
+    grades: Grades | None = None,
+    *,
+    target: TargetName | None = None,
+    threshold: float | None = None,
+    cutoff: Grade | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Disagreements caught against the share of cases read again, with 95% bands.
+
+    Args:
+        scores, grades, target, threshold, cutoff: As in `compare`.
+        ax: Where to draw. By default a new figure.
+
+    >>> ax = budget({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
+    >>> ax.get_ylabel()
+    'disagreements caught'
+    """
+    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff, parts=False)
+    return draw.budget(_axes(ax), decision.caught(scored, list(scored.scores)))
 
 
-def calibration(scores: Any, grades: Any = None, *, ax: Axes | None = None, **target: Any) -> Axes:
-    """Scores read as probabilities, against the rates in the votes; by default for `pairs`."""
-    trial = make_trial(scores, grades, target.pop("target", "pairs"), parts=False, **target)
-    bins = {name: decision.calibration(trial, name) for name in trial.scores if name != "raters"}
+def calibration(
+    scores: Scores,
+    grades: Grades | None = None,
+    *,
+    target: TargetName | None = "pairs",
+    threshold: float | None = None,
+    cutoff: Grade | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Scores read as probabilities, against the rates in the votes.
+
+    Args:
+        scores, grades, target, threshold, cutoff: As in `compare`.
+        ax: Where to draw. By default a new figure.
+
+    >>> ax = calibration({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
+    >>> ax.get_ylabel()
+    'observed in the votes'
+    """
+    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff, parts=False)
+    bins = {name: decision.calibration(scored, name) for name in scored.scores if name != "raters"}
     return draw.calibration(_axes(ax), bins)
 
 
-def against_epistemic(dup: Any, uvc: Any, grades: Any = None, *, ax: Axes | None = None) -> Axes:
-    """One ensemble's score against another's epistemic entropy, coloured by the votes if given."""
-    dup = as_predictions(dup)
-    uvc = same_cases(as_predictions(uvc), dup, "the second dataset", "the first")
-    disputed = (
-        None
-        if grades is None
-        else disagreement(grades_for(dup, as_grades(grades)), measure="pairs").values
-    )
+def against_epistemic(
+    dup: Predictions, uvc: Predictions, grades: Grades | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """One ensemble's score against another's epistemic entropy.
+
+    Args:
+        dup, uvc: The ensemble that gives the score, and the one that gives the entropy.
+        grades: With them, points are coloured by the share of raters' pairs that differ.
+        ax: Where to draw. By default a new figure.
+
+    >>> p = [[[0.9, 0.1], [0.5, 0.5]], [[0.7, 0.3], [0.4, 0.6]]]
+    >>> against_epistemic(p, p).get_xlabel()
+    'epistemic entropy (bits)'
+    """
+    model = rater_model(dup)
+    unsure = same_cases(as_predictions(uvc), model.ds, "the second dataset", "the first")
+    disputed = None
+    if grades is not None:
+        disputed = disagreement(grades_for(model.ds, as_grades(grades)), measure="pairs").values
+    epistemic = decompose(unsure).epistemic.values
     return draw.against_epistemic(
-        _axes(ax), method_of(dup), score(dup).values, decompose(uvc).epistemic.values, disputed
+        _axes(ax), model.record.method, model.score(), epistemic, disputed
     )
 
 
-def split(ds: Any, *, measure: str = "entropy", ax: Axes | None = None) -> Axes:
-    """The sources of uncertainty, stacked, over cases sorted by their total."""
+def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = None) -> Axes:
+    """The sources of uncertainty, stacked, over cases sorted by their total.
+
+    Args:
+        ds, measure: As in `decompose`.
+        ax: Where to draw. By default a new figure.
+
+    >>> split([[[0.9, 0.1], [0.5, 0.5]], [[0.7, 0.3], [0.4, 0.6]]]).get_ylabel()
+    'entropy (bits)'
+    """
     return draw.split(_axes(ax), decompose(ds, measure=measure))
 
 
-def members(ds: Any, case: Any, *, ax: Axes | None = None) -> Axes:
-    """Each member's probabilities for one case, over their mean."""
+def members(ds: Predictions, case: str | int, *, ax: Axes | None = None) -> Axes:
+    """Each member's probabilities for one case, over their mean.
+
+    Args:
+        ds: A dataset of predictions, or probabilities (member, case, class).
+        case: The case's id or, without ids, its position.
+        ax: Where to draw. By default a new figure.
+
+    >>> members([[[0.9, 0.1]], [[0.7, 0.3]]], 0).get_title()
+    'case 0'
+    """
     ds, ax = as_predictions(ds), _axes(ax)
     p = ds.probability.isel(case=locate([case], ds["case"].values, "the predictions")[0]).values
     place = np.arange(p.shape[1])
@@ -85,7 +168,16 @@ def members(ds: Any, case: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def saliency(maps: xr.Dataset) -> Figure:
-    """A row for each image of `ensunc.saliency`, with the scores' maps side by side."""
+    """A row for each image, with the scores' maps side by side.
+
+    Args:
+        maps: The result of `ensunc.saliency`.
+
+    >>> one = (("score", "case", "y", "x"), np.ones((1, 1, 4, 4)))
+    >>> image = (("case", "y", "x", "colour"), np.ones((1, 4, 4, 3)))
+    >>> len(saliency(xr.Dataset({"smoothgrad": one, "integrated": one, "image": image})).axes)
+    3
+    """
     from matplotlib import pyplot
 
     if "smoothgrad" not in maps:

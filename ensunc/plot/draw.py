@@ -1,7 +1,7 @@
 """Numbers onto axes. The notebook functions and the report both draw through these."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from ensunc.evaluate.trial import Trial
+from ensunc.evaluate.scored import ScoredCases
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 _COLOURS = {"uvc": "#0072B2", "dup": "#D55E00", "panel": "#009E73", "uvc_epistemic": "#CC79A7"}
@@ -19,7 +19,7 @@ _CHANCE: dict[str, Any] = {"color": "0.6", "linestyle": ":", "linewidth": 1.2}
 _MOST_POINTS = 4000
 
 
-def text(label: Any) -> str:
+def text(label: object) -> str:
     """A user's words, safe from being read as mathematics."""
     return str(label).replace("$", r"\$")
 
@@ -30,7 +30,11 @@ def _colours(names: Iterable[str]) -> list[str]:
 
 
 def _finish(
-    ax: Axes, x: str, y: str, labels: Sequence[str] = (), where: Any = "lower right"
+    ax: Axes,
+    x: str,
+    y: str,
+    labels: Sequence[str] = (),
+    where: Literal["lower right", "upper left"] = "lower right",
 ) -> Axes:
     ax.set(xlabel=text(x), ylabel=text(y))
     ax.spines[["top", "right"]].set_visible(False)
@@ -45,10 +49,10 @@ def _finish(
     return ax
 
 
-def roc(ax: Axes, trial: Trial, names: list[str]) -> Axes:
+def roc(ax: Axes, scored: ScoredCases, names: list[str]) -> Axes:
     ax.plot([0, 1], [0, 1], **_CHANCE)
     for name, colour in zip(names, _colours(names), strict=True):
-        hits, misses = (side[0] / side[0, -1] for side in trial.ranked(name).curve())
+        hits, misses = (side[0] / side[0, -1] for side in scored.ranked(name).curve())
         ax.plot(misses, hits, color=colour)
     ax.set(xlim=(0, 1), ylim=(0, 1.01))
     return _finish(ax, "share of agreements flagged", "share of disagreements flagged", names)
@@ -58,9 +62,9 @@ def budget(ax: Axes, caught: xr.Dataset) -> Axes:
     names = caught.score.values.tolist()
     ax.plot([0, 1], [0, 1], **_CHANCE)
     for name, colour in zip(names, _colours(names), strict=True):
-        own = caught.sel(score=name)
-        ax.plot(own.budget, own.caught, color=colour)
-        ax.fill_between(own.budget, own.low, own.high, color=colour, alpha=0.13, linewidth=0)
+        curve = caught.sel(score=name)
+        ax.plot(curve.budget, curve.caught, color=colour)
+        ax.fill_between(curve.budget, curve.low, curve.high, color=colour, alpha=0.13, linewidth=0)
     ax.set(xlim=(0, 1), ylim=(0, 1.01))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
@@ -68,10 +72,10 @@ def budget(ax: Axes, caught: xr.Dataset) -> Axes:
 
 
 def calibration(ax: Axes, bins: dict[str, pd.DataFrame]) -> Axes:
-    top = min(1, 1.1 * max(own.to_numpy().max() for own in bins.values()))
+    top = min(1, 1.1 * max(rates.to_numpy().max() for rates in bins.values()))
     ax.plot([0, top], [0, top], **_CHANCE)
-    for own, colour in zip(bins.values(), _colours(list(bins)), strict=True):
-        ax.plot(own["predicted"], own["observed"], "o-", color=colour, markersize=4)
+    for rates, colour in zip(bins.values(), _colours(list(bins)), strict=True):
+        ax.plot(rates["predicted"], rates["observed"], "o-", color=colour, markersize=4)
     return _finish(
         ax,
         "predicted chance of disagreement",
@@ -114,7 +118,7 @@ def split(ax: Axes, parts: xr.Dataset) -> Axes:
     )
     order = np.argsort(parts["total"].values)
     bins = np.array_split(order, min(50, len(order)))
-    layers = [[parts[name].values[own].mean() for own in bins] for name in names]
+    layers = [[parts[name].values[rows].mean() for rows in bins] for name in names]
     colours = ["#009E73", "#E69F00", "#CC79A7"] if len(names) == 3 else ["#0072B2", "#CC79A7"]
     ax.stackplot(
         np.linspace(0, 1, len(bins)),

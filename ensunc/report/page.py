@@ -1,15 +1,16 @@
 """The page, from comparisons that are already made."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jinja2
 import xarray as xr
 
 from ensunc.evaluate import decision
-from ensunc.evaluate.battery import Battery
-from ensunc.evaluate.finding import CAVEAT
-from ensunc.evaluate.trial import BASELINES
-from ensunc.files import PathLike, replacing
+from ensunc.evaluate.comparisons import Comparisons
+from ensunc.evaluate.scored import BASELINES
+from ensunc.evaluate.wording import CAVEAT
+from ensunc.files import replacing
+from ensunc.hints import PathLike
 from ensunc.inputs.images import Images
 from ensunc.plot import draw
 from ensunc.report import sections
@@ -30,8 +31,7 @@ _QUESTIONS = {
 
 def write_page(
     path: PathLike,
-    battery: Battery,
-    datasets: dict[str, xr.Dataset],
+    comparisons: Comparisons,
     grades: xr.Dataset,
     *,
     measure: str,
@@ -41,35 +41,30 @@ def write_page(
     images: Images | None,
     by: list[str] | None,
 ) -> None:
-    """`datasets` hold the held-out cases; `chosen` is the score without and with a first grade."""
-    lead, trial = next(iter(battery.trials.items()))
-    main = [
-        name
-        for name in trial.scores
-        if name in datasets or not name.startswith(tuple(f"{d}_" for d in datasets))
-    ]
-    main = [name for name in main if name not in BASELINES]
-    curves = main + [name for name in ("uvc_epistemic", "raters") if name in trial.scores]
-    content: dict[str, Any] = {
+    """`grades` are those of every case; `chosen` is the score without and with a first grade."""
+    lead, scored = next(iter(comparisons.scored.items()))
+    main, models = list(comparisons.held_out.sources), comparisons.held_out.models
+    curves = main + [name for name in ("uvc_epistemic", "raters") if name in scored.scores]
+    content: sections.Section = {
         "version": __version__,
         "questions": _QUESTIONS,
         "caveat": CAVEAT,
         "summary": summary,
         "notes": notes,
-        "skipped": battery.skipped,
-        "shared": any(ds.attrs.get("shared_backbone") for ds in datasets.values()),
-        "budget": sections.budget(trial, main, chosen["unread"]),
-        "tables": [sections.comparison(table) for table in battery.tables.values()],
-        "roc": figure(draw.roc, trial, curves),
-        "calibration": sections.calibration(battery, datasets, measure),
-        "sources": datasets and sections.sources(datasets, trial, battery.tables[lead]),
-        "by": sections.by_column(trial, chosen["unread"], by),
+        "skipped": comparisons.skipped,
+        "shared": any(model.record.shared_backbone for model in models.values()),
+        "budget": sections.budget(scored, main, chosen["unread"]),
+        "tables": [sections.comparison(table) for table in comparisons.tables.values()],
+        "roc": figure(draw.roc, scored, curves),
+        "calibration": sections.calibration(comparisons, measure),
+        "sources": models and sections.sources(scored, comparisons.tables[lead]),
+        "by": sections.by_column(scored, chosen["unread"], by),
         "raters": sections.raters(grades),
-        "half": decision.half_panel(trial, chosen["unread"]),
-        "gallery": images and sections.gallery(trial, chosen["unread"], images),
+        "half": decision.half_panel(scored, chosen["unread"]),
+        "gallery": images and sections.gallery(scored, chosen["unread"], images),
     }
-    if "second" in battery.trials and "read" in chosen:
-        second = battery.trials["second"]
+    if "second" in comparisons.scored and "read" in chosen:
+        second = comparisons.scored["second"]
         names = [chosen["read"], *(name for name in BASELINES[1:] if name in second.scores)]
         content["after_first"] = sections.budget(second, names, chosen["read"])
     environment = jinja2.Environment(
@@ -89,5 +84,5 @@ def write_page(
         )
 
 
-def _formatter(style: str) -> Any:
+def _formatter(style: str) -> Callable[[float], str]:
     return lambda value: style.format(value) if value == value else "n/a"

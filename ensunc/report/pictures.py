@@ -4,7 +4,6 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,7 +14,7 @@ def _url(kind: str, data: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
-def figure(draw: Callable[..., Any], *numbers: Any) -> str:
+def figure(draw: Callable[..., object], *numbers: object) -> str:
     page, data = Figure(figsize=(4.8, 3.7)), io.BytesIO()
     draw(page.add_axes((0.15, 0.13, 0.8, 0.84)), *numbers)
     with warnings.catch_warnings():

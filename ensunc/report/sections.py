@@ -1,18 +1,17 @@
 """The numbers and pictures of each part of the page."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.decompose import parts_of
+from ensunc.analysis.decompose import labelled_parts
 from ensunc.errors import InputError, listing
-from ensunc.evaluate import decision, finding
-from ensunc.evaluate.battery import Battery
-from ensunc.evaluate.compare import judge
-from ensunc.evaluate.trial import BASELINES, Trial
+from ensunc.evaluate import decision, wording
+from ensunc.evaluate.compare import auc_table
+from ensunc.evaluate.comparisons import Comparisons
+from ensunc.evaluate.scored import BASELINES, ScoredCases
 from ensunc.grades.agreement import agreement
 from ensunc.grades.case_columns import variable_name
 from ensunc.inputs.images import Images
@@ -20,26 +19,28 @@ from ensunc.labels import as_text, number
 from ensunc.measures.spread import pair_share
 from ensunc.plot import draw
 from ensunc.report.pictures import figure, thumbnail
-from ensunc.results.dataset import method_of
+from ensunc.results.layout import Layout
 
 _BUDGETS = (0.05, 0.1, 0.2, 0.5)
 _MOST_LEVELS = 20
 _MOST_RATERS = 30
 _GALLERY = 8
+# What the template shows of one part of the page.
+Section = dict[str, object]
 
 
-def budget(trial: Trial, names: list[str], chosen: str) -> dict[str, Any]:
-    caught = decision.caught(trial, names)
-    own = caught.sel(score=chosen)
+def budget(scored: ScoredCases, names: list[str], chosen: str) -> Section:
+    caught = decision.caught(scored, names)
+    of_chosen = caught.sel(score=chosen)
     rows = [
-        {"budget": b} | {key: float(own[key].sel(budget=b)) for key in own.data_vars}
+        {"budget": b} | {key: float(of_chosen[key].sel(budget=b)) for key in of_chosen.data_vars}
         for b in _BUDGETS
     ]
     return {"score": chosen, "figure": figure(draw.budget, caught), "rows": rows, "tenth": rows[1]}
 
 
-def comparison(table: xr.Dataset) -> dict[str, Any]:
-    best = finding.contenders(table)[0]
+def comparison(table: xr.Dataset) -> Section:
+    best = wording.contenders(table)[0]
     rows = (
         table.sel(versus=best)
         .drop_vars("versus")
@@ -51,58 +52,55 @@ def comparison(table: xr.Dataset) -> dict[str, Any]:
         pairs = [("panel", "uvc"), *(("panel", name) for name in BASELINES[1:])]
     return table.attrs | {
         "best": best,
-        "too_few": finding.too_few(table),
+        "too_few": wording.too_few(table),
         "rows": rows.reset_index().to_dict("records"),
         "duels": [
-            finding.duel(table, *pair) for pair in pairs if set(pair) <= set(table.score.values)
+            wording.duel(table, *pair) for pair in pairs if set(pair) <= set(table.score.values)
         ],
     }
 
 
-def calibration(
-    battery: Battery, datasets: dict[str, xr.Dataset], measure: str
-) -> list[dict[str, str]]:
-    found = []
-    for target, methods, caption in (
-        ("pairs", ("uvc", "panel"), "The chance that two raters differ."),
-        (measure, ("dup", "panel"), f"The chance that a case's {measure} is high."),
+def calibration(comparisons: Comparisons, measure: str) -> list[Section]:
+    figures: list[Section] = []
+    for target, left_out, caption in (
+        ("pairs", Layout.LOW_HIGH, "The chance that two raters differ."),
+        (measure, Layout.GRADES, f"The chance that a case's {measure} is high."),
     ):
-        names = [name for name, ds in datasets.items() if method_of(ds) in methods]
-        if names and target in battery.trials:
-            bins = {name: decision.calibration(battery.trials[target], name) for name in names}
-            found.append({"figure": figure(draw.calibration, bins), "caption": caption})
-    return found
+        models = comparisons.held_out.models
+        names = [name for name, model in models.items() if model.layout is not left_out]
+        if names and target in comparisons.scored:
+            bins = {name: decision.calibration(comparisons.scored[target], name) for name in names}
+            figures.append({"figure": figure(draw.calibration, bins), "caption": caption})
+    return figures
 
 
-def sources(datasets: dict[str, xr.Dataset], trial: Trial, table: xr.Dataset) -> dict[str, Any]:
-    by_method = {method_of(ds): name for name, ds in reversed(datasets.items())}
-    found: dict[str, Any] = {
-        "entropy": {
-            n: parts_of(ds, "entropy").mean().to_pandas().to_dict() for n, ds in datasets.items()
-        }
-    }
-    if "panel" in by_method:
-        parts = parts_of(datasets[by_method["panel"]], "disagree")
-        found["panel"] = (parts.mean() / parts["total"].mean()).to_pandas().to_dict()
+def sources(scored: ScoredCases, table: xr.Dataset) -> Section:
+    models = scored.held_out.models
+    by_layout = {model.layout: name for name, model in reversed(models.items())}
+    classifier = by_layout.get(Layout.GRADES, next(iter(models)))
+    entropy = {name: pd.DataFrame(model.entropy).mean().to_dict() for name, model in models.items()}
+    section: Section = {"entropy": entropy}
+    if Layout.MIXTURE in by_layout:
+        panel = models[by_layout[Layout.MIXTURE]]
+        parts = labelled_parts(panel.parts("disagree"), panel, "disagree")
+        section["panel"] = (parts.mean() / parts["total"].mean()).to_pandas().to_dict()
     else:
-        parts = parts_of(datasets[by_method.get("uvc", next(iter(datasets)))], "entropy")
-    found["figure"] = figure(draw.split, parts)
-    name, unsure = (
-        by_method.get("dup") or by_method.get("panel") or by_method["uvc"],
-        f"{by_method.get('uvc', next(iter(datasets)))}_epistemic",
-    )
-    disputed = pair_share(trial.grades.votes.values)[trial.target.case]
-    found["scatter"] = {
+        parts = labelled_parts(models[classifier].entropy, models[classifier], "entropy")
+    section["figure"] = figure(draw.split, parts)
+    name = by_layout.get(Layout.LOW_HIGH) or by_layout.get(Layout.MIXTURE) or classifier
+    unsure = f"{classifier}_epistemic"
+    disputed = pair_share(scored.grades.votes.values)[scored.target.case]
+    section["scatter"] = {
         "figure": figure(
-            draw.against_epistemic, name, trial.scores[name], trial.scores[unsure], disputed
+            draw.against_epistemic, name, scored.scores[name], scored.scores[unsure], disputed
         ),
         "score": name,
         "epistemic": unsure,
         "correlation": float(table.correlation.sel(score=name, versus=unsure)),
     }
-    shown = [key for key in trial.scores if key in datasets or key.endswith("_epistemic")]
-    found["correlation"] = table.correlation.sel(score=shown, versus=shown).to_pandas()
-    return found
+    shown = [key for key in scored.scores if key in models or key.endswith("_epistemic")]
+    section["correlation"] = table.correlation.sel(score=shown, versus=shown).to_pandas()
+    return section
 
 
 def _levels(values: np.ndarray) -> np.ndarray:
@@ -118,9 +116,9 @@ def _levels(values: np.ndarray) -> np.ndarray:
 
 
 def by_column(
-    trial: Trial, chosen: str, asked: list[str] | None
-) -> dict[str, list[dict[str, Any]]]:
-    grades, target = trial.grades, trial.target
+    scored: ScoredCases, chosen: str, asked: list[str] | None
+) -> dict[str, list[Section]]:
+    grades, target = scored.grades, scored.target
     columns = [
         str(name) for name, variable in grades.data_vars.items() if variable.dims == ("case",)
     ]
@@ -141,47 +139,50 @@ def by_column(
                 f"There is no case column {listing(unknown)}. Give --by one of "
                 f"{listing(columns, 30)}."
             )
-    found: dict[str, list[dict[str, Any]]] = {}
+    tables: dict[str, list[Section]] = {}
     for name in wanted:
         levels = _levels(grades[name].values)[target.case]
         for level in sorted(set(levels)):
             rows = levels == level
-            own = replace(
+            of_level = replace(
                 target,
                 case=target.case[rows],
                 positive=target.positive[rows],
                 negative=target.negative[rows],
                 group=np.unique(target.group[rows], return_inverse=True)[1],
             )
-            table = judge(Trial(own, {chosen: trial.scores[chosen][rows]}, grades), resamples=400)
-            enough = min(table.attrs["disputed"], table.attrs["undisputed"]) >= finding.FEWEST_CASES
-            found.setdefault(name, []).append(
+            table = auc_table(
+                ScoredCases(of_level, {chosen: scored.scores[chosen][rows]}, scored.held_out),
+                resamples=400,
+            )
+            enough = min(table.attrs["disputed"], table.attrs["undisputed"]) >= wording.FEWEST_CASES
+            tables.setdefault(name, []).append(
                 table.attrs
                 | {
                     "level": level,
-                    "auc": finding.with_interval(table, chosen) if enough else "too few cases",
+                    "auc": wording.with_interval(table, chosen) if enough else "too few cases",
                 }
             )
-    return found
+    return tables
 
 
-def raters(grades: xr.Dataset) -> dict[str, Any]:
-    found = agreement(grades)
+def raters(grades: xr.Dataset) -> Section:
+    overall = agreement(grades)
     each = (
-        found[["agrees", "readings"]].to_dataframe().nlargest(_MOST_RATERS, "readings")
-        if "rater" in found.dims
+        overall[["agrees", "readings"]].to_dataframe().nlargest(_MOST_RATERS, "readings")
+        if "rater" in overall.dims
         else pd.DataFrame()
     )
-    return found.attrs | {
-        "kappa": float(found.kappa),
-        "alpha": float(found.alpha),
-        "count": found.sizes.get("rater", 0),
+    return overall.attrs | {
+        "kappa": float(overall.kappa),
+        "alpha": float(overall.alpha),
+        "count": overall.sizes.get("rater", 0),
         "each": each.sort_index().reset_index().to_dict("records"),
     }
 
 
-def gallery(trial: Trial, chosen: str, images: Images) -> dict[str, list[dict[str, Any]]]:
-    grades, case, scores = trial.grades, trial.target.case, trial.scores[chosen]
+def gallery(scored: ScoredCases, chosen: str, images: Images) -> dict[str, list[Section]]:
+    grades, case, scores = scored.grades, scored.target.case, scored.scores[chosen]
     votes, labels = grades.votes.values[case], as_text(grades.grade.values)
     order = np.lexsort((scores, pair_share(votes)))
     count = min(_GALLERY, len(order) // 2)

@@ -1,7 +1,6 @@
 """`combine`: the members of several datasets as one ensemble."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -9,7 +8,8 @@ import xarray as xr
 from ensunc.errors import InputError
 from ensunc.files import to_json
 from ensunc.labels import as_text, locate_grades
-from ensunc.results.dataset import as_predictions, method_of, same_cases
+from ensunc.results.dataset import as_predictions, same_cases
+from ensunc.results.layout import Layout, layout_of
 
 _PER_MEMBER = ("temperatures", "seeds", "epochs_trained")
 _USE = ("test", "validation", "train")
@@ -20,6 +20,9 @@ def combine(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
 
     A case that any member trained on stays marked as training. Cut-offs saved from validation
     cases describe the separate ensembles and are dropped.
+
+    Args:
+        datasets: Predictions of one method, with one meaning of their score.
 
     >>> from ensunc import from_arrays
     >>> a = from_arrays(positive=[[0.1, 0.9]], cases=["x", "y"])
@@ -48,13 +51,13 @@ def combine(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
     return joined.assign_coords(member=names if named else np.arange(len(names)))
 
 
-def _kind(ds: xr.Dataset) -> dict[str, Any]:
-    kind = {
-        "method": method_of(ds),
+def _kind(ds: xr.Dataset) -> dict[str, object]:
+    kind: dict[str, object] = {
+        "method": layout_of(ds).value,
         "classes": ds.sizes["class"],
         "components": ds.sizes.get("component"),
     }
-    if kind["method"] == "dup":
+    if layout_of(ds) is Layout.LOW_HIGH:
         kind |= {key: ds.attrs.get(key) for key in ("measure", "threshold")}
     return kind
 
@@ -75,16 +78,16 @@ def _like(ds: xr.Dataset, first: xr.Dataset, name: str) -> xr.Dataset:
     return same_cases(ds, first, name, "dataset 1")
 
 
-def _attributes(parts: list[xr.Dataset]) -> dict[str, Any]:
+def _attributes(parts: list[xr.Dataset]) -> dict[str, object]:
     """The attributes that all share; each dataset's own go under `combined_from`."""
-    own = [{k: v for k, v in ds.attrs.items() if k != "validation"} for ds in parts]
+    each = [{k: v for k, v in ds.attrs.items() if k != "validation"} for ds in parts]
     shared = {
         key: value
-        for key, value in own[0].items()
-        if key not in _PER_MEMBER and all(to_json(a.get(key)) == to_json(value) for a in own)
+        for key, value in each[0].items()
+        if key not in _PER_MEMBER and all(to_json(a.get(key)) == to_json(value) for a in each)
     }
     for key in _PER_MEMBER:
-        if all(key in attrs for attrs in own):
-            shared[key] = [value for attrs in own for value in attrs[key]]
-    shared["combined_from"] = [{k: v for k, v in a.items() if k not in shared} for a in own]
+        if all(key in attrs for attrs in each):
+            shared[key] = [value for attrs in each for value in attrs[key]]
+    shared["combined_from"] = [{k: v for k, v in a.items() if k not in shared} for a in each]
     return shared

@@ -1,20 +1,27 @@
 """Building, checking and joining datasets of predictions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError, one_of
-from ensunc.labels import as_text, fold, grade_key, locate, locate_grades, number, require_unique
-from ensunc.measures.checks import normalised, place, row_sums, softmax
+from ensunc.hints import ArrayLike, Predictions
+from ensunc.labels import (
+    as_text,
+    grade_key,
+    locate,
+    locate_grades,
+    normalise_text,
+    number,
+    require_unique,
+)
+from ensunc.measures.checks import Names, normalised, place, row_sums, softmax
 from ensunc.measures.spread import blocks
+from ensunc.results.layout import DIMS, LOW_HIGH, PREDICTED, Layout, layout_of
 
-DIMS = ("member", "case", "class")
-PREDICTED = ("probability", "component_weight", "component_probability")
-METHODS = ("uvc", "dup", "panel")
-DUP_CLASSES = ("low", "high")
+_Cases = TypeVar("_Cases", bound=xr.Dataset | xr.DataArray)
 
 
 def to_numpy(array: Any) -> np.ndarray:
@@ -33,14 +40,14 @@ def to_numpy(array: Any) -> np.ndarray:
 
 
 def from_arrays(
-    probability: Any = None,
+    probability: ArrayLike | None = None,
     *,
-    logits: Any = None,
-    positive: Any = None,
-    cases: Any = None,
-    classes: Any = None,
-    members: Any = None,
-    method: str | None = None,
+    logits: ArrayLike | None = None,
+    positive: ArrayLike | None = None,
+    cases: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
+    members: ArrayLike | None = None,
+    method: Literal["uvc", "dup"] | None = None,
     ordered: bool | None = None,
 ) -> xr.Dataset:
     """A dataset from any ensemble's outputs. Give exactly one of the first three.
@@ -76,13 +83,15 @@ def from_arrays(
         p = _two_classes(p.astype(float), labels)
     elif p.shape[2] == 1:
         raise InputError("There is only one class. Pass a sigmoid's probabilities as positive=.")
-    coords = {dim: _labels(dim, labels[dim], p.shape) for dim in DIMS if labels[dim] is not None}
+    coords = {
+        dim: _labels(dim, names, p.shape) for dim, names in labels.items() if names is not None
+    }
     names = coords.get("member"), coords.get("case")
     p = _checked(p, *names) if logits is None else _from_logits(p, *names)
 
-    is_dup = tuple(map(fold, as_text(coords.get("class", [])))) == DUP_CLASSES
+    is_dup = tuple(map(normalise_text, as_text(coords.get("class", [])))) == LOW_HIGH
     method = method or ("dup" if is_dup else "uvc")
-    one_of("method", method, METHODS[:2])
+    one_of("method", method, (Layout.GRADES.value, Layout.LOW_HIGH.value))
     ds = xr.Dataset({"probability": (DIMS, p)}, coords, {"method": method})
     if method == "dup":
         if p.shape[2] != 2:
@@ -90,8 +99,8 @@ def from_arrays(
                 f"dup has the classes low and high, not {p.shape[2]}. Use method='uvc'."
             )
         if classes is not None and not is_dup:
-            ds = ds.isel({"class": locate_grades(DUP_CLASSES, coords["class"], "the classes")})
-        return ds.assign_coords({"class": list(DUP_CLASSES)})
+            ds = ds.isel({"class": locate_grades(LOW_HIGH, coords["class"], "the classes")})
+        return ds.assign_coords({"class": list(LOW_HIGH)})
     values = [number(label) for label in as_text(coords.get("class", range(p.shape[2])))]
     numeric = None not in values
     if ordered or (ordered is None and numeric and "class" in coords):
@@ -100,7 +109,7 @@ def from_arrays(
     return ds
 
 
-def _labels(dim: str, labels: Any, shape: Sequence[int]) -> np.ndarray:
+def _labels(dim: str, labels: ArrayLike, shape: Sequence[int]) -> np.ndarray:
     values = to_numpy(labels)
     if values.shape != (shape[DIMS.index(dim)],):
         raise InputError(
@@ -114,7 +123,7 @@ def _labels(dim: str, labels: Any, shape: Sequence[int]) -> np.ndarray:
     return values
 
 
-def _two_classes(p: np.ndarray, labels: dict[str, Any]) -> np.ndarray:
+def _two_classes(p: np.ndarray, labels: dict[str, ArrayLike | None]) -> np.ndarray:
     if len(outside := np.argwhere((p < 0) | (p > 1))):
         member, case = outside[0]
         names = (None if labels[dim] is None else to_numpy(labels[dim]) for dim in DIMS[:2])
@@ -126,7 +135,7 @@ def _two_classes(p: np.ndarray, labels: dict[str, Any]) -> np.ndarray:
     return np.stack([1 - p, p], axis=-1)
 
 
-def _checked(p: np.ndarray, members: Any, cases: Any) -> np.ndarray:
+def _checked(p: np.ndarray, members: Names, cases: Names) -> np.ndarray:
     fixed = p if p.dtype in (np.float32, np.float64) else p.astype(np.float32)
     for block in blocks(p.shape[1], len(p) * p.shape[2]):
         sums = row_sums(
@@ -138,7 +147,7 @@ def _checked(p: np.ndarray, members: Any, cases: Any) -> np.ndarray:
     return fixed
 
 
-def _from_logits(logits: np.ndarray, members: Any, cases: Any) -> np.ndarray:
+def _from_logits(logits: np.ndarray, members: Names, cases: Names) -> np.ndarray:
     # With two classes the score is one probability, and float32 rounds it to 1 from a logit of 17.
     single = logits.dtype.kind == "f" and logits.itemsize <= 4 and logits.shape[-1] > 2
     p = np.empty(logits.shape, dtype=np.float32 if single else float)
@@ -159,7 +168,7 @@ def _in_order(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
     return array.transpose(*dims)
 
 
-def as_predictions(ds: Any) -> xr.Dataset:
+def as_predictions(ds: Predictions) -> xr.Dataset:
     """A dataset whose `probability` is ordered (member, case, class)."""
     if isinstance(ds, xr.DataArray):
         ds = ds.to_dataset(name="probability")
@@ -173,12 +182,14 @@ def as_predictions(ds: Any) -> xr.Dataset:
     if ds.probability.dims != DIMS:
         for dim in ("member", "case"):  # Selecting a single one drops its dimension.
             if dim not in ds.dims and (dim == "member" or dim in ds.coords):
-                own = [
+                lacking = [
                     name
                     for name in ds.data_vars
                     if name in PREDICTED or (dim == "case" and name != "grade_value")
                 ]
-                ds = ds.drop_vars([*own, dim], errors="ignore").assign(ds[own].expand_dims(dim))
+                ds = ds.drop_vars([*lacking, dim], errors="ignore").assign(
+                    ds[lacking].expand_dims(dim)
+                )
         ds = ds.assign(probability=_in_order(ds.probability, DIMS))
     if not ds.sizes["member"]:
         raise InputError("The dataset has no members. Select at least one.")
@@ -187,22 +198,13 @@ def as_predictions(ds: Any) -> xr.Dataset:
 
 def predictions_only(ds: xr.Dataset) -> xr.Dataset:
     """The dataset without votes and case columns."""
-    own = (*PREDICTED, "grade_value")
-    return ds.drop_vars([name for name in ds.data_vars if name not in own])
-
-
-def method_of(ds: xr.Dataset) -> str:
-    if "component_weight" in ds:
-        return "panel"
-    if ds.attrs.get("method") == "panel":
-        raise InputError("This panel dataset has lost its component variables. Keep them with it.")
-    unnamed = "dup" if tuple(ds["class"].values[:3]) == DUP_CLASSES else "uvc"
-    return "dup" if ds.attrs.get("method", unnamed) == "dup" else "uvc"
+    kept = (*PREDICTED, "grade_value")
+    return ds.drop_vars([name for name in ds.data_vars if name not in kept])
 
 
 def class_values(ds: xr.Dataset) -> np.ndarray | None:
     """The value of each class, if the classes are ordered."""
-    if method_of(ds) == "dup":
+    if layout_of(ds) is Layout.LOW_HIGH:
         return np.array([0.0, 1.0])
     if "grade_value" not in ds:
         return None
@@ -222,13 +224,13 @@ def components(ds: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     return weight / weight.sum(-1, keepdims=True), p.reshape(*weight.shape, p.shape[3])
 
 
-def same_cases(ds: Any, like: Any, name: str, other: str) -> Any:
+def same_cases(ds: _Cases, like: xr.Dataset | xr.DataArray, name: str, other: str) -> _Cases:
     """`ds` with its cases in the order of `like`: by id if both have ids, else by position."""
     if "case" in ds.coords and "case" in like.coords:
         order = locate(like["case"].values, ds["case"].values, name)
         if len(order) != ds.sizes["case"]:
             locate(ds["case"].values, like["case"].values, other)
-        return ds if (order == np.arange(len(order))).all() else ds.isel(case=order)
+        return ds if (order == np.arange(len(order))).all() else cast(_Cases, ds.isel(case=order))
     if ds.sizes["case"] != like.sizes["case"]:
         raise InputError(
             f"There are {ds.sizes['case']:,} cases in {name} and {like.sizes['case']:,} in "

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError, listing, warn
-from ensunc.files import PathLike, as_list, existing, read_arrays
+from ensunc.files import as_list, existing, read_arrays
+from ensunc.hints import Grade, PathLike
 from ensunc.labels import as_text
 from ensunc.results.combine import combine
-from ensunc.results.dataset import DIMS, as_predictions, from_arrays, same_cases
+from ensunc.results.dataset import as_predictions, from_arrays, same_cases
+from ensunc.results.layout import DIMS
 from ensunc.results.netcdf import load
 from ensunc.tables import columns as named
 from ensunc.tables.numbers import decimal_mark, numbers
@@ -49,8 +50,8 @@ def read_predictions(
     paths: PathLike | Sequence[PathLike],
     *,
     logits: bool = False,
-    classes: Sequence[Any] | None = None,
-    members: Sequence[Any] | None = None,
+    classes: Sequence[Grade] | None = None,
+    members: Sequence[Grade] | None = None,
     variable: str | None = None,
     dims: Sequence[str] | None = None,
     case: named.Columns = None,
@@ -63,6 +64,7 @@ def read_predictions(
     `score` (member, case), which `compare` can rank and `decompose` cannot split.
 
     Args:
+        paths: A file, several files, or a folder with a file per member.
         logits: The values are logits. This is never guessed.
         classes: Class names, where the file has none.
         members: The members or models to keep, by name.
@@ -70,6 +72,10 @@ def read_predictions(
         dims: For NetCDF, the file's names for member, case and class, in that order. For NumPy
             files, the order of the axes, such as ("case", "member", "class").
         case, where: For tables, as in `read_grades`.
+
+    >>> np.save("members.npy", np.full((2, 5, 4), 0.25))
+    >>> dict(read_predictions("members.npy").sizes)
+    {'member': 2, 'case': 5, 'class': 4}
     """
     files = [existing(path) for path in as_list(paths)]
     if len(files) == 1 and files[0].is_dir():
@@ -79,15 +85,17 @@ def read_predictions(
         raise InputError(f"There are no prediction files in {paths}. Check the path.")
     parts, names = [], []
     for path in files:
-        found = _read(path, variable, dims, case, where, single=len(files) > 1)
-        if "member" not in found.dims:
-            found = found.expand_dims(member=[path.stem])
-        names += list(own := as_text(found["member"].values))
+        content = _read(path, variable, dims, case, where, single=len(files) > 1)
+        if "member" not in content.dims:
+            content = content.expand_dims(member=[path.stem])
+        names += list(each := as_text(content["member"].values))
         if members is not None:
-            found = found.isel(member=np.isin(own, as_text(members)))
-        if found.sizes["member"]:
+            content = content.isel(member=np.isin(each, as_text(members)))
+        if content.sizes["member"]:
             parts.append(
-                found if isinstance(found, xr.Dataset) else as_dataset(found, path, logits, classes)
+                content
+                if isinstance(content, xr.Dataset)
+                else as_dataset(content, path, logits, classes)
             )
     if unknown := set(as_text([] if members is None else members)) - set(names):
         raise InputError(
@@ -98,7 +106,7 @@ def read_predictions(
             ds.probability.isel({"class": 1}, drop=True) if "probability" in ds else ds.score
             for ds in parts
         ]
-        scores = [same_cases(own, scores[0], "a later file", "the first") for own in scores]
+        scores = [same_cases(each, scores[0], "a later file", "the first") for each in scores]
         return xr.concat(scores, "member").to_dataset(name="score")
     return parts[0] if len(parts) == 1 else combine(parts)
 
@@ -110,7 +118,7 @@ def _read(
     case: named.Columns,
     where: Where,
     single: bool,
-) -> Any:
+) -> xr.Dataset | xr.DataArray:
     if path.suffix.lower() in NETCDF:
         ds = load(path)
         return (
@@ -126,7 +134,9 @@ def is_own(ds: xr.Dataset, variable: str | None) -> bool:
     return variable is None and "probability" in ds and set(ds.probability.dims) == set(DIMS)
 
 
-def as_dataset(array: xr.DataArray, path: Path, logits: bool, classes: Any) -> xr.Dataset:
+def as_dataset(
+    array: xr.DataArray, path: Path, logits: bool, classes: Sequence[Grade] | None
+) -> xr.Dataset:
     if not logits and "logit" in str(array.name).lower():
         raise InputError(f"{path.name} holds {array.name!r}. Pass --logits (logits=True).")
     if "class" in array.dims:
@@ -148,16 +158,16 @@ def as_dataset(array: xr.DataArray, path: Path, logits: bool, classes: Any) -> x
 
 def _choose(candidates: Sequence[str], variable: str | None, source: str) -> str:
     usual = [name for name in candidates if named.key(name) in _SCORES]
-    found = [name for name in candidates if name == variable] if variable else usual or candidates
-    if "probability" in found:
+    fitting = [name for name in candidates if name == variable] if variable else usual or candidates
+    if "probability" in fitting:
         return "probability"
-    if len(found) != 1:
+    if len(fitting) != 1:
         raise InputError(
             f"It is not clear which part of {source} holds the predictions. Give --variable one "
             "of: "
             f"{listing(candidates) or 'there is none of the right shape'}."
         )
-    return found[0]
+    return fitting[0]
 
 
 def netcdf_array(
@@ -224,12 +234,12 @@ def _table_array(frame: pd.DataFrame, variable: str | None, case: named.Columns)
     member = named.usual_column(frame, "member", ids)
     keys = {"member": member, "class": next((n for n in frame if named.key(n) == "class"), None)}
     keyed = [*ids, *(name for name in keys.values() if name)]
-    found = {
+    parsed = {
         name: numbers(frame, name, mark)
         for name in frame
         if name not in keyed and not name.startswith("unnamed ")
     }
-    values = {name: column for name, column in found.items() if column is not None}
+    values = {name: column for name, column in parsed.items() if column is not None}
     named.require_one_row_per_case(frame, keyed, values)
     labels = {dim: frame[name].to_numpy(dtype=object) for dim, name in keys.items() if name}
     labels["case"] = named.case_ids(frame, ids)

@@ -2,20 +2,25 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError
-from ensunc.files import PathLike, check_format, damaged, existing, replacing, to_json
+from ensunc.files import check_format, damaged, existing, replacing, to_json
+from ensunc.hints import PathLike
 from ensunc.labels import as_text
 from ensunc.measures.spread import blocks
 from ensunc.version import __version__
 
+if TYPE_CHECKING:
+    import netCDF4
+
+Chunks = int | Literal["auto"] | Mapping[str, int] | None
 FORMAT = 1
 _CHUNK_CASES = 4096
 _BLOCK_CELLS = 1 << 23
@@ -31,9 +36,16 @@ _LONG_NAMES = {
 
 
 def save(ds: xr.Dataset | xr.DataArray, path: PathLike) -> None:
-    """Write predictions, grades or any result as NetCDF-4, replacing `path` only once it is whole.
+    """Write predictions, grades or any result as NetCDF-4.
 
-    Attributes may be None, booleans, lists and dicts. Dask-backed data is written block by block.
+    Args:
+        ds: Its attributes may be None, booleans, lists and dicts. Dask-backed data is written
+            block by block.
+        path: A file that is there is replaced only once the new one is whole.
+
+    >>> save(xr.Dataset({"score": ("case", [0.1, 0.9])}, {"case": ["a", "b"]}), "scores.nc")
+    >>> load("scores.nc").score.sel(case="b").item()
+    0.9
     """
     if isinstance(ds, xr.DataArray):
         ds = ds.to_dataset(name=ds.name or "score")
@@ -99,7 +111,9 @@ def _writing(path: PathLike) -> Iterator[None]:
         ) from error
 
 
-def _write(file: Any, name: str, variable: xr.Variable, start: int, growing: bool) -> None:
+def _write(
+    file: "netCDF4.Dataset", name: str, variable: xr.Variable, start: int, growing: bool
+) -> None:
     if not _NAME.fullmatch(name):
         raise InputError(f"NetCDF cannot hold a variable named {name!r}. Rename it.")
     values, dims, attrs = (
@@ -131,7 +145,9 @@ def _write(file: Any, name: str, variable: xr.Variable, start: int, growing: boo
         file[name][where or ...] = values
 
 
-def _define(file: Any, name: str, values: np.ndarray, dims: list[str], growing: bool) -> None:
+def _define(
+    file: "netCDF4.Dataset", name: str, values: np.ndarray, dims: list[str], growing: bool
+) -> None:
     chunks = []
     per_case = (
         max(1, values.size // max(1, values.shape[dims.index("case")])) if "case" in dims else 1
@@ -149,8 +165,9 @@ def _define(file: Any, name: str, values: np.ndarray, dims: list[str], growing: 
     stored.set_auto_chartostring(False)
 
 
-def _encode_attributes(attrs: dict[Any, Any]) -> dict[str, Any]:
-    encoded, as_json = {}, []
+def _encode_attributes(attrs: Mapping[Hashable, object]) -> dict[str, object]:
+    encoded: dict[str, object] = {}
+    as_json = []
     for key, value in attrs.items():
         if not _NAME.fullmatch(str(key)):
             raise InputError(f"NetCDF cannot hold an attribute named {key!r}. Rename it.")
@@ -182,12 +199,12 @@ def reading(path: PathLike) -> Iterator[None]:
         raise damaged(path, error) from error
 
 
-def open_lazily(path: PathLike, chunks: Any = None) -> xr.Dataset:
+def open_lazily(path: PathLike, chunks: Chunks = None) -> xr.Dataset:
     """A file's dataset with nothing read yet, not even the ids."""
-    found = existing(path)
+    file = existing(path)
     with reading(path):
         ds = xr.open_dataset(
-            found, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False
+            file, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False
         )
         try:
             check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)
@@ -200,10 +217,16 @@ def open_lazily(path: PathLike, chunks: Any = None) -> xr.Dataset:
     return ds
 
 
-def load(path: PathLike, *, chunks: Any = None) -> xr.Dataset:
+def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset:
     """Read a file written by `save`, whole, and close it.
 
-    With `chunks`, such as {"case": 100_000}, the arrays stay on disk as Dask arrays.
+    Args:
+        path: The NetCDF file.
+        chunks: With these, such as {"case": 100_000}, the arrays stay on disk as Dask arrays.
+
+    >>> save(xr.Dataset(attrs={"tuned": {"rate": None}}), "empty.nc")
+    >>> load("empty.nc").attrs["tuned"]
+    {'rate': None}
     """
     ds = open_lazily(path, chunks)
     with reading(path):

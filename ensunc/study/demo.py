@@ -1,21 +1,20 @@
 """`ensunc demo`: a study of simulated raters, from ordinary CSV files."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError
-from ensunc.files import PathLike
+from ensunc.hints import Device, PathLike
 from ensunc.simulate import GaussianMixture
 from ensunc.study.folder import RunFolder
-from ensunc.study.run import Study, run_study
+from ensunc.study.run import run_study
+from ensunc.study.study import Study
 from ensunc.tables.write import write_csv
 
 _CASES, _RATERS = 5000, 5
 
 
-def demo(out: PathLike, **options: Any) -> Study:
+def demo(out: PathLike, device: Device | None = None) -> Study:
     """The paper's mixture of five Gaussians in three dimensions, at its threshold of 0.5."""
     x, votes = GaussianMixture.random(dimensions=3, gaussians=5).sample(_CASES, _RATERS)
     cases = np.array([f"case{number:04d}" for number in range(_CASES)])
@@ -42,5 +41,5 @@ def demo(out: PathLike, **options: Any) -> Study:
         out,
         features=folder.path / "features.csv",
         threshold=0.5,
-        **options,
+        device=device,
     )

@@ -1,64 +1,73 @@
 """`embed`: images to a features file, once."""
 
-import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import torch
 
 from ensunc.errors import InputError
-from ensunc.files import PathLike, locked
+from ensunc.files import locked
+from ensunc.hints import Crop, Device, PathLike, Precision
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images, read_images
-from ensunc.train import infer
-from ensunc.train.backbone import Backbone, fetch
-from ensunc.train.device import choose_device
-from ensunc.train.settings import Settings
-
-
-def as_images(images: Any, crop: str | None) -> Images:
-    if isinstance(images, Images):
-        return replace(images, crop=crop) if crop else images
-    return read_images(images, crop=crop)
+from ensunc.inputs.images import Images, ImagesLike, as_images
+from ensunc.models.backbone import Backbone, fetch
+from ensunc.models.device import choose_device
+from ensunc.models.embedding import embedded
+from ensunc.settings import Settings
 
 
 def embed(
-    images: Any,
+    images: ImagesLike,
     out: PathLike | None = None,
     *,
-    network: str | None = None,
-    weights: str | None = None,
+    network: PathLike | None = None,
+    weights: PathLike | None = None,
     image_size: int | None = None,
-    crop: str | None = None,
-    precision: str = "auto",
-    device: Any = None,
+    crop: Crop | None = None,
+    precision: Precision = "auto",
+    device: Device | None = None,
     progress: bool = True,
 ) -> Features:
     """Each image's features from a frozen backbone, for `Ensemble.fit` or `--features`.
 
-    With `out`, an NPZ file, a call that was stopped carries on where it was.
+    Args:
+        images, crop: As `read_images` takes them, or its result.
+        out: An NPZ file to write. A call that was stopped then carries on where it was.
+        network: A timm name, hub id or folder. By default DINOv2-small.
+        weights: A local file of weights for that network, or "none" for random ones.
+        image_size: Pixels a side. By default 128 if the first image is no larger, else 224.
+        precision: "auto" is mixed on CUDA, and float32 elsewhere.
+        device: By default CUDA, MPS or the CPU, if there.
+        progress: Show progress bars, in a terminal or a notebook.
+
+    >>> import numpy as np
+    >>> images = np.zeros((3, 32, 32), np.uint8)
+    >>> embed(images, network="test_resnet", weights="none", image_size=32).values.shape
+    (3, 192)
     """
+    settings = Settings.of("uvc", locals())
     if out is not None and Path(out).suffix != ".npz":
         raise InputError(f"Features are written as NPZ. End the name {out} with .npz.")
-    found, place = as_images(images, crop), choose_device(device)
-    found.hashes(progress)
-    network, weights = (path and os.fspath(path) for path in (network, weights))
-    backbone = fetch(
-        Settings(network=network, weights=weights, image_size=image_size, precision=precision),
-        found,
-    )
+    images, chosen = as_images(images, crop), choose_device(device)
+    images.check(progress)
+    backbone = fetch(settings, images)
     if out is None:
-        return infer.embed(backbone, found, place, precision, progress)
-    return embed_to(Path(out).expanduser(), backbone, found, place, precision, progress)
+        return embedded(backbone, images, chosen, precision, progress)
+    return embed_to(Path(out).expanduser(), backbone, images, chosen, precision, progress)
 
 
 def embed_to(
-    out: Path, backbone: Backbone, images: Images, device: Any, precision: str, progress: bool
+    out: Path,
+    backbone: Backbone,
+    images: Images,
+    device: torch.device,
+    precision: str,
+    progress: bool,
 ) -> Features:
     parts = out.with_name(f".{out.name}.parts")
     parts.mkdir(parents=True, exist_ok=True)
     with locked(parts / "lock", f"embedding into {out}"):
-        features = infer.embed(backbone, images, device, precision, progress, parts)
+        features = embedded(backbone, images, device, precision, progress, parts)
         features.save(out)
     shutil.rmtree(parts, ignore_errors=True)
     return features

@@ -3,38 +3,29 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
-from ensunc.errors import InputError, at_least, one_of
-from ensunc.files import TEMPORARY, PathLike, damaged, existing, locked, read_json, write_json
-from ensunc.grades.splits import fold_split
+from ensunc.errors import InputError
+from ensunc.files import TEMPORARY, damaged, existing, locked, read_json, write_json
 from ensunc.grades.votes import as_grades
-from ensunc.results.dataset import METHODS
+from ensunc.hints import PathLike
 from ensunc.results.netcdf import load
-from ensunc.train.settings import Settings
+from ensunc.study.plan import FORMAT, StudyPlan
 
-FORMAT = 1
 _MARK = {"format": FORMAT, "kind": "ensunc run"}
 _LOCK = ".study.lock"
-_KEYS = (
-    "methods",
-    "options",
-    "folds",
-    "two_stage",
-    "measure",
-    "threshold",
-    "seed",
-    "members",
-    "data",
-    "images",
-    "crop",
-    "summary",
-    "notes",
-)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The study's leading target, and its score for cases that are "unread" or "read"."""
+
+    target: str
+    scores: dict[str, str]
 
 
 class RunFolder:
@@ -48,7 +39,7 @@ class RunFolder:
         self.report_file = self.path / "report.html"
 
     def model(self, method: str, fold: int) -> Path:
-        return self.path / "models" / method / (f"fold-{fold}" if self.settings["folds"] else "")
+        return self.path / "models" / method / (f"fold-{fold}" if self.plan.folds else "")
 
     def held_out(self, method: str) -> Path:
         return self.path / f"{method}.nc"
@@ -88,12 +79,12 @@ class RunFolder:
     def is_prepared(self) -> bool:
         return "data" in read_json(self.settings_file, FORMAT, ("kind",))
 
-    def write_settings(self, settings: dict[str, Any]) -> None:
-        write_json(_MARK | settings, self.settings_file)
-        self.__dict__.pop("settings", None)
+    def write_plan(self, plan: StudyPlan) -> None:
+        write_json(_MARK | plan.as_json(), self.settings_file)
+        self.__dict__.pop("plan", None)
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
+    def plan(self) -> StudyPlan:
         if not (existing(self.path) / self.settings_file.name).exists():
             raise InputError(
                 f"{self.path} is not a run folder: it has no settings.json. Give the --out of a "
@@ -103,41 +94,29 @@ class RunFolder:
             raise InputError(
                 f"The study in {self.path} was stopped before it was prepared. Run it again."
             )
-        settings = read_json(self.settings_file, FORMAT, _KEYS)
-        try:  # Some of these become paths, and the folder may be someone else's.
-            Settings(members=settings["members"], **settings["options"])
-            at_least("folds", settings["folds"], 0)
-            for method in settings["methods"]:
-                one_of("method", method, METHODS)
+        keys = tuple(field.name for field in fields(StudyPlan))
+        stored = read_json(self.settings_file, FORMAT, keys)
+        try:
+            return StudyPlan(**{key: stored[key] for key in keys})
         except (InputError, TypeError) as error:
             raise damaged(self.settings_file, error) from error
-        return settings
 
     @cached_property
     def grades(self) -> xr.Dataset:
         return as_grades(load(self.grades_file))
 
-    def splits(self) -> Iterator[tuple[int, xr.Dataset]]:
-        return splits(self.grades, self.settings)
+    def write_choice(self, choice: Choice) -> None:
+        write_json({"format": FORMAT} | asdict(choice), self.choice_file)
 
-    def choice(self) -> dict[str, Any]:
-        if self.settings and not self.choice_file.exists():
+    def choice(self) -> Choice:
+        """Only a finished study has one."""
+        if self.plan and not self.choice_file.exists():
             raise InputError(
                 f"The study in {self.path} is not finished. Run it again, or run `ensunc gather`."
             )
-        return read_json(self.choice_file, FORMAT, ("scores", "target"))
+        stored = read_json(self.choice_file, FORMAT, ("scores", "target"))
+        return Choice(stored["target"], stored["scores"])
 
     def results(self) -> dict[str, xr.Dataset]:
         self.choice()
-        return {method: load(self.held_out(method)) for method in self.settings["methods"]}
-
-
-def splits(grades: xr.Dataset, settings: dict[str, Any]) -> Iterator[tuple[int, xr.Dataset]]:
-    """The grades with their `split`, once for each fold."""
-    if not settings["folds"]:
-        yield 0, grades
-    for fold in range(settings["folds"]):
-        yield (
-            fold,
-            fold_split(grades, fold, settings["measure"], settings["threshold"], settings["seed"]),
-        )
+        return {method: load(self.held_out(method)) for method in self.plan.methods}

@@ -1,24 +1,25 @@
 """A study's last stage: held-out predictions, the choice of score, and the tables."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 import xarray as xr
 
-from ensunc.evaluate.battery import Battery, pick
+from ensunc.analysis.rater_model import GradeModel, rater_model
+from ensunc.evaluate.comparisons import Comparisons, choose_score
+from ensunc.evaluate.scored import case_score, entropy_scores
 from ensunc.evaluate.targets import leading_target
-from ensunc.evaluate.trial import case_scores
-from ensunc.files import digest, write_json
+from ensunc.files import digest
 from ensunc.grades.votes import case_variables
 from ensunc.labels import locate
 from ensunc.measures.spread import pair_share
 from ensunc.results.netcdf import save
-from ensunc.study.folder import FORMAT, RunFolder
+from ensunc.study.folder import Choice, RunFolder
+from ensunc.study.members import Trained
 from ensunc.tables.write import write_csv
-from ensunc.train.fit import Fitting
-from ensunc.train.predict import predict
 
 _PER_FOLD = ("temperatures", "epochs_trained", "validation", "rater_pairs", "data_digest")
 
@@ -29,84 +30,75 @@ def join_cases(parts: list[xr.Dataset]) -> xr.Dataset:
     )
 
 
-def _pooled(parts: list[xr.Dataset], folder: RunFolder) -> xr.Dataset:
-    """The folds' predictions in the order of the grades, with the cases' own variables."""
-    grades, ds = folder.grades, join_cases(parts)
+def write_predictions(folder: RunFolder, every: Iterable[Trained], device: torch.device) -> None:
+    tested, validated = defaultdict(list), defaultdict(list)
+    for trained in every:
+        fitted, rows = trained.fitted, trained.data.rows("test")
+        assert fitted.validation is not None
+        held_out = fitted.predictor.dataset(fitted.prepared.take(rows), len(rows), None, device)
+        tested[trained.method].append(_labelled(held_out, trained, "test"))
+        validated[trained.method].append(_labelled(fitted.validation, trained, "validation"))
+    folder.choice_file.unlink(missing_ok=True)  # Until it is back, the folder counts as unfinished.
+    validation = {method: _pooled(folds, folder) for method, folds in validated.items()}
+    for method in folder.plan.methods:
+        save(_pooled(tested[method], folder), folder.held_out(method))
+        save(validation[method], folder.validation(method))
+    folder.write_choice(_choose(folder, validation))
+
+
+def _labelled(ds: xr.Dataset, trained: Trained, part: str) -> xr.Dataset:
+    grades, rows = trained.data.grades, trained.data.rows(part)
+    ds = ds.assign(split=("case", np.full(len(rows), part, dtype=object)))
+    if "fold" in grades:
+        ds["fold"] = ("case", np.full(len(rows), trained.fold, dtype=np.int32))
+    return ds.assign_coords(case=grades.case.values[rows])
+
+
+def _pooled(folds: list[xr.Dataset], folder: RunFolder) -> xr.Dataset:
+    """The folds' predictions in the order of the grades, with the cases' variables."""
+    grades, ds = folder.grades, join_cases(folds)
     rows = locate(ds.case.values, grades.case.values, "the grades")
-    ds, own = ds.isel(case=np.argsort(rows)), case_variables(grades.isel(case=np.sort(rows)))
-    ds = ds.assign({name: variable for name, variable in own.data_vars.items() if name not in ds})
-    if folder.settings["folds"]:
-        folds = [{key: part.attrs[key] for key in _PER_FOLD if key in part.attrs} for part in parts]
-        shared = {key: value for key, value in ds.attrs.items() if key not in _PER_FOLD}
-        ds.attrs = shared | {
-            "folds": folds,
-            "data_digest": digest([fold["data_digest"] for fold in folds]),
-        }
+    columns = case_variables(grades.isel(case=np.sort(rows))).data_vars
+    ds = ds.isel(case=np.argsort(rows))
+    ds = ds.assign({name: variable for name, variable in columns.items() if name not in ds})
+    if folder.plan.folds:
+        each = [{key: fold.attrs[key] for key in _PER_FOLD if key in fold.attrs} for fold in folds]
+        ds.attrs = {key: value for key, value in ds.attrs.items() if key not in _PER_FOLD}
+        ds.attrs |= {"folds": each, "data_digest": digest([fold["data_digest"] for fold in each])}
     return ds
 
 
-def write_predictions(folder: RunFolder, fitted: Iterable[tuple[str, int, Fitting]]) -> None:
-    parts: dict[tuple[str, str], list[xr.Dataset]] = {}
-    for method, fold, fitting in fitted:
-        for part in ("test", "validation"):
-            rows = np.flatnonzero(fitting.grades.split.values == part)
-            ds = predict(
-                fitting.model,
-                fitting.inputs.take(rows),
-                fitting.workers.local_device(),
-                check=False,
-            )
-            ds["split"] = ("case", np.full(len(rows), part, dtype=object))
-            if folder.settings["folds"]:
-                ds["fold"] = ("case", np.full(len(rows), fold, dtype=np.int32))
-            parts.setdefault((method, part), []).append(
-                ds.assign_coords(case=folder.grades.case.values[rows])
-            )
-    folder.choice_file.unlink(missing_ok=True)  # Until it is back, the folder counts as unfinished.
-    validation = {}
-    for method in folder.settings["methods"]:
-        save(_pooled(parts[method, "test"], folder), folder.held_out(method))
-        validation[method] = _pooled(parts[method, "validation"], folder)
-        save(validation[method], folder.validation(method))
-    write_json({"format": FORMAT} | _choose(folder, validation), folder.choice_file)
-
-
-def _choose(folder: RunFolder, validation: dict[str, xr.Dataset]) -> dict[str, Any]:
-    settings, grades = folder.settings, folder.grades
+def _choose(folder: RunFolder, validation: dict[str, xr.Dataset]) -> Choice:
+    plan, grades = folder.plan, folder.grades
     if "split" in grades:
         grades = grades.isel(case=grades.split.values != "test").drop_vars("split")
-    target = leading_target(folder.grades, settings["measure"])
-    threshold = None if target == "pairs" else settings["threshold"]
-    scores = {"unread": pick(validation, grades, target, threshold, settings["seed"])}
-    if readers := {name: ds for name, ds in validation.items() if name != "dup"}:
-        scores["read"] = pick(readers, grades, "second", None, settings["seed"])
-    return {"target": target, "scores": scores}
-
-
-def write_tables(folder: RunFolder, results: dict[str, xr.Dataset], battery: Battery) -> None:
-    grades, target = folder.grades, folder.choice()["target"]
-    votes = grades.votes.values
-    columns = {"case": grades.case.values} | {
-        str(n): v.values for n, v in grades.data_vars.items() if v.dims == ("case",)
+    target = leading_target(folder.grades, plan.measure)
+    threshold = None if target == "pairs" else plan.threshold
+    scores = {"unread": choose_score(validation, grades, target, threshold, plan.seed)}
+    of_grades = {
+        name: ds for name, ds in validation.items() if isinstance(rater_model(ds), GradeModel)
     }
+    if of_grades:
+        scores["read"] = choose_score(of_grades, grades, "second", None, plan.seed)
+    return Choice(target, scores)
+
+
+def write_tables(folder: RunFolder, comparisons: Comparisons) -> None:
+    grades, target = folder.grades, folder.choice().target
+    votes, held_out = grades.votes.values, comparisons.held_out
     computed = {
-        f"votes_{grade}": counts for grade, counts in zip(grades.grade.values, votes.T, strict=True)
+        f"votes_{grade}": votes[:, place] for place, grade in enumerate(grades.grade.values)
     }
     computed["pairs_differing"] = pair_share(votes)
-    threshold = None if target == "pairs" else folder.settings["threshold"]
-    for name, ds in results.items():
-        rows = locate(ds.case.values, grades.case.values, "the grades")
-        scores = case_scores(name, ds, grades.isel(case=rows), target, threshold, None, parts=True)
-        for key, values in scores.items():
+    rows = locate(held_out.grades.case.values, grades.case.values, "the grades")
+    for name, model in held_out.models.items():
+        scores = {name: case_score(model, target, folder.plan.threshold)}
+        for key, values in (scores | entropy_scores(name, model)).items():
             computed[key] = np.full(len(votes), np.nan)
             computed[key][rows] = values
-    columns = {
-        f"column_{name}" if name in computed else name: values for name, values in columns.items()
-    }
-    write_csv(
-        pd.DataFrame({"split": "test"} | columns | computed)[
-            [*dict.fromkeys(["case", "split", *columns, *computed])]
-        ],
-        folder.path / "cases.csv",
-    )
-    write_csv(battery.frame(), folder.path / "comparison.csv")
+    columns: dict[str, object] = {"case": grades.case.values, "split": "test"}
+    for column, variable in grades.data_vars.items():
+        if variable.dims == ("case",):
+            columns[f"column_{column}" if column in computed else str(column)] = variable.values
+    write_csv(pd.DataFrame(columns | computed), folder.path / "cases.csv")
+    write_csv(comparisons.frame(), folder.path / "comparison.csv")

@@ -3,40 +3,37 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
+import torch
 import xarray as xr
 
 from ensunc.errors import InputError
 from ensunc.grades.votes import select_cases
-from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images
+from ensunc.inputs.base import Inputs
 from ensunc.measures.spread import blocks
+from ensunc.models.predictor import Predictor
 from ensunc.progress import bar
 from ensunc.results.netcdf import appending, load
 from ensunc.study.folder import RunFolder
 from ensunc.study.gather import join_cases
-from ensunc.train.model import Model
-from ensunc.train.predict import predict
 
 BLOCK = 8192
 
 
 def predictions(
-    models: dict[str, Model], inputs: Features | Images, device: Any, progress: bool
+    predictors: dict[str, Predictor], inputs: Inputs, device: torch.device, progress: bool
 ) -> Iterator[dict[str, xr.Dataset]]:
     """Each method's predictions, a block of cases at a time. A block is embedded once."""
-    if isinstance(inputs, Images):
-        inputs.hashes(progress)
-    first, *_ = models
+    inputs.check(progress)
+    first, *_ = predictors
     with bar(len(inputs), "predicting", "case", progress) as shown:
-        for block in blocks(len(inputs), 1, BLOCK):
-            own = models[first].embedded(inputs.take(block), device, progress)
+        for rows in blocks(len(inputs), 1, BLOCK):
+            block = inputs.take(rows)
             yield {
-                name: predict(model, own, device, check=name == first)
-                for name, model in models.items()
+                name: predictor.predict(block, device, progress, check=name == first)
+                for name, predictor in predictors.items()
             }
-            shown.update(len(own))
+            shown.update(len(block))
 
 
 def write_predictions(
@@ -59,7 +56,7 @@ def write_predictions(
 def reference(folder: RunFolder, method: str, for_new_cases: bool) -> xr.Dataset:
     """The cases that set cut-offs: predicted by the same members, which never trained on them."""
     ds = load(folder.validation(method))
-    if for_new_cases and folder.settings["folds"]:
+    if for_new_cases and folder.plan.folds:
         ds = join_cases(
             [part.isel(case=part.fold.values == 0) for part in (ds, load(folder.held_out(method)))]
         )

@@ -2,125 +2,127 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import xarray as xr
 
+from ensunc.analysis.rater_model import GradeModel
 from ensunc.errors import InputError, warn
-from ensunc.evaluate.battery import Battery, default_score, run_battery
-from ensunc.evaluate.trial import line_up
-from ensunc.files import PathLike, as_list
+from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.comparisons import Comparisons, compare_all, default_score
+from ensunc.files import as_list
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import as_grades
-from ensunc.inputs.images import Images, read_images
+from ensunc.hints import Grades, PathLike, Scores
+from ensunc.inputs.images import Images, ImagesLike, as_images
 from ensunc.measures.spread import threshold_for
 from ensunc.report.page import write_page
-from ensunc.results.dataset import method_of
 from ensunc.study.folder import RunFolder
 
 
+class HasFolder(Protocol):
+    """A `Study`, named without importing torch."""
+
+    folder: Path
+
+
 def write_report(
-    source: Any,
-    grades: Any = None,
+    source: PathLike | HasFolder | Scores,
+    grades: Grades | None = None,
     *,
     out: PathLike | None = None,
-    images: Any = None,
+    images: ImagesLike | None = None,
     thumbnails: bool = True,
     by: Sequence[str] | str | None = None,
 ) -> Path:
     """Write one self-contained HTML page, and return its path.
 
     Args:
-        source: A run folder, or scores as `compare` takes them, with their `grades`.
+        source: A run folder or a `Study`; or scores, as `compare` takes them.
+        grades: The grades that go with scores.
         out: By default report.html, in the run folder or the current one.
         images: Where the gallery's images are, if not where the study found them.
         thumbnails: False leaves all images out, so that the page can be shared.
         by: Case columns to break the results down by. By default those with up to 20 values.
+
+    >>> write_report({"mine": [0.1, 0.9] * 30}, [[2, 0], [1, 1]] * 30, out="mine.html").name
+    'mine.html'
     """
     columns = None if by is None else as_list(by)
-    if not isinstance(source, Mapping):
-        folder = RunFolder(getattr(source, "folder", source))
-        results = folder.results()
+    if not isinstance(source, Mapping | xr.DataArray):
+        folder = RunFolder(source.folder if hasattr(source, "folder") else source)
+        gallery = gallery_of(folder, images) if thumbnails else None
         return report_run(
-            folder, results, judge_run(folder, results), out, images, thumbnails, columns
+            folder, compare_run(folder), Path(out or folder.report_file), gallery, columns
         )
-    sources, held_out, _ = line_up(source, grades)
-    datasets = {name: ds for name, ds in sources.items() if isinstance(ds, xr.Dataset)}
-    attrs = next((ds.attrs for ds in datasets.values() if "measure" in ds.attrs), {})
-    measure = attrs.get("measure", "disagree")
-    threshold = threshold_for(measure, attrs.get("threshold"))
-    every = held_out if grades is None else as_grades(grades)
-    chosen = {"unread": default_score(sources)}
-    if readers := [name for name, ds in datasets.items() if method_of(ds) != "dup"]:
-        chosen["read"] = default_score(readers)
+    held_out = align_held_out(source, grades)
+    models = held_out.models
+    record = next((model.record for model in models.values() if model.record.measure), None)
+    measure = (record and record.measure) or "disagree"
+    threshold = threshold_for(measure, record.threshold if record else None)
+    every = held_out.grades if grades is None else as_grades(grades)
+    chosen = {"unread": default_score(held_out.sources)}
+    if of_grades := [name for name, model in models.items() if isinstance(model, GradeModel)]:
+        chosen["read"] = default_score(of_grades)
     path = Path(out or "report.html")
     write_page(
         path,
-        run_battery(dict(sources), every, measure, threshold),
-        datasets,
+        compare_all(held_out, measure, threshold),
         every,
         measure=measure,
         chosen=chosen,
         summary=summarise(every, measure, threshold),
         notes=[],
-        images=_images(images, None) if thumbnails and images is not None else None,
+        images=as_images(images, None) if thumbnails and images is not None else None,
         by=columns,
     )
     return path
 
 
-def _images(images: Any, crop: str | None) -> Images:
-    return images if isinstance(images, Images) else read_images(images, crop=crop)
+def compare_run(folder: RunFolder) -> Comparisons:
+    plan, held_out = folder.plan, align_held_out(folder.results(), folder.grades)
+    return compare_all(held_out, plan.measure, plan.threshold, plan.seed)
 
 
-def judge_run(folder: RunFolder, results: dict[str, xr.Dataset]) -> Battery:
-    settings = folder.settings
-    return run_battery(
-        results, folder.grades, settings["measure"], settings["threshold"], settings["seed"]
-    )
+def gallery_of(folder: RunFolder, images: ImagesLike | None) -> Images | None:
+    """The images that are given, or else those that the study found."""
+    plan = folder.plan
+    if images is not None:
+        return as_images(images, plan.crop)
+    try:
+        return as_images(plan.images, plan.crop) if plan.images else None
+    except InputError as error:
+        warn(f"The report has no gallery: {error} Give the images' new place with --images.")
+        return None
 
 
 def report_run(
     folder: RunFolder,
-    results: dict[str, xr.Dataset],
-    battery: Battery,
-    out: PathLike | None,
-    images: Any,
-    thumbnails: bool,
-    by: list[str] | None,
+    comparisons: Comparisons,
+    path: Path,
+    gallery: Images | None,
+    by: list[str] | None = None,
 ) -> Path:
-    settings, chosen = folder.settings, folder.choice()["scores"]
-    gallery = None
-    if thumbnails and images is not None:
-        gallery = _images(images, settings["crop"])
-    elif thumbnails and settings["images"]:
-        try:
-            gallery = _images(settings["images"], settings["crop"])
-        except InputError as error:
-            warn(f"The report has no gallery: {error} Give the images' new place with --images.")
-    members = next(iter(results.values())).sizes["member"]
-    route = (
-        "heads on the prelogits of a classifier trained first"
-        if settings["two_stage"]
-        else "trained end to end"
-        if settings["options"]["finetune"]
-        else "each from its own seed"
-    )
+    plan, models = folder.plan, comparisons.held_out.models
+    members = next(iter(models.values())).ds.sizes["member"]
+    route = "each from its own seed"
+    if plan.two_stage:
+        route = "heads on the prelogits of a classifier trained first"
+    elif plan.trains_backbone:
+        route = "trained end to end"
     method = [
-        f"{members} members for each of {', '.join(results)}, {route}; seed {settings['seed']}.",
-        f"The study uses {default_score(results)} unless another score beats it on validation "
+        f"{members} members for each of {', '.join(models)}, {route}; seed {plan.seed}.",
+        f"The study uses {default_score(models)} unless another score beats it on validation "
         "cases beyond noise.",
     ]
-    path = Path(out or folder.report_file)
     write_page(
         path,
-        battery,
-        results,
+        comparisons,
         folder.grades,
-        measure=settings["measure"],
-        chosen=chosen,
-        summary=settings["summary"] + method,
-        notes=settings["notes"],
+        measure=plan.measure,
+        chosen=folder.choice().scores,
+        summary=plan.summary + method,
+        notes=plan.notes,
         images=gallery,
         by=by,
     )

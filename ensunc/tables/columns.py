@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError, listing
-from ensunc.labels import fold
+from ensunc.labels import normalise_text
 
 Columns = str | Sequence[str] | None
 _PEOPLE = (
@@ -43,11 +43,11 @@ DERIVED_COLUMN = re.compile(
 
 
 def key(name: str) -> str:
-    return re.sub(r"[\W_]", "", fold(name))
+    return re.sub(r"[\W_]", "", normalise_text(name))
 
 
 def is_usual(name: str) -> bool:
-    return key(name) in _EVERY or RATER_COLUMN.fullmatch(fold(name)) is not None
+    return key(name) in _EVERY or RATER_COLUMN.fullmatch(normalise_text(name)) is not None
 
 
 def source(frame: pd.DataFrame) -> str:
@@ -56,9 +56,9 @@ def source(frame: pd.DataFrame) -> str:
 
 def column(frame: pd.DataFrame, name: str, flag: str) -> str:
     """The column that the user named, whatever its letter case and spacing."""
-    for same in (str, fold, key):
-        if found := [other for other in frame.columns if same(other) == same(str(name))]:
-            return found[0]
+    for same in (str, normalise_text, key):
+        if matches := [other for other in frame.columns if same(other) == same(str(name))]:
+            return matches[0]
     raise InputError(
         f"{source(frame)} has no column {str(name)!r}. Give {flag} one of "
         f"{listing(frame.columns, 30)}."
@@ -90,15 +90,15 @@ def case_columns(frame: pd.DataFrame, names: Columns, or_usual: bool = False) ->
         except InputError:
             if not or_usual or not usual_column(frame, "case"):
                 raise
-    found = usual_column(frame, "case") or usual_column(frame, "group")
-    if found is None and frame.columns[0] == "1":
-        found = "1"
-    if found is None:
+    name = usual_column(frame, "case") or usual_column(frame, "group")
+    if name is None and frame.columns[0] == "1":
+        name = "1"
+    if name is None:
         raise InputError(
             f"No column of {source(frame)} is named like a case id. Name it with --case; the "
             f"columns are {listing(frame.columns, 30)}."
         )
-    return [found]
+    return [name]
 
 
 def case_ids(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
@@ -123,13 +123,13 @@ def case_ids(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
 def telling_apart(frame: pd.DataFrame, names: Sequence[str], skip: Collection[str]) -> list[str]:
     """The columns that make each row unique beside `names`, fewest distinct values first."""
     base = frame.groupby(list(names), sort=False).ngroup().to_numpy()
-    found = {}
+    distinct_values = {}
     for name in frame.columns:
         if name not in names and name not in skip:
             codes, distinct = pd.factorize(frame[name])
             if len(distinct) < len(frame) and pd.Index(base * len(distinct) + codes).is_unique:
-                found[name] = len(distinct)
-    return sorted(found, key=found.__getitem__)
+                distinct_values[name] = len(distinct)
+    return sorted(distinct_values, key=distinct_values.__getitem__)
 
 
 def advice(frame: pd.DataFrame, names: Sequence[str], apart: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError
-from ensunc.labels import fold, number
+from ensunc.labels import normalise_text, number
 from ensunc.tables.columns import source
 from ensunc.tables.read import MISSING
 
@@ -31,9 +31,9 @@ def decimal_mark(frame: pd.DataFrame) -> str | None:
 
 
 def _value(text: str, mark: str | None) -> float | None:
-    if fold(text) in MISSING:
+    if normalise_text(text) in MISSING:
         return np.nan
-    text = _SPACED.sub("", fold(text))
+    text = _SPACED.sub("", normalise_text(text))
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     if text.endswith("%"):

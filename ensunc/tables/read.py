@@ -4,21 +4,22 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ensunc import limits
 from ensunc.errors import InputError, listing
-from ensunc.files import PathLike, existing
-from ensunc.labels import as_text, fold, grade_key, number
+from ensunc.files import existing
+from ensunc.hints import ArrayLike, Grade, PathLike
+from ensunc.labels import as_text, grade_key, normalise_text, number
 from ensunc.tables.columns import column, is_usual, source
 from ensunc.tables.rows import read_rows
 from ensunc.tables.write import unguard
 
 Table: TypeAlias = PathLike | pd.DataFrame
-Where = Mapping[str, Any] | Sequence[str] | str | None
+Where = Mapping[str, Grade | Sequence[Grade]] | Sequence[str] | str | None
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "null", "-", "--", "–", "—"}
 )
@@ -35,20 +36,22 @@ def read_table(table: Table, header: bool | None = None, sheet: str | None = Non
         frame, name = _from_rows(read_rows(path, sheet), header, path.name), path.name
     if frame.empty:
         raise InputError(f"{name} has no rows of data. Check that it is the right file.")
-    if repeated := [key for key, count in Counter(map(fold, frame)).items() if count > 1]:
+    if repeated := [key for key, count in Counter(map(normalise_text, frame)).items() if count > 1]:
         raise InputError(f"{name} has two columns named {listing(repeated)}. Rename one.")
     frame.attrs["source"] = name
     return frame
 
 
-def each_value(cells: Any, function: Callable[[str], Any], dtype: Any = object) -> np.ndarray:
+def each_value(
+    cells: ArrayLike, function: Callable[[str], object], dtype: type = object
+) -> np.ndarray:
     """Map a function over a column, calling it once for each distinct value."""
     codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
     return np.array([function(value) for value in distinct], dtype=dtype)[codes]
 
 
-def is_missing(cells: Any) -> np.ndarray:
-    return each_value(cells, lambda text: fold(text) in MISSING, bool)
+def is_missing(cells: ArrayLike) -> np.ndarray:
+    return each_value(cells, lambda text: normalise_text(text) in MISSING, bool)
 
 
 def _strip(text: str) -> str:
@@ -132,7 +135,8 @@ def _has_header(head: np.ndarray) -> bool:
         return True
     columns = range(1 if head.shape[1] > 1 else 0, head.shape[1])
     return not all(
-        number(head[0, j]) is not None or fold(head[0, j]) in MISSING | set(map(fold, head[1:, j]))
+        number(head[0, j]) is not None
+        or normalise_text(head[0, j]) in MISSING | set(map(normalise_text, head[1:, j]))
         for j in columns
     )
 
@@ -170,18 +174,18 @@ def conditions(where: Where) -> dict[str, list[str]]:
     """`"finding=Edema"`, a list of those or a mapping, as the values allowed in each column."""
     if isinstance(where, Mapping):
         return {key: list(as_text(np.atleast_1d(value))) for key, value in where.items()}
-    found: dict[str, list[str]] = {}
+    allowed: dict[str, list[str]] = {}
     for condition in [where] if isinstance(where, str) else where or []:
         key, equals, value = condition.partition("=")
         if not equals:
             raise InputError(f"--where {condition} has no '='. Write it as COLUMN=VALUE.")
-        found.setdefault(key.strip(), []).append(value)
-    return found
+        allowed.setdefault(key.strip(), []).append(value)
+    return allowed
 
 
 def select_rows(frame: pd.DataFrame, where: Where, only_present: bool = False) -> pd.DataFrame:
     for key, values in conditions(where).items():
-        if only_present and fold(key) not in map(fold, frame.columns):
+        if only_present and normalise_text(key) not in map(normalise_text, frame.columns):
             continue
         cells = frame[column(frame, key, "--where")]
         keys = each_value(cells, grade_key)

@@ -1,16 +1,16 @@
 """CSV files in which users' text stays text when a spreadsheet opens them."""
 
 import re
-from typing import Any
 
 import pandas as pd
 
-from ensunc.files import PathLike, replacing
+from ensunc.files import replacing
+from ensunc.hints import PathLike
 
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
 
 
-def guard(cell: Any) -> Any:
+def guard(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
@@ -28,6 +28,14 @@ def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
     """Write a table without its index, so that a spreadsheet runs none of its cells.
 
     Text that starts like a formula gets an apostrophe, which ensunc's readers take off again.
+
+    Args:
+        frame: The table, such as the list from `refer`.
+        path: A file that is there is replaced only once the new one is whole.
+
+    >>> write_csv(pd.DataFrame({"case": ["=1+1"]}), "list.csv")
+    >>> pd.read_csv("list.csv").case[0]
+    "'=1+1"
     """
     with replacing(path) as temporary:
         guarded(frame).to_csv(temporary, index=False)

@@ -1,1 +1,1 @@
-"""Networks, objectives, the one training loop and `Ensemble`."""
+"""The one training loop, where it runs, and `Ensemble`."""

@@ -1,27 +1,44 @@
 """`Ensemble`: K networks from independent seeds, for one method."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError
-from ensunc.files import PathLike, existing
+from ensunc.errors import InputError, one_of, suggests_keywords
+from ensunc.files import existing
 from ensunc.grades.votes import as_grades
-from ensunc.inputs.features import Features
-from ensunc.train.adapt import Inputs, adapt, matched, row_hashes
-from ensunc.train.fit import Fitting
-from ensunc.train.model import Model
-from ensunc.train.networks import Factory
-from ensunc.train.predict import predict
-from ensunc.train.settings import Settings, network_name
-from ensunc.train.shelf import Shelf
+from ensunc.hints import (
+    ArrayLike,
+    Augment,
+    Device,
+    DupTarget,
+    Grades,
+    Measure,
+    Method,
+    Optimizer,
+    PathLike,
+    Precision,
+    Reads,
+    Variant,
+)
+from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images, matched, with_cases
+from ensunc.models.predictor import Predictor
+from ensunc.models.saved import BASE, backbone_of, load_predictor, save_predictor, write_manifest
+from ensunc.models.spec import Factory
+from ensunc.models.store import MemberStore
+from ensunc.objectives import check_options, method_names
+from ensunc.settings import Settings
+from ensunc.train.data import TrainingData
+from ensunc.train.fit import Fitter, Foundation
+from ensunc.train.setting_help import with_setting_help
 from ensunc.train.workers import Workers
+from ensunc.variants import VARIANTS
 
+# The settings of a head that its first stage gets too.
 _OF_THE_BASE = (
     "members",
     "seed",
@@ -34,23 +51,20 @@ _OF_THE_BASE = (
 )
 
 
+@with_setting_help
 class Ensemble:
     """A deep ensemble that learns from raters' votes.
 
     Each member stops early on validation groups, where `uvc` and `dup` members also get a
-    temperature. docs/api.md lists the further `settings`, such as `finetune` and `epochs`.
+    temperature. A setting left at None has its default, or that of the variant.
 
     Args:
-        method: "uvc", "dup", "panel", or one of the paper's variants, such as "Disagree-PC".
-        members, seed: How many members, and the seed from which each one's own is derived.
-        measure, threshold: What counts as high disagreement.
-        network: By default a perceptron on features, and a head on frozen DINOv2 for images. Or
-            a timm name, hub id or folder; or a function from the number of outputs to a new module.
-        base: For variants that read prelogits or logits, the fitted ensemble that gives them.
+        method: "uvc" classifies the grades, "dup" predicts whether disagreement is high, and
+            "panel" models several raters' votes. The others are the variants of Raghu et al.
+        base: For members that read prelogits or logits, the fitted ensemble that gives them.
             Without one, a Histogram-E2E is trained first.
-        device: By default CUDA, MPS or the CPU, whichever is there.
-        jobs: Processes to train in. By default one for each GPU, or one.
-        scheduler: The address of a Dask scheduler to train on.
+        {settings}
+        progress: Show progress bars, in a terminal or a notebook.
 
     >>> from ensunc import GaussianMixture
     >>> x, votes = GaussianMixture.random(3, 5).sample(300)
@@ -59,66 +73,74 @@ class Ensemble:
     {'member': 2, 'case': 50, 'class': 2}
     """
 
+    @suggests_keywords
     def __init__(
         self,
-        method: str = "uvc",
+        method: Method | Variant = "uvc",
         *,
+        base: "Ensemble | None" = None,
         members: int = 5,
         seed: int = 0,
-        measure: str | None = None,
+        measure: Measure | None = None,
         threshold: float | None = None,
+        raters: int | None = None,
+        components: int | None = None,
         network: PathLike | Factory | None = None,
-        base: "Ensemble | None" = None,
-        device: Any = None,
+        weights: PathLike | None = None,
+        finetune: bool | None = None,
+        image_size: int | None = None,
+        hidden: int | Sequence[int] | None = None,
+        shortcut: bool | None = None,
+        mixture_gain: float | None = None,
+        epochs: int | None = None,
+        patience: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        optimizer: Optimizer | None = None,
+        augment: Augment | None = None,
+        precision: Precision | None = None,
+        calibrate: bool | None = None,
+        min_raters: int | None = None,
+        reads: Reads | None = None,
+        target: DupTarget | None = None,
+        regression: float | None = None,
+        second_head: bool | None = None,
+        device: Device | None = None,
         jobs: int | None = None,
         scheduler: str | None = None,
         progress: bool = True,
-        **settings: Any,
     ) -> None:
-        self._factory, name = network if callable(network) else None, network_name(network)
-        if base is not None and Settings.of(method, **settings).reads == "input":
-            if "reads" in settings or method not in ("uvc", "dup", "panel"):
+        one_of("method", method, (*method_names(), *VARIANTS))
+        settings = Settings.of(method, locals())
+        if base is not None and not settings.reads_base:
+            if reads is not None or settings.variant:
                 raise InputError(
                     f"{method} reads the input itself, so it has no base. Leave base out."
                 )
-            settings["reads"] = "prelogits"
-        self._settings = Settings.of(
-            method,
-            members=members,
-            seed=seed,
-            measure=measure,
-            threshold=threshold,
-            network=name,
-            **settings,
-        )
-        self._base, self._progress = base, progress
-        self._workers = Workers(device, jobs, scheduler)
-        self._model: Model | None = None
-        self._seen: dict[tuple[Any, str], str] = {}
-        self._workers.local_device()
+            settings = replace(settings, reads="prelogits")
+        check_options(settings)
+        self._settings, self._base = settings, base
+        self._factory = network if callable(network) else None
+        self._workers = Workers(device, jobs, scheduler, progress)
+        self._predictor: Predictor | None = None
+        self._workers.local_device()  # A device that is missing is an error now, not after reading.
 
     def __repr__(self) -> str:
-        settings, done = self._settings, len(self._model.members) if self._model else 0
-        return (
-            f"Ensemble({settings.variant or settings.method!r}, {done} of {settings.members} "
-            "members trained)"
-        )
+        settings, trained = self._settings, len(self._predictor.members) if self._predictor else 0
+        return f"Ensemble({settings.name!r}, {trained} of {settings.members} members trained)"
 
     @property
     def settings(self) -> dict[str, Any]:
         """Every setting; after `fit`, with the defaults that the data called for."""
-        return asdict(self._model.settings if self._model else self._settings)
+        return asdict(self._predictor.settings if self._predictor else self._settings)
 
-    def _trained(self) -> Model:
-        if self._model is None or not self._model.members:
+    def _trained(self) -> Predictor:
+        if self._predictor is None:
             raise InputError("This ensemble is not trained. Call fit or Ensemble.load first.")
-        return self._model
+        return self._predictor
 
-    def _adapt(self, x: Any, cases: Any = None) -> Inputs:
-        custom = self._base._factory if self._base else self._factory
-        return adapt(x, custom is not None, cases)
-
-    def fit(self, x: Any, grades: Any, *, folder: PathLike | None = None) -> "Ensemble":
+    def fit(self, x: InputsLike, grades: Grades, *, folder: PathLike | None = None) -> "Ensemble":
         """Train on inputs and their grades, matched by case id, or by position without ids.
 
         Args:
@@ -128,82 +150,81 @@ class Ensemble:
                 without validation cases, a tenth of the groups is set aside.
             folder: Where to checkpoint and save. A second call carries on from there.
         """
-        grades = as_grades(grades)
-        inputs = matched(self._adapt(x), grades)
+        settings, base, grades = self._settings, self._fitted_base(), as_grades(grades)
+        inputs = as_inputs(x)
+        if base:
+            inputs = base.preprocessing.accept(inputs)
+        elif self._factory is None:
+            inputs = features_or_images(inputs)
+        data = TrainingData.of(matched(inputs, grades), grades, settings.seed)
         place = None if folder is None else Path(folder).expanduser()
+        stages = [(settings, place)]
+        if settings.reads_base and base is None:
+            shared = {name: getattr(settings, name) for name in _OF_THE_BASE}
+            stages.insert(0, (Settings.of("Histogram-E2E", shared), place and place / BASE))
         with closing(self._workers):
-            fitting = Fitting.of(
-                self._settings,
-                inputs,
-                grades,
-                self._workers,
-                self._progress,
-                self._factory,
-                self._fit_base(inputs, grades, place),
+            fitted = Fitter(self._workers).fit_stages(
+                stages, data, Foundation(self._factory, base=base)
             )
-            self._model = model = fitting.model
-            fitting.train(place)
-        if place and model.backbone:
-            model.backbone.save(Shelf(place, model.fingerprint).path("backbone"))
-        split = fitting.grades.split.values
-        self._seen = {
-            key: part for key, part in zip(_keys(inputs), split, strict=True) if part != "test"
-        }
+            *first, predictor = (stage.predictor for stage in fitted)
+        self._predictor = predictor
+        if place:
+            if settings.reads_base:
+                save_predictor(base or first[0], place / BASE)
+            if backbone := backbone_of(predictor):
+                backbone.save(MemberStore(place, predictor.fingerprint).path("backbone"))
+            write_manifest(predictor, place)
         return self
 
-    def _fit_base(self, inputs: Inputs, grades: xr.Dataset, folder: Path | None) -> Model | None:
-        settings = self._settings
-        if settings.reads == "input":
-            return None
+    def _fitted_base(self) -> Predictor | None:
         if self._base is None:
-            own = Settings.of(
-                "Histogram-E2E", **{name: getattr(settings, name) for name in _OF_THE_BASE}
-            )
-            base = Fitting.of(
-                own, inputs, grades, self._workers, self._progress, self._factory
-            ).train(folder and folder / "base")
-        elif len((base := self._base._trained()).members) < settings.members:
+            return None
+        base = self._base._trained()
+        if len(base.members) < self._settings.members:
             raise InputError(
                 f"Each head reads its own base member, and the base has {len(base.members)}. "
                 "Lower members."
             )
-        if folder:
-            base.save(folder / "base")
         return base
 
-    def predict(self, x: Any, *, cases: Any = None) -> xr.Dataset:
-        """Every member's probabilities for these inputs, which take `cases` as ids if given.
+    def predict(self, x: InputsLike, *, cases: ArrayLike | None = None) -> xr.Dataset:
+        """Every member's probabilities for these inputs.
 
         Cases that this object was fitted on are marked in `split`, so `compare` leaves them out.
+
+        Args:
+            x: As in `fit`.
+            cases: The ids of inputs that have none.
         """
-        model, inputs = self._trained(), self._adapt(x)
-        ds = predict(
-            model, self._adapt(inputs, cases), self._workers.local_device(), self._progress
-        )
-        if isinstance(inputs, Features) and model.encoder and model.encoder.columns:
-            inputs = inputs.without(set(inputs.columns or ()) - set(model.encoder.columns))
-        split = [self._seen.get(key, "test") for key in _keys(inputs)] if self._seen else []
-        if set(split) - {"test"}:
-            ds["split"] = ("case", np.array(split, dtype=object))
+        predictor, workers = self._trained(), self._workers
+        inputs = predictor.preprocessing.accept(as_inputs(x))
+        ds = predictor.predict(with_cases(inputs, cases), workers.local_device(), workers.progress)
+        if predictor.seen:
+            split = predictor.seen.split(predictor.preprocessing.identified(inputs))
+            if set(split) - {"test"}:
+                ds["split"] = ("case", split)
         return ds
 
     def save(self, folder: PathLike) -> None:
-        """Write settings as JSON and weights as safetensors, the backbone's included."""
-        self._trained().save(Path(folder).expanduser())
+        """Write settings as JSON and weights as safetensors, the backbone's included.
+
+        Args:
+            folder: Where to write. An ensemble that is there is replaced once this one is whole.
+        """
+        save_predictor(self._trained(), Path(folder).expanduser())
 
     @classmethod
     def load(
-        cls, folder: PathLike, *, network: Factory | None = None, device: Any = None
+        cls, folder: PathLike, *, network: Factory | None = None, device: Device | None = None
     ) -> "Ensemble":
-        """Read a saved ensemble. No code is loaded, so a network of your own is passed again."""
-        model = Model.load(existing(folder), network)
-        found = cls(network=network, device=device)
-        found._settings, found._model = model.settings, model
-        return found
+        """Read a saved ensemble.
 
-
-def _keys(inputs: Inputs) -> Iterable[tuple[Any, str]]:
-    """A case is the same one if both its id, or else its position, and its content are."""
-    return zip(
-        range(len(inputs)) if inputs.ids is None else inputs.ids, row_hashes(inputs), strict=True
-    )
+        Args:
+            folder: From `save`, or from `fit`.
+            network: No code is loaded, so a network of your own is passed again.
+            device: Where to predict. By default CUDA, MPS or the CPU, if there.
+        """
+        ensemble = cls(network=network, device=device)
+        ensemble._predictor = load_predictor(existing(folder), network)
+        ensemble._settings = ensemble._predictor.settings
+        return ensemble

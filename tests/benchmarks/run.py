@@ -9,7 +9,7 @@ import torch
 import training
 
 from ensunc.measures.split import threads
-from ensunc.train.device import choose_device
+from ensunc.models.device import choose_device
 
 BENCHMARKS = [
     analysis.decompose,

@@ -15,9 +15,9 @@ from timing import report, timed
 from torch import nn
 
 import ensunc
-from ensunc.train.backbone import fetch
-from ensunc.train.device import autocast, half_type
-from ensunc.train.settings import Settings
+from ensunc.models.backbone import fetch
+from ensunc.models.device import autocast, half_type
+from ensunc.settings import Settings
 
 MEMBERS, EPOCHS, BATCH, RATE = 10, 3, 32, 1e-4
 

@@ -27,7 +27,7 @@ def test_every_resample_agrees_with_scikit_learn(rng, monkeypatch, compiled):
     monkeypatch.setattr(auc, "COMPILED_FROM", 0 if compiled else 1 << 60)
     high, group = rng.random(300) < 0.3, rng.integers(40, size=300)
     score = (high + rng.normal(size=300)).round(1)
-    found = auc.resampled([auc.Ranked.of(score, high, ~high, group)], 40, 70, seed=3)[:, 0]
+    found = auc.resampled([auc.Ranked.of(score, high, ~high, group)], 40, 70, seed=3).values[:, 0]
     for own, counts in zip(found.T, next(group_counts(40, 70, 3, 71)), strict=True):
         naive = [
             metric(high, score, sample_weight=counts[group])

@@ -2,7 +2,7 @@ import numpy as np
 import xarray as xr
 
 import ensunc
-from ensunc.evaluate.battery import pick
+from ensunc.evaluate.comparisons import choose_score
 
 
 def test_the_default_score_yields_only_beyond_noise(rng):
@@ -17,6 +17,6 @@ def test_the_default_score_yields_only_beyond_noise(rng):
             )
             for n, s in scores.items()
         }
-        return pick(sets, grades, "disagree", None, 0)
+        return choose_score(sets, grades, "disagree", None, 0)
 
     assert (choice(0.32), choice(0.8)) == ("panel", "dup")

@@ -5,17 +5,21 @@ from matplotlib.figure import Figure
 
 import ensunc
 from ensunc.evaluate import decision
-from ensunc.evaluate.trial import make_trial
+from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.scored import score_cases
 
 
 def test_budget_curve_and_yardstick(rng):
     high = np.arange(100) < 20
     found = decision.caught(
-        make_trial({"best": high, "flat": np.ones(100)}, votes_for(high)), ["best", "flat"]
+        score_cases(align_held_out({"best": high, "flat": np.ones(100)}, votes_for(high))),
+        ["best", "flat"],
     )
     np.testing.assert_allclose(found.caught.sel(budget=[0.1, 0.2]), [[0.5, 1], [0.1, 0.2]])
     votes = rng.multinomial(40, rng.dirichlet([0.2, 0.2], 300))
-    half = decision.half_panel(make_trial({"s": rng.random(300)}, votes, "pairs"), "s")
+    half = decision.half_panel(
+        score_cases(align_held_out({"s": rng.random(300)}, votes), "pairs"), "s"
+    )
     assert half["half"] > 0.8 and abs(half["score"] - 0.5) < 0.07 and half["raters"] == 20
 
 

@@ -85,7 +85,7 @@ def test_every_bad_image_is_listed_before_training(pictures, tmp_path, cli):
 def test_limits(pictures, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "PIXELS", 100)
     with pytest.raises(ValueError, match="past 100 pixels"):
-        ensunc.read_images(pictures / "images").hashes()
+        ensunc.read_images(pictures / "images").check()
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a.png", "x")
         archive.infolist()[0].file_size = 1 << 40

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import ensunc
-from ensunc.train import backbone, infer
+from ensunc.models import backbone, embedding, memo
 
 
 def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, monkeypatch):
@@ -16,11 +16,11 @@ def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, m
         return forward(self, images)
 
     monkeypatch.setattr(backbone.Embedder, "forward", counted)
-    monkeypatch.setattr(infer, "PART", 40)
+    monkeypatch.setattr(embedding, "PART", 40)
     options, stop = {"network": "test_resnet", "weights": "none", "image_size": 40}, 80
     with pytest.raises(KeyboardInterrupt):
         ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
-    infer._remembered.clear()
+    memo._remembered.clear()
     stop = None
     ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
     assert sizes == [40] * 3 and [path.name for path in tmp_path.iterdir()] == ["f.npz"]

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
-from helpers import MIXTURE, NEW, fitted
+from helpers import MIXTURE, NEW, fitted, grades_of, objective_for
 from sklearn.metrics import roc_auc_score
 
 import ensunc
-from ensunc.train.objectives import fit_temperature, objective_for
-from ensunc.train.settings import Settings
+from ensunc.objectives.base import fit_temperature
+from ensunc.settings import Settings
 
 
 @pytest.mark.slow
@@ -61,9 +61,9 @@ def test_objectives_against_their_formulas(rng):
 
     def loss(objective):
         out = torch.tensor(rng.normal(size=(1, 6, objective.outputs)))
-        return out, objective.loss(out, torch.tensor(objective.targets(votes, np.arange(6))))[
-            0
-        ].numpy()
+        return out, objective.loss(
+            out, torch.tensor(objective.targets(grades_of(votes), np.arange(6)))
+        )[0].numpy()
 
     panel = objective_for(Settings("panel"), 3, values)
     out, found = loss(panel)

@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from helpers import grades_of, objective_for
 
 import ensunc
-from ensunc.train import device as devices
-from ensunc.train.backbone import Backbone
-from ensunc.train.batches import Batches
-from ensunc.train.loop import Run, Task, new_record
-from ensunc.train.networks import Blueprint
-from ensunc.train.objectives import objective_for
-from ensunc.train.settings import Settings
+from ensunc.inputs.arrays import Arrays
+from ensunc.models import device as devices
+from ensunc.models.backbone import Backbone
+from ensunc.models.batches import SharedBatches
+from ensunc.models.spec import NetworkSpec
+from ensunc.settings import Settings
+from ensunc.train.trainer import Progress, Task, Trainer
 from ensunc.train.workers import Workers
 
 needs_gpu = [
@@ -21,27 +22,18 @@ needs_gpu = [
 
 
 def one_epoch(rng, method, images, device):
-    settings = Settings(
-        method, finetune=images, augment="dihedral" if images else None, batch_size=16
-    ).resolved(3)
+    augment = "dihedral" if images else None
+    settings = Settings(method, finetune=images, augment=augment, batch_size=16).resolved(3)
     votes, objective = rng.multinomial(3, [0.8, 0.2], 40), objective_for(settings, 2, None)
-    data = (
-        ensunc.read_images(rng.random((40, 32, 32, 3)))
-        if images
-        else rng.random((40, 3), dtype=np.float32)
-    )
-    batches = Batches(data, device, reread=True)
-    blueprint = Blueprint(
-        settings, batches.shape(), objective.outputs, Backbone("test_resnet", 32, {})
-    )
-    task = Task(
-        blueprint,
-        objective,
-        objective.targets(votes, np.arange(32)),
-        np.arange(32),
-        np.arange(32, 40),
-    )
-    return Run(task, batches, new_record([0] if images else [0, 1]), {})
+    inputs, source = Arrays(rng.random((40, 3), dtype=np.float32)), None
+    if images:
+        inputs = ensunc.read_images(rng.random((40, 32, 32, 3)))
+        source = Backbone("test_resnet", 32, {})
+    batches = SharedBatches(inputs, device, reread=True)
+    spec = NetworkSpec(settings, batches.shapes(), objective.gains(), source)
+    train, validation = np.arange(32), np.arange(32, 40)
+    task = Task(spec, objective, objective.targets(grades_of(votes), train), train, validation)
+    return Trainer(task, batches, Progress.start([0] if images else [0, 1]), {})
 
 
 @pytest.mark.parametrize("method", ["uvc", "dup", "panel"])
@@ -76,7 +68,7 @@ class TestOnGpu:
     @pytest.mark.parametrize("images", [False, True])
     def test_data_is_held_on_the_device(self, rng, images):
         run = one_epoch(rng, "panel", images, torch.device("cuda"))
-        assert run.batches.held.is_cuda and run.steps().isfinite().all()
+        assert run.batches.held["x"].is_cuda and run.steps().isfinite().all()
         assert (run.half is not None) == images
 
     def test_heads_match_the_cpu(self):

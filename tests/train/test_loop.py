@@ -5,7 +5,8 @@ from helpers import NEW, X, fitted, own_network
 from torch import nn
 
 from ensunc.train import loop
-from ensunc.train.batches import augment
+from ensunc.train.augment import augment
+from ensunc.train.trainer import Trainer
 
 
 @pytest.mark.parametrize("network", [None, pytest.param(own_network, marks=pytest.mark.slow)])
@@ -18,7 +19,7 @@ def test_a_restart_gives_the_same_predictions(tmp_path, monkeypatch, network, st
         "epochs": 30,
         "patience": 6 if network is None else 2,
     }
-    steps, calls = loop.Run.steps, []
+    steps, calls = Trainer.steps, []
 
     def counted(run):
         calls.append(run)
@@ -26,7 +27,7 @@ def test_a_restart_gives_the_same_predictions(tmp_path, monkeypatch, network, st
             raise KeyboardInterrupt
         return steps(run)
 
-    monkeypatch.setattr(loop.Run, "steps", counted)
+    monkeypatch.setattr(Trainer, "steps", counted)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", seconds)
     interrupt = None
     expected, whole = fitted(**settings).predict(NEW), len(calls)

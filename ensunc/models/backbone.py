@@ -11,11 +11,14 @@ import torch
 from torch import nn
 
 from ensunc.errors import InputError
-from ensunc.files import PathLike, existing
+from ensunc.files import existing
+from ensunc.hints import PathLike
 from ensunc.inputs.images import Images
-from ensunc.train.settings import FROZEN_BACKBONE, TUNED_BACKBONE, Settings
-from ensunc.train.tensors import State, checksum, read_state, write_state
+from ensunc.models.tensors import State, checksum, read_state, write_state
+from ensunc.settings import Settings
 
+FROZEN_BACKBONE = "facebook/dinov2-small"
+TUNED_BACKBONE = "resnet18.a1_in1k"
 RANDOM = "none"
 _DINOV2 = {384: "small", 768: "base", 1024: "large"}
 _SMALL_IMAGES, _USUAL_IMAGES = 128, 224
@@ -61,7 +64,7 @@ class Backbone:
     state: State = field(repr=False)
 
     @cached_property
-    def about(self) -> dict[str, Any]:
+    def about(self) -> dict[str, object]:
         return {
             "architecture": self.architecture,
             "size": self.size,
@@ -184,7 +187,7 @@ def _from_transformers(state: State) -> State:
         r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
         "attention.attention.query": "attn.qkv",
     }
-    found = {}
+    renamed = {}
     for name, tensor in state.items():
         if ".query." in name:
             tensor = torch.cat(
@@ -194,5 +197,5 @@ def _from_transformers(state: State) -> State:
             continue
         for old, new in names.items():
             name = re.sub(old, new, name)
-        found[name] = tensor
-    return found
+        renamed[name] = tensor
+    return renamed

@@ -1,14 +1,16 @@
 """Where, and in what precision, a network runs."""
 
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
 from ensunc.errors import InputError
+from ensunc.hints import Device
+
+CPU = torch.device("cpu")
 
 
-def choose_device(asked: Any = None) -> torch.device:
+def choose_device(asked: Device | None = None) -> torch.device:
     """The device asked for, or else CUDA, MPS or the CPU, in that order."""
     present = {
         "cuda": torch.cuda.is_available(),
@@ -18,7 +20,7 @@ def choose_device(asked: Any = None) -> torch.device:
     if asked in (None, "auto"):
         return torch.device(next(name for name, there in present.items() if there))
     try:
-        device = torch.device(asked)
+        device = torch.device(asked if isinstance(asked, int) else str(asked))
     except (RuntimeError, TypeError) as error:
         raise InputError(f"device is {asked!r}; use auto, cpu, mps, cuda or cuda:N.") from error
     if not present.get(device.type) or (
@@ -40,7 +42,7 @@ def half_type(device: torch.device, precision: str) -> torch.dtype | None:
     return None
 
 
-def autocast(device: torch.device, half: torch.dtype | None) -> Any:
+def autocast(device: torch.device, half: torch.dtype | None) -> AbstractContextManager[object]:
     return torch.autocast(device.type, half) if half else nullcontext()
 
 

@@ -7,12 +7,22 @@ from pathlib import Path
 
 from ensunc.errors import InputError
 from ensunc.files import TEMPORARY, damaged, digest, locked
-from ensunc.train.loop import Member
-from ensunc.train.tensors import read_state, write_state
+from ensunc.models.tensors import State, read_state, write_state
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Member:
+    """A trained member. `epochs` and `loss` are those of its best validation."""
+
+    index: int
+    state: State
+    temperature: float
+    epochs: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class MemberStore:
     """Every file's name ends in the fingerprint of the data and settings that made it."""
 
     folder: Path
@@ -22,12 +32,12 @@ class Shelf:
         return self.folder / f"{name}.{self.fingerprint}.safetensors"
 
     def strangers(self) -> list[Path]:
-        own = [
+        stored = [
             p
             for kind in ("member-*", "checkpoint-*", "backbone")
             for p in self.folder.glob(f"{kind}.*.safetensors")
         ]
-        return [path for path in own if self.fingerprint not in path.name]
+        return [path for path in stored if self.fingerprint not in path.name]
 
     def has(self, member: int) -> bool:
         return self.path(f"member-{member}").exists()
@@ -47,14 +57,14 @@ class Shelf:
 
     def checkpoints(self) -> dict[Path, list[int]]:
         """Each checkpoint, and the members that were still training in it."""
-        found = {}
+        training = {}
         for path in sorted(self.folder.glob(self.path("checkpoint-*").name)):
             try:
-                found[path] = read_state(path, tensors=False)[1]["members"]
+                training[path] = read_state(path, tensors=False)[1]["members"]
             except InputError:
                 if path.exists():  # Otherwise a job beside this one has just finished.
                     raise
-        return found
+        return training
 
     def sweep(self) -> None:
         """Remove what killed jobs left behind, once no member is in training."""

@@ -1,15 +1,19 @@
 """Tensors on disk: safetensors with a checksum, never pickle."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 
-from ensunc.files import PathLike, damaged, digest, existing, replacing, to_json
+from ensunc.files import damaged, digest, existing, replacing, to_json
+from ensunc.hints import PathLike
 
 State = dict[str, torch.Tensor]
+# The parts of a batch by name, each (member, case, ...).
+Batch = dict[str, torch.Tensor]
 
 
 def checksum(state: State) -> str:
@@ -20,7 +24,7 @@ def checksum(state: State) -> str:
     return digest(sorted(state), *raw)
 
 
-def write_state(path: PathLike, state: State, about: dict[str, Any]) -> None:
+def write_state(path: PathLike, state: State, about: Mapping[str, object]) -> None:
     state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in state.items()}
     with replacing(path) as temporary:
         temporary.write_bytes(

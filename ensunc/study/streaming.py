@@ -12,6 +12,7 @@ import xarray as xr
 from ensunc.analysis.decompose import decompose, parts_of
 from ensunc.errors import InputError
 from ensunc.files import existing, replacing
+from ensunc.hints import Measure
 from ensunc.results.dataset import as_predictions, predictions_only
 from ensunc.results.foreign import NETCDF, as_dataset, is_own, netcdf_array, read_predictions
 from ensunc.results.netcdf import appending, case_blocks, open_lazily
@@ -28,16 +29,16 @@ def _pieces(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Datas
             return
         array = netcdf_array(ds, paths[0], options.get("variable"), options.get("dims"))
         for piece in case_blocks(array.to_dataset(), paths[0]):
-            own = (
+            block = (
                 piece[array.name]
                 if "member" in piece.dims
                 else piece[array.name].expand_dims("member")
             )
-            yield as_dataset(own, paths[0], options.get("logits", False), options.get("classes"))
+            yield as_dataset(block, paths[0], options.get("logits", False), options.get("classes"))
 
 
 def decompose_files(
-    paths: Sequence[str], out: str | None, measure: str, **options: Any
+    paths: Sequence[str], out: str | None, measure: Measure, **options: Any
 ) -> tuple[int, pd.Series]:
     """Write the parts to a NetCDF or CSV file. Returns the number of cases and the parts' means."""
     files = [existing(path) for path in paths]

@@ -1,0 +1,252 @@
+"""`RaterModel`: a dataset of predictions, seen as a model of what raters will say."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, cast
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.analysis.matching import class_places, readings_of, with_classes
+from ensunc.analysis.next_reading import Mixture
+from ensunc.analysis.record import Record, SavedQuantiles
+from ensunc.errors import at_least, listing, warn
+from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table, sides, with_rater
+from ensunc.grades.votes import names_raters
+from ensunc.hints import Grade, Measure, Predictions
+from ensunc.measures.mixture import chance_high, mean_spread
+from ensunc.measures.split import split
+from ensunc.measures.spread import spread, threshold_for
+from ensunc.results.dataset import as_predictions, class_values, components, marked, mean_prediction
+from ensunc.results.layout import Layout, layout_of
+
+PARTS = ("total", "aleatoric", "epistemic")
+# The measures for which two raters a case determine a panel's `hidden` part.
+IDENTIFIED = ("disagree", "variance")
+
+
+@dataclass(frozen=True)
+class RaterModel(ABC):
+    """Made by `rater_model`. Costly values are computed once."""
+
+    layout: ClassVar[Layout]
+    ds: xr.Dataset
+    record: Record
+
+    @property
+    def measure(self) -> Measure:
+        return self.record.measure or "disagree"
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return mean_prediction(self.ds)
+
+    @abstractmethod
+    def score(self, measure: Measure | None = None, threshold: float | None = None) -> np.ndarray:
+        """Its best ranking for whether a measure, by default that of training, is high."""
+
+    @abstractmethod
+    def two_differ(self, cutoff: Grade | None = None) -> np.ndarray:
+        """Its best ranking for whether two raters differ."""
+
+    def part_names(self, measure: Measure) -> tuple[str, ...]:
+        return PARTS
+
+    def parts(self, measure: Measure, exact: bool = False) -> dict[str, np.ndarray]:
+        """Each case's uncertainty under a measure, by its sources."""
+        ds = self.ds
+        members, cases = (
+            ds[dim].values if dim in ds.coords else None for dim in ("member", "case")
+        )
+        rows = split(ds.probability.values, measure, class_values(ds), members, cases, exact)
+        return dict(zip(PARTS, rows, strict=True))
+
+    @cached_property
+    def entropy(self) -> dict[str, np.ndarray]:
+        """The parts of the entropy, in float64 throughout."""
+        return self.parts("entropy", exact=True)
+
+    def without_rater_habits(self) -> "RaterModel":
+        """For judging cases whose grades went into the recorded habits."""
+        return replace(self, record=replace(self.record, rater_pairs=[None]))
+
+
+class DirectModel(RaterModel):
+    """Predicts only whether disagreement is high, so it has one score for every question."""
+
+    layout = Layout.LOW_HIGH
+
+    def score(self, measure: Measure | None = None, threshold: float | None = None) -> np.ndarray:
+        return self.mean[:, 1]
+
+    def two_differ(self, cutoff: Grade | None = None) -> np.ndarray:
+        return self.score()
+
+
+class GradeModel(RaterModel):
+    """Predicts grades. Its raters are independent: a mixture that no reading can reweigh."""
+
+    layout = Layout.GRADES
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(np.ones((len(self.mean), 1)), self.mean[:, None])
+
+    def score(self, measure: Measure | None = None, threshold: float | None = None) -> np.ndarray:
+        return spread(self.mean, measure or self.measure, class_values(self.ds))
+
+    def _sides(self, cutoff: Grade | None) -> np.ndarray:
+        return sides(self.ds["class"].values, class_values(self.ds), cutoff)
+
+    def two_differ(self, cutoff: Grade | None = None) -> np.ndarray:
+        return self.mixture.two_differ(self._sides(cutoff))
+
+    def in_classes(self, readings: pd.DataFrame, grades: xr.Dataset) -> pd.DataFrame:
+        """Readings of these grades, with `grade` as a position among the dataset's classes."""
+        return readings.assign(grade=class_places(self.ds, grades)[readings["grade"]])
+
+    def after_one_reading(
+        self, first: pd.DataFrame, cutoff: Grade | None, rates: DisputeRates | None
+    ) -> np.ndarray:
+        """The chance of a dispute after each first reading: a `case`, `grade` and `rater`.
+
+        Who read counts by what training showed of them, or without that record by `rates`.
+        """
+        side, chance = self._sides(cutoff), np.empty(len(first))
+        case, grade = first["case"].to_numpy(), first["grade"].to_numpy()
+        for block in self.mixture.blocks(len(first)):
+            votes = (grade[block, None] == np.arange(len(side))).astype(float)
+            chance[block] = self.mixture.next_differs(case[block], votes, side)
+        if (first["rater"] == "").all():
+            return chance
+        tables = self.record.rater_pairs
+        fold = self.ds.fold.values[case] if len(tables) > 1 else np.zeros(len(first), dtype=int)
+        for number, table in enumerate(tables):
+            rows = fold == number
+            if table is not None:
+                recorded = dispute_rates(table, self.ds["class"].values, side, first[rows])
+                chance[rows] = with_rater(chance[rows], *recorded)
+            elif rates is not None:
+                chance[rows] = with_rater(chance[rows], rates.by_grade[rows], rates.by_rater[rows])
+        return chance
+
+    def training_rates(
+        self, given: xr.Dataset, first: pd.DataFrame, cutoff: Grade | None
+    ) -> DisputeRates | None:
+        """Rates of dispute from the cases that these grades mark as not for testing."""
+        training = marked(given, "train", "validation")
+        if not names_raters(given) or not training.any() or None not in self.record.rater_pairs:
+            return None
+        table = pair_table(given.isel(case=training))
+        return dispute_rates(table, self.ds["class"].values, self._sides(cutoff), first)
+
+    def next_differs(self, given: xr.Dataset, cutoff: Grade | None) -> np.ndarray:
+        """The chance that one more rater differs from the leading grade so far."""
+        so_far, side = self.in_classes(readings_of(self.ds, given), given), self._sides(cutoff)
+        votes = np.zeros((self.ds.sizes["case"], len(side)))
+        np.add.at(votes, (so_far["case"], so_far["grade"]), so_far["count"])
+        counts, chance = votes.sum(1), self.two_differ(cutoff)
+        if len(unread := self.ds["case"].values[counts == 0]):
+            warn(
+                f"{len(unread):,} cases have no grade yet ({listing(unread, 3)}); their score is "
+                "the chance that any two raters differ."
+            )
+        several = np.flatnonzero(counts > 1)
+        for block in self.mixture.blocks(len(several)):
+            rows = several[block]
+            chance[rows] = self.mixture.next_differs(rows, votes[rows], side)
+        first = so_far[counts[so_far["case"]] == 1]
+        rates = self.training_rates(given, first, cutoff)
+        chance[first["case"]] = self.after_one_reading(first, cutoff, rates)
+        return chance
+
+
+class PanelModel(GradeModel):
+    """Predicts several raters' votes together, so one reading tells of the next."""
+
+    layout = Layout.MIXTURE
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(*components(self.ds))
+
+    @cached_property
+    def _chances(self) -> dict[tuple[object, ...], np.ndarray]:
+        return {}
+
+    def score(
+        self,
+        measure: Measure | None = None,
+        threshold: float | None = None,
+        raters: int | None = None,
+        seed: int = 0,
+    ) -> np.ndarray:
+        measure = measure or self.measure
+        if threshold is None and measure == self.measure:
+            threshold = self.record.threshold
+        question = (self._panel_size(raters), measure, threshold_for(measure, threshold))
+        if (*question, seed) not in self._chances:
+            self._chances[*question, seed] = chance_high(
+                self.mixture.weight, self.mixture.p, *question, class_values(self.ds), seed
+            )
+        return self._chances[*question, seed]
+
+    def _panel_size(self, raters: int | None) -> int:
+        size, most = raters, self.record.most_raters
+        if size is None:
+            size = self.record.panel_size or 2
+        at_least("raters", size, 2)
+        if most is not None and size > most:
+            warn(
+                f"No training case had more than {most} raters, so the data does not determine "
+                f"how a panel of {size} votes. Treat the score as an extrapolation."
+            )
+        return int(size)
+
+    def part_names(self, measure: Measure) -> tuple[str, ...]:
+        return (*PARTS, "between_raters", "hidden") if measure in IDENTIFIED else PARTS
+
+    def parts(self, measure: Measure, exact: bool = False) -> dict[str, np.ndarray]:
+        parts = super().parts(measure, exact)
+        if measure in IDENTIFIED:
+            mixture, aleatoric = self.mixture, parts["aleatoric"]
+            between = mean_spread(mixture.weight, mixture.p, measure, class_values(self.ds))
+            parts["between_raters"] = np.minimum(between, aleatoric)
+            parts["hidden"] = aleatoric - parts["between_raters"]
+        return parts
+
+
+def rater_model(predictions: Predictions, grades: xr.Dataset | None = None) -> RaterModel:
+    """The view that a dataset's layout calls for. Unnamed classes become those of the `grades`."""
+    ds = as_predictions(predictions)
+    layout = layout_of(ds)
+    if layout is Layout.LOW_HIGH:
+        return DirectModel(ds, _record(ds, layout))
+    if grades is not None:
+        ds = with_classes(ds, grades)
+    view = PanelModel if layout is Layout.MIXTURE else GradeModel
+    return view(ds, _record(ds, layout))
+
+
+def _record(ds: xr.Dataset, layout: Layout) -> Record:
+    attrs = ds.attrs
+    folds = attrs["folds"] if isinstance(attrs.get("folds"), list) else [attrs]
+    saved = [fold.get("validation") for fold in folds]
+    members = ds.sizes["member"]  # Quantiles describe only the members that they were saved with.
+    return Record(
+        method=attrs.get("method", layout.value) if "data_digest" in attrs else layout.value,
+        measure=attrs.get("measure"),
+        threshold=attrs.get("threshold"),
+        panel_size=attrs.get("raters"),
+        most_raters=max(map(int, attrs.get("raters_per_case", {})), default=None),
+        rater_pairs=[fold.get("rater_pairs") for fold in (folds if "fold" in ds else [attrs])],
+        validation=[
+            cast(SavedQuantiles, q)
+            for q in saved
+            if isinstance(q, dict) and q.get("members") == members
+        ],
+        shared_backbone=bool(attrs.get("shared_backbone")),
+        trained_by_ensunc="data_digest" in attrs,
+    )

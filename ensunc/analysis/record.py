@@ -1,0 +1,51 @@
+"""`Record`: what a dataset says of the training that made it."""
+
+from dataclasses import dataclass
+from typing import TypedDict
+
+import numpy as np
+
+from ensunc.grades.pairs import PairTable
+from ensunc.hints import Measure
+
+LEVELS = np.linspace(0, 1, 201)
+
+
+class SavedQuantiles(TypedDict):
+    """Validation cases' score and epistemic entropy at `LEVELS`."""
+
+    members: int
+    cases: int
+    score: list[float]
+    epistemic: list[float]
+
+
+@dataclass(frozen=True)
+class Record:
+    """`rater_pairs` and `validation` have an entry for each fold, or one without folds."""
+
+    method: str
+    measure: Measure | None
+    threshold: float | None
+    panel_size: int | None
+    most_raters: int | None
+    rater_pairs: list[PairTable | None]
+    validation: list[SavedQuantiles]
+    shared_backbone: bool
+    trained_by_ensunc: bool
+
+    @property
+    def validation_cases(self) -> int:
+        return sum(saved["cases"] for saved in self.validation)
+
+    def score_quantile(self, level: float) -> float | None:
+        return _mean_quantile([saved["score"] for saved in self.validation], level)
+
+    def epistemic_quantile(self, level: float) -> float | None:
+        return _mean_quantile([saved["epistemic"] for saved in self.validation], level)
+
+
+def _mean_quantile(folds: list[list[float]], level: float) -> float | None:
+    if not folds:
+        return None
+    return float(np.mean([np.interp(level, LEVELS, quantiles) for quantiles in folds]))

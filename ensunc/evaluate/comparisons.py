@@ -1,0 +1,93 @@
+"""Every comparison that a set of ensembles and their grades allow, and the choice of a score."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import xarray as xr
+
+from ensunc.evaluate.align import HeldOut, align_held_out
+from ensunc.evaluate.compare import auc_table
+from ensunc.evaluate.scored import ScoredCases, score_cases
+from ensunc.evaluate.targets import NothingToPredict, leading_target
+from ensunc.evaluate.wording import beats
+from ensunc.grades.votes import states_order
+from ensunc.measures.spread import MEASURES
+
+# The score that a study keeps unless another beats it on validation cases beyond noise.
+_PREFERENCE = ("panel", "uvc", "dup")
+_COLUMNS = [
+    "auc",
+    "low",
+    "high",
+    "average_precision",
+    "average_precision_low",
+    "average_precision_high",
+]
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """By target, the leading one first. `skipped` says why a target is absent."""
+
+    held_out: HeldOut
+    scored: dict[str, ScoredCases]
+    tables: dict[str, xr.Dataset]
+    skipped: dict[str, str]
+
+    def frame(self) -> pd.DataFrame:
+        frames = {target: table[_COLUMNS].to_dataframe() for target, table in self.tables.items()}
+        return pd.concat(frames, names=["target"]).reset_index()
+
+
+def compare_all(
+    held_out: HeldOut, measure: str, threshold: float | None, seed: int = 0
+) -> Comparisons:
+    scored, skipped = {}, {}
+    for target in _targets(held_out.grades, measure):
+        try:
+            scored[target] = score_cases(held_out, target, threshold if target == measure else None)
+        except NothingToPredict as error:
+            skipped[target] = str(error)
+    if not scored:
+        raise NothingToPredict(next(iter(skipped.values())))
+    tables = {target: auc_table(cases, seed=seed) for target, cases in scored.items()}
+    return Comparisons(held_out, scored, tables, skipped)
+
+
+def _targets(grades: xr.Dataset, measure: str) -> list[str]:
+    ordered = "grade_value" in grades
+    measures = [name for name in MEASURES if ordered or name != "variance"]
+    targets = [leading_target(grades, measure), "pairs", measure, *measures, "second"]
+    if states_order(grades):
+        targets.append("first_two")
+    if "adjudicated" in grades:
+        targets += ["majority", "median"] if ordered else ["majority"]
+    return list(dict.fromkeys(targets))
+
+
+def default_score(names: Collection[str]) -> str:
+    return next((name for name in _PREFERENCE if name in names), next(iter(names)))
+
+
+def choose_score(
+    validation: dict[str, xr.Dataset],
+    grades: xr.Dataset,
+    target: str,
+    threshold: float | None,
+    seed: int,
+) -> str:
+    """The default score, unless another beats it on these validation cases beyond noise."""
+    default = default_score(validation)
+    unmarked = {name: ds.drop_vars("split") for name, ds in validation.items()}
+    held_out = align_held_out(unmarked, grades)
+    models = {name: model.without_rater_habits() for name, model in held_out.models.items()}
+    try:
+        scored = score_cases(
+            replace(held_out, sources=dict(models)), target, threshold, parts=False
+        )
+    except NothingToPredict:
+        return default
+    table = auc_table(scored, seed=seed)
+    better = [name for name in validation if beats(table, name, default)]
+    return max(better, key=lambda name: float(table.auc.sel(score=name)), default=default)

@@ -1,0 +1,68 @@
+"""The types of public arguments. Each list of choices is stated here, once."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+
+class Array(Protocol):
+    """A NumPy array, a tensor, a Series or a DataArray."""
+
+    def __array__(self) -> np.ndarray: ...
+
+    def __len__(self) -> int: ...
+
+
+@runtime_checkable
+class Indexable(Protocol):
+    """A torch Dataset, or anything else that gives one case for each position."""
+
+    def __getitem__(self, index: int, /) -> object: ...
+
+    def __len__(self) -> int: ...
+
+
+class TorchDevice(Protocol):
+    """A `torch.device`, named without importing torch."""
+
+    @property
+    def type(self) -> str: ...
+
+
+PathLike: TypeAlias = str | os.PathLike[str]
+ArrayLike: TypeAlias = Array | Sequence[object]
+Rows: TypeAlias = np.ndarray | slice | list[int]
+Grade: TypeAlias = str | int | float
+Device: TypeAlias = str | int | TorchDevice
+# A dataset with `probability`, or an array (member, case, class).
+Predictions: TypeAlias = xr.Dataset | ArrayLike
+# A dataset with `votes`, a table or its path, or integer votes (case, grade).
+Grades: TypeAlias = xr.Dataset | pd.DataFrame | PathLike | ArrayLike
+# Names to predictions or to one number a case; or one dataset, under its method's name.
+Scores: TypeAlias = Mapping[str, Predictions] | xr.Dataset | xr.DataArray
+
+Method: TypeAlias = Literal["uvc", "dup", "panel"]
+Variant: TypeAlias = Literal[
+    "Histogram-E2E", "Histogram-PC", "Variance-E2E", "Variance-E2E-2H", "Variance-P", "Variance-PR",
+    "Variance-PRC", "Variance-LR", "Variance-Raw", "Disagree-P", "Disagree-PC", "Disagree-LR",
+    "Disagree-Soft", "Disagree-Raw", "Entropy-P",
+]  # fmt: skip
+Measure: TypeAlias = Literal["disagree", "variance", "entropy"]
+MeasureOrPairs: TypeAlias = Literal[Measure, "pairs"]
+PairedTarget: TypeAlias = Literal["pairs", "first_two", "second"]
+AdjudicatedTarget: TypeAlias = Literal[
+    "majority", "median", "majority_lowest", "median_lowest", "referable"
+]
+TargetName: TypeAlias = Literal[Measure, PairedTarget, AdjudicatedTarget]
+Distance: TypeAlias = Literal["absolute", "wasserstein2", "binary"]
+TableLayout: TypeAlias = Literal["long", "wide", "counts"]
+Crop: TypeAlias = Literal["fundus", "centre"]
+Augment: TypeAlias = Literal["none", "shift", "flip", "dihedral"]
+Precision: TypeAlias = Literal["auto", "float32", "bfloat16"]
+Optimizer: TypeAlias = Literal["adam", "sgd"]
+Reads: TypeAlias = Literal["input", "prelogits", "logits"]
+DupTarget: TypeAlias = Literal["binary", "soft", "raw"]

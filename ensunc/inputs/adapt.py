@@ -1,0 +1,118 @@
+"""Whatever a user passes as inputs, as `Inputs` that are matched with the grades."""
+
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.errors import InputError
+from ensunc.files import existing, open_zip, paths_in
+from ensunc.hints import Array, ArrayLike, Indexable, PathLike
+from ensunc.inputs import stores
+from ensunc.inputs.arrays import Arrays, Items
+from ensunc.inputs.base import Inputs
+from ensunc.inputs.features import Features, from_numbers, read_features
+from ensunc.inputs.images import Images, read_images
+from ensunc.inputs.leaks import without_answers
+from ensunc.labels import as_text, require_unique
+from ensunc.results.dataset import to_numpy
+
+InputsLike: TypeAlias = Inputs | pd.DataFrame | PathLike | Sequence[PathLike] | Array | Indexable
+_Inputs = TypeVar("_Inputs", bound=Inputs)
+
+
+def as_inputs(x: InputsLike) -> Inputs:
+    inputs = _of_its_kind(x)
+    if not len(inputs):
+        raise InputError("The inputs hold no cases. Pass at least one.")
+    return inputs
+
+
+def with_cases(inputs: _Inputs, cases: ArrayLike | None) -> _Inputs:
+    """The inputs under these ids, if there are any."""
+    if cases is None:
+        return inputs
+    ids = as_text(to_numpy(cases))
+    require_unique(ids, "The case ids")
+    if len(ids) != len(inputs):
+        raise InputError(f"There are {len(ids):,} ids for {len(inputs):,} inputs. Give one each.")
+    return inputs.with_ids(ids)
+
+
+def _of_its_kind(x: InputsLike) -> Inputs:
+    if isinstance(x, pd.DataFrame):
+        return read_features(x)
+    if isinstance(x, xr.DataArray):
+        x = x.transpose("case", ...) if "case" in x.dims else x
+        return Arrays(x.values, as_text(x["case"].values) if "case" in x.coords else None)
+    if isinstance(x, Inputs):
+        return x
+    if paths := paths_in(x):
+        if len(paths) > 1 or _holds_images(paths[0]):
+            return read_images(paths)
+        return read_features(paths[0])
+    if hasattr(x, "shape") or (isinstance(x, list) and not (x and isinstance(x[0], tuple))):
+        return Arrays(to_numpy(x))
+    if isinstance(x, Indexable):
+        return Items(x, np.arange(len(x)))
+    raise InputError(
+        f"Inputs cannot be a {type(x).__name__}. Pass an array, a tensor, a DataFrame, a path or "
+        "an indexable Dataset (not a DataLoader)."
+    )
+
+
+def _holds_images(location: PathLike) -> bool:
+    path = existing(location)
+    if path.suffix == ".npz":
+        with open_zip(path) as archive:
+            return "images.npy" in archive.namelist()
+    if path.suffix == ".npy":
+        return stores.Npz(path).handle().ndim > 2
+    return path.is_dir() or path.suffix.lower() in (".zip", *stores.SUFFIXES)
+
+
+def features_or_images(inputs: Inputs) -> Features | Images:
+    """Inputs of any kind as one of the two that the built-in networks read."""
+    if isinstance(inputs, Features | Images):
+        return inputs
+    first = list(inputs.batch(np.arange(1)).values())
+    if all(part.ndim <= 2 for part in first):
+        parts = inputs.in_memory() or inputs.batch(np.arange(len(inputs)))
+        columns = list(parts.values())
+        return from_numbers(
+            columns[0] if len(columns) == 1 else np.column_stack(columns), inputs.ids
+        )
+    if len(first) > 1:
+        raise InputError(
+            "The built-in networks read one image, or a row of numbers, and these inputs have "
+            "several parts. Pass your own module as network=."
+        )
+    return read_images(_OneByOne(inputs), cases=inputs.ids)
+
+
+class _OneByOne:
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        (part,) = self.inputs.batch(np.array([row])).values()
+        return part[0]
+
+
+def matched(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
+    """The inputs of the graded cases, in their order, without columns that give the answer away."""
+    if inputs.ids is not None and "case" in grades.coords:
+        inputs = inputs.select(grades.case.values)
+    elif len(inputs) != grades.sizes["case"]:
+        raise InputError(
+            f"There are {len(inputs):,} inputs and {grades.sizes['case']:,} graded cases. Without "
+            "ids they are matched by position: give ids to both, or the same cases."
+        )
+    if isinstance(inputs, Features):
+        return cast(_Inputs, without_answers(inputs, grades))
+    return inputs

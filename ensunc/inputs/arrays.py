@@ -1,0 +1,81 @@
+"""Inputs that go to a user's module as they are: arrays, and the items of a torch Dataset."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ensunc.errors import InputError
+from ensunc.files import digest
+from ensunc.hints import Indexable, Rows
+from ensunc.inputs.base import SOLE_PART, Inputs, Parts, hash_rows
+from ensunc.inputs.stores import item
+
+
+@dataclass(frozen=True)
+class Arrays(Inputs):
+    """An array (case, ...), which may be mapped from disk."""
+
+    values: np.ndarray = field(repr=False)
+    ids: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Rows) -> "Arrays":
+        return Arrays(self.values[rows], None if self.ids is None else self.ids[rows])
+
+    def batch(self, rows: np.ndarray) -> Parts:
+        return {SOLE_PART: self.values[rows]}
+
+    def in_memory(self) -> Parts:
+        return {SOLE_PART: self.values}
+
+    def digest(self) -> str:
+        return digest(hash_rows(self.values), None)
+
+
+@dataclass(frozen=True)
+class Items(Inputs):
+    """The items of a Dataset at `places`. They are read anew each time, with their transforms."""
+
+    dataset: Indexable = field(repr=False)
+    places: np.ndarray = field(repr=False)
+    ids: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return item(self.dataset, int(self.places[row]))
+
+    def take(self, rows: Rows) -> "Items":
+        return Items(self.dataset, self.places[rows], None if self.ids is None else self.ids[rows])
+
+    def batch(self, rows: np.ndarray) -> Parts:
+        items = [self[row] for row in rows]
+        if len({values.shape for values in items}) > 1:
+            raise InputError("The Dataset's items differ in shape. Resize them to one shape.")
+        return {SOLE_PART: np.stack(items)}
+
+    def row_hashes(self) -> list[str]:
+        hashes = []
+        for row in range(len(self)):
+            with _same_transforms():
+                hashes += hash_rows([self[row].astype(np.float32)])
+        return hashes
+
+    def digest(self) -> str:
+        with _same_transforms():
+            return digest(hash_rows(self[row] for row in range(len(self))), None)
+
+
+@contextmanager
+def _same_transforms() -> Iterator[None]:
+    """A Dataset may draw random transforms, and a fingerprint must not."""
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield

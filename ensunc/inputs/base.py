@@ -1,0 +1,82 @@
+"""`Inputs`: the cases that networks read, of any kind."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Protocol, Self, TypeAlias, runtime_checkable
+
+import numpy as np
+
+from ensunc.files import digest
+from ensunc.hints import ArrayLike, Rows
+from ensunc.labels import locate
+from ensunc.measures.spread import blocks
+
+# A batch: a name for each of its parts, and the part as an array (case, ...).
+Parts: TypeAlias = dict[str, np.ndarray]
+# The name of the part in a batch that has only one.
+SOLE_PART = "x"
+
+
+@runtime_checkable
+class Inputs(Protocol):
+    """A kind of input is a frozen dataclass with the field `ids`, `__len__`, `take` and `batch`.
+
+    A user's module gets a batch's only part as its argument, and several parts as keywords.
+    """
+
+    # Each case's id as text, or None if the cases have only positions.
+    ids: np.ndarray | None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, rows: Rows) -> Self:
+        """The cases at these positions."""
+
+    @abstractmethod
+    def batch(self, rows: np.ndarray) -> Parts:
+        """What a network reads of the cases at these positions."""
+
+    def row_hashes(self) -> list[str]:
+        """A fingerprint of each case's content, whichever cases are beside it."""
+        hashes = []
+        for block in blocks(len(self), 1, 256):
+            parts = self.batch(np.arange(block.start, block.stop)).values()
+            flat = [part.reshape(len(part), -1) for part in parts]
+            hashes += hash_rows(np.concatenate(flat, axis=1, dtype=np.float32))
+        return hashes
+
+    def digest(self) -> str:
+        """One fingerprint of all the cases, which stored members carry."""
+        return digest(self.row_hashes())
+
+    def with_ids(self, ids: np.ndarray) -> Self:
+        return replace(self, ids=ids)  # type: ignore[type-var]
+
+    def select(self, cases: ArrayLike) -> Self:
+        """The inputs of these cases, in their order."""
+        assert self.ids is not None
+        return self.take(locate(cases, self.ids, "the inputs"))
+
+    def check(self, progress: bool = False) -> None:
+        """Name every case that cannot be read, before any long work."""
+        return None
+
+    def in_memory(self) -> Parts | None:
+        """Every case as one batch, if that takes no reading."""
+        return None
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a case is the same at every reading, and threads may read side by side."""
+        return False
+
+
+def hash_rows(rows: Iterable[np.ndarray]) -> list[str]:
+    return [
+        hashlib.sha1(np.ascontiguousarray(row).tobytes(), usedforsecurity=False).hexdigest()
+        for row in rows
+    ]

@@ -1,0 +1,1 @@
+"""Networks, backbones and preprocessing; the trained `Predictor` and its files."""

@@ -1,0 +1,128 @@
+"""Inputs as batches on a device: held there if they fit, and otherwise read ahead of need."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from ensunc.inputs.base import SOLE_PART, Inputs
+from ensunc.models.device import fits
+from ensunc.models.spec import Shapes
+from ensunc.models.tensors import Batch
+
+_READERS = 8
+
+
+class Batches(Protocol):
+    device: torch.device
+
+    def shapes(self) -> Shapes: ...
+
+    def each(
+        self, order: np.ndarray, count: int, members: Sequence[int]
+    ) -> Iterator[tuple[Batch, torch.Tensor]]:
+        """`count` batches of the rows `order` (member or 1, case), each with its rows."""
+
+
+class SharedBatches:
+    """Every member reads the same inputs. With `reread`, they are needed many times."""
+
+    def __init__(self, inputs: Inputs, device: torch.device, reread: bool = False) -> None:
+        self.inputs, self.device = inputs, device
+        self.held = self._held(reread)
+
+    def _held(self, reread: bool) -> Batch | None:
+        device, every_row = self.device, np.arange(len(self.inputs))
+        if (parts := self.inputs.in_memory()) is not None:
+            if device.type == "cpu":
+                if all(map(_needs_no_copy, parts.values())):
+                    return {name: torch.from_numpy(part) for name, part in parts.items()}
+            elif fits(device, 4 * sum(part.size for part in parts.values())):
+                return {name: part.to(device) for name, part in self._read(every_row).items()}
+        elif reread and self.inputs.repeatable and device.type == "cuda":
+            values = sum(int(np.prod(shape)) for shape in self.shapes().values())
+            if fits(device, 2 * values * len(every_row)):
+                blocks = np.array_split(every_row[None], -(-len(every_row) // 64), axis=1)
+                halved = [
+                    {name: part[0].half() for name, part in batch.items()}
+                    for batch in self._read_ahead(blocks)
+                ]
+                return {name: torch.cat([batch[name] for batch in halved]) for name in halved[0]}
+        return None
+
+    def _read(self, rows: np.ndarray) -> Batch:
+        """The parts on the host, each led by the shape of `rows`."""
+        return {
+            name: torch.from_numpy(part.astype(np.float32, copy=False)).unflatten(0, rows.shape)
+            for name, part in self.inputs.batch(rows.ravel()).items()
+        }
+
+    def shapes(self) -> Shapes:
+        return {name: part.shape[1:] for name, part in self.inputs.batch(np.arange(1)).items()}
+
+    def _read_ahead(self, blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
+        if self.device.type == "cpu":  # Its cores are busy with the network.
+            yield from map(self._read, blocks)
+            return
+        # A Dataset's random transforms are repeatable only if one thread draws them.
+        with ThreadPoolExecutor(_READERS if self.inputs.repeatable else 1) as pool:
+            waiting: deque[Future[Batch]] = deque()
+            for rows in blocks:
+                waiting.append(pool.submit(self._pinned, rows))
+                if len(waiting) > _READERS:
+                    yield self._on_device(waiting.popleft().result())
+            while waiting:
+                yield self._on_device(waiting.popleft().result())
+
+    def _pinned(self, rows: np.ndarray) -> Batch:
+        batch = self._read(rows)
+        if self.device.type != "cuda":
+            return batch
+        return {name: part.pin_memory() for name, part in batch.items()}
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return {name: part.to(self.device, non_blocking=True) for name, part in batch.items()}
+
+    def _gathered(self, rows: torch.Tensor) -> Batch:
+        assert self.held is not None
+        return {
+            name: part.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape).float()
+            for name, part in self.held.items()
+        }
+
+    def each(
+        self, order: np.ndarray, count: int, members: Sequence[int]
+    ) -> Iterator[tuple[Batch, torch.Tensor]]:
+        row_blocks = torch.as_tensor(order, device=self.device).tensor_split(count, dim=1)
+        if self.held is None:
+            batches = self._read_ahead(np.array_split(order, count, axis=1))
+        else:
+            batches = map(self._gathered, row_blocks)
+        for batch, rows in zip(batches, row_blocks, strict=True):
+            yield {name: x.expand(len(members), *x.shape[1:]) for name, x in batch.items()}, rows
+
+
+def _needs_no_copy(part: np.ndarray) -> bool:
+    return part.dtype == np.float32 and part.flags.writeable and part.flags.c_contiguous
+
+
+class MemberBatches:
+    """Each member reads its own array (case, feature)."""
+
+    def __init__(self, arrays: dict[int, np.ndarray], device: torch.device) -> None:
+        self.device = device
+        self.held = {member: torch.as_tensor(x, device=device) for member, x in arrays.items()}
+
+    def shapes(self) -> Shapes:
+        return {SOLE_PART: tuple(next(iter(self.held.values())).shape[1:])}
+
+    def each(
+        self, order: np.ndarray, count: int, members: Sequence[int]
+    ) -> Iterator[tuple[Batch, torch.Tensor]]:
+        for rows in torch.as_tensor(order, device=self.device).tensor_split(count, dim=1):
+            by_member = zip(members, rows.expand(len(members), -1), strict=True)
+            x = torch.stack([self.held[member][its_rows] for member, its_rows in by_member])
+            yield {SOLE_PART: x}, rows

@@ -1,0 +1,70 @@
+"""Images to features, through a frozen backbone."""
+
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ensunc.files import digest, read_arrays, replacing
+from ensunc.inputs.base import SOLE_PART
+from ensunc.inputs.features import Features
+from ensunc.inputs.images import Images
+from ensunc.measures.spread import blocks
+from ensunc.models.backbone import Backbone, Embedder
+from ensunc.models.batches import SharedBatches
+from ensunc.models.device import half_type
+from ensunc.models.infer import infer
+from ensunc.models.memo import remembered
+from ensunc.models.tensors import Batch
+from ensunc.progress import bar
+
+PART = 512
+
+
+def embedded(
+    backbone: Backbone,
+    images: Images,
+    device: torch.device,
+    precision: str,
+    progress: bool = True,
+    parts: Path | None = None,
+) -> Features:
+    """Each image's features. Work is remembered in memory and, to survive a kill, in `parts`."""
+    images.check(progress)
+    hashes, half = images.row_hashes(), half_type(device, precision)
+    batches = SharedBatches(replace(images, size=backbone.size), device)
+
+    @cache
+    def embedder() -> Embedder:
+        return backbone.module(centre=True).eval().to(device).to(memory_format=torch.channels_last)
+
+    def forward(batch: Batch) -> torch.Tensor:
+        return embedder()(batch[SOLE_PART][0])[None]
+
+    def compute(block: slice) -> np.ndarray:
+        rows = np.arange(block.start, block.stop)
+        return infer(forward, batches, rows, [0], half)[0].cpu().numpy()
+
+    pieces = []
+    with bar(len(images), "embedding", "image", progress) as shown:
+        for block in blocks(len(images), 1, PART):
+            key = digest(backbone.about, str(half), images.crop, hashes[block])
+            file = None if parts is None else parts / f"{key}.npy"
+            if file and file.exists():
+                piece = read_arrays(file)["array"]
+            else:
+                piece = remembered(key, partial(compute, block))
+                if file:
+                    with replacing(file) as temporary, open(temporary, "wb") as opened:
+                        np.save(opened, piece)
+            pieces.append(piece)
+            shown.update(len(piece))
+    return Features(
+        np.concatenate(pieces),
+        images.ids,
+        backbone=backbone.about | {"precision": precision, "crop": images.crop},
+        files=None if images.ids is None else np.array(images.names(), dtype=object),
+        pixels=np.array(hashes),
+    )

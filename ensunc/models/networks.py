@@ -1,0 +1,133 @@
+"""Members as one module, from a batch of parts (member, case, ...) to (member, case, output).
+
+`stacked` gives a network's state with every tensor led by `member`, and `unstacked` undoes that.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from ensunc.errors import InputError
+from ensunc.models.tensors import Batch, State
+
+_DAMPING = 0.3
+
+
+class Stack(nn.Module):
+    """Perceptrons side by side, as batched matrix products. Every tensor starts with `member`.
+
+    With `shortcut`, a linear map of the input is added to a damped perceptron. Simple trends are
+    then learnt before noise is, which matters when early stopping comes within a few epochs.
+
+    An output with a `gain` under 1 depends that much less on the input, and its constant learns
+    that much faster: on wide inputs, a panel's mixture would otherwise overfit before its grades
+    are learnt.
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        seeds: Sequence[int],
+        scaled: bool,
+        shortcut: bool,
+        gain: torch.Tensor,
+    ) -> None:
+        super().__init__()
+        self.gain = nn.Buffer(gain, persistent=False)
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+
+        def uniform(rows: int, columns: int, bound: float) -> torch.Tensor:
+            drawn = torch.empty(len(generators), rows, columns)
+            for of_member, generator in zip(drawn, generators, strict=True):
+                of_member.uniform_(-bound, bound, generator=generator)
+            return drawn
+
+        self.weights = nn.ParameterList(uniform(a, b, a**-0.5) for a, b in pairwise(widths))
+        self.biases = nn.ParameterList(uniform(1, b, a**-0.5) for a, b in pairwise(widths))
+        self.biases[-1].data *= gain
+        linear = torch.zeros(len(seeds), widths[0], widths[-1])
+        self.shortcut = nn.Parameter(linear) if shortcut and len(widths) > 2 else None
+        self.scaled = scaled
+        if scaled:
+            self.centre = nn.Buffer(torch.zeros(len(seeds), 1, widths[0]))
+            self.scale = nn.Buffer(torch.ones(len(seeds), 1, widths[0]))
+
+    def forward(self, batch: Batch, prelogits: bool = False) -> torch.Tensor:
+        (x,) = batch.values()
+        inner = x = (x - self.centre) / self.scale if self.scaled else x
+        *hidden, (weight, bias) = zip(self.weights, self.biases, strict=True)
+        for inner_weight, inner_bias in hidden:
+            inner = torch.baddbmm(inner_bias, inner, inner_weight).relu_()
+        if prelogits:
+            return inner
+        out = torch.bmm(inner, weight)
+        if self.shortcut is not None:
+            out = torch.baddbmm(out, x, self.shortcut, beta=_DAMPING)
+        return torch.addcmul(bias / self.gain, out, self.gain)
+
+    def standardise(self, row: int, x: torch.Tensor) -> None:
+        """Scale one member's input by the statistics of `x` (case, feature)."""
+        spread, self.centre[row] = torch.std_mean(x, dim=0)
+        # A unit that hardly fired in training must not be blown up when it does.
+        self.scale[row] = spread.clamp(min=0.1 * spread.mean() + 1e-8)
+
+    def stacked(self, state: State) -> State:
+        return state
+
+    def unstacked(self, state: State) -> State:
+        return state
+
+
+class SingleMember(nn.Module):
+    """One member of any architecture, with batch statistics of its own."""
+
+    def __init__(self, module: nn.Module, outputs: int, channels_last: bool = False) -> None:
+        super().__init__()
+        self.module, self.outputs, self.channels_last = module, outputs, channels_last
+
+    def forward(self, batch: Batch, prelogits: bool = False) -> torch.Tensor:
+        parts = {name: part[0] for name, part in batch.items()}
+        if self.channels_last:
+            parts = {
+                name: part.contiguous(memory_format=torch.channels_last)
+                for name, part in parts.items()
+            }
+        out = self._prelogits(parts) if prelogits else self._logits(parts)
+        return out[None].float()
+
+    def _logits(self, parts: Batch) -> torch.Tensor:
+        out = call_module(self.module, parts)
+        expected = (len(next(iter(parts.values()))), self.outputs)
+        if not isinstance(out, torch.Tensor) or out.shape != expected:
+            raise InputError(
+                f"The network returned {getattr(out, 'shape', type(out))} where logits of shape "
+                f"{expected} were expected. Give its last layer as many outputs as the function "
+                "is called with."
+            )
+        return out
+
+    def _prelogits(self, parts: Batch) -> torch.Tensor:
+        received: list[torch.Tensor] = []
+        layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Linear)]
+        if not layers:
+            raise InputError(
+                "Prelogits are the input of the last nn.Linear, and this network has none. Add one."
+            )
+        with layers[-1].register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
+            call_module(self.module, parts)
+        return received[-1]
+
+    def stacked(self, state: State) -> State:
+        return {name: tensor[None] for name, tensor in state.items()}
+
+    def unstacked(self, state: State) -> State:
+        return {name: tensor[0] for name, tensor in state.items()}
+
+
+Network = Stack | SingleMember
+
+
+def call_module(module: nn.Module, parts: Batch) -> object:
+    return module(*parts.values()) if len(parts) == 1 else module(**parts)

@@ -1,0 +1,121 @@
+"""`NetworkSpec`: how to build any member of an ensemble."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from ensunc.errors import InputError
+from ensunc.models.backbone import Backbone
+from ensunc.models.device import CPU
+from ensunc.models.networks import Network, SingleMember, Stack, call_module
+from ensunc.models.seeds import member_seed, seeded
+from ensunc.models.tensors import State
+from ensunc.settings import CUSTOM, Settings
+
+Factory = Callable[..., nn.Module]
+# The shape of one case in each part of a batch.
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    """`gains` has a number for each output. Heads need no `source`."""
+
+    settings: Settings
+    shapes: Shapes
+    gains: Sequence[float]
+    source: Backbone | Factory | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the first part, which for a built-in network is the only one."""
+        return next(iter(self.shapes.values()))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.gains)
+
+    def stacks(self, members: Sequence[int]) -> list[list[int]]:
+        """The members, in sets that run as one network."""
+        if self.settings.is_head and members:
+            return [list(members)]
+        return [[member] for member in members]
+
+    def build(self, members: Sequence[int], device: torch.device) -> Network:
+        settings = self.settings
+        seeds = [member_seed(settings.seed, member) for member in members]
+        if self.source is None:
+            widths = (*self.shape, *(settings.hidden or ()), self.outputs)
+            gain = torch.tensor(self.gains, dtype=torch.float32)
+            stack = Stack(widths, seeds, settings.reads_base, bool(settings.shortcut), gain)
+            return stack.to(device)
+        with seeded(seeds[0], CPU):
+            if isinstance(self.source, Backbone):
+                module = self._materialised(self._on_backbone(self.source))
+                net = SingleMember(module, self.outputs, channels_last=True)
+                return net.to(device).to(memory_format=torch.channels_last)
+            module = self._materialised(self._from_factory(self.source))
+            return SingleMember(module, self.outputs).to(device)
+
+    def _on_backbone(self, backbone: Backbone) -> nn.Module:
+        layers: list[nn.Module] = [backbone.module(centre=False)]
+        for width in self.settings.hidden or ():
+            layers += [nn.LazyLinear(width), nn.ReLU()]
+        return nn.Sequential(*layers, nn.LazyLinear(self.outputs))
+
+    def _from_factory(self, factory: Factory) -> nn.Module:
+        module = factory(self.outputs) if inspect.signature(factory).parameters else factory()
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                f"network returned a {type(module).__name__}. Return a new torch.nn.Module."
+            )
+        return module
+
+    def _materialised(self, module: nn.Module) -> nn.Module:
+        if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
+            example = {name: torch.zeros(2, *shape) for name, shape in self.shapes.items()}
+            with torch.no_grad():
+                call_module(module.eval(), example)
+        return module
+
+    def restore(self, states: dict[int, State], device: torch.device) -> Network:
+        """A network of trained members, ready to predict."""
+        net = self.build(list(states), device)
+        names = next(iter(states.values()))
+        try:
+            stacked = {name: torch.stack([s[name] for s in states.values()]) for name in names}
+            net.load_state_dict(net.unstacked(stacked))
+        except RuntimeError as error:
+            raise InputError(
+                "The saved weights do not fit this network. Pass the function used in training. "
+                f"{error}"
+            ) from error
+        return net.eval().requires_grad_(False)
+
+    def layers(self) -> str:
+        """A user's network as text. Fingerprints hold it, so its form never changes."""
+        first, second = (self.build([member], CPU) for member in (0, 1))
+        learning = {id(p) for p in first.parameters() if p.requires_grad}
+        if learning & {id(p) for p in second.parameters()}:
+            raise InputError(
+                "network returns the same weights on every call, so members would share them. "
+                "Build a new module each time."
+            )
+        indented = repr(first.module).replace("\n", "\n  ")
+        return f"Single(\n  (module): {indented}\n)"
+
+
+def network_source(
+    settings: Settings, factory: Factory | None, backbone: Backbone | None
+) -> Backbone | Factory | None:
+    if settings.is_head:
+        return None
+    if settings.network == CUSTOM and factory is None:
+        raise InputError(
+            "This ensemble has your own network, and code is never saved. Pass its function as "
+            "network=."
+        )
+    return factory if settings.network == CUSTOM else backbone

@@ -1,0 +1,67 @@
+"""Heads that read another ensemble: member k reads the prelogits or logits of its member k."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from ensunc.files import digest
+from ensunc.inputs.base import Inputs
+from ensunc.models.batches import Batches, MemberBatches
+from ensunc.models.memo import remembered
+from ensunc.models.predictor import Predictor
+from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing
+
+
+@dataclass(frozen=True)
+class MemberInputs:
+    arrays: dict[int, np.ndarray]
+
+    def take(self, rows: np.ndarray) -> "MemberInputs":
+        return MemberInputs({member: x[rows] for member, x in self.arrays.items()})
+
+    def batches(self, device: torch.device, reread: bool = False) -> Batches:
+        return MemberBatches(self.arrays, device)
+
+    def serves(self, members: Sequence[int]) -> bool:
+        return set(members) <= set(self.arrays)
+
+    def through(self, send: Callable[[Inputs], Inputs]) -> "MemberInputs":
+        return self
+
+
+@dataclass(frozen=True)
+class FromBase(Preprocessing):
+    base: Predictor
+    prelogits: bool
+
+    @property
+    def image_size(self) -> int | None:
+        return self.base.preprocessing.image_size
+
+    def accept(self, inputs: Inputs) -> Inputs:
+        return self.base.preprocessing.accept(inputs)
+
+    def identified(self, inputs: Inputs) -> Inputs:
+        return self.base.preprocessing.identified(inputs)
+
+    def prepare(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> Prepared:
+        base, content = self.base, inputs.digest()
+
+        def compute(member: int) -> np.ndarray:
+            prepared = base.preprocessing.prepare(inputs, [member], device, progress)
+            return base.outputs(prepared, len(inputs), [member], device, self.prelogits)[0].numpy()
+
+        arrays = {}
+        for member in members:
+            loss = base.members[member].loss
+            key = digest(base.fingerprint, member, loss, self.prelogits, content)
+            arrays[member] = remembered(key, partial(compute, member))
+        return MemberInputs(arrays)
+
+    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
+        return self.base.on_pixels(members, device, self.prelogits)

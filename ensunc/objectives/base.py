@@ -1,0 +1,107 @@
+"""`Objective`: what a method trains on, its loss, and how its outputs become probabilities."""
+
+from abc import abstractmethod
+from typing import ClassVar, Protocol
+
+import numpy as np
+import torch
+import xarray as xr
+
+from ensunc.errors import InputError
+from ensunc.results.layout import GradeScale, Layout
+from ensunc.settings import Settings
+
+_TEMPERATURES = (0.05, 20.0)
+
+
+class NothingToLearn(InputError):
+    """The training cases hold no contrast for this method."""
+
+
+class Objective(Protocol):
+    """A method. A subclass gives `outputs`, `targets`, `loss` and `predict`, at least.
+
+    Outputs are (member, case, output), and `grades` are a dataset from `read_grades`, with each
+    reading and its rater.
+    """
+
+    layout: ClassVar[Layout] = Layout.GRADES
+    # Settings that it is an error to give to another method.
+    options: ClassVar[tuple[str, ...]] = ()
+    settings: Settings
+    scale: GradeScale
+
+    def __init__(self, settings: Settings, scale: GradeScale) -> None:
+        self.settings, self.scale = settings, scale
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many numbers a network gives for each case."""
+
+    @abstractmethod
+    def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:
+        """A row of numbers for each case. Any statistic comes from the rows `train` alone."""
+
+    @abstractmethod
+    def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        """The loss (member, case)."""
+
+    @abstractmethod
+    def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The layout's variables, from outputs already divided by their temperature."""
+
+    def usable(self, votes: np.ndarray) -> np.ndarray:
+        """Which cases it can learn from."""
+        return votes.sum(1) >= self.settings.min_raters
+
+    def check(self, votes: np.ndarray) -> None:
+        """Raise `NothingToLearn` unless these training cases hold a contrast."""
+        if np.count_nonzero(votes.sum(0)) < 2:
+            raise NothingToLearn(
+                "Every training grade is the same, so there is nothing to learn. Check the grades."
+            )
+
+    def validation_loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        """The loss that stops training."""
+        return self.loss(out, target)
+
+    def temperature(self, out: np.ndarray, target: np.ndarray) -> float:
+        """What one member's outputs are divided by, from those (case, output) in validation."""
+        return 1.0
+
+    def gains(self) -> list[float]:
+        """How far each output of a head follows the input; see `Stack`."""
+        return [1.0] * self.outputs
+
+    def attributes(self, votes: np.ndarray) -> dict[str, object]:
+        """What its predictions record of the training cases' votes."""
+        return {}
+
+    def differentiable_score(self, probability: torch.Tensor) -> torch.Tensor:
+        """The score of the members' mean (case, class), for saliency maps."""
+        raise InputError(
+            f"saliency explains uvc and dup scores. Leave the {self.settings.method} ensemble out."
+        )
+
+
+def shares(votes: np.ndarray) -> np.ndarray:
+    return votes / np.maximum(votes.sum(1, keepdims=True), 1)
+
+
+def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    return -(target * logits.log_softmax(-1)).sum(-1)
+
+
+def fit_temperature(logits: np.ndarray, target: np.ndarray) -> float:
+    """The T that minimises the cross-entropy of softmax(logits / T) (Guo et al., 2017)."""
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    def loss(log_t: float) -> float:
+        return -(target * log_softmax(logits.astype(float) / np.exp(log_t), axis=-1)).sum()
+
+    best = minimize_scalar(
+        loss, bounds=np.log(_TEMPERATURES), method="bounded", options={"xatol": 1e-8}
+    )
+    return float(np.exp(best.x)) if best.fun < loss(0.0) - 1e-12 else 1.0

@@ -1,0 +1,83 @@
+"""`dup`: a network that predicts directly whether a case's disagreement is high."""
+
+import numpy as np
+import torch
+import xarray as xr
+
+from ensunc.measures.spread import is_high, largest, vote_spread
+from ensunc.objectives.base import NothingToLearn, Objective, cross_entropy, fit_temperature, shares
+from ensunc.results.layout import Layout
+
+
+class Direct(Objective):
+    """Outputs: low, high, the raw measure if regressed, then the grades if there is a second head.
+
+    Targets: low, high, the standardised measure, whether it is known, then the histogram.
+    """
+
+    layout = Layout.LOW_HIGH
+    options = ("target", "regression", "second_head")
+
+    @property
+    def outputs(self) -> int:
+        return 2 + bool(self.settings.regression) + self.scale.size * self.settings.second_head
+
+    @property
+    def _threshold(self) -> float:
+        return self.settings.threshold or 0.0
+
+    def _spread(self, votes: np.ndarray) -> np.ndarray:
+        spread = vote_spread(votes, self.settings.measure, self.scale.value_array)
+        return np.where(votes.sum(1) >= self.settings.min_raters, spread, np.nan)
+
+    def usable(self, votes: np.ndarray) -> np.ndarray:
+        return votes.sum(1) > 0 if self.settings.second_head else ~np.isnan(self._spread(votes))
+
+    def check(self, votes: np.ndarray) -> None:
+        spread = self._spread(votes)
+        high = is_high(spread[~np.isnan(spread)], self._threshold)
+        if high.all() or not high.any():
+            raise NothingToLearn(
+                f"DUP has nothing to learn from: {high.sum():,} of the {len(high):,} training "
+                f"cases with two or more raters are high ({self.settings.measure} above "
+                f"{self._threshold:.3g}). It needs both kinds; change --threshold, or use uvc."
+            )
+
+    def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:
+        settings, votes = self.settings, grades.votes.values
+        spread = self._spread(votes)
+        known = ~np.isnan(spread)
+        if settings.target == "soft":
+            high = spread / largest(settings.measure, self.scale.size, self.scale.value_array)
+        else:
+            high = is_high(spread, self._threshold)
+        # Zero at the threshold, so that a regression's output reads as a logit of `high`.
+        raw = (spread - self._threshold) / np.nanstd(spread[train])
+        columns = np.nan_to_num(np.stack([1 - high, high, raw, known], axis=1)) * known[:, None]
+        return np.hstack([columns, shares(votes)]) if settings.second_head else columns
+
+    def validation_loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        if self.settings.target == "raw":
+            return (out[..., 1] - out[..., 0] - target[..., 2]) ** 2 * target[..., 3]
+        return cross_entropy(out[..., :2], target[..., :2])
+
+    def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        loss = self.validation_loss(out, target)
+        if self.settings.regression:
+            squared_error = (out[..., 2] - target[..., 2]) ** 2
+            loss = loss + self.settings.regression * squared_error * target[..., 3]
+        if self.settings.second_head:
+            loss = loss + cross_entropy(out[..., -self.scale.size :], target[..., 4:])
+        return loss
+
+    def temperature(self, out: np.ndarray, target: np.ndarray) -> float:
+        return fit_temperature(out[:, :2], target[:, :2])
+
+    def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"probability": out[..., :2].softmax(-1)}
+
+    def differentiable_score(self, probability: torch.Tensor) -> torch.Tensor:
+        return probability[:, 1]
+
+
+OBJECTIVE = Direct

@@ -1,0 +1,37 @@
+"""`uvc`: a classifier, trained by cross-entropy with each case's histogram of grades."""
+
+import numpy as np
+import torch
+import xarray as xr
+
+from ensunc.measures.spread import need_order
+from ensunc.objectives.base import Objective, cross_entropy, fit_temperature, shares
+
+
+class Classifier(Objective):
+    @property
+    def outputs(self) -> int:
+        return self.scale.size
+
+    def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:
+        return shares(grades.votes.values)
+
+    def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return cross_entropy(out, target)
+
+    def temperature(self, out: np.ndarray, target: np.ndarray) -> float:
+        return fit_temperature(out, target)
+
+    def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"probability": out.softmax(-1)}
+
+    def differentiable_score(self, probability: torch.Tensor) -> torch.Tensor:
+        if self.settings.measure == "variance":
+            values = probability.new_tensor(need_order(self.scale.value_array, "variance"))
+            return probability @ values**2 - (probability @ values) ** 2
+        if self.settings.measure == "disagree":
+            return 1 - (probability**2).sum(1)
+        return -(probability * probability.clamp(min=1e-30).log2()).sum(1)
+
+
+OBJECTIVE = Classifier

@@ -1,0 +1,40 @@
+"""A study's stages in order, as `run_study` and `Study` both go through them."""
+
+from contextlib import closing
+
+from ensunc.errors import InputError
+from ensunc.evaluate.wording import CAVEAT, as_lines
+from ensunc.hints import Crop
+from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images
+from ensunc.inputs.features import Features
+from ensunc.inputs.images import Images, ImagesLike, as_images
+from ensunc.study import gather, page
+from ensunc.study.members import Ensembles
+from ensunc.train.fit import Fitter
+
+
+def study_inputs(
+    images: ImagesLike | None, features: InputsLike | None, crop: Crop | None
+) -> Features | Images:
+    if images is not None and features is None:
+        return as_images(images, crop)
+    if images is not None or features is None:
+        raise InputError("Give the inputs as either images (--images) or features (--features).")
+    inputs = features_or_images(as_inputs(features))
+    if isinstance(inputs, Images):
+        raise InputError("These features are images. Give them as --images.")
+    return inputs
+
+
+def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
+    """Train what the fitter may, then write the results. The folder must be claimed."""
+    folder, workers = ensembles.folder, fitter.workers
+    with closing(workers):
+        gather.write_predictions(folder, ensembles.fit(fitter), workers.local_device())
+    comparisons = page.compare_run(folder)
+    gather.write_tables(folder, comparisons)
+    gallery = page.gallery_of(folder, ensembles.images) if thumbnails else None
+    path = page.report_run(folder, comparisons, folder.report_file, gallery)
+    if workers.progress:
+        leading = next(iter(comparisons.tables.values()))
+        print("", *as_lines(leading), CAVEAT, f"Report: {path}", sep="\n")
