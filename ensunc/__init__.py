@@ -27,7 +27,7 @@ from ensunc.version import __version__
 
 if TYPE_CHECKING:
     from ensunc import plot
-    from ensunc.inputs.features import read_features
+    from ensunc.inputs.feature_files import read_features
     from ensunc.inputs.images import read_images
     from ensunc.study.embed import embed
     from ensunc.study.page import write_report
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from ensunc.train.saliency import saliency
 
 _LAZY = {
-    "read_features": "inputs.features",
+    "read_features": "inputs.feature_files",
     "read_images": "inputs.images",
     "embed": "study.embed",
     "write_report": "study.page",

@@ -59,6 +59,10 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def one_of(name: str, value: object, allowed: Collection[object]) -> None:
     if value not in list(allowed):
         raise InputError(f"{name} is {value!r}; use one of {listing(allowed, 30)}.")

@@ -1,12 +1,9 @@
-"""Reading and writing files without losing anything."""
+"""Finding and reading files that may be damaged, and fingerprints of their content."""
 
 import hashlib
 import json
 import os
-import uuid
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,6 @@ import numpy as np
 from ensunc import limits
 from ensunc.errors import InputError
 from ensunc.hints import PathLike
-
-TEMPORARY = ".ensunc-tmp"
 
 
 def as_list(given: object) -> list[Any]:
@@ -37,23 +32,6 @@ def existing(path: PathLike) -> Path:
     return expanded
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` only once it is whole."""
-    target = Path(path).expanduser()
-    if target.is_dir():
-        raise InputError(f"{target} is a folder. Give the name of a file to write.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{TEMPORARY}")
-    try:
-        yield temporary
-        with open(temporary, "rb+") as written:
-            os.fsync(written.fileno())
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
 def to_json(value: object, indent: int | None = None) -> str:
     def plain(item: object) -> object:
         if isinstance(item, np.ndarray | np.generic):
@@ -63,31 +41,6 @@ def to_json(value: object, indent: int | None = None) -> str:
         raise InputError(f"A {type(item).__name__} cannot be saved. Use text, numbers or lists.")
 
     return json.dumps(value, default=plain, indent=indent)
-
-
-def write_json(value: object, path: PathLike) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(to_json(value, indent=1), encoding="utf-8")
-
-
-def check_format(stored: object, known: int, path: PathLike) -> None:
-    if not isinstance(stored, int | np.integer) or stored < 1:
-        raise damaged(path, f"its format version is {stored!r}")
-    if stored > known:
-        raise InputError(
-            f"{path} has format {stored}, and this ensunc reads up to {known}. Upgrade ensunc."
-        )
-
-
-def read_json(path: PathLike, known_format: int, keys: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        value = json.loads(existing(path).read_text(encoding="utf-8"))
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise damaged(path, error) from error
-    check_format(value.get("format") if isinstance(value, dict) else None, known_format, path)
-    if missing := [key for key in keys if key not in value]:
-        raise damaged(path, f"it lacks {missing[0]!r}")
-    return value
 
 
 def damaged(path: PathLike, cause: object) -> InputError:
@@ -142,19 +95,3 @@ def digest(*parts: object) -> str:
         else:
             state.update(to_json(part).encode())
     return state.hexdigest()[:20]
-
-
-@contextmanager
-def locked(path: Path, doing: str) -> Iterator[None]:
-    """Hold a lock that the operating system drops when the process dies, however it dies."""
-    import filelock
-
-    lock = filelock.FileLock(path)
-    try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        raise InputError(f"Another process is {doing}. Wait for it, or stop it.") from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?")
 def as_text(labels: ArrayLike) -> np.ndarray:
     """Labels as an object array of str, so that an integer id matches its text."""
     values = np.asarray(labels)
-    if values.dtype.kind == "O" and pd.api.types.infer_dtype(values) == "string":
+    if values.dtype.kind == "O" and pd.api.types.infer_dtype(values, skipna=False) == "string":
         return values
     text = np.empty(len(values), dtype=object)
     text[:] = [cell_text(value) for value in values.tolist()]
@@ -61,10 +61,22 @@ def require_unique(labels: ArrayLike, what: str) -> None:
         raise InputError(f"{what} repeat: {listing(repeated)}. Give each its own name.")
 
 
+def as_ids(labels: ArrayLike) -> np.ndarray:
+    """Case ids as text, after checking that each case has its own."""
+    ids = as_text(labels)
+    if len(blank := np.flatnonzero(ids == "")):
+        raise InputError(f"The case ids at positions {listing(blank)} are blank. Fill them in.")
+    require_unique(ids, "The case ids")
+    return ids
+
+
 def positions(wanted: ArrayLike, available: ArrayLike) -> np.ndarray:
-    """Where each wanted label is among the available ones, or -1."""
-    known = pd.Index(as_text(available), dtype=object)
-    return known.get_indexer(pd.Index(as_text(wanted), dtype=object))
+    """Where each wanted label is first among the available ones, or -1."""
+    known, labels = (pd.Index(as_text(each), dtype=object) for each in (available, wanted))
+    if known.is_unique:
+        return known.get_indexer(labels)
+    first = np.flatnonzero(~known.duplicated())
+    return np.append(first, -1)[known[first].get_indexer(labels)]
 
 
 def locate(wanted: ArrayLike, available: ArrayLike, source: str) -> np.ndarray:

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import PurePath
 from typing import Any, get_args
 
-from ensunc.errors import InputError, at_least, one_of
-from ensunc.hints import Augment, DupTarget, Measure, Optimizer, Precision, Reads
+from ensunc.errors import InputError, at_least, one_of, warn
+from ensunc.hints import Augment, DupTarget, Measure, Optimizer, Precision, Reads, Scaling
 from ensunc.measures.spread import threshold_for
 from ensunc.variants import VARIANTS
 
@@ -25,7 +25,10 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "learning_rate": (3e-3, 5e-4, 5e-4, 1e-3),
     "weight_decay": (0.7, 2.0, 0.01, 0.01),
     "augment": ("none", "none", "shift", "none"),
+    "scaling": ("robust",) * 4,
 }
+# Settings that came after the first release, with the values that do what it did.
+FIRST_RELEASE: dict[str, Any] = {"scaling": "plain"}
 # From this many inputs on, features are treated as a backbone's embedding.
 _WIDE = 128
 _LOWEST = {
@@ -45,6 +48,7 @@ _CHOICES = {
     "precision": get_args(Precision),
     "reads": get_args(Reads),
     "target": get_args(DupTarget),
+    "scaling": (None, *get_args(Scaling)),
 }
 
 
@@ -84,6 +88,7 @@ class Settings:
     target: DupTarget = "binary"
     regression: float = 0.0
     second_head: bool = False
+    scaling: Scaling | None = None
 
     @classmethod
     def of(cls, method: str, arguments: Mapping[str, Any]) -> "Settings":
@@ -136,6 +141,11 @@ class Settings:
         unset = [name for name in _DEFAULTS if getattr(self, name) is None]
         return replace(self, **{name: _DEFAULTS[name][_KINDS.index(kind)] for name in unset})
 
+    def as_first_release(self) -> "Settings":
+        """With that release's behaviour wherever a later setting is left to its default."""
+        unset = {name: then for name, then in FIRST_RELEASE.items() if getattr(self, name) is None}
+        return replace(self, **unset)
+
     def changed(self) -> dict[str, object]:
         """The settings that are not at their defaults."""
         defaults = asdict(Settings())
@@ -146,7 +156,11 @@ class Settings:
     def of_a_member(self) -> dict[str, object]:
         """What a member's weights depend on. Without defaults, a new setting changes nothing."""
         apart = ("members", "raters", "network", "weights")
-        return {name: value for name, value in self.changed().items() if name not in apart}
+        return {
+            name: value
+            for name, value in self.changed().items()
+            if name not in apart and (name, value) not in FIRST_RELEASE.items()
+        }
 
     def shareable(self) -> dict[str, Any]:
         """As a dict in which local paths are cut to their last part."""
@@ -172,14 +186,25 @@ class Settings:
                 "Leave them out."
             )
 
+    def warn_of_ignored(self, images: bool, has_heads: bool) -> None:
+        """Name the settings that were given and have nothing to act on."""
+        idle = {} if images else {"image_size": "the inputs are not images"}
+        if self.optimizer == "sgd":
+            idle["weight_decay"] = "sgd has no decay"
+        if self.network == CUSTOM:
+            of_heads = () if has_heads or self.variant else ("hidden", "shortcut", "mixture_gain")
+            idle |= dict.fromkeys(("weights", *of_heads), "the network is your own")
+        for name in idle.keys() & self.changed().keys():
+            warn(f"{name} has no effect, since {idle[name]}. Leave it out.")
+
 
 OPTIONS = tuple(field.name for field in fields(Settings) if field.name not in ("method", "variant"))
 
 
 def _network_name(network: Any) -> str:
-    if hasattr(network, "state_dict"):
+    if hasattr(network, "state_dict") and not isinstance(network, type):
         raise InputError(
-            "network is a module, but each member needs its own. Pass a function that builds one, "
-            "such as lambda outputs: MyNet(outputs)."
+            "network is a module, but each member needs its own. Pass its class, or a function "
+            "that builds one, such as lambda outputs: MyNet(outputs)."
         )
     return CUSTOM if callable(network) else os.fspath(network)

@@ -36,7 +36,7 @@ def cohort(patients: int, raters: tuple[int, int], seed: int) -> tuple[Any, xr.D
     ids = np.array([f"{seed}-{number // 2}{'LR'[number % 2]}" for number in range(eyes)])
     table = {
         "case": ids[read],
-        "patient": read // 2,
+        "patient": [f"{seed}-{eye // 2:06d}" for eye in read],
         "grade": _grade(severity[read] + rng.normal(0, 0.1 + 0.6 * haze[read])),
         "adjudicated": _grade(severity)[read],
     }

@@ -47,9 +47,8 @@ def load(args: argparse.Namespace, name: str, train: bool) -> Part:
         else np.arange(len(cases))
     )
     images = ensunc.read_images(sorted(folder.glob("*.npz"))).select(cases["case"]).read(rows)
-    return Part(
-        np.ascontiguousarray(images.transpose(0, 3, 1, 2)), labels[rows], groups.to_numpy()[rows]
-    )
+    named = (f"{folder.name} " + groups).to_numpy()  # Each folder numbers its cases from 0.
+    return Part(np.ascontiguousarray(images.transpose(0, 3, 1, 2)), labels[rows], named[rows])
 
 
 def _download(root: Path, name: str, train: bool) -> Part:
@@ -67,8 +66,15 @@ def _download(root: Path, name: str, train: bool) -> Part:
             f"{name} could not be downloaded ({error}). Give a folder with --data."
         ) from error
     return Part(
-        np.ascontiguousarray(images, dtype=np.float32) / 255, labels, np.arange(len(labels))
+        np.ascontiguousarray(images, dtype=np.float32) / 255,
+        labels,
+        _photographs(name, train, len(labels)),
     )
+
+
+def _photographs(name: str, train: bool, count: int) -> np.ndarray:
+    """A group for each image, with other ids in training than in testing."""
+    return np.array([f"{name} {'train' if train else 'test'} {i:06d}" for i in range(count)])
 
 
 def _noise(name: str, train: bool) -> Part:
@@ -79,7 +85,7 @@ def _noise(name: str, train: bool) -> Part:
         np.random.default_rng(len(name)).random((10, 3, 1, 1)),
     )
     images = (tints[labels] + rng.random((cases, 3, 32, 32))) / 2
-    return Part(images.astype(np.float32), labels, np.arange(cases))
+    return Part(images.astype(np.float32), labels, _photographs(name, train, cases))
 
 
 class WithDetail(nn.Module):

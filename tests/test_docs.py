@@ -106,7 +106,7 @@ def test_a_kind_of_input_is_one_class(tmp_path):
     rng = np.random.default_rng(1)
     new = example["Recordings"](rng.normal(size=(50, 8)), rng.uniform(20, 90, 50))
     example["model"].save(tmp_path)
-    loaded = ensunc.Ensemble.load(tmp_path, network=lambda n: example["Reader"](n))
+    loaded = ensunc.Ensemble.load(tmp_path, network=example["Reader"])
     heads = ensunc.Ensemble("dup", members=2).fit(example["recordings"], example["votes"])
     for model in (loaded, heads):
         assert roc_auc_score(new.ages > 55, ensunc.score(model.predict(new))) > 0.95

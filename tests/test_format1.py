@@ -2,15 +2,18 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
+import xarray as xr
 from conftest import ROOT
 from format1 import make
 
 import ensunc
+from ensunc.study.draft import as_first_released
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
 FORMAT1 = ROOT / "tests/format1"
@@ -112,3 +115,62 @@ def test_an_ensemble_with_a_users_network_predicts_and_resumes(count_epochs):
 def test_the_fixtures_are_still_format_1():
     stored = [*FORMAT1.rglob("settings.json"), *FORMAT1.rglob("ensemble.json")]
     assert len(stored) > 10 and {json.loads(path.read_text())["format"] for path in stored} == {1}
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_run_knows_its_own_cases_without_a_stored_record(name):
+    study = ensunc.Study(name)
+    cases = {"features": "features.csv"} if name == "folds" else {"images": "images.npz"}
+    grades = study.grades
+    held_out = grades.fold == 0 if name == "folds" else grades.split == "test"
+    assert set(study.refer(budget=1, **cases).case) == set(grades.case[held_out].values)
+
+
+def test_an_ensemble_without_a_record_says_so_and_gains_one(count_epochs):
+    x, votes, _ = make.own_data()
+    with pytest.warns(ensunc.EnsuncWarning, match="without a record"):
+        ensunc.Ensemble.load("own-network", network=make.network)
+    ensunc.Ensemble("panel", network=make.network, **make.OWN).fit(x, votes, folder="own-network")
+    assert ensunc.Ensemble.load("own-network", network=make.network).predict(x).seen_case.all()
+    assert not count_epochs
+
+
+def test_an_ensemble_on_features_resumes_with_the_scaling_it_began_with(count_epochs):
+    grades, options = ensunc.load("stopped/grades.nc"), {"members": 2, "hidden": 4, "epochs": 12}
+    model = ensunc.Ensemble("panel", patience=12, **options)
+    model.fit("features.csv", grades, folder="stopped/models/panel")
+    assert len(count_epochs) == 6 and model.settings["scaling"] == "plain"
+    predicted = model.predict("new.csv").probability
+    np.testing.assert_allclose(predicted, EXPECTED["stopped panel"], atol=2e-3)
+
+
+def test_a_run_split_by_part_of_an_id_resumes_and_says_that_it_leaks():
+    stored = ensunc.load("folds/grades.nc").drop_vars("group")
+    grades = ensunc.read_grades(
+        pd.read_csv("grades.csv").rename(columns={"patient": "eye"}), case="eye,case"
+    )
+    with pytest.warns(ensunc.EnsuncWarning, match="one eye can be in training and test"):
+        assert "group" not in as_first_released(grades, stored)
+
+
+@pytest.mark.parametrize(
+    ("file", "key"),
+    [
+        ("choice.json", "scores"),
+        ("settings.json", "summary"),
+        ("settings.json", "options"),
+        ("models/panel/ensemble.json", "provenance"),
+        ("models/panel/ensemble.json", "typical"),
+    ],
+)
+def test_a_null_in_a_file_without_checksums_is_damage(file, key):
+    path = Path("run", file)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: None}))
+    with pytest.raises(ensunc.InputError, match="damaged"):
+        ensunc.Study("run").refer(features="run/features.npz", budget=1)
+
+
+def test_stored_predictions_can_be_joined_with_new_ones():
+    new = ensunc.Ensemble.load("folds/models/uvc/fold-0").predict("new.csv")
+    stored = ensunc.load("folds/uvc.nc").probability
+    assert xr.concat([stored, new.probability], "case").sizes["case"] == 70

@@ -7,7 +7,8 @@ from ensunc.analysis.rater_model import RaterModel, rater_model
 from ensunc.analysis.record import LEVELS, SavedQuantiles
 from ensunc.errors import InputError, warn
 from ensunc.hints import Predictions
-from ensunc.results.dataset import as_predictions, marked
+from ensunc.results.dataset import as_predictions
+from ensunc.results.marks import marked
 
 EPISTEMIC_QUANTILE = 0.95
 # With fewer validation cases, their 95th percentile says little.
@@ -26,10 +27,11 @@ def quantiles_to_save(validation: xr.Dataset) -> SavedQuantiles:
 
 
 def validation_cases(model: RaterModel, validation: Predictions | None) -> xr.Dataset | None:
+    """Those that are given, or else those that are marked, unless the record describes more."""
     if validation is not None:
         return as_predictions(validation)
     rows = marked(model.ds, "validation")
-    return model.ds.isel(case=rows) if rows.any() else None
+    return model.ds.isel(case=rows) if rows.sum() >= max(1, model.record.validation_cases) else None
 
 
 def epistemic_cutoff(

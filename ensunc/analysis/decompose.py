@@ -15,6 +15,7 @@ from ensunc.hints import Grades, Measure, Predictions
 from ensunc.measures.checks import copies
 from ensunc.measures.spread import MEASURES, need_order, unbiased_spread
 from ensunc.results.dataset import class_values, predictions_only
+from ensunc.results.marks import with_marks, without_marks
 
 
 def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
@@ -42,12 +43,13 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
         need_order(class_values(model.ds), "variance")
     warn_about_members(model.ds)
     if model.ds.probability.chunks is None:
-        return labelled_parts(model.parts(measure), model, measure)
-    lazy = predictions_only(model.ds)
+        return with_marks(labelled_parts(model.parts(measure), model, measure), model.ds)
+    lazy = without_marks(predictions_only(model.ds))
     lazy = lazy.chunk({dim: -1 for dim in lazy.dims if dim != "case"}).unify_chunks()
     empty = xr.zeros_like(lazy.probability.isel({"member": 0, "class": 0}, drop=True), dtype=float)
     template = labelled_parts(dict.fromkeys(model.part_names(measure), empty.data), model, measure)
-    return xr.map_blocks(partial(parts_of, measure=measure), lazy, template=template)
+    parts = xr.map_blocks(partial(parts_of, measure=measure), lazy, template=template)
+    return with_marks(parts, model.ds)
 
 
 def warn_about_members(ds: xr.Dataset) -> None:
@@ -65,7 +67,7 @@ def warn_about_members(ds: xr.Dataset) -> None:
 
 
 def parts_of(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
-    """`decompose` of a further block of cases, without its checks."""
+    """`decompose` of a further block of cases, without its checks and marks."""
     model = rater_model(ds)
     return labelled_parts(model.parts(measure), model, measure)
 
@@ -105,7 +107,7 @@ def bias(
     if grades is None:
         if "hidden" not in parts:
             raise InputError("The bias of a uvc dataset has to be measured. Pass the grades too.")
-        return parts["hidden"].rename("bias")
+        return with_marks(parts["hidden"].rename("bias"), model.ds)
     graded = grades_for(model.ds, as_grades(grades))
     observed = unbiased_spread(graded.votes.values, measure, values_of(graded))
-    return (parts["total"] - observed).rename("bias")
+    return with_marks((parts["total"] - observed).rename("bias"), model.ds)

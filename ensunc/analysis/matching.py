@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, listing
+from ensunc.errors import InputError, listing, warn
 from ensunc.grades.votes import readings, select_cases
-from ensunc.labels import locate_grades, positions
+from ensunc.labels import as_text, locate_grades, positions
 from ensunc.results.dataset import same_cases
+
+_FEWEST_CHECKED, _MOST_CHECKED = 20, 5000
 
 
 def class_places(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
@@ -55,3 +57,27 @@ def readings_of(ds: xr.Dataset, given: xr.Dataset) -> pd.DataFrame:
             f"({listing(ds['case'].values[:3])}, ...). Use the same ids in both."
         )
     return every.assign(case=place[every["case"]]).query("case >= 0")
+
+
+def warn_if_classes_swapped(p: np.ndarray, votes: np.ndarray, classes: np.ndarray) -> None:
+    """Warn if the votes (case, class) fit the predictions far better in another order."""
+    from scipy.optimize import linear_sum_assignment
+
+    read = np.flatnonzero(votes.any(1))[:_MOST_CHECKED]
+    if len(read) < _FEWEST_CHECKED:
+        return
+    shares = votes[read] / votes[read].sum(1, keepdims=True)
+    p, shares = p[read] - p[read].mean(0), shares - shares.mean(0)
+    # An order that is fitted to half of the cases is judged on the other half.
+    fitted = linear_sum_assignment(p[::2].T @ shares[::2], maximize=True)[1]
+    as_text_sorts = np.argsort(as_text(classes), kind="stable")
+    for order, rows in ((as_text_sorts, slice(None)), (fitted, slice(1, None, 2))):
+        stated, other = ((p[rows] * each[rows]).sum(1) for each in (shares, shares[:, order]))
+        gain = other - stated
+        if gain.mean() > max(4 * gain.std() / np.sqrt(len(gain)), 0.1 * other.mean(), 1e-12):
+            warn(
+                f"The predictions' classes are taken to be {listing(classes, 15)}, but they match "
+                f"the grades far better as {listing(classes[order], 15)}. Name them in their "
+                "order, with --classes (classes=)."
+            )
+            return

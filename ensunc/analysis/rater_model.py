@@ -9,7 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.matching import class_places, readings_of, with_classes
+from ensunc.analysis.matching import (
+    class_places,
+    readings_of,
+    warn_if_classes_swapped,
+    with_classes,
+)
 from ensunc.analysis.next_reading import Mixture
 from ensunc.analysis.record import Record, SavedQuantiles
 from ensunc.errors import at_least, listing, warn
@@ -19,8 +24,9 @@ from ensunc.hints import Grade, Measure, Predictions
 from ensunc.measures.mixture import chance_high, mean_spread
 from ensunc.measures.split import split
 from ensunc.measures.spread import spread, threshold_for
-from ensunc.results.dataset import as_predictions, class_values, components, marked, mean_prediction
+from ensunc.results.dataset import as_predictions, class_values, components, mean_prediction
 from ensunc.results.layout import Layout, layout_of
+from ensunc.results.marks import marked
 
 PARTS = ("total", "aleatoric", "epistemic")
 # The measures for which two raters a case determine a panel's `hidden` part.
@@ -107,6 +113,11 @@ class GradeModel(RaterModel):
         """Readings of these grades, with `grade` as a position among the dataset's classes."""
         return readings.assign(grade=class_places(self.ds, grades)[readings["grade"]])
 
+    def check_classes(self, votes: np.ndarray) -> None:
+        """Against votes (case, class). Only other people's predictions can have them swapped."""
+        if not self.record.trained_by_ensunc:
+            warn_if_classes_swapped(self.mean, votes, self.ds["class"].values)
+
     def after_one_reading(
         self, first: pd.DataFrame, cutoff: Grade | None, rates: DisputeRates | None
     ) -> np.ndarray:
@@ -147,6 +158,7 @@ class GradeModel(RaterModel):
         so_far, side = self.in_classes(readings_of(self.ds, given), given), self._sides(cutoff)
         votes = np.zeros((self.ds.sizes["case"], len(side)))
         np.add.at(votes, (so_far["case"], so_far["grade"]), so_far["count"])
+        self.check_classes(votes)
         counts, chance = votes.sum(1), self.two_differ(cutoff)
         if len(unread := self.ds["case"].values[counts == 0]):
             warn(
@@ -193,10 +205,24 @@ class PanelModel(GradeModel):
             )
         return self._chances[*question, seed]
 
+    def chance_high_with(
+        self, cases: np.ndarray, raters: np.ndarray, measure: Measure, threshold: float
+    ) -> np.ndarray:
+        """The chance of a high measure for these cases, each with its own number of raters."""
+        chance, values = np.empty(len(cases)), class_values(self.ds)
+        for size in np.unique(raters).tolist():
+            rows = cases[raters == size]
+            weight, p = self.mixture.weight[rows], self.mixture.p[rows]
+            chance[raters == size] = chance_high(weight, p, size, measure, threshold, values)
+        return chance
+
     def _panel_size(self, raters: int | None) -> int:
         size, most = raters, self.record.most_raters
         if size is None:
-            size = self.record.panel_size or 2
+            size = self.record.panel_size
+        if size is None:
+            size = 2
+            warn("This panel dataset records no size, so two raters are scored. Pass raters=.")
         at_least("raters", size, 2)
         if most is not None and size > most:
             warn(

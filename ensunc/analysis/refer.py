@@ -10,11 +10,12 @@ from ensunc.analysis import cutoffs
 from ensunc.analysis.matching import readings_of
 from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.analysis.score import scores_of
-from ensunc.errors import InputError, at_least, warn
+from ensunc.analysis.seen import Marks, marks_of
+from ensunc.errors import InputError, at_least, counted, warn
 from ensunc.grades.votes import as_grades, names_raters, readings
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
 from ensunc.labels import as_text, locate, number, positions
-from ensunc.results.dataset import marked
+from ensunc.results.marks import OUT_OF_RANGE, SEEN_GROUP, flagged, marked
 
 Amount: TypeAlias = str | float | int
 
@@ -59,7 +60,8 @@ def refer(
 ) -> pd.DataFrame:
     """A list of cases, highest score first, saying which to refer. Give `budget` or `rate`.
 
-    Cases marked as training or validation are left out: their scores are not held out.
+    Cases that the ensemble saw in training are left out, since their scores are not held out. New
+    cases of a group that it saw, such as a returning patient's, are kept and marked.
 
     Args:
         ds: A dataset of predictions, or probabilities (member, case, class).
@@ -74,7 +76,9 @@ def refer(
 
     Returns:
         `case`, `score`, `refer`, the `grades` so far, `epistemic` entropy, and `doubtful` where
-        that is above 95% of validation cases, so that the score itself is not to be trusted.
+        that is above 95% of validation cases or a feature is far out of range, so that the score
+        itself is not to be trusted. Where groups are known, `seen_group`. The `attrs` count the
+        `seen_cases` that were left out and the `seen_group_cases` that were kept.
 
     >>> refer([[[0.9, 0.1], [0.5, 0.5]], [[1, 0], [0.6, 0.4]]], budget=1).refer.to_dict()
     {0: True, 1: False}
@@ -89,11 +93,8 @@ def refer(
     if so_far is None and "votes" in model.ds:
         so_far = as_grades(model.ds)
     words, counts = _grades_so_far(model, so_far)
-    keep = ~marked(model.ds, "train", "validation")
-    if not keep.any():
-        raise InputError(
-            "Every case was used in training, so no score is held out. Predict other cases."
-        )
+    marks = marks_of(model.ds, so_far)
+    keep = _unseen(marks, model.ds)
     if enough is not None:
         at_least("enough", enough, 1)
         if so_far is None:
@@ -108,8 +109,17 @@ def refer(
         "epistemic": model.entropy["epistemic"],
         "doubtful": _doubtful(model, validation, keep),
     }
+    if marks.group is not None:
+        columns[SEEN_GROUP] = marks.group
     table = pd.DataFrame(columns)[keep]
     table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+    table.attrs["seen_cases"] = int(marks.case.sum())
+    table.attrs["seen_group_cases"] = returning = int(np.sum(table.get(SEEN_GROUP, 0)))
+    if returning:
+        warn(
+            f"The list keeps {counted(returning, 'new case')} of groups that were in training, "
+            f"marked in {SEEN_GROUP}. Their scores may be too sure."
+        )
     if budget is None:
         table.attrs["cutoff"] = _rate_cutoff(model, amount, validation, measure, informing, cutoff)
         table["refer"] = table["score"] > table.attrs["cutoff"]
@@ -119,13 +129,32 @@ def refer(
     return table
 
 
+def _unseen(marks: Marks, ds: xr.Dataset) -> np.ndarray:
+    by_content = "" if "case" in ds.coords else " Without ids, equal inputs count as one case."
+    if marks.case.all():
+        raise InputError(
+            f"Every case was used in training, so no score is held out.{by_content} Predict other "
+            "cases."
+        )
+    if marks.case.any():
+        warn(
+            f"The list leaves out {counted(int(marks.case.sum()), 'case')} that the ensemble saw "
+            f"in training, whose scores are not held out.{by_content}"
+        )
+    return ~marks.case
+
+
 def _doubtful(model: RaterModel, validation: Predictions | None, keep: np.ndarray) -> np.ndarray:
     epistemic, level = model.entropy["epistemic"], cutoffs.EPISTEMIC_QUANTILE
     limit = cutoffs.epistemic_cutoff(model, validation, level)
     if limit is None:
-        limit = float(np.quantile(epistemic, level))
+        limit = float(np.quantile(epistemic[keep], level))
+        warn(
+            f"There are no validation cases, so doubtful marks the top {1 - level:.0%} of these "
+            "cases whatever they are like. Pass their predictions with --validation (validation=)."
+        )
     cutoffs.warn_if_unlike(epistemic[keep] > limit, 1 - level, "high epistemic uncertainty")
-    return epistemic > limit
+    return (epistemic > limit) | flagged(model.ds, OUT_OF_RANGE)
 
 
 def _grades_so_far(model: RaterModel, given: xr.Dataset | None) -> tuple[np.ndarray, np.ndarray]:
@@ -157,9 +186,13 @@ def _rate_cutoff(
     cutoff: Grade | None,
 ) -> float:
     cases = cutoffs.validation_cases(model, validation)
+    # Saved quantiles are those of the usual score, so for another any marked cases have to do.
+    usual_score = measure is None and given is None and cutoff is None
+    if cases is None and not usual_score and (rows := marked(model.ds, "validation")).any():
+        cases = model.ds.isel(case=rows)
     if cases is None:
         limit, size = model.record.score_quantile(1 - rate), model.record.validation_cases
-        if limit is None or any(option is not None for option in (measure, given, cutoff)):
+        if limit is None or not usual_score:
             raise InputError(
                 "A rate needs validation cases to set its cut-off. Pass their predictions with "
                 "--validation (validation=), or use a budget."

@@ -8,6 +8,7 @@ from ensunc.errors import InputError, one_of
 from ensunc.grades.votes import as_grades, case_coords
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
 from ensunc.measures.spread import MEASURES
+from ensunc.results.marks import with_marks
 
 
 def score(
@@ -42,7 +43,8 @@ def score(
     so_far = None if given is None else as_grades(given)
     model = rater_model(ds, so_far)
     values = scores_of(model, measure, so_far, cutoff, threshold, raters, seed)
-    return xr.DataArray(values, dims="case", coords=case_coords(model.ds), name="score")
+    scores = xr.DataArray(values, dims="case", coords=case_coords(model.ds), name="score")
+    return with_marks(scores, model.ds)
 
 
 def scores_of(

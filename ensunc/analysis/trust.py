@@ -8,6 +8,7 @@ from ensunc.analysis.decompose import labelled_parts, warn_about_members
 from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError, warn
 from ensunc.hints import Predictions
+from ensunc.results.marks import OUT_OF_RANGE, flagged, with_marks
 
 VERDICTS = ("trust: certain", "trust: uncertain", "distrust: certain", "distrust: uncertain")
 
@@ -23,7 +24,8 @@ def trust(
     """One of four verdicts for each case, with the members' votes, range and spread.
 
     A prediction is trusted while its epistemic entropy is low, and is certain while its aleatoric
-    entropy is low. The cut-offs in bits are in the result's attributes.
+    entropy is low. A case with a feature far outside its range in training is never trusted. The
+    cut-offs in bits are in the result's attributes.
 
     Args:
         ds: A dataset of predictions, or probabilities (member, case, class).
@@ -57,12 +59,12 @@ def trust(
             "distrusted whatever they are like. Pass validation= or epistemic_bits=."
         )
     aleatoric_limit = aleatoric * float(np.log2(ds.sizes["class"]))
-    distrusted = parts["epistemic"].values > limit
+    distrusted = (parts["epistemic"].values > limit) | flagged(ds, OUT_OF_RANGE)
     verdict = 2 * distrusted + (parts["aleatoric"].values > aleatoric_limit)
     p, lead = ds.probability.values, model.mean.argmax(1)
     of_lead = p[:, np.arange(len(lead)), lead]
     votes = (p.argmax(2)[..., None] == np.arange(p.shape[2])).sum(0)
-    return (
+    verdicts = (
         parts.assign(
             verdict=("case", np.array(VERDICTS, dtype=object)[verdict]),
             trusted=("case", ~distrusted),
@@ -74,3 +76,4 @@ def trust(
         .assign_coords({"class": ds["class"].values})
         .assign_attrs(aleatoric_cutoff=aleatoric_limit, epistemic_cutoff=limit)
     )
+    return with_marks(verdicts, ds)

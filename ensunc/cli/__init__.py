@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ensunc.cli import commands
 from ensunc.cli.flags import build_parser
+from ensunc.cli.streams import tolerant_streams
 from ensunc.errors import EnsuncWarning
 
 
@@ -18,10 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             said.add(str(message))
             print(f"warning: {message}", file=sys.stderr)
 
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with tolerant_streams(), warnings.catch_warnings():
         warnings.simplefilter("always", EnsuncWarning)
         warnings.showwarning = show
         try:

@@ -10,13 +10,16 @@ import xarray as xr
 import ensunc
 from ensunc.cli.flags import PREDICTIONS, ROWS, TABLE, Flags
 from ensunc.errors import InputError
-from ensunc.evaluate.wording import CAVEAT, as_lines
-from ensunc.files import existing
+from ensunc.evaluate.wording import CAVEAT, as_lines, left_out_in_words
+from ensunc.files import existing, paths_in
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.grades.summary import summarise
+from ensunc.inputs.feature_files import FeatureTable
 from ensunc.measures.spread import threshold_for
+from ensunc.study.outputs import check_output
 
 Args = dict[str, Any]
+_INPUT_FLAGS = ("source", "files", "grades", "adjudicated", "features", "images", "validation")
 
 
 def _take(args: Args, flags: Flags | list[str]) -> Args:
@@ -35,15 +38,14 @@ def _rows(options: Args) -> Args:
 
 def _read_features(args: Args, rows: Args) -> None:
     if "features" in args:
-        args["features"] = ensunc.read_features(args["features"], **rows)
+        args["features"] = FeatureTable(args["features"], **rows)
 
 
-def _check_out(args: Args, *inputs: Any) -> None:
-    out = Path(args.get("out", "")).resolve()
-    if "out" in args and any(out == Path(path).resolve() for path in inputs if path):
-        raise InputError(
-            f"{args['out']} is also an input, which would be lost. Give another --out."
-        )
+def _check_out(args: Args) -> None:
+    """For the commands that write one file."""
+    if "out" in args:
+        named = (args.get(flag) for flag in _INPUT_FLAGS)
+        check_output(args["out"], [path for given in named for path in paths_in(given)])
 
 
 def _write(ds: xr.Dataset, frame: pd.DataFrame, out: str | None) -> None:
@@ -77,9 +79,7 @@ def predict(args: Args) -> None:
 
 
 def refer(args: Args) -> None:
-    _check_out(
-        args, args["source"], args.get("features"), args.get("validation"), *args.get("grades", ())
-    )
+    _check_out(args)
     source, out, table, reading = (
         existing(args.pop("source")),
         args.pop("out"),
@@ -115,7 +115,7 @@ def refer(args: Args) -> None:
 
 
 def compare(args: Args) -> None:
-    _check_out(args, *args["files"], *args.get("grades", ()), args.get("adjudicated"))
+    _check_out(args)
     files, out, table = (
         [Path(file) for file in args.pop("files")],
         args.pop("out", None),
@@ -142,6 +142,7 @@ def compare(args: Args) -> None:
         print(
             frame.round(3).to_string(),
             "worth: the number of raters who rank the cases as well.",
+            *filter(None, [left_out_in_words(judged.attrs)]),
             CAVEAT,
             sep="\n",
         )
@@ -158,6 +159,7 @@ def compare(args: Args) -> None:
 def decompose(args: Args) -> None:
     from ensunc.study.streaming import decompose_files
 
+    _check_out(args)
     measure = args.pop("measure", "entropy")
     cases, means = decompose_files(args.pop("files"), args.pop("out", None), measure, **args)
     print(
@@ -168,7 +170,7 @@ def decompose(args: Args) -> None:
 
 
 def grades(args: Args) -> None:
-    _check_out(args, *args["grades"], args.get("adjudicated"))
+    _check_out(args)
     graded = ensunc.read_grades(args["grades"], **_take(args, TABLE))
     measure = args.get("measure", "disagree")
     print(*summarise(graded, measure, threshold_for(measure, args.get("threshold"))), sep="\n")
@@ -178,7 +180,7 @@ def grades(args: Args) -> None:
 
 def embed(args: Args) -> None:
     out = args.setdefault("out", "features.npz")
-    _check_out(args, *args["images"])
+    _check_out(args)
     cases, width = ensunc.embed(args.pop("images"), **args).values.shape
     print(f"Wrote {width:,} features for each of {cases:,} images to {out}")
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from ensunc.evaluate.targets import TARGETS
 from ensunc.grades.layouts import LAYOUTS
-from ensunc.hints import Augment, Crop, Precision
+from ensunc.hints import Augment, Crop, Precision, Scaling
 from ensunc.measures.spread import DISTANCES, MEASURES
 from ensunc.objectives import method_names
 from ensunc.version import __version__
@@ -120,6 +120,9 @@ TRAINING: Flags = {
     "--batch-size": _flag("cases in a step", "N", type=int),
     "--learning-rate": _flag("the optimiser's rate", "R", type=float),
     "--weight-decay": _flag("AdamW's decay", "R", type=float),
+    "--scaling": _flag(
+        "robust takes a far value such as -999 for a blank (robust)", choices=get_args(Scaling)
+    ),
     "--augment": _flag("for --finetune (shift)", choices=get_args(Augment)),
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -9,23 +10,32 @@ import xarray as xr
 
 from ensunc.analysis.matching import class_places, grades_for
 from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
+from ensunc.analysis.seen import marks_of
 from ensunc.errors import InputError, warn
+from ensunc.evaluate.wording import left_out_in_words
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, Predictions, Scores
 from ensunc.labels import as_text, normalise_text, positions
-from ensunc.results.dataset import as_predictions, marked, same_cases, to_numpy
+from ensunc.results.dataset import as_predictions, same_cases, to_numpy
 from ensunc.results.layout import LOW_HIGH
+from ensunc.results.marks import marked, seen_cases, with_marks
 
 Source = xr.Dataset | xr.DataArray
+_GRADES = "the grades"
+_SAME_IDS = " If those are other groups with the same ids, give them different ids."
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Each source is a model or one number a case. `training` holds the other cases' grades."""
+    """Each source is a model or one number a case. `training` holds the other cases' grades.
+
+    `left_out` counts the `seen_cases`, and the `seen_group_cases`: new cases of seen groups.
+    """
 
     sources: dict[str, RaterModel | np.ndarray]
     grades: xr.Dataset
     training: xr.Dataset
+    left_out: dict[str, int]
 
     @property
     def models(self) -> dict[str, RaterModel]:
@@ -33,38 +43,81 @@ class HeldOut:
 
 
 def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
-    sources = _on_the_same_cases(_named_sources(scores))
-    datasets = [source for source in sources.values() if isinstance(source, xr.Dataset)]
-    if grades is None:
-        grades = next((ds for ds in datasets if "votes" in ds), None)
-    if grades is None:
-        raise InputError("The predictions hold no votes. Pass the grades too (--grades).")
-    every = as_grades(grades)
-    graded = grades_for(sources[_leading(sources)], every)
-    for ds in datasets:
+    """Leaves out every case that a source has seen, or whose group it has."""
+    every = None if grades is None else as_grades(grades)
+    sources = _named_sources(scores, every)
+    sources, every = _with_shared_ids(sources, _votes_in(sources) if every is None else every)
+    sources, left_out = _unseen(sources, every)
+    lead = next(iter(sources))
+    sources = {name: same_cases(s, sources[lead], name, lead) for name, s in sources.items()}
+    graded = grades_for(sources[lead], every)
+    for source in sources.values():
         for name in ("group", "fold"):
-            if name in ds and name not in graded:
-                graded = graded.assign({name: ("case", ds[name].values)})
-    keep = ~np.any([marked(s, "train", "validation") for s in (graded, *sources.values())], axis=0)
-    if not keep.any():
-        raise InputError(
-            "Every case was used for training or validation, so none is left to judge on. Predict "
-            "held-out cases; ensunc.split_cases sets some aside."
-        )
-    if not keep.all():
-        graded = graded.isel(case=keep)
-        sources = {name: source.isel(case=keep) for name, source in sources.items()}
-    others = ~keep
-    if "case" in every.coords:
-        others = positions(every.case.values, graded.case.values) < 0
+            if isinstance(source, xr.Dataset) and name in source and name not in graded:
+                graded = graded.assign({name: ("case", source[name].values)})
+    others = positions(every.case.values, graded.case.values) < 0
     return HeldOut(
         {name: _viewed(name, source, graded) for name, source in sources.items()},
         graded,
         every.isel(case=others & ~marked(every, "test")),
+        left_out,
     )
 
 
-def _named_sources(scores: Scores) -> dict[str, Source]:
+def _votes_in(sources: dict[str, Source]) -> xr.Dataset:
+    for source in sources.values():
+        if isinstance(source, xr.Dataset) and "votes" in source:
+            return as_grades(source)
+    raise InputError("The predictions hold no votes. Pass the grades too (--grades).")
+
+
+def _with_shared_ids(
+    sources: dict[str, Source], grades: xr.Dataset
+) -> tuple[dict[str, Source], xr.Dataset]:
+    """Whatever has no ids is in the order of the first source that has, or else of the grades."""
+    everything: dict[str, Source] = sources | {_GRADES: grades}
+    lead = next((name for name, s in everything.items() if "case" in s.coords), _GRADES)
+    ids = everything[lead]["case"].values
+    for name, source in everything.items():
+        if "case" not in source.coords:
+            same_cases(source, everything[lead], name, lead)
+            everything[name] = source.assign_coords(case=ids)
+    return everything, cast(xr.Dataset, everything.pop(_GRADES))
+
+
+def _unseen(
+    sources: dict[str, Source], grades: xr.Dataset
+) -> tuple[dict[str, Source], dict[str, int]]:
+    """The sources without what any of them has seen, which therefore need not be in the others."""
+    trained_on = set(as_text(grades.case.values[seen_cases(grades)]))
+    seen: set[str] = set()
+    of_seen_groups: set[str] = set()
+    for source in sources.values():
+        ids, marks = source["case"].values, marks_of(source, grades)
+        seen.update(as_text(ids[marks.case]))
+        if trained_on:
+            seen.update(trained_on.intersection(as_text(ids)))
+        if marks.group is not None:
+            of_seen_groups.update(as_text(ids[marks.group]))
+    left_out = {"seen_cases": len(seen), "seen_group_cases": len(of_seen_groups - seen)}
+    if dropped := list(seen | of_seen_groups):
+        sources = {
+            name: source.isel(case=positions(source["case"].values, dropped) < 0)
+            for name, source in sources.items()
+        }
+    advice = _SAME_IDS if left_out["seen_group_cases"] else ""
+    if dropped and not any(source.sizes["case"] for source in sources.values()):
+        raise InputError(
+            f"Every case was used for training or validation, or its group was, so none is left "
+            f"to judge on. {left_out_in_words(left_out)}{advice} Predict held-out cases; "
+            "ensunc.split_cases sets some aside. Without ids, equal inputs count as one case."
+        )
+    if not trained_on.issuperset(dropped):  # More than the grades' split accounts for.
+        warn(left_out_in_words(left_out) + advice)
+    return sources, left_out
+
+
+def _named_sources(scores: Scores, grades: xr.Dataset | None) -> dict[str, Source]:
     if isinstance(scores, xr.Dataset | xr.DataArray):
         scores = {scores.attrs.get("method", "score"): scores}
     if not isinstance(scores, Mapping) or not scores:
@@ -73,7 +126,7 @@ def _named_sources(scores: Scores) -> dict[str, Source]:
         )
     sources: dict[str, Source] = {}
     for name, given in scores.items():
-        source = _labelled(given)
+        source = _labelled(str(name), given, grades)
         if isinstance(source, xr.Dataset) or "class" in source.dims:
             sources[str(name)] = as_predictions(source)
         elif set(source.dims) == {"member", "case"}:
@@ -88,37 +141,32 @@ def _named_sources(scores: Scores) -> dict[str, Source]:
     return sources
 
 
-def _labelled(given: Predictions) -> Source:
-    if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
+def _index_holds_ids(name: str, index: pd.Index, grades: xr.Dataset | None) -> bool:
+    """A default index is taken for ids only if the grades have those ids."""
+    if not isinstance(index, pd.RangeIndex):
+        return True
+    if grades is None or "case" not in grades.coords:
+        return False
+    rows = positions(index, grades.case.values)
+    if (rows < 0).any():
+        return False
+    if index.name is None and not np.array_equal(rows, np.arange(len(rows))):
+        warn(
+            f"The index of {name} is matched with the case ids, which the grades have in another "
+            "order. To match by position, pass its .values."
+        )
+    return True
+
+
+def _labelled(name: str, given: Predictions, grades: xr.Dataset | None) -> Source:
+    if isinstance(given, pd.Series) and _index_holds_ids(name, given.index, grades):
         return xr.DataArray(given.to_numpy(), {"case": given.index.to_numpy()}, "case")
     if isinstance(given, xr.Dataset) and "probability" not in given and "score" in given:
-        return given["score"]
+        return with_marks(given["score"], given)
     if isinstance(given, xr.Dataset | xr.DataArray):
         return given
     values = to_numpy(given)
     return xr.DataArray(values, dims="case") if values.ndim == 1 else as_predictions(values)
-
-
-def _leading(sources: dict[str, Source]) -> str:
-    """The source whose order of cases the others take: the first with ids, if any has them."""
-    return next((name for name, s in sources.items() if "case" in s.coords), next(iter(sources)))
-
-
-def _on_the_same_cases(sources: dict[str, Source]) -> dict[str, Source]:
-    # Only a source's held-out cases need to be in the others.
-    if all("case" in source.coords for source in sources.values()):
-        used = {
-            case
-            for source in sources.values()
-            for case in as_text(source["case"].values[marked(source, "train", "validation")])
-        }
-        if used:
-            sources = {
-                name: source.isel(case=positions(source["case"].values, list(used)) < 0)
-                for name, source in sources.items()
-            }
-    lead = _leading(sources)
-    return {name: same_cases(source, sources[lead], name, lead) for name, source in sources.items()}
 
 
 def _viewed(name: str, source: Source, grades: xr.Dataset) -> RaterModel | np.ndarray:
@@ -127,6 +175,9 @@ def _viewed(name: str, source: Source, grades: xr.Dataset) -> RaterModel | np.nd
     model = rater_model(source, grades)
     native = model.record.trained_by_ensunc
     if isinstance(model, GradeModel):
+        votes = np.zeros(model.mean.shape)
+        votes[:, class_places(model.ds, grades)] = grades.votes.values
+        model.check_classes(votes)
         if not (native and "votes" in source):  # Otherwise a study joined these itself.
             _warn_if_no_better_than_chance(name, model, grades)
     elif not native and set(map(normalise_text, as_text(grades.grade.values))) == set(LOW_HIGH):

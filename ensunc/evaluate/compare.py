@@ -26,7 +26,8 @@ def compare(
 ) -> xr.Dataset:
     """AUC and average precision of each score, with 95% intervals that resample whole groups.
 
-    Cases marked as training or validation are left out. docs/methods.md defines the targets.
+    Cases that any ensemble saw in training are left out, and so are new cases of groups that it
+    saw. docs/methods.md defines the targets.
 
     Args:
         scores: Names to datasets or to arrays (case). A dataset under `a` also gives `a_total`,
@@ -44,7 +45,7 @@ def compare(
         `auc`, `low`, `high` and `average_precision` (score); `difference`, `difference_low`,
         `difference_high` and Spearman's `correlation` (score, versus); and the result in words
         as `attrs["finding"]`. The baselines `raters`, `first_grade` and `first_grade_rater` are
-        added where they apply.
+        added where they apply. `attrs` counts the `seen_cases` and `seen_group_cases` left out.
 
     >>> votes = [[2, 0], [2, 0], [1, 1], [1, 1]]
     >>> compare({"mine": [1, 1, 1, 2]}, votes).auc.item()
@@ -81,5 +82,5 @@ def auc_table(scored: ScoredCases, resamples: int = RESAMPLES, seed: int = 0) ->
         "undisputed": target.cases_with(target.negative),
         "base_rate": float(target.positive.sum() / (target.positive + target.negative).sum()),
         "resamples": resamples,
-    }
+    } | scored.held_out.left_out
     return table.assign_attrs(finding=finding(table))

@@ -13,6 +13,7 @@ from ensunc.evaluate.targets import NothingToPredict, leading_target
 from ensunc.evaluate.wording import beats
 from ensunc.grades.votes import states_order
 from ensunc.measures.spread import MEASURES
+from ensunc.results.marks import without_marks
 
 # The score that a study keeps unless another beats it on validation cases beyond noise.
 _PREFERENCE = ("panel", "uvc", "dup")
@@ -79,7 +80,7 @@ def choose_score(
 ) -> str:
     """The default score, unless another beats it on these validation cases beyond noise."""
     default = default_score(validation)
-    unmarked = {name: ds.drop_vars("split") for name, ds in validation.items()}
+    unmarked = {name: without_marks(ds) for name, ds in validation.items()}
     held_out = align_held_out(unmarked, grades)
     models = {name: model.without_rater_habits() for name, model in held_out.models.items()}
     try:

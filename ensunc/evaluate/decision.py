@@ -1,12 +1,16 @@
 """What a score buys in practice: disputes caught for a budget, calibration and a yardstick."""
 
+from typing import cast
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.analysis.rater_model import PanelModel
 from ensunc.evaluate.auc import Ranked
 from ensunc.evaluate.resample import bootstrap
 from ensunc.evaluate.scored import ScoredCases
+from ensunc.hints import Measure
 from ensunc.measures.spread import pair_share
 
 BUDGETS = np.round(np.linspace(0, 1, 101), 2)
@@ -42,16 +46,27 @@ def _share_caught(hits: np.ndarray, misses: np.ndarray) -> np.ndarray:
 
 def calibration(scored: ScoredCases, name: str, bins: int = 10) -> pd.DataFrame:
     """Mean predicted and observed rate of dispute in equal-sized bins of a score."""
-    target, order = scored.target, np.argsort(scored.scores[name], kind="stable")
-    weight = target.positive + target.negative
+    target, chance = scored.target, _chance(scored, name)
+    order, weight = np.argsort(chance, kind="stable"), target.positive + target.negative
     parts = np.array_split(order, max(1, min(bins, len(order) // 20)))
     return pd.DataFrame(
         {
-            "predicted": [
-                np.average(scored.scores[name][part], weights=weight[part]) for part in parts
-            ],
+            "predicted": [np.average(chance[part], weights=weight[part]) for part in parts],
             "observed": [target.positive[part].sum() / weight[part].sum() for part in parts],
         }
+    )
+
+
+def _chance(scored: ScoredCases, name: str) -> np.ndarray:
+    """A panel's score is for one size, but each case was high or low with the raters it had."""
+    target, source = scored.target, scored.held_out.sources.get(name)
+    if not isinstance(source, PanelModel) or target.threshold is None:
+        return scored.scores[name]
+    raters = scored.grades.votes.values.sum(1)[target.case]
+    if (raters == source.record.panel_size).all():
+        return scored.scores[name]
+    return source.chance_high_with(
+        target.case, raters, cast(Measure, target.name), target.threshold
     )
 
 

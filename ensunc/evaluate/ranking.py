@@ -77,7 +77,7 @@ def rank(
             "subsample": ("raters", curve),
         },
         {"score": list(by_name), "raters": sizes[1:]},
-        {"distance": distance, "cases": len(truth)},
+        {"distance": distance, "cases": len(truth)} | held_out.left_out,
     )
 
 

@@ -36,6 +36,7 @@ class Target:
     negative: np.ndarray
     group: np.ndarray
     first: pd.DataFrame | None = None
+    threshold: float | None = None
 
     @property
     def groups(self) -> int:
@@ -74,10 +75,8 @@ def make_target(
         case, share, weight = (first[key].to_numpy() for key in ("case", "share", "weight"))
     else:
         if name in MEASURES:
-            spread = vote_spread(votes, name, values)
-            share = np.where(
-                np.isnan(spread), np.nan, is_high(spread, threshold_for(name, threshold))
-            )
+            spread, threshold = vote_spread(votes, name, values), threshold_for(name, threshold)
+            share = np.where(np.isnan(spread), np.nan, is_high(spread, threshold))
         elif name in PAIRED:
             counted = first_votes(grades, 2) if name == "first_two" else votes
             share = pair_share(counted if cutoff is None else counted @ np.eye(2)[side])
@@ -102,7 +101,7 @@ def make_target(
             "apart. Add agreed cases, or raise the threshold."
         )
     group = np.unique(group_codes(grades)[case], return_inverse=True)[1]
-    return Target(name, case, weight * share, weight * (1 - share), group, first)
+    return Target(name, case, weight * share, weight * (1 - share), group, first, threshold)
 
 
 class NothingToPredict(InputError):

@@ -1,8 +1,10 @@
 """A comparison in plain words."""
 
+from collections.abc import Mapping
+
 import xarray as xr
 
-from ensunc.errors import listing
+from ensunc.errors import counted, listing
 
 FEWEST_CASES = 20
 FEWEST_GROUPS = 10
@@ -44,7 +46,19 @@ def contenders(table: xr.Dataset) -> list[str]:
     return [name for name in names if name not in echoes or beats(table, name, best)]
 
 
+def left_out_in_words(counts: Mapping[str, int]) -> str:
+    cases, of_groups = counts["seen_cases"], counts["seen_group_cases"]
+    kinds = [f"{counted(cases, 'case')} seen in training"] if cases else []
+    if of_groups:
+        kinds.append(f"{counted(of_groups, 'new case')} of groups seen in training")
+    return f"Left out: {', and '.join(kinds)}." if kinds else ""
+
+
 def finding(table: xr.Dataset) -> str:
+    return f"{_verdict(table)} {left_out_in_words(table.attrs)}".strip()
+
+
+def _verdict(table: xr.Dataset) -> str:
     start = f"Against {table.attrs['target']},"
     if reason := too_few(table):
         return f"{start} {reason} to name a winner."

@@ -16,6 +16,7 @@ from ensunc.tables.columns import DERIVED_COLUMN, RATER_COLUMN, Columns, source
 from ensunc.tables.read import MISSING, each_value
 
 LAYOUTS = get_args(TableLayout)
+_FEWEST_GROUPS = 10
 # Not 1.000 or 1,000, which is also how a spreadsheet shows the count 1.
 _THOUSANDS = re.compile(r"(?!\d+[.,]000$)[1-9]\d{0,2}([.,\s]\d{3})+")
 COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)[ _.:-]+(?=\S)", re.IGNORECASE)
@@ -63,12 +64,20 @@ def find_roles(
             n for n in roles.taken() if role != "group" or [n] == roles.case or n not in roles.case
         ]
         setattr(roles, role, named.role_column(frame, role, name, taken))
+    if roles.group is None and len(roles.case) > 1:
+        roles.group = _group_in_id(frame, roles.case)
     if not roles.grades:
         roles.layout, roles.grades = _layout(frame, roles, layout, classes)
     if roles.layout != "long":
         roles.rater = roles.order = None
         named.require_one_row_per_case(frame, roles.case, roles.grades)
     return roles
+
+
+def _group_in_id(frame: pd.DataFrame, parts: list[str]) -> str:
+    """The first part of an id of several, unless it has too few values to split by."""
+    sizes = frame[parts].nunique()
+    return parts[0] if sizes[parts[0]] >= _FEWEST_GROUPS else str(sizes.idxmax())
 
 
 def _layout(

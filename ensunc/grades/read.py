@@ -52,7 +52,8 @@ def read_grades(
         case: The id column, or several to be joined by "_".
         rater, grade, order: In a long table: who read, what they said, and when.
         raters: The columns of grades in a wide table, or of counts.
-        group: The column of patients or slides, which never span two splits.
+        group: The column of patients or slides, which never span two splits. Without one, it is
+            the first column of an id of several.
         adjudicated: The column of reference grades, or a separate table of them.
         split: A column of "train", "validation" and "test".
         classes: The whole scale. With `ordered=True`, from lowest to highest.

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError, at_least, listing
+from ensunc.errors import InputError, at_least, counted, listing
 from ensunc.grades.votes import as_grades, group_codes, values_of
 from ensunc.hints import Grades, Measure
 from ensunc.labels import as_text
@@ -29,8 +29,8 @@ def deal(groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int) 
     names, groups = np.unique(groups, return_inverse=True)
     if len(names) < len(shares):
         raise InputError(
-            f"{len(names)} groups cannot fill {len(shares)} parts of a split. Add data, use fewer "
-            "--folds, or choose a finer --group."
+            f"{counted(len(names), 'group')} cannot fill {len(shares)} parts of a split, such as "
+            "training and validation. Add data, use fewer --folds, or choose a finer --group."
         )
     held = np.zeros((len(names), kinds.max() + 1))
     np.add.at(held, (groups, kinds), 1)
@@ -50,6 +50,14 @@ def deal(groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int) 
     return part[groups]
 
 
+def _companions(train: np.ndarray, groups: np.ndarray, kinds: np.ndarray, seed: int) -> np.ndarray:
+    """If one huge group fills the training cases, the rows of other groups to validate on."""
+    others = np.flatnonzero(~train)
+    if len(set(groups[train])) > 1 or len(set(groups[others])) < 2:
+        return others[:0]
+    return others[deal(groups[others], kinds[others], [2 / 3, 1 / 3], seed) == 1]
+
+
 def with_validation(
     split: np.ndarray, groups: np.ndarray, kinds: np.ndarray, seed: int
 ) -> np.ndarray:
@@ -63,13 +71,13 @@ def with_validation(
     return split
 
 
-def check_groups(grades: xr.Dataset) -> None:
+def check_groups(grades: xr.Dataset, part: str = "split") -> None:
     if "group" in grades:
-        kinds = grades[["group", "split"]].to_dataframe().groupby("group")["split"].nunique()
+        kinds = grades[["group", part]].to_dataframe().groupby("group")[part].nunique()
         if (kinds > 1).any():
             raise InputError(
-                f"Groups {listing(kinds.index[kinds > 1])} have cases in more than one split, so "
-                "the test would not be independent. Put each group in one split."
+                f"Groups {listing(kinds.index[kinds > 1])} have cases in more than one {part}, so "
+                f"the test would not be independent. Put each group in one {part}."
             )
 
 
@@ -102,13 +110,16 @@ def split_cases(
     if folds is not None:
         at_least("folds", folds, 2)
         fold = deal(groups, kinds, [1 / folds] * folds, seed).astype(np.int32)
+        for alone in range(folds) if folds == 2 else ():  # Each is the other's training cases.
+            fold[_companions(fold == alone, groups, kinds, seed)] = alone
         return grades.drop_vars("split", errors="ignore").assign(fold=("case", fold))
     if "split" in grades:
         check_groups(grades)
         split = as_text(grades.split.values)
     else:
         test = deal(groups, kinds, [1 - TEST_SHARE, TEST_SHARE], seed) == 1
-        split = np.where(test, "test", "train")
+        split = np.where(test, "test", "train").astype(object)
+        split[_companions(~test, groups, kinds, seed)] = "validation"
     return grades.assign(split=("case", with_validation(split, groups, kinds, seed)))
 
 

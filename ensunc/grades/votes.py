@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, warn
 from ensunc.files import paths_in
 from ensunc.grades.read import read_grades
 from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
@@ -25,6 +25,7 @@ def as_grades(grades: Grades) -> xr.Dataset:
                 f"Votes have shape {votes.shape}; expected counts of shape (case, grade). For one "
                 "label a case, use np.eye(n_grades, dtype=int)[labels]."
             )
+        _warn_if_ratings(votes)
         values = np.arange(votes.shape[1], dtype=float)
         grades = xr.Dataset({"votes": (("case", "grade"), votes), "grade_value": ("grade", values)})
     if "votes" not in grades or set(grades.votes.dims) != {"case", "grade"}:
@@ -43,6 +44,24 @@ def as_grades(grades: Grades) -> xr.Dataset:
             "Votes must be whole numbers of raters, from 0 up. Pass counts, not shares."
         )
     return grades.assign(votes=votes if counts.dtype.kind == "i" else votes.astype(np.int32))
+
+
+def _warn_if_ratings(votes: np.ndarray) -> None:
+    """Counts of votes vary at least as much as chance makes them; raters' grades need not."""
+    if votes.dtype.kind not in "biuf" or not np.isfinite(head := votes[:2000]).all():
+        return
+    head = head[head.sum(1) > 0][:, head.sum(0) > 0].astype(float)
+    if len(head) < 3 or head.shape[1] < 2 or not np.ptp(head.sum(1)):
+        return
+    expected = np.outer(head.sum(1), head.sum(0)) / head.sum()
+    freedom = (len(head) - 1) * (head.shape[1] - 1)
+    dispersion = ((head - expected) ** 2 / expected).sum() / freedom
+    if dispersion < max(0.05, 0.8 - 4 * np.sqrt(2 / freedom)):
+        warn(
+            "An array is read as counts of votes, a column for each grade, but this one looks "
+            "like grades, a column for each rater. If so, give it to read_grades as a DataFrame "
+            "with a column `case`, and layout='wide'."
+        )
 
 
 def values_of(ds: xr.Dataset) -> np.ndarray | None:

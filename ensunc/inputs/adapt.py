@@ -1,30 +1,36 @@
 """Whatever a user passes as inputs, as `Inputs` that are matched with the grades."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, warn
 from ensunc.files import existing, open_zip, paths_in
 from ensunc.hints import Array, ArrayLike, Indexable, PathLike
 from ensunc.inputs import stores
 from ensunc.inputs.arrays import Arrays, Items
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.features import Features, from_numbers, read_features
+from ensunc.inputs.feature_files import FeatureTable, features_in
+from ensunc.inputs.features import Features, from_numbers
 from ensunc.inputs.images import Images, read_images
+from ensunc.inputs.items import carried_ids
 from ensunc.inputs.leaks import without_answers
-from ensunc.labels import as_text, require_unique
+from ensunc.labels import as_ids, as_text, positions
 from ensunc.results.dataset import to_numpy
 
-InputsLike: TypeAlias = Inputs | pd.DataFrame | PathLike | Sequence[PathLike] | Array | Indexable
+InputsLike: TypeAlias = (
+    Inputs | FeatureTable | pd.DataFrame | PathLike | Sequence[PathLike] | Array | Indexable
+)
 _Inputs = TypeVar("_Inputs", bound=Inputs)
 
 
-def as_inputs(x: InputsLike) -> Inputs:
-    inputs = _of_its_kind(x)
+def as_inputs(x: InputsLike, words: Collection[str] = ()) -> Inputs:
+    """In a table, the columns `words` hold categories, whatever these rows suggest."""
+    inputs = _of_its_kind(x, words)
     if not len(inputs):
         raise InputError("The inputs hold no cases. Pass at least one.")
     return inputs
@@ -34,16 +40,17 @@ def with_cases(inputs: _Inputs, cases: ArrayLike | None) -> _Inputs:
     """The inputs under these ids, if there are any."""
     if cases is None:
         return inputs
-    ids = as_text(to_numpy(cases))
-    require_unique(ids, "The case ids")
+    ids = as_ids(to_numpy(cases))
     if len(ids) != len(inputs):
         raise InputError(f"There are {len(ids):,} ids for {len(inputs):,} inputs. Give one each.")
     return inputs.with_ids(ids)
 
 
-def _of_its_kind(x: InputsLike) -> Inputs:
+def _of_its_kind(x: InputsLike, words: Collection[str]) -> Inputs:
+    if isinstance(x, FeatureTable):
+        return x.read(words)
     if isinstance(x, pd.DataFrame):
-        return read_features(x)
+        return features_in(x, words=words)
     if isinstance(x, xr.DataArray):
         x = x.transpose("case", ...) if "case" in x.dims else x
         return Arrays(x.values, as_text(x["case"].values) if "case" in x.coords else None)
@@ -52,11 +59,13 @@ def _of_its_kind(x: InputsLike) -> Inputs:
     if paths := paths_in(x):
         if len(paths) > 1 or _holds_images(paths[0]):
             return read_images(paths)
-        return read_features(paths[0])
-    if hasattr(x, "shape") or (isinstance(x, list) and not (x and isinstance(x[0], tuple))):
+        return features_in(paths[0], words=words)
+    if hasattr(x, "shape") or (
+        isinstance(x, list) and not (x and isinstance(x[0], tuple | Mapping))
+    ):
         return Arrays(to_numpy(x))
     if isinstance(x, Indexable):
-        return Items(x, np.arange(len(x)))
+        return Items(x, np.arange(len(x)), *carried_ids(x))
     raise InputError(
         f"Inputs cannot be a {type(x).__name__}. Pass an array, a tensor, a DataFrame, a path or "
         "an indexable Dataset (not a DataLoader)."
@@ -81,15 +90,14 @@ def features_or_images(inputs: Inputs) -> Features | Images:
     if all(part.ndim <= 2 for part in first):
         parts = inputs.in_memory() or inputs.batch(np.arange(len(inputs)))
         columns = list(parts.values())
-        return from_numbers(
-            columns[0] if len(columns) == 1 else np.column_stack(columns), inputs.ids
-        )
+        values = columns[0] if len(columns) == 1 else np.column_stack(columns)
+        return replace(from_numbers(values, inputs.ids), row_labels=inputs.row_labels)
     if len(first) > 1:
         raise InputError(
             "The built-in networks read one image, or a row of numbers, and these inputs have "
             "several parts. Pass your own module as network=."
         )
-    return read_images(_OneByOne(inputs), cases=inputs.ids)
+    return replace(read_images(_OneByOne(inputs), cases=inputs.ids), row_labels=inputs.row_labels)
 
 
 class _OneByOne:
@@ -106,6 +114,10 @@ class _OneByOne:
 
 def matched(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
     """The inputs of the graded cases, in their order, without columns that give the answer away."""
+    if labels_are_ids(inputs, grades):
+        inputs = with_cases(inputs, inputs.row_labels)
+    elif inputs.ids is None and inputs.row_labels is not None and "case" in grades.coords:
+        _warn_if_reordered(inputs.row_labels, grades)
     if inputs.ids is not None and "case" in grades.coords:
         inputs = inputs.select(grades.case.values)
     elif len(inputs) != grades.sizes["case"]:
@@ -116,3 +128,20 @@ def matched(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
     if isinstance(inputs, Features):
         return cast(_Inputs, without_answers(inputs, grades))
     return inputs
+
+
+def labels_are_ids(inputs: Inputs, grades: xr.Dataset) -> bool:
+    """Whether text that came with the inputs names the graded cases."""
+    labels = inputs.row_labels
+    if inputs.ids is not None or labels is None or "case" not in grades.coords:
+        return False
+    return labels.dtype.kind == "O" and bool((positions(grades.case.values, labels) >= 0).all())
+
+
+def _warn_if_reordered(labels: np.ndarray, grades: xr.Dataset) -> None:
+    rows = positions(grades.case.values, labels)
+    if (rows >= 0).all() and not np.array_equal(rows, np.arange(len(rows))):
+        warn(
+            "The features are matched with the grades by position, though their index holds the "
+            "case ids in another order. To match by id, name the index `case`."
+        )

@@ -10,7 +10,7 @@ from ensunc.errors import InputError
 from ensunc.files import digest
 from ensunc.hints import Indexable, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts, hash_rows
-from ensunc.inputs.stores import item
+from ensunc.inputs.items import item
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Items(Inputs):
     dataset: Indexable = field(repr=False)
     places: np.ndarray = field(repr=False)
     ids: np.ndarray | None = None
+    row_labels: np.ndarray | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.places)

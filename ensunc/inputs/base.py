@@ -28,6 +28,8 @@ class Inputs(Protocol):
 
     # Each case's id as text, or None if the cases have only positions.
     ids: np.ndarray | None
+    # Without ids, labels that came with the cases and might be: a DataFrame's numeric index, say.
+    row_labels: np.ndarray | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -63,6 +65,10 @@ class Inputs(Protocol):
 
     def check(self, progress: bool = False) -> None:
         """Name every case that cannot be read, before any long work."""
+        return None
+
+    def groups(self, column: str | None) -> np.ndarray | None:
+        """Each case's group, if the inputs say. In training, `column` held the groups."""
         return None
 
     def in_memory(self) -> Parts | None:

@@ -1,39 +1,28 @@
-"""`Features`: a row of numbers for each case, from a table or a NumPy file."""
+"""`Features`: a row of numbers for each case."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ensunc import limits
-from ensunc.errors import InputError, listing, warn
-from ensunc.files import digest, existing, read_arrays, replacing, to_json
+from ensunc.errors import InputError, listing
+from ensunc.files import digest, to_json
 from ensunc.hints import ArrayLike, PathLike, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.images import locate_files
-from ensunc.inputs.stores import ID_ARRAYS
-from ensunc.labels import as_text, grade_key, locate, normalise_text, require_unique
+from ensunc.labels import as_ids, as_text, grade_key, locate, normalise_text
 from ensunc.tables import columns as named
-from ensunc.tables.numbers import decimal_mark, numbers
-from ensunc.tables.read import Table, Where, each_value, is_missing, read_table, select_rows
-
-_ROLES = ("case", "rater", "group", "adjudicated", "split")
-_NEVER = {name for role in _ROLES for name in named.USUAL[role]} | {
-    "grade",
-    "label",
-    "fold",
-    "index",
-}
+from ensunc.tables.read import each_value, is_missing
+from ensunc.writing import replacing
 
 
 @dataclass(frozen=True)
 class Features(Inputs):
     """Made by `read_features`.
 
-    `values` is NaN where blank, and a code in `categories` for words.
+    `values` is float32: NaN where blank, and a code in `categories` for words. `residual` is what
+    float32 rounded off, if anything. `cells` has the text of each column that could name things.
     """
 
     values: np.ndarray = field(repr=False)
@@ -45,13 +34,35 @@ class Features(Inputs):
     backbone: dict[str, object] | None = None
     files: np.ndarray | None = field(default=None, repr=False)
     pixels: np.ndarray | None = field(default=None, repr=False)
+    residual: np.ndarray | None = field(default=None, repr=False)
+    cells: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    row_labels: np.ndarray | None = field(default=None, repr=False)
+    # Left out for having too many words. That matters in training alone.
+    too_varied: list[str] = field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Rows) -> "Features":
-        per_case = {name: getattr(self, name) for name in ("values", "ids", "files", "pixels")}
-        return replace(self, **{k: v[rows] for k, v in per_case.items() if v is not None})
+        names = ("values", "ids", "files", "pixels", "residual", "row_labels")
+        taken = {name: part[rows] for name in names if (part := getattr(self, name)) is not None}
+        return replace(self, cells={name: text[rows] for name, text in self.cells.items()}, **taken)
+
+    def exact(self, columns: np.ndarray | int) -> np.ndarray:
+        values = self.values[:, columns].astype(float)
+        return values if self.residual is None else values + self.residual[:, columns]
+
+    def text(self, column: str) -> np.ndarray | None:
+        """A column's cells, whatever the letter case of its name."""
+        key = normalise_text(column)
+        return next(
+            (text for name, text in self.cells.items() if normalise_text(name) == key), None
+        )
+
+    def groups(self, column: str | None) -> np.ndarray | None:
+        usual = [name for name in self.cells if named.key(name) in named.USUAL["group"]]
+        candidates = [self.text(name) for name in ([column] if column else usual)]
+        return next((text for text in candidates if text is not None), None)
 
     def batch(self, rows: np.ndarray) -> Parts:
         return {SOLE_PART: self.values[rows]}
@@ -74,6 +85,7 @@ class Features(Inputs):
         return replace(
             self,
             values=self.values[:, kept],
+            residual=None if self.residual is None else self.residual[:, kept],
             columns=[self.columns[j] for j in kept],
             categories={k: v for k, v in self.categories.items() if k not in names},
             left_out=[*self.left_out, *(name for name in self.columns if name in names)],
@@ -106,6 +118,8 @@ class Features(Inputs):
         arrays: dict[str, Any] = {
             k: np.asarray(v, dtype=str) for k, v in text.items() if v is not None
         }
+        if self.residual is not None:
+            arrays["residual"] = self.residual
         with replacing(path) as temporary, open(temporary, "wb") as file:
             np.savez(file, features=self.values, **arrays)
 
@@ -119,110 +133,29 @@ def from_numbers(values: np.ndarray, ids: np.ndarray | None = None) -> Features:
             "(case, feature). Pass words in a DataFrame, and images with --images."
         )
     if ids is not None:
-        require_unique(as_text(ids), "The features' case ids")
+        as_ids(ids)
         if len(ids) != len(values):
             raise InputError(f"There are {len(ids):,} ids for {len(values):,} rows. Give one each.")
     with np.errstate(over="ignore"):
-        values = np.ascontiguousarray(values, dtype=np.float32)
-    if len(infinite := np.argwhere(np.isinf(values))):
+        rounded = np.ascontiguousarray(values, dtype=np.float32)
+    if len(infinite := np.argwhere(np.isinf(rounded))):
         row, column = infinite[0]
         raise InputError(
             f"Feature {column} of case {row if ids is None else ids[row]} is infinite. Correct it, "
             "or use NaN for a missing value."
         )
-    return Features(values, None if ids is None else as_text(ids))
-
-
-def read_features(
-    table: Table, *, case: named.Columns = None, where: Where = None, sheet: str | None = None
-) -> Features:
-    """Read a CSV, TSV or XLSX file or a DataFrame with a row per case, or a NumPy file.
-
-    An NPZ holds `features` and `case`. Columns named like ids, groups, splits or grades are left
-    out, and listed in `.left_out`. Blanks and words are kept for `Ensemble.fit` to handle.
-
-    Args:
-        table: The path or DataFrame.
-        case: The id column, or several to be joined by "_". By default one with a usual name.
-        where: Rows to keep, as {"site": "north"} or "site=north".
-        sheet: The Excel sheet, if there are several.
-
-    >>> table = pd.DataFrame({"case": ["a", "b"], "size": [1.5, None], "grade": [1, 2]})
-    >>> read_features(table).columns
-    ['size']
-    """
-    if not isinstance(table, pd.DataFrame) and existing(table).suffix in (".npz", ".npy"):
-        return _from_numpy(table)
-    frame = select_rows(read_table(table, sheet=sheet), where, only_present=True)
-    keys: list[str] = []
-    has_ids = (
-        case is not None or named.usual_column(frame, "case") or named.usual_column(frame, "group")
-    )
-    if isinstance(table, pd.DataFrame) and not has_ids:
-        plain = table.index.name is None and table.index.dtype.kind == "i"
-        ids = None if plain else as_text(table.index)
-        keys = [] if table.index.name is None else [str(table.index.name)]
-    else:
-        keys = named.case_columns(frame, case, or_usual=True)
-        named.require_one_row_per_case(frame, keys)
-        ids = named.case_ids(frame, keys)
-    mark, by_name, categories = decimal_mark(frame.drop(columns=keys)), {}, {}
-    for name in frame.columns:
-        if name in keys or _never_a_feature(name):
-            continue
-        if (values := numbers(frame, name, mark)) is None:
-            values, levels = pd.factorize(
-                np.where(is_missing(frame[name]), np.nan, each_value(frame[name], grade_key)),
-                sort=True,
-            )
-            if len(levels) > limits.CATEGORIES or len(levels) > max(20, 0.5 * len(frame)):
-                warn(
-                    f"Column {name} is left out: its {len(levels):,} values are not numbers or "
-                    "categories."
-                )
-                continue
-            values, categories[name] = np.where(values < 0, np.nan, values), list(levels)
-        by_name[name] = values
-    if not by_name:
-        raise InputError(
-            f"{named.source(frame)} has no feature columns beside ids and grades. Add some."
-        )
-    return replace(
-        from_numbers(np.stack(list(by_name.values()), axis=1), ids),
-        columns=list(by_name),
-        categories=categories,
-        left_out=[name for name in frame.columns if name not in by_name and name not in keys],
+    residual = None
+    if not np.can_cast(values.dtype, np.float32):
+        residual = np.nan_to_num((values - rounded).astype(np.float32), copy=False)
+    return Features(
+        rounded,
+        None if ids is None else as_text(ids),
+        residual=residual if residual is not None and residual.any() else None,
     )
 
 
-def _never_a_feature(name: str) -> bool:
-    text = normalise_text(name)
-    person = (
-        named.RATER_COLUMN.fullmatch(text)
-        and not text[1:].lstrip("_ .-")[:1].isdigit()
-        and not text.startswith("r_")
-    )
-    derived = text.startswith(
-        ("unnamed", "majority", "consensus", "comment", "remark", "note")
-    ) or text.endswith(("_id", " id"))
-    return named.key(name) in _NEVER or bool(person) or derived
-
-
-def _from_numpy(path: PathLike) -> Features:
-    arrays = read_arrays(path)
-    names = [key for key, values in arrays.items() if values.ndim >= 2]
-    if "features" not in arrays and len(names) != 1:
-        raise InputError(
-            f"{path} holds {listing(arrays)}. Name the (case, feature) array 'features'."
-        )
-    ids = next((arrays[key] for key in ID_ARRAYS if key in arrays), None)
-    features = from_numbers(arrays["features" if "features" in arrays else names[0]], ids)
-    if "about" not in arrays:
-        return features
-    about = json.loads(str(arrays["about"]))
-    return replace(
-        features,
-        **{key: about[key] for key in ("columns", "categories", "left_out", "backbone")},
-        files=as_text(arrays["files"]) if "files" in arrays else None,
-        pixels=arrays.get("pixels"),
-    )
+def as_words(cells: ArrayLike) -> np.ndarray:
+    """Each cell's category, or None where it is blank."""
+    words = each_value(cells, grade_key)
+    words[is_missing(cells)] = None
+    return words

@@ -14,13 +14,14 @@ from ensunc.errors import InputError, listing, one_of
 from ensunc.files import digest, existing, paths_in
 from ensunc.hints import ArrayLike, Crop, Indexable, PathLike, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
+from ensunc.inputs.items import carried_ids
 from ensunc.inputs.pixels import CROPS, resized
 from ensunc.inputs.stores import SUFFIXES, InMemory, Store, open_store
-from ensunc.labels import as_text, locate, require_unique
+from ensunc.labels import as_ids, as_text, locate, require_unique
 from ensunc.progress import bar
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
 
 
@@ -37,16 +38,16 @@ def locate_files(wanted: ArrayLike, names: Sequence[str], source: str) -> np.nda
         parts = PurePosixPath(_plain(name)).parts
         for start in range(len(parts)):
             tail = "/".join(parts[start:])
-            for key in {tail, _stem(tail)}:
+            for key in {tail, stem(tail)}:
                 exact.setdefault(key, []).append(position)
-            loose.setdefault(_stem(tail).casefold(), []).append(position)
+            loose.setdefault(stem(tail).casefold(), []).append(position)
     depth = [len(PurePosixPath(_plain(name)).parts) for name in names]
 
     def find(case: str) -> list[int]:
         parts = _plain(case).split("/")
         for start in range(len(parts)):
             tail = "/".join(parts[start:])
-            candidates = exact.get(tail) or loose.get(_stem(tail).casefold(), [])
+            candidates = exact.get(tail) or loose.get(stem(tail).casefold(), [])
             whole = [position for position in candidates if depth[position] == len(parts) - start]
             # An id may have more folders than the file's name has, but never different ones.
             if whole or (candidates and not start):
@@ -93,6 +94,7 @@ class Images(Inputs):
     ids: np.ndarray | None = None
     crop: Crop | None = None
     size: int | None = None
+    row_labels: np.ndarray | None = field(default=None, repr=False)
     _hashes: dict[tuple[int, int], str] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -106,7 +108,10 @@ class Images(Inputs):
 
     def take(self, rows: Rows) -> "Images":
         return replace(
-            self, places=self.places[rows], ids=None if self.ids is None else self.ids[rows]
+            self,
+            places=self.places[rows],
+            ids=None if self.ids is None else self.ids[rows],
+            row_labels=None,
         )
 
     def select(self, cases: ArrayLike) -> "Images":
@@ -198,25 +203,28 @@ def read_images(
     (1, 8, 8, 3)
     """
     one_of("crop", crop, (None, *CROPS))
+    row_labels = None
     if paths := paths_in(source):
         stores = tuple(open_store(existing(path).resolve()) for path in paths)
     else:
-        stores = (InMemory(cast(Indexable, source)),)
+        stores = (InMemory(data := cast(Indexable, source)),)
+        if cases is None:
+            cases, row_labels = carried_ids(data)
     if cases is not None:
         if len(stores) != 1 or len(cases) != stores[0].count:
             raise InputError(
                 f"There are {len(cases):,} ids for {stores[0].count:,} images. Give one each."
             )
-        stores[0].names = list(as_text(cases))
+        stores[0].names = list(as_ids(cases))
     places = np.array(
         [(s, i) for s, store in enumerate(stores) for i in range(store.count)], dtype=int
     )
-    images = Images(stores, places.reshape(-1, 2), None, crop)
+    images = Images(stores, places.reshape(-1, 2), None, crop, row_labels=row_labels)
     if any(store.names is None for store in stores):
         return images
     ids = names = images.names()
     if all(store.has_files for store in stores):
-        for shorten in (_stem, lambda name: _stem(name.rpartition("/")[2])):
+        for shorten in (stem, lambda name: stem(name.rpartition("/")[2])):
             short = [shorten(name) for name in names]
             counts = Counter(short)
             ids = [s if counts[s] == 1 else long for s, long in zip(short, ids, strict=True)]

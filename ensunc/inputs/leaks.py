@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import listing, warn
+from ensunc.errors import InputError, listing, warn
 from ensunc.grades.votes import values_of
 from ensunc.inputs.features import Features
 from ensunc.labels import as_text, grade_key, normalise_text, number
@@ -15,6 +15,8 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
     """Drop the columns that the grades table gave a role, and any that repeat an id or a grade."""
     if features.columns is None:
         return features
+    for name in features.too_varied:
+        warn(f"Column {name} is left out: its values are not numbers, and too many for categories.")
     roles = {k: v for k, v in grades.attrs.get("columns", {}).items() if k != "layout"}
     taken = {normalise_text(name) for names in roles.values() for name in np.atleast_1d(names)}
     votes, values = grades.votes.values, values_of(grades)
@@ -55,7 +57,13 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
             f"The features have a column {groups[0]}, but the grades have no group. Add it to the "
             "grades table, so that a group stays in one split."
         )
-    return features.without(names)
+    features = features.without(names)
+    if not features.columns:
+        raise InputError(
+            f"No feature is left beside {listing(features.left_out)}, which are ids, grades or "
+            "text. Add some."
+        )
+    return features
 
 
 def warn_of_twins(hashes: list[str], grades: xr.Dataset) -> None:

@@ -12,9 +12,10 @@ import numpy as np
 from ensunc.errors import InputError, listing
 from ensunc.files import damaged, open_zip, read_arrays
 from ensunc.hints import Indexable
+from ensunc.inputs.items import item
 from ensunc.inputs.pixels import decode, from_array
 from ensunc.labels import as_text
-from ensunc.results.dataset import to_numpy
+from ensunc.writing import NO_ROOM
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 ID_ARRAYS = ("case", "cases", "id", "ids")
@@ -125,6 +126,11 @@ class Npz(Store):
         except InputError:
             raise
         except Exception as error:  # Each decompressor has errors of its own.
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise OSError(
+                    f"{self.path} could not be unpacked into {tempfile.gettempdir()} "
+                    f"({error.strerror}). Free some space, or name another folder in TMPDIR."
+                ) from error
             raise damaged(self.path, error) from error
 
     def _entry(self, archive: zipfile.ZipFile) -> str:
@@ -137,18 +143,6 @@ class Npz(Store):
 
     def pixels(self, index: int) -> np.ndarray:
         return from_array(np.asarray(self.handle()[index]))
-
-
-def item(data: Indexable, index: int) -> np.ndarray:
-    """One input of an array or a torch Dataset, without the label that a Dataset may add."""
-    entry = data[index]
-    if isinstance(entry, dict):
-        entry = next((entry[key] for key in ("image", "pixel_values", "x") if key in entry), None)
-        if entry is None:
-            raise InputError(
-                "The Dataset's items are dicts with no 'image'. Return the input alone."
-            )
-    return to_numpy(entry[0] if isinstance(entry, tuple) else entry)
 
 
 class InMemory(Store):

@@ -4,25 +4,42 @@ Each fills total, aleatoric and epistemic for the cases from `start` on, and ret
 value is not a probability. Sums over members have the type of the array `sums`.
 """
 
+import os
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
+import platformdirs
 from numpy import float32, int32, uint64
 
 FEW = 16
+config: Any = numba.config
 _BLOCK = 2048
 # Not fastmath=True, which assumes that there is no NaN and so deletes the checks for it.
 _FLAGS = {"contract", "reassoc", "nsz", "arcp"}
 
 
+def _cache_folder() -> str | None:
+    """The user's. Files beside the source would outlive an uninstall, and hide the next install."""
+    folder = config.CACHE_DIR or str(platformdirs.user_cache_path("ensunc") / "numba")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # As in a read-only container.
+        return None
+    return folder
+
+
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     options: dict[str, Any] = {"nogil": True, "fastmath": _FLAGS, "error_model": "numpy"}
+    folder, setting = _cache_folder(), config.CACHE_DIR
+    config.CACHE_DIR = folder or setting  # Read when a function is decorated.
     try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Nowhere to write the cache, as in a read-only container.
-        return numba.njit(**options)(function)
+        return numba.njit(cache=folder is not None, **options)(function)
+    finally:
+        config.CACHE_DIR = setting
 
 
 @jit

@@ -56,7 +56,7 @@ class SharedBatches:
     def _read(self, rows: np.ndarray) -> Batch:
         """The parts on the host, each led by the shape of `rows`."""
         return {
-            name: torch.from_numpy(part.astype(np.float32, copy=False)).unflatten(0, rows.shape)
+            name: torch.from_numpy(_typed(part)).unflatten(0, rows.shape)
             for name, part in self.inputs.batch(rows.ravel()).items()
         }
 
@@ -89,7 +89,7 @@ class SharedBatches:
     def _gathered(self, rows: torch.Tensor) -> Batch:
         assert self.held is not None
         return {
-            name: part.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape).float()
+            name: part.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape)
             for name, part in self.held.items()
         }
 
@@ -103,6 +103,12 @@ class SharedBatches:
             batches = map(self._gathered, row_blocks)
         for batch, rows in zip(batches, row_blocks, strict=True):
             yield {name: x.expand(len(members), *x.shape[1:]) for name, x in batch.items()}, rows
+
+
+def _typed(part: np.ndarray) -> np.ndarray:
+    """As float32, unless that could round an index into an embedding."""
+    wide_integers = part.dtype.kind in "iu" and part.itemsize > 2
+    return part.astype(np.int64 if wide_integers else np.float32, copy=False)
 
 
 def _needs_no_copy(part: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ensunc.files import digest, read_arrays, replacing
+from ensunc.files import digest, read_arrays
 from ensunc.inputs.base import SOLE_PART
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
@@ -19,6 +19,7 @@ from ensunc.models.infer import infer
 from ensunc.models.memo import remembered
 from ensunc.models.tensors import Batch
 from ensunc.progress import bar
+from ensunc.writing import replacing
 
 PART = 512
 
@@ -41,7 +42,7 @@ def embedded(
         return backbone.module(centre=True).eval().to(device).to(memory_format=torch.channels_last)
 
     def forward(batch: Batch) -> torch.Tensor:
-        return embedder()(batch[SOLE_PART][0])[None]
+        return embedder()(batch[SOLE_PART][0].float())[None]
 
     def compute(block: slice) -> np.ndarray:
         rows = np.arange(block.start, block.stop)

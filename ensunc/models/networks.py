@@ -3,7 +3,7 @@
 `stacked` gives a network's state with every tensor led by `member`, and `unstacked` undoes that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 import torch
@@ -81,19 +81,29 @@ class Stack(nn.Module):
 
 
 class SingleMember(nn.Module):
-    """One member of any architecture, with batch statistics of its own."""
+    """One member of any architecture, with batch statistics of its own.
 
-    def __init__(self, module: nn.Module, outputs: int, channels_last: bool = False) -> None:
+    Its module gets the parts `integers` as int64, and the others as float32.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        outputs: int,
+        integers: Collection[str] = (),
+        channels_last: bool = False,
+    ) -> None:
         super().__init__()
-        self.module, self.outputs, self.channels_last = module, outputs, channels_last
+        self.module, self.outputs, self.integers = module, outputs, integers
+        # A user's module may call .view(), which needs the usual order in memory.
+        self.channels_last = channels_last
 
     def forward(self, batch: Batch, prelogits: bool = False) -> torch.Tensor:
-        parts = {name: part[0] for name, part in batch.items()}
-        if self.channels_last:
-            parts = {
-                name: part.contiguous(memory_format=torch.channels_last)
-                for name, part in parts.items()
-            }
+        order = torch.channels_last if self.channels_last else torch.contiguous_format
+        parts = {}
+        for name, part in batch.items():
+            typed = part[0].long() if name in self.integers else part[0].float()
+            parts[name] = typed.contiguous(memory_format=order)
         out = self._prelogits(parts) if prelogits else self._logits(parts)
         return out[None].float()
 

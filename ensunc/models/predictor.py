@@ -11,6 +11,7 @@ import xarray as xr
 from ensunc.analysis import cutoffs
 from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError
+from ensunc.inputs.adapt import with_cases
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.measures.checks import row_sums
 from ensunc.models.device import half_type
@@ -18,11 +19,12 @@ from ensunc.models.infer import infer
 from ensunc.models.networks import Network
 from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing
 from ensunc.models.seeds import member_seed
-from ensunc.models.seen import Seen
+from ensunc.models.seen import USES, Seen
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.objectives.base import Objective
 from ensunc.results.layout import laid_out
+from ensunc.results.marks import OUT_OF_RANGE, SEEN_CASE, SEEN_GROUP, among, with_seen_groups
 from ensunc.settings import Settings
 
 
@@ -31,7 +33,7 @@ class Predictor:
     """Fitting and loading both return one.
 
     `fingerprint` stands for the data and settings, and `provenance` becomes the attributes of
-    every prediction.
+    every prediction. The first release did not store what an ensemble had `seen`.
     """
 
     objective: Objective
@@ -46,17 +48,47 @@ class Predictor:
     def settings(self) -> Settings:
         return self.spec.settings
 
+    @property
+    def everything_seen(self) -> list[Seen]:
+        return [*([self.seen] if self.seen else []), *self.preprocessing.seen_before]
+
+    def accept(self, inputs: Inputs, progress: bool = False) -> Inputs:
+        """New cases, checked and in the form that `predict` takes."""
+        if inputs.ids is None and self.seen and self.seen.ids_from_labels:
+            inputs = with_cases(inputs, inputs.row_labels)
+        inputs = self.preprocessing.accept(inputs)
+        inputs.check(progress)
+        self.preprocessing.warn_of_changes(inputs)
+        return inputs
+
     def predict(
         self, inputs: Inputs, device: torch.device, progress: bool = False, check: bool = True
     ) -> xr.Dataset:
-        """With `check`, cases unlike those of training get a warning."""
-        inputs = self.preprocessing.accept(inputs)
-        inputs.check(progress)
+        """With every mark, even where it is false. With `check`, unlike cases get a warning."""
         prepared = self.preprocessing.prepare(inputs, sorted(self.members), device, progress)
         ds = self.dataset(prepared, len(inputs), inputs.ids, device)
         if check and not self.preprocessing.warn_if_unlike(prepared):
             cutoffs.warn_if_unsure(rater_model(ds))
+        uses = self.uses(inputs)
+        ds["split"] = ("case", np.array(USES, dtype=object)[uses])
+        ds[OUT_OF_RANGE] = ("case", self.preprocessing.out_of_range(inputs))
+        ds = ds.assign_coords({SEEN_CASE: ("case", uses > 0)})
+        columns = [seen.group_column for seen in self.everything_seen if seen.groups]
+        if columns and (groups := inputs.groups(columns[0])) is not None:
+            ds[SEEN_GROUP] = ("case", among(groups, self._seen_groups))
         return ds
+
+    def uses(self, inputs: Inputs) -> np.ndarray:
+        """Each accepted case's place in `USES`: the most that any stage made of it."""
+        uses = np.zeros(len(inputs), dtype=int)
+        contents = self.preprocessing.contents(inputs) if self.everything_seen else []
+        for seen in self.everything_seen:
+            uses = np.maximum(uses, seen.uses(contents, inputs.ids))
+        return uses
+
+    @property
+    def _seen_groups(self) -> frozenset[str]:
+        return frozenset(word for seen in self.everything_seen for word in seen.groups.split())
 
     def dataset(
         self, prepared: Prepared, cases: int, ids: np.ndarray | None, device: torch.device
@@ -69,7 +101,7 @@ class Predictor:
         ds = ds.assign_coords(member=members)
         if ids is not None:
             ds = ds.assign_coords(case=ids)
-        return ds.assign_attrs(
+        return with_seen_groups(ds, self._seen_groups).assign_attrs(
             method=settings.method,
             measure=settings.measure,
             threshold=settings.threshold,

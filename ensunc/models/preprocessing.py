@@ -1,15 +1,15 @@
 """What happens to inputs before members read them, in training and prediction alike."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import torch
 
-from ensunc.analysis.cutoffs import warn_if_unlike
-from ensunc.errors import InputError, warn
+from ensunc.errors import InputError
+from ensunc.hints import Crop
 from ensunc.inputs.adapt import features_or_images
 from ensunc.inputs.arrays import Arrays
 from ensunc.inputs.base import Inputs
@@ -18,14 +18,11 @@ from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches, SharedBatches
-from ensunc.models.embedding import embedded
+from ensunc.models.seen import Contents, Seen
 from ensunc.settings import Settings
 
 # Pixels (case, 3, height, width) to what members read, (member or 1, case, ...), with gradients.
 OnPixels = Callable[[torch.Tensor], torch.Tensor]
-_UNUSUAL_SHARE = 0.01
-# The root mean square of the features' means, in training standard deviations.
-_SHIFT = 0.5
 
 
 class Prepared(Protocol):
@@ -82,9 +79,27 @@ class Preprocessing(Protocol):
     @abstractmethod
     def image_size(self) -> int | None: ...
 
-    def identified(self, inputs: Inputs) -> Inputs:
-        """Accepted inputs, without what training did not read."""
-        return inputs
+    def contents(self, inputs: Inputs) -> Contents:
+        """What tells each accepted case from the others."""
+        return [inputs.row_hashes()]
+
+    @property
+    def seen_before(self) -> list[Seen]:
+        """What the ensembles that it relies on were fitted on."""
+        return []
+
+    @property
+    def words(self) -> Collection[str]:
+        """The columns of a table that held categories in training."""
+        return ()
+
+    def warn_of_changes(self, inputs: Inputs) -> None:
+        """Warn of single values that training gives no meaning to."""
+        return None
+
+    def out_of_range(self, inputs: Inputs) -> np.ndarray:
+        """Which cases have a value far outside those of training."""
+        return np.zeros(len(inputs), dtype=bool)
 
     def warn_if_unlike(self, prepared: Prepared) -> bool:
         """Warn if these cases as a whole are unlike those of training, and say whether they are."""
@@ -93,14 +108,20 @@ class Preprocessing(Protocol):
 
 @dataclass(frozen=True)
 class EndToEnd(Preprocessing):
-    """Inputs as they are, for a user's module or a backbone that is trained too."""
+    """Inputs as they are, for a user's module or a backbone that is trained too.
+
+    The first release did not record the `crop`, so its ensembles take images with any.
+    """
 
     size: int | None
     needs_images: bool
+    crop: Crop | Literal["any"] | None
 
     @classmethod
-    def of(cls, settings: Settings, backbone: Backbone | None) -> "EndToEnd":
-        return cls(backbone.size if backbone else settings.image_size, backbone is not None)
+    def of(
+        cls, settings: Settings, backbone: Backbone | None, crop: Crop | Literal["any"] | None
+    ) -> "EndToEnd":
+        return cls(backbone.size if backbone else settings.image_size, backbone is not None, crop)
 
     @property
     def image_size(self) -> int | None:
@@ -110,7 +131,8 @@ class EndToEnd(Preprocessing):
         if self.needs_images:
             inputs = features_or_images(inputs)
         if isinstance(inputs, Images):
-            return replace(inputs, size=self.size)
+            images = replace(inputs, size=self.size)
+            return images if self.crop == "any" else cropped(images, self.crop)
         if self.needs_images:
             raise InputError(
                 "This ensemble was trained end to end on images. Give images (--images)."
@@ -126,88 +148,11 @@ class EndToEnd(Preprocessing):
         return lambda pixels: pixels[None]
 
 
-@dataclass(frozen=True)
-class Encoded(Preprocessing):
-    """Features through an `Encoder`; images go through a frozen `backbone` first.
-
-    `embedding` says how the training features were made from images. All but a hundredth of the
-    training cases have a mean square of their encoded features under `typical`.
-    """
-
-    encoder: Encoder
-    typical: float
-    embedding: dict[str, object] | None = None
-    backbone: Backbone | None = None
-    precision: str = "auto"
-
-    @classmethod
-    def fit(
-        cls, features: Features, train: np.ndarray, backbone: Backbone | None, precision: str
-    ) -> "Encoded":
-        encoder = Encoder.fit(features, train)
-        squares = (encoder(features.take(train)) ** 2).mean(1)
-        typical = float(np.quantile(squares, 1 - _UNUSUAL_SHARE))
-        return cls(encoder, typical, features.backbone, backbone, precision)
-
-    @property
-    def image_size(self) -> int | None:
-        return self.backbone.size if self.backbone else None
-
-    def accept(self, inputs: Inputs) -> Inputs:
-        inputs = features_or_images(inputs)
-        if isinstance(inputs, Features):
-            self._check_embedding(inputs.backbone)
-        elif self.backbone is None:
-            raise InputError(
-                "This ensemble was trained on features. Give features (--features), not images."
-            )
-        return inputs
-
-    def _check_embedding(self, embedding: dict[str, object] | None) -> None:
-        if embedding is None or self.embedding is None:
-            return
-        made, trained = (
-            {key: about[key] for key in ("architecture", "size", "weights")}
-            for about in (embedding, self.embedding)
+def cropped(images: Images, crop: Crop | None) -> Images:
+    """With the crop of training, unless they were given another."""
+    if images.crop not in (None, crop):
+        raise InputError(
+            f"These images have the crop {images.crop}, and those of training had "
+            f"{crop or 'none'}. Leave crop out."
         )
-        if made != trained:
-            raise InputError(
-                f"These features come from {made}, and those of training from {trained}. Embed "
-                "them the same way."
-            )
-
-    def prepare(
-        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
-        if self.backbone and isinstance(inputs, Images):
-            inputs = embedded(self.backbone, inputs, device, self.precision, progress)
-        return SharedInputs(inputs, self.encoder)
-
-    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
-        assert self.backbone is not None
-        embedder = self.backbone.module(centre=True).eval().requires_grad_(False).to(device)
-        centre, scale = (
-            torch.tensor(values, device=device)
-            for values in (self.encoder.centre, self.encoder.scale)
-        )
-        return lambda pixels: (embedder(pixels)[None, :, self.encoder.numeric] - centre) / scale
-
-    def identified(self, inputs: Inputs) -> Inputs:
-        if isinstance(inputs, Features) and self.encoder.columns:
-            return inputs.without(set(inputs.columns or ()) - set(self.encoder.columns))
-        return inputs
-
-    def warn_if_unlike(self, prepared: Prepared) -> bool:
-        assert isinstance(prepared, SharedInputs) and isinstance(prepared.inputs, Features)
-        encoded = self.encoder(prepared.inputs)
-        if warn_if_unlike((encoded**2).mean(1) > self.typical, _UNUSUAL_SHARE, "extreme features"):
-            return True
-        means = encoded[:, : len(self.encoder.numeric)].mean(0)
-        shift = float(np.sqrt((means**2).sum() / encoded.shape[1]))
-        shifted = shift > _SHIFT + 3 / len(encoded) ** 0.5
-        if shifted:
-            warn(
-                f"These cases look unlike the training data: their mean features are {shift:.1f} "
-                "standard deviations away. Check their source, and trust their scores less."
-            )
-        return shifted
+    return replace(images, crop=crop)

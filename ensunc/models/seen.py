@@ -1,26 +1,107 @@
-"""Which cases an ensemble was fitted on."""
+"""`Seen`: the cases and groups that an ensemble was fitted on, as hashes.
 
-from collections.abc import Iterable
+They do not anonymise: whoever holds a case or guesses an id can test whether it is among them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import xarray as xr
 
-from ensunc.inputs.base import Inputs
+from ensunc.files import digest
+from ensunc.inputs.images import stem
+from ensunc.labels import as_text
+from ensunc.results.marks import HASH_DIGITS, hash_groups, hash_name
+
+# From least to most seen.
+USES = ("test", "validation", "train")
+# One or more fingerprints of each case's content, such as its pixels' and its features'.
+Contents = list[list[str]]
 
 
 @dataclass(frozen=True)
 class Seen:
-    parts: dict[tuple[object, str], str]
+    """A case is the same if its content is and, where both sides have ids, its id.
+
+    `train` and `validation` hold a word for each case: the hash of its content, then that of any
+    id. When the whole `table` comes back without ids, positions tell its test cases from equal
+    training cases; `twins` are those rows. `groups` holds a word for each group.
+    """
+
+    train: str
+    validation: str
+    groups: str
+    group_column: str | None
+    table: str
+    twins: list[int]
+    # Whether the ids were text that the inputs carried under another name than `case`.
+    ids_from_labels: bool = False
 
     @classmethod
-    def of(cls, inputs: Inputs, split: np.ndarray) -> "Seen":
-        parts = zip(_keys(inputs), split, strict=True)
-        return cls({key: part for key, part in parts if part != "test"})
+    def of(
+        cls,
+        contents: Contents,
+        ids: np.ndarray | None,
+        grades: xr.Dataset,
+        from_labels: bool = False,
+    ) -> "Seen":
+        split = grades.split.values
+        words: dict[str, list[str]] = {use: [] for use in USES}
+        for row, content, name in _keys(contents, ids):
+            words[split[row] if split[row] in USES else "test"].append(content + name)
+        fitted = np.isin(split, USES[1:])
+        first = contents[0] if contents else []
+        known = {content for row, content in enumerate(first) if fitted[row]}
+        groups = as_text(grades.group.values[fitted] if "group" in grades else [])
+        return cls(
+            train=" ".join(words["train"]),
+            validation=" ".join(words["validation"]),
+            groups=" ".join(sorted(hash_groups(groups))),
+            group_column=grades.attrs.get("columns", {}).get("group"),
+            table=digest(contents[:1]),
+            twins=[
+                row for row, content in enumerate(first) if not fitted[row] and content in known
+            ],
+            ids_from_labels=from_labels,
+        )
 
-    def split(self, inputs: Inputs) -> np.ndarray:
-        return np.array([self.parts.get(key, "test") for key in _keys(inputs)], dtype=object)
+    @cached_property
+    def _uses_by_id(self) -> dict[str, dict[str, int]]:
+        """For each content, the use of each id that had it."""
+        uses: dict[str, dict[str, int]] = defaultdict(dict)
+        for use, words in enumerate((self.validation, self.train), 1):
+            for word in words.split():
+                uses[word[:HASH_DIGITS]][word[HASH_DIGITS:]] = use
+        return dict(uses)
+
+    def uses(self, contents: Contents, ids: np.ndarray | None) -> np.ndarray:
+        """For each case, its place in `USES`."""
+        uses = np.zeros(len(contents[0]), dtype=int)
+        by_content = np.zeros(len(uses), dtype=bool)
+        for hashes in contents:
+            for row, content in enumerate(hashes):
+                known = self._uses_by_id.get(content[:HASH_DIGITS])
+                if known is None:
+                    continue
+                if ids is None or "" in known:
+                    use, by_content[row] = max(known.values()), True
+                else:
+                    use = known.get(_id_hash(ids[row]), 0)
+                uses[row] = max(uses[row], use)
+        if self.twins and digest(contents[:1]) == self.table:
+            uses[[row for row in self.twins if by_content[row]]] = 0
+        return uses
 
 
-def _keys(inputs: Inputs) -> Iterable[tuple[object, str]]:
-    names = range(len(inputs)) if inputs.ids is None else inputs.ids
-    return zip(names, inputs.row_hashes(), strict=True)
+def _id_hash(name: str) -> str:
+    """An image's id may or may not have its folders and extension."""
+    return hash_name(stem(name.replace("\\", "/").rpartition("/")[2] or name))
+
+
+def _keys(contents: Contents, ids: np.ndarray | None) -> Iterator[tuple[int, str, str]]:
+    for hashes in contents:
+        for row, content in enumerate(hashes):
+            yield row, content[:HASH_DIGITS], "" if ids is None else _id_hash(ids[row])

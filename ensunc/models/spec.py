@@ -18,21 +18,31 @@ from ensunc.settings import CUSTOM, Settings
 Factory = Callable[..., nn.Module]
 # The shape of one case in each part of a batch.
 Shapes = dict[str, tuple[int, ...]]
+# A class gets the number of outputs under one of these names, or else as its first argument.
+_OUTPUTS = ("outputs", "num_classes", "n_classes", "num_outputs", "n_outputs", "out_features")
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """`gains` has a number for each output. Heads need no `source`."""
+    """`gains` has a number for each output. Heads need no `source`.
+
+    `integers` are the parts that a user's module needs as whole numbers.
+    """
 
     settings: Settings
     shapes: Shapes
     gains: Sequence[float]
     source: Backbone | Factory | None = None
+    integers: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the first part, which for a built-in network is the only one."""
         return next(iter(self.shapes.values()))
+
+    @property
+    def is_users(self) -> bool:
+        return self.source is not None and not isinstance(self.source, Backbone)
 
     @property
     def outputs(self) -> int:
@@ -58,7 +68,7 @@ class NetworkSpec:
                 net = SingleMember(module, self.outputs, channels_last=True)
                 return net.to(device).to(memory_format=torch.channels_last)
             module = self._materialised(self._from_factory(self.source))
-            return SingleMember(module, self.outputs).to(device)
+            return SingleMember(module, self.outputs, self.integers).to(device)
 
     def _on_backbone(self, backbone: Backbone) -> nn.Module:
         layers: list[nn.Module] = [backbone.module(centre=False)]
@@ -67,7 +77,12 @@ class NetworkSpec:
         return nn.Sequential(*layers, nn.LazyLinear(self.outputs))
 
     def _from_factory(self, factory: Factory) -> nn.Module:
-        module = factory(self.outputs) if inspect.signature(factory).parameters else factory()
+        arguments = inspect.signature(factory).parameters
+        named = [name for name in _OUTPUTS if name in arguments and isinstance(factory, type)]
+        if named:
+            module = factory(**{named[0]: self.outputs})
+        else:
+            module = factory(self.outputs) if arguments else factory()
         if not isinstance(module, nn.Module):
             raise InputError(
                 f"network returned a {type(module).__name__}. Return a new torch.nn.Module."
@@ -77,6 +92,7 @@ class NetworkSpec:
     def _materialised(self, module: nn.Module) -> nn.Module:
         if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
             example = {name: torch.zeros(2, *shape) for name, shape in self.shapes.items()}
+            example |= {name: example[name].long() for name in self.integers}
             with torch.no_grad():
                 call_module(module.eval(), example)
         return module

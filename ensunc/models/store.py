@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ensunc.errors import InputError
-from ensunc.files import TEMPORARY, damaged, digest, locked
+from ensunc.files import damaged, digest
+from ensunc.models.probe import Behaviour
 from ensunc.models.tensors import State, read_state, write_state
+from ensunc.writing import TEMPORARY, locked
+
+_NUMBERS = ("temperature", "epochs", "loss")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Member:
     temperature: float
     epochs: int
     loss: float
+    behaviour: Behaviour | None = None
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,16 @@ class MemberStore:
         return self.path(f"member-{member}").exists()
 
     def put(self, member: Member) -> None:
-        about = {"temperature": member.temperature, "epochs": member.epochs, "loss": member.loss}
+        about = {name: getattr(member, name) for name in (*_NUMBERS, "behaviour")}
         write_state(self.path(f"member-{member.index}"), member.state, about)
 
     def get(self, member: int) -> Member:
         state, about = read_state(path := self.path(f"member-{member}"))
-        if set(about) != {"temperature", "epochs", "loss"}:
-            raise damaged(path, "it has no temperature")
-        return Member(member, state, **about)
+        for name in _NUMBERS:
+            if not isinstance(about.get(name), int | float):
+                raise damaged(path, f"it has no {name}")
+        temperature, epochs, loss = (about[name] for name in _NUMBERS)
+        return Member(member, state, temperature, epochs, loss, about.get("behaviour"))
 
     def checkpoint(self, members: Sequence[int]) -> Path:
         return self.path(f"checkpoint-{digest(list(members))[:8]}")

@@ -8,8 +8,9 @@ import safetensors
 import safetensors.torch
 import torch
 
-from ensunc.files import damaged, digest, existing, replacing, to_json
+from ensunc.files import damaged, digest, existing, to_json
 from ensunc.hints import PathLike
+from ensunc.writing import replacing
 
 State = dict[str, torch.Tensor]
 # The parts of a batch by name, each (member, case, ...).
@@ -26,10 +27,10 @@ def checksum(state: State) -> str:
 
 def write_state(path: PathLike, state: State, about: Mapping[str, object]) -> None:
     state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in state.items()}
+    text = to_json(about)
+    metadata = {"ensunc": text, "ensunc_checksum": digest(text), "checksum": checksum(state)}
     with replacing(path) as temporary:
-        temporary.write_bytes(
-            safetensors.torch.save(state, {"ensunc": to_json(about), "checksum": checksum(state)})
-        )
+        temporary.write_bytes(safetensors.torch.save(state, metadata))
 
 
 def read_state(path: PathLike, tensors: bool = True) -> tuple[State, dict[str, Any]]:
@@ -41,4 +42,10 @@ def read_state(path: PathLike, tensors: bool = True) -> tuple[State, dict[str, A
         raise damaged(path, error) from error
     if tensors and "checksum" in metadata and metadata["checksum"] != checksum(state):
         raise damaged(path, "its checksum is wrong")
-    return state, json.loads(metadata.get("ensunc", "{}"))
+    text = metadata.get("ensunc", "{}")
+    if metadata.get("ensunc_checksum", digest(text)) != digest(text):
+        raise damaged(path, "the checksum of its description is wrong")
+    try:
+        return state, json.loads(text)
+    except ValueError as error:
+        raise damaged(path, error) from error

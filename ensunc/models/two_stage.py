@@ -1,6 +1,6 @@
 """Heads that read another ensemble: member k reads the prelogits or logits of its member k."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from ensunc.models.batches import Batches, MemberBatches
 from ensunc.models.memo import remembered
 from ensunc.models.predictor import Predictor
 from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing
+from ensunc.models.seen import Contents, Seen
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,22 @@ class FromBase(Preprocessing):
     def accept(self, inputs: Inputs) -> Inputs:
         return self.base.preprocessing.accept(inputs)
 
-    def identified(self, inputs: Inputs) -> Inputs:
-        return self.base.preprocessing.identified(inputs)
+    def contents(self, inputs: Inputs) -> Contents:
+        return self.base.preprocessing.contents(inputs)
+
+    @property
+    def seen_before(self) -> list[Seen]:
+        return self.base.everything_seen
+
+    @property
+    def words(self) -> Collection[str]:
+        return self.base.preprocessing.words
+
+    def warn_of_changes(self, inputs: Inputs) -> None:
+        self.base.preprocessing.warn_of_changes(inputs)
+
+    def out_of_range(self, inputs: Inputs) -> np.ndarray:
+        return self.base.preprocessing.out_of_range(inputs)
 
     def prepare(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool

@@ -1,6 +1,8 @@
 """A file for each method, named after it. Listing them loads no torch."""
 
 import pkgutil
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, get_args
 
@@ -33,9 +35,20 @@ def foreign_options(settings: Settings) -> dict[str, str]:
     }
 
 
-def check_options(settings: Settings) -> None:
-    if foreign := foreign_options(settings):
+def without_foreign_options(settings: Settings) -> Settings:
+    defaults = Settings()
+    return replace(
+        settings, **{name: getattr(defaults, name) for name in foreign_options(settings)}
+    )
+
+
+def check_options(settings: Settings, methods: Sequence[str]) -> None:
+    """Refuse the settings that none of these methods takes."""
+    for method in methods:
+        objective_class(method)
+    owners = foreign_options(settings).items()
+    if foreign := {option: owner for option, owner in owners if owner not in methods}:
         raise InputError(
             f"{listing(foreign)}: these are options of {listing(set(foreign.values()))}, not of "
-            f"{settings.method}. Leave them out."
+            f"{listing(methods)}. Leave them out."
         )

@@ -9,13 +9,13 @@ from ensunc.evaluate import decision
 from ensunc.evaluate.comparisons import Comparisons
 from ensunc.evaluate.scored import BASELINES
 from ensunc.evaluate.wording import CAVEAT
-from ensunc.files import replacing
 from ensunc.hints import PathLike
 from ensunc.inputs.images import Images
 from ensunc.plot import draw
 from ensunc.report import sections
 from ensunc.report.pictures import figure
 from ensunc.version import __version__
+from ensunc.writing import replacing
 
 _QUESTIONS = {
     "pairs": "whether two of a case's raters differ",

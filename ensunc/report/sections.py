@@ -64,7 +64,11 @@ def calibration(comparisons: Comparisons, measure: str) -> list[Section]:
     figures: list[Section] = []
     for target, left_out, caption in (
         ("pairs", Layout.LOW_HIGH, "The chance that two raters differ."),
-        (measure, Layout.GRADES, f"The chance that a case's {measure} is high."),
+        (
+            measure,
+            Layout.GRADES,
+            f"The chance that a case's {measure} is high, with the raters that it had.",
+        ),
     ):
         models = comparisons.held_out.models
         names = [name for name, model in models.items() if model.layout is not left_out]

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError, one_of
+from ensunc.errors import InputError, counted, one_of, warn
 from ensunc.hints import ArrayLike, Predictions
 from ensunc.labels import (
     as_text,
@@ -19,8 +19,24 @@ from ensunc.labels import (
 )
 from ensunc.measures.checks import Names, normalised, place, row_sums, softmax
 from ensunc.measures.spread import blocks
-from ensunc.results.layout import DIMS, LOW_HIGH, PREDICTED, Layout, layout_of
+from ensunc.results.layout import (
+    DIMS,
+    LOW_HIGH,
+    PREDICTED,
+    Layout,
+    layout_of,
+    low_then_high,
+    warn_if_high_low,
+)
+from ensunc.results.marks import (
+    SEEN_CASE,
+    SEEN_GROUP,
+    seen_group_hashes,
+    with_marks,
+    with_seen_groups,
+)
 
+_MANY_MEMBERS = 20
 _Cases = TypeVar("_Cases", bound=xr.Dataset | xr.DataArray)
 
 
@@ -69,6 +85,7 @@ def from_arrays(
         raise InputError("Give exactly one of probability, logits= and positive=.")
     array, dims = given[0], DIMS if positive is None else DIMS[:2]
     labels = {"member": members, "case": cases, "class": classes}
+    named = array if isinstance(array, xr.DataArray) else None
     if isinstance(array, xr.DataArray):
         array = _in_order(array, dims)
         labels |= {d: array[d].values for d in dims if labels[d] is None and d in array.coords}
@@ -87,25 +104,42 @@ def from_arrays(
         dim: _labels(dim, names, p.shape) for dim, names in labels.items() if names is not None
     }
     names = coords.get("member"), coords.get("case")
+    if named is None and members is None and cases is None:
+        _warn_if_transposed(p.shape)
     p = _checked(p, *names) if logits is None else _from_logits(p, *names)
 
-    is_dup = tuple(map(normalise_text, as_text(coords.get("class", [])))) == LOW_HIGH
-    method = method or ("dup" if is_dup else "uvc")
+    ds = xr.Dataset({"probability": (DIMS, p)}, coords)
+    ds = _with_method(ds, method, ordered)
+    return ds if named is None else with_marks(ds, named)
+
+
+def _warn_if_transposed(shape: tuple[int, ...]) -> None:
+    if shape[0] > max(_MANY_MEMBERS, shape[1]):
+        warn(
+            f"The array is read as {shape[0]:,} members and {counted(shape[1], 'case')}. If cases "
+            "come first, swap the first two axes. If this is right, name them with cases=."
+        )
+
+
+def _with_method(ds: xr.Dataset, method: str | None, ordered: bool | None) -> xr.Dataset:
+    named, classes = "class" in ds.coords, as_text(ds["class"].values)
+    keys = tuple(map(normalise_text, classes))
+    if method is None:
+        warn_if_high_low(keys)
+        method = Layout.LOW_HIGH.value if keys == LOW_HIGH else Layout.GRADES.value
     one_of("method", method, (Layout.GRADES.value, Layout.LOW_HIGH.value))
-    ds = xr.Dataset({"probability": (DIMS, p)}, coords, {"method": method})
-    if method == "dup":
-        if p.shape[2] != 2:
+    ds = ds.assign_attrs(method=method)
+    if method == Layout.LOW_HIGH.value:
+        if len(classes) != 2:
             raise InputError(
-                f"dup has the classes low and high, not {p.shape[2]}. Use method='uvc'."
+                f"dup has the classes low and high, not {len(classes)}. Use method='uvc'."
             )
-        if classes is not None and not is_dup:
-            ds = ds.isel({"class": locate_grades(LOW_HIGH, coords["class"], "the classes")})
-        return ds.assign_coords({"class": list(LOW_HIGH)})
-    values = [number(label) for label in as_text(coords.get("class", range(p.shape[2])))]
+        return low_then_high(ds)
+    values = [number(label) for label in classes]
     numeric = None not in values
-    if ordered or (ordered is None and numeric and "class" in coords):
+    if ordered or (ordered is None and numeric and named):
         ds["grade_value"] = ("grade", values if numeric else np.arange(1.0, len(values) + 1))
-        ds = ds.assign_coords(grade=coords["class"]) if "class" in coords else ds
+        ds = ds.assign_coords(grade=ds["class"].values) if named else ds
     return ds
 
 
@@ -171,7 +205,7 @@ def _in_order(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
 def as_predictions(ds: Predictions) -> xr.Dataset:
     """A dataset whose `probability` is ordered (member, case, class)."""
     if isinstance(ds, xr.DataArray):
-        ds = ds.to_dataset(name="probability")
+        ds = with_seen_groups(ds.to_dataset(name="probability"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
         return from_arrays(ds)
     if "probability" not in ds:
@@ -193,12 +227,16 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
         ds = ds.assign(probability=_in_order(ds.probability, DIMS))
     if not ds.sizes["member"]:
         raise InputError("The dataset has no members. Select at least one.")
+    if layout_of(ds) is Layout.LOW_HIGH:
+        return low_then_high(ds)
+    if "method" not in ds.attrs and "grade" not in ds.coords:
+        warn_if_high_low(tuple(ds["class"].values[:3]))
     return ds
 
 
 def predictions_only(ds: xr.Dataset) -> xr.Dataset:
-    """The dataset without votes and case columns."""
-    kept = (*PREDICTED, "grade_value")
+    """The dataset without votes and case columns, but for the marks of cases that were seen."""
+    kept = (*PREDICTED, "grade_value", "split", SEEN_CASE, SEEN_GROUP)
     return ds.drop_vars([name for name in ds.data_vars if name not in kept])
 
 
@@ -247,11 +285,3 @@ def mean_prediction(ds: xr.Dataset) -> np.ndarray:
     for block in blocks(p.shape[1], len(p) * p.shape[2]):
         mean[block] = normalised(p[:, block], members, cases[block]).mean(0)
     return mean
-
-
-def marked(ds: xr.Dataset | xr.DataArray, *splits: str) -> np.ndarray:
-    """Which cases are marked as one of these splits."""
-    variables = ds.variables if isinstance(ds, xr.Dataset) else ds.coords
-    if "split" not in variables:
-        return np.zeros(ds.sizes["case"], dtype=bool)
-    return np.isin(as_text(ds["split"].values), splits)

@@ -14,6 +14,7 @@ from ensunc.labels import as_text
 from ensunc.results.combine import combine
 from ensunc.results.dataset import as_predictions, from_arrays, same_cases
 from ensunc.results.layout import DIMS
+from ensunc.results.marks import with_marks
 from ensunc.results.netcdf import load
 from ensunc.tables import columns as named
 from ensunc.tables.numbers import decimal_mark, numbers
@@ -177,6 +178,8 @@ def netcdf_array(
         str(name) for name, v in ds.data_vars.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3
     ]
     array = ds[_choose(names, variable, path.name)].reset_coords(drop=True)
+    if "case" in array.dims:
+        array = with_marks(array, ds, even_if_none=True)
     if dims is None:
         roles = {
             d: role for d in array.dims for role in DIMS if named.key(str(d)) in _ALIASES[role]

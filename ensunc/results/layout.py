@@ -6,8 +6,8 @@ from enum import Enum
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError
-from ensunc.labels import as_text
+from ensunc.errors import InputError, listing, warn
+from ensunc.labels import as_text, normalise_text
 
 DIMS = ("member", "case", "class")
 PREDICTED = {
@@ -55,6 +55,24 @@ def layout_of(ds: xr.Dataset) -> Layout:
     if method == Layout.LOW_HIGH.value or (named_so and method != Layout.GRADES.value):
         return Layout.LOW_HIGH
     return Layout.GRADES
+
+
+def low_then_high(ds: xr.Dataset) -> xr.Dataset:
+    """A `dup` dataset with its classes in order: by name if they are so named, else by position."""
+    classes = tuple(map(normalise_text, as_text(ds["class"].values)))
+    if classes == LOW_HIGH[::-1]:
+        ds = ds.isel({"class": [1, 0]})
+    elif len(classes) != len(LOW_HIGH) or (classes != LOW_HIGH and set(classes) & set(LOW_HIGH)):
+        raise InputError(f"dup has the classes low and high, not {listing(classes)}. Keep both.")
+    return ds.assign_coords({"class": list(LOW_HIGH)})
+
+
+def warn_if_high_low(classes: tuple[object, ...]) -> None:
+    if classes == LOW_HIGH[::-1]:
+        warn(
+            "The classes high and low are taken for grades. Say so with method='uvc'. If they are "
+            "high and low disagreement, say method='dup', or put low first."
+        )
 
 
 def laid_out(predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale) -> xr.Dataset:

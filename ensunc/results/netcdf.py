@@ -11,11 +11,21 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError
-from ensunc.files import check_format, damaged, existing, replacing, to_json
+from ensunc.files import damaged, digest, existing, to_json
 from ensunc.hints import PathLike
 from ensunc.labels import as_text
+from ensunc.manifests import check_format
 from ensunc.measures.spread import blocks
+from ensunc.results.marks import (
+    SEEN_CASE,
+    SEEN_GROUP,
+    SEEN_GROUPS,
+    seen_cases,
+    seen_group_hashes,
+    with_seen_groups,
+)
 from ensunc.version import __version__
+from ensunc.writing import replacing, unwritten
 
 if TYPE_CHECKING:
     import netCDF4
@@ -26,6 +36,9 @@ _CHUNK_CASES = 4096
 _BLOCK_CELLS = 1 << 23
 _NAME = re.compile(r"[^\W_][^/\x00-\x1f]*(?<! )")
 _OWN = {"Conventions": "CF-1.11", "title": "ensunc dataset", "history": f"ensunc {__version__}"}
+# HDF5 has no checksum for a long attribute, and these ones decide scores and cut-offs.
+_CHECKED = ("validation", "folds", "rater_pairs", "temperatures", "raters_per_case", SEEN_GROUPS)
+_CHECKSUMS = "ensunc_checksums"
 _LONG_NAMES = {
     "probability": "predicted probability of each class",
     "votes": "number of raters who gave each grade",
@@ -48,7 +61,7 @@ def save(ds: xr.Dataset | xr.DataArray, path: PathLike) -> None:
     0.9
     """
     if isinstance(ds, xr.DataArray):
-        ds = ds.to_dataset(name=ds.name or "score")
+        ds = with_seen_groups(ds.to_dataset(name=ds.name or "score"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
         raise InputError(f"save takes a dataset and then a path, not a {type(ds).__name__} first.")
     lazy = any(v.chunks for v in ds.variables.values()) and bool(ds.sizes.get("case"))
@@ -105,10 +118,7 @@ def _writing(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, OSError) as error:
-        raise OSError(
-            f"{path} could not be written ({error}); an earlier file of that name is unchanged. "
-            "Check the free space and permissions."
-        ) from error
+        raise unwritten(path, error) from error
 
 
 def _write(
@@ -177,11 +187,18 @@ def _encode_attributes(attrs: Mapping[Hashable, object]) -> dict[str, object]:
         else:
             encoded[str(key)] = to_json(value)
             as_json.append(key)
-    return encoded | ({"ensunc_json": json.dumps(as_json)} if as_json else {})
+    if as_json:
+        encoded["ensunc_json"] = json.dumps(as_json)
+    if checked := [key for key in _CHECKED if isinstance(encoded.get(key), str)]:
+        encoded[_CHECKSUMS] = json.dumps({key: digest(encoded[key]) for key in checked})
+    return encoded
 
 
 def _decode_attributes(attrs: dict[Any, Any]) -> dict[Any, Any]:
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in attrs.items()}
+    for key, checksum in json.loads(plain.pop(_CHECKSUMS, "{}")).items():
+        if key in plain and digest(plain[key]) != checksum:
+            raise ValueError(f"the checksum of its attribute {key} is wrong")
     for key in json.loads(plain.pop("ensunc_json", "[]")):
         if key in plain:
             plain[key] = json.loads(plain[key])
@@ -240,4 +257,12 @@ def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset:
             elif labels.dtype.kind in "OSU":
                 labels = pd.Index(as_text(labels), dtype=object)
             ds = ds.assign_coords({dim: (dim, labels, attrs)})
-    return ds
+    if (
+        "probability" in ds
+        and "data_digest" in ds.attrs
+        and SEEN_CASE not in ds
+        and "case" in ds.dims
+    ):
+        ds[SEEN_CASE] = ("case", seen_cases(ds))  # So that it can be joined with new predictions.
+    marks = (SEEN_CASE,) if "probability" in ds else (SEEN_CASE, SEEN_GROUP)
+    return ds.set_coords([name for name in marks if name in ds])

@@ -7,6 +7,7 @@ from ensunc.errors import InputError
 from ensunc.hints import Device, PathLike
 from ensunc.simulate import GaussianMixture
 from ensunc.study.folder import RunFolder
+from ensunc.study.outputs import check_output
 from ensunc.study.run import run_study
 from ensunc.study.study import Study
 from ensunc.tables.write import write_csv
@@ -30,6 +31,7 @@ def demo(out: PathLike, device: Device | None = None) -> Study:
         ),
     }
     folder = RunFolder(out)
+    check_output(out, but=folder.path if folder.is_run() else None)
     with folder.claimed():
         for name, table in tables.items():
             if not folder.is_prepared() and not (folder.path / name).exists():

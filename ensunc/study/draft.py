@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError, listing, warn
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.grades.splits import split_cases
+from ensunc.grades.splits import check_groups, split_cases
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import group_codes
 from ensunc.inputs.adapt import matched
@@ -45,15 +47,19 @@ def draft_study(
     methods: Sequence[str],
     folds: int | None,
     two_stage: bool,
+    earlier: StudyPlan | None,
 ) -> Draft:
+    """A study that is resumed keeps the format of its `earlier` plan."""
     images = inputs if isinstance(inputs, Images) else None
     settings.check_suits(images is not None)
+    settings.warn_of_ignored(images is not None, two_stage)
     if not (pair_share(grades.votes.values) > 0).any():
         raise InputError(
             "No two raters differ on any case, so there is no disagreement to predict. Check that "
             "the table has each rater's grade and not a consensus."
         )
     inputs = matched(inputs, grades)
+    has_ids = "case" in grades.coords or inputs.ids is not None
     if "case" not in grades.coords:
         ids = as_text(range(len(inputs))) if inputs.ids is None else inputs.ids
         grades = grades.assign_coords(case=ids)
@@ -61,19 +67,52 @@ def draft_study(
         grades = grades.assign_coords(grade=as_text(range(grades.sizes["grade"])))
     inputs = inputs.with_ids(as_text(grades.case.values))
     warn_of_tie_breaks(grades)
-    folds, as_given = _folds(grades, folds), "split" in grades
+    grades, folds = _with_folds(grades, folds)
+    as_given = "split" in grades or "fold" in grades
     crop = images.crop if images else None
     plan = StudyPlan.of(settings, list(dict.fromkeys(methods)), folds, two_stage, crop)
-    grades = split_cases(
-        _without_paths(grades.drop_vars("fold", errors="ignore")),
-        folds=folds or None,
-        measure=plan.measure,
-        threshold=plan.threshold,
-        seed=plan.seed,
-    )
+    plan = replace(plan, has_ids=has_ids, format=earlier.format if earlier else plan.format)
+    grades = _without_paths(grades)
+    if "fold" not in grades:
+        grades = split_cases(
+            grades,
+            folds=folds or None,
+            measure=plan.measure,
+            threshold=plan.threshold,
+            seed=plan.seed,
+        )
     summary = summarise(grades, plan.measure, plan.threshold)
     summary += [inputs.describe(), _describe_split(grades, as_given)]
     return Draft(_with_methods(replace(plan, summary=summary), grades), grades, inputs)
+
+
+def as_first_released(grades: xr.Dataset, stored: xr.Dataset) -> xr.Dataset:
+    """The grades as the first release split them, so that a study which it began can go on."""
+    columns = dict(grades.attrs.get("columns", {}))
+    if (
+        "group" in grades
+        and "group" not in stored
+        and columns.get("group") in columns.get("case", ())
+    ):
+        warn(
+            f"This study was split by case, so one {columns.pop('group')} can be in training and "
+            "test cases alike, which flatters its results. A new --out splits by that column."
+        )
+        grades = grades.drop_vars("group").assign_attrs(columns=columns)
+    return grades.drop_vars("fold", errors="ignore")
+
+
+def _with_folds(grades: xr.Dataset, asked: int | None) -> tuple[xr.Dataset, int]:
+    """The number of folds, and grades that keep their `fold` only if it is the one to use."""
+    if "fold" in grades and "split" not in grades:
+        fold, names = pd.factorize(grades.fold.values, sort=True)
+        if len(names) < 2 or (fold < 0).any():
+            raise InputError("Every case needs a fold, of two or more. Use split_cases(folds=).")
+        if asked in (None, len(names)):
+            check_groups(grades, "fold")
+            return grades.assign(fold=("case", fold.astype(np.int32))), len(names)
+        warn(f"The grades' {len(names)} folds are not used, since folds is {asked}.")
+    return grades.drop_vars("fold", errors="ignore"), _folds(grades, asked)
 
 
 def _folds(grades: xr.Dataset, asked: int | None) -> int:
@@ -108,16 +147,18 @@ def _without_paths(grades: xr.Dataset) -> xr.Dataset:
 def _describe_split(grades: xr.Dataset, as_given: bool) -> str:
     unit = "group" if "group" in grades else "case (name patients or slides with --group)"
     if "fold" in grades:
+        how = "as given" if as_given else f"by {unit}"
         return (
-            f"Split: {int(grades.fold.max()) + 1} folds by {unit}; each case is predicted by "
-            "models that never saw it."
+            f"Split: {int(grades.fold.max()) + 1} folds {how}; each case is predicted by models "
+            "that never saw it."
         )
     if not (grades.split == "test").any():
         raise InputError("No case is marked 'test'. Correct the split column.")
     counts = (
         f"{int((grades.split == part).sum()):,} {part}" for part in ("train", "validation", "test")
     )
-    return f"Split: {', '.join(counts)}; {'as given' if as_given else f'stratified, by {unit}'}."
+    how = "as given" if as_given else f"stratified, by {unit}"
+    return f"Split: {', '.join(counts)}; {how}."
 
 
 def _with_methods(plan: StudyPlan, grades: xr.Dataset) -> StudyPlan:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from ensunc.errors import InputError
-from ensunc.files import locked
+from ensunc.files import paths_in
 from ensunc.hints import Crop, Device, PathLike, Precision
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images, ImagesLike, as_images
@@ -14,6 +14,8 @@ from ensunc.models.backbone import Backbone, fetch
 from ensunc.models.device import choose_device
 from ensunc.models.embedding import embedded
 from ensunc.settings import Settings
+from ensunc.study.outputs import check_output
+from ensunc.writing import locked
 
 
 def embed(
@@ -48,6 +50,8 @@ def embed(
     settings = Settings.of("uvc", locals())
     if out is not None and Path(out).suffix != ".npz":
         raise InputError(f"Features are written as NPZ. End the name {out} with .npz.")
+    if out is not None:
+        check_output(out, paths_in(images))
     images, chosen = as_images(images, crop), choose_device(device)
     images.check(progress)
     backbone = fetch(settings, images)

@@ -10,14 +10,21 @@ from pathlib import Path
 import xarray as xr
 
 from ensunc.errors import InputError
-from ensunc.files import TEMPORARY, damaged, existing, locked, read_json, write_json
+from ensunc.files import damaged, existing
 from ensunc.grades.votes import as_grades
 from ensunc.hints import PathLike
+from ensunc.manifests import read_json, write_json
+from ensunc.objectives import method_names
 from ensunc.results.netcdf import load
-from ensunc.study.plan import FORMAT, StudyPlan
+from ensunc.study.plan import FORMAT, STORED_TYPES, StudyPlan
+from ensunc.writing import TEMPORARY, locked, sweep
 
 _MARK = {"format": FORMAT, "kind": "ensunc run"}
 _LOCK = ".study.lock"
+_WRITTEN = (
+    *("settings.json", "choice.json", "grades.nc", "features.npz", "backbone.safetensors"),
+    *("cases.csv", "comparison.csv", "report.html", "models", "validation"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,11 @@ class RunFolder:
         self.features_file = self.path / "features.npz"
         self.backbone_file = self.path / "backbone.safetensors"
         self.choice_file = self.path / "choice.json"
+        self.models = self.path / "models"
         self.report_file = self.path / "report.html"
 
     def model(self, method: str, fold: int) -> Path:
-        return self.path / "models" / method / (f"fold-{fold}" if self.plan.folds else "")
+        return self.models / method / (f"fold-{fold}" if self.plan.folds else "")
 
     def held_out(self, method: str) -> Path:
         return self.path / f"{method}.nc"
@@ -47,7 +55,7 @@ class RunFolder:
     def validation(self, method: str) -> Path:
         return self.path / "validation" / f"{method}.nc"
 
-    def _is_marked(self) -> bool:
+    def is_run(self) -> bool:
         try:
             return json.loads(self.settings_file.read_bytes()).get("kind") == _MARK["kind"]
         except (OSError, ValueError, AttributeError):
@@ -63,21 +71,33 @@ class RunFolder:
             for p in self.path.glob("*")
             if p.name not in (_LOCK, ".DS_Store") and not p.name.endswith(TEMPORARY)
         ]
-        if inside and not self._is_marked():
+        if self.models.is_dir() and self.grades_file.exists() and not self.is_run():
+            raise damaged(self.settings_file, "it does not describe a run")
+        if inside and not self.is_run():
             raise InputError(
                 f"{self.path} holds files such as {inside[0].name} and is not an ensunc run, so "
                 "nothing was written. Give --out a new or empty folder."
             )
         self.path.mkdir(parents=True, exist_ok=True)
         with locked(self.path / _LOCK, f"working on the study in {self.path}"):
+            self.__dict__.pop("plan", None)  # Another process may have changed it until now.
             if not self.settings_file.exists():
                 write_json(_MARK, self.settings_file)
-            for stale in self.path.glob(f".*{TEMPORARY}"):
-                stale.unlink()
+            sweep(self.path)
             yield
 
+    def earlier_plan(self) -> StudyPlan | None:
+        """That of a study which this folder already holds."""
+        return self.plan if self.is_run() and self.is_prepared() else None
+
+    def holds(self, path: Path) -> bool:
+        """Whether the study writes this path, or something in it, itself."""
+        first = path.relative_to(self.path).parts[:1]
+        results = [self.held_out(method).name for method in method_names()]
+        return not first or first[0] in (*_WRITTEN, *results)
+
     def is_prepared(self) -> bool:
-        return "data" in read_json(self.settings_file, FORMAT, ("kind",))
+        return "data" in read_json(self.settings_file, FORMAT, {"kind": str})
 
     def write_plan(self, plan: StudyPlan) -> None:
         write_json(_MARK | plan.as_json(), self.settings_file)
@@ -94,8 +114,8 @@ class RunFolder:
             raise InputError(
                 f"The study in {self.path} was stopped before it was prepared. Run it again."
             )
-        keys = tuple(field.name for field in fields(StudyPlan))
-        stored = read_json(self.settings_file, FORMAT, keys)
+        stored = read_json(self.settings_file, FORMAT, STORED_TYPES)
+        keys = [field.name for field in fields(StudyPlan) if field.name in stored]
         try:
             return StudyPlan(**{key: stored[key] for key in keys})
         except (InputError, TypeError) as error:
@@ -106,7 +126,7 @@ class RunFolder:
         return as_grades(load(self.grades_file))
 
     def write_choice(self, choice: Choice) -> None:
-        write_json({"format": FORMAT} | asdict(choice), self.choice_file)
+        write_json({"format": self.plan.format} | asdict(choice), self.choice_file)
 
     def choice(self) -> Choice:
         """Only a finished study has one."""
@@ -114,7 +134,12 @@ class RunFolder:
             raise InputError(
                 f"The study in {self.path} is not finished. Run it again, or run `ensunc gather`."
             )
-        stored = read_json(self.choice_file, FORMAT, ("scores", "target"))
+        stored = read_json(self.choice_file, FORMAT, {"scores": dict, "target": str})
+        scores = stored["scores"]
+        if "unread" not in scores or any(name not in self.plan.methods for name in scores.values()):
+            raise damaged(self.choice_file, f"its scores are {scores}")
+        if stored["target"] not in ("pairs", self.plan.measure):
+            raise damaged(self.choice_file, f"its target is {stored['target']}")
         return Choice(stored["target"], stored["scores"])
 
     def results(self) -> dict[str, xr.Dataset]:

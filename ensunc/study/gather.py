@@ -15,7 +15,10 @@ from ensunc.evaluate.targets import leading_target
 from ensunc.files import digest
 from ensunc.grades.votes import case_variables
 from ensunc.labels import locate
+from ensunc.manifests import write_json
 from ensunc.measures.spread import pair_share
+from ensunc.models.saved import BASE, MANIFEST, manifest_of
+from ensunc.results.marks import OUT_OF_RANGE, SEEN_CASE, with_seen_groups
 from ensunc.results.netcdf import save
 from ensunc.study.folder import Choice, RunFolder
 from ensunc.study.members import Trained
@@ -31,14 +34,20 @@ def join_cases(parts: list[xr.Dataset]) -> xr.Dataset:
 
 
 def write_predictions(folder: RunFolder, every: Iterable[Trained], device: torch.device) -> None:
-    tested, validated = defaultdict(list), defaultdict(list)
+    """Nothing changes until all is trained, so a study that is stopped stays as it was."""
+    tested, validated, manifests = defaultdict(list), defaultdict(list), {}
     for trained in every:
         fitted, rows = trained.fitted, trained.data.rows("test")
+        manifests[folder.model(trained.method, trained.fold)] = manifest_of(fitted.predictor)
+        if trained.method == BASE:
+            continue
         assert fitted.validation is not None
         held_out = fitted.predictor.dataset(fitted.prepared.take(rows), len(rows), None, device)
         tested[trained.method].append(_labelled(held_out, trained, "test"))
         validated[trained.method].append(_labelled(fitted.validation, trained, "validation"))
     folder.choice_file.unlink(missing_ok=True)  # Until it is back, the folder counts as unfinished.
+    for place, manifest in manifests.items():
+        write_json(manifest, place / MANIFEST)
     validation = {method: _pooled(folds, folder) for method, folds in validated.items()}
     for method in folder.plan.methods:
         save(_pooled(tested[method], folder), folder.held_out(method))
@@ -49,9 +58,12 @@ def write_predictions(folder: RunFolder, every: Iterable[Trained], device: torch
 def _labelled(ds: xr.Dataset, trained: Trained, part: str) -> xr.Dataset:
     grades, rows = trained.data.grades, trained.data.rows(part)
     ds = ds.assign(split=("case", np.full(len(rows), part, dtype=object)))
+    inputs = trained.data.inputs.take(rows)
+    ds[OUT_OF_RANGE] = ("case", trained.fitted.predictor.preprocessing.out_of_range(inputs))
     if "fold" in grades:
         ds["fold"] = ("case", np.full(len(rows), trained.fold, dtype=np.int32))
-    return ds.assign_coords(case=grades.case.values[rows])
+    seen = ("case", np.full(len(rows), part != "test"))
+    return ds.assign_coords({"case": grades.case.values[rows], SEEN_CASE: seen})
 
 
 def _pooled(folds: list[xr.Dataset], folder: RunFolder) -> xr.Dataset:
@@ -60,10 +72,13 @@ def _pooled(folds: list[xr.Dataset], folder: RunFolder) -> xr.Dataset:
     rows = locate(ds.case.values, grades.case.values, "the grades")
     columns = case_variables(grades.isel(case=np.sort(rows))).data_vars
     ds = ds.isel(case=np.argsort(rows))
+    if not ds[OUT_OF_RANGE].any():
+        ds = ds.drop_vars(OUT_OF_RANGE)
     ds = ds.assign({name: variable for name, variable in columns.items() if name not in ds})
     if folder.plan.folds:
         each = [{key: fold.attrs[key] for key in _PER_FOLD if key in fold.attrs} for fold in folds]
         ds.attrs = {key: value for key, value in ds.attrs.items() if key not in _PER_FOLD}
+        ds = with_seen_groups(ds, frozenset())  # They differ from fold to fold.
         ds.attrs |= {"folds": each, "data_digest": digest([fold["data_digest"] for fold in each])}
     return ds
 

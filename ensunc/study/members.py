@@ -4,21 +4,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ensunc.errors import InputError
-from ensunc.inputs.features import Features, read_features
+import xarray as xr
+
+from ensunc.errors import InputError, warn
+from ensunc.inputs.feature_files import read_features
+from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images, read_images
 from ensunc.models.backbone import Backbone
 from ensunc.models.predictor import Predictor
-from ensunc.models.saved import BASE, load_predictor, write_manifest
+from ensunc.models.saved import BASE, load_predictor
+from ensunc.models.seen import Seen
 from ensunc.models.spec import Factory
+from ensunc.results.netcdf import open_lazily
 from ensunc.study.folder import RunFolder
 from ensunc.train.data import TrainingData
-from ensunc.train.fit import Fitted, Fitter, Foundation
+from ensunc.train.fit import Fitted, Fitter
+from ensunc.train.untrained import Foundation
 
 
 @dataclass(frozen=True)
 class Trained:
-    """One method's ensemble in one fold."""
+    """One method's ensemble in one fold, or a two-stage study's `BASE`."""
 
     method: str
     fold: int
@@ -70,21 +76,57 @@ class Ensembles:
             settings = {BASE: plan.base_settings(on_images)} | settings
         foundation = Foundation(self.factory, self.backbone if on_images else None)
         for fold, grades in enumerate(plan.splits(folder.grades)):
-            data = TrainingData.of(self.inputs, grades, plan.seed)
+            data = self._data(grades)
             stages = [(settings[name], folder.model(name, fold)) for name in settings]
             fitted = fitter.fit_stages(stages, data, foundation)
             for name, stage in zip(settings, fitted, strict=True):
-                if fitter.only is None:
-                    write_manifest(stage.predictor, folder.model(name, fold))
-                if name != BASE:
-                    yield Trained(name, fold, data, stage)
+                yield Trained(name, fold, data, stage)
+
+    def _data(self, grades: xr.Dataset) -> TrainingData:
+        data = TrainingData.of(self.inputs, grades, self.folder.plan.seed)
+        return data if self.folder.plan.has_ids else replace(data, ids=None)
 
     def load(self, methods: Sequence[str]) -> dict[str, Predictor]:
         """The ensembles that predict new cases: with folds, those of the first."""
-        self.folder.choice()
+        folder = self.folder
+        folder.choice()
 
         def load(name: str, base: Predictor | None) -> Predictor:
-            return load_predictor(self.folder.model(name, 0), self.factory, base, self.backbone)
+            return load_predictor(folder.model(name, 0), self.factory, base, self.backbone)
 
-        base = load(BASE, None) if self.folder.plan.two_stage else None
-        return {method: load(method, base) for method in methods}
+        base = load(BASE, None) if folder.plan.two_stage else None
+        predictors = {method: load(method, base) for method in methods}
+        for method, predictor in predictors.items():
+            self._check_members(method, predictor)
+            if predictor.seen is None:
+                predictors[method] = replace(predictor, seen=self._seen(predictor))
+        return predictors
+
+    def _check_members(self, method: str, predictor: Predictor) -> None:
+        folder, members = self.folder, len(predictor.members)
+        with open_lazily(folder.validation(method)) as validation:
+            gathered = validation.sizes["member"]
+        if members != gathered:
+            raise InputError(
+                f"The study in {folder.path} was stopped while its members changed: {method} has "
+                f"{members}, and its cut-offs are those of {gathered}. Run it again."
+            )
+        if members != folder.plan.members:
+            warn(
+                f"The study in {folder.path} has not finished its change to {folder.plan.members} "
+                f"members, so the earlier {members} are used. Run it again to finish."
+            )
+
+    def _seen(self, predictor: Predictor) -> Seen:
+        """The record that the first release did not store, from the study's cases."""
+        grades, preprocessing = (
+            next(self.folder.plan.splits(self.folder.grades)),
+            predictor.preprocessing,
+        )
+        try:
+            return self._data(grades).seen(
+                preprocessing.contents(preprocessing.accept(self.inputs))
+            )
+        except InputError as error:
+            warn(f"The study's own cases cannot be recognised, only their groups. {error}")
+            return Seen.of([], None, grades)

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 import xarray as xr
 
-from ensunc.errors import InputError
 from ensunc.grades.votes import select_cases
 from ensunc.inputs.base import Inputs
 from ensunc.measures.spread import blocks
@@ -16,6 +15,7 @@ from ensunc.progress import bar
 from ensunc.results.netcdf import appending, load
 from ensunc.study.folder import RunFolder
 from ensunc.study.gather import join_cases
+from ensunc.study.outputs import check_output
 
 BLOCK = 8192
 
@@ -24,8 +24,8 @@ def predictions(
     predictors: dict[str, Predictor], inputs: Inputs, device: torch.device, progress: bool
 ) -> Iterator[dict[str, xr.Dataset]]:
     """Each method's predictions, a block of cases at a time. A block is embedded once."""
-    inputs.check(progress)
     first, *_ = predictors
+    inputs = predictors[first].accept(inputs, progress)
     with bar(len(inputs), "predicting", "case", progress) as shown:
         for rows in blocks(len(inputs), 1, BLOCK):
             block = inputs.take(rows)
@@ -39,12 +39,9 @@ def predictions(
 def write_predictions(
     every: Iterator[dict[str, xr.Dataset]], methods: list[str], out: Path
 ) -> dict[str, Path]:
-    if RunFolder(out).settings_file.exists():
-        raise InputError(
-            f"{out} is a run folder, whose held-out predictions would be overwritten. Give "
-            "another --out."
-        )
     paths = {method: out / f"{method}.nc" for method in methods}
+    for path in (out, *paths.values()):
+        check_output(path)
     with ExitStack() as files:
         append = {method: files.enter_context(appending(path)) for method, path in paths.items()}
         for block in every:

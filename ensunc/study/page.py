@@ -10,7 +10,7 @@ from ensunc.analysis.rater_model import GradeModel
 from ensunc.errors import InputError, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.comparisons import Comparisons, compare_all, default_score
-from ensunc.files import as_list
+from ensunc.files import as_list, paths_in
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, PathLike, Scores
@@ -18,6 +18,7 @@ from ensunc.inputs.images import Images, ImagesLike, as_images
 from ensunc.measures.spread import threshold_for
 from ensunc.report.page import write_page
 from ensunc.study.folder import RunFolder
+from ensunc.study.outputs import check_output
 
 
 class HasFolder(Protocol):
@@ -51,10 +52,12 @@ def write_report(
     columns = None if by is None else as_list(by)
     if not isinstance(source, Mapping | xr.DataArray):
         folder = RunFolder(source.folder if hasattr(source, "folder") else source)
+        path = Path(out or folder.report_file)
+        check_output(path, [*paths_in(images), *(folder.plan.images or ())], folder.report_file)
         gallery = gallery_of(folder, images) if thumbnails else None
-        return report_run(
-            folder, compare_run(folder), Path(out or folder.report_file), gallery, columns
-        )
+        return report_run(folder, compare_run(folder), path, gallery, columns)
+    path = Path(out or "report.html")
+    check_output(path, [*paths_in(images), *paths_in(grades)])
     held_out = align_held_out(source, grades)
     models = held_out.models
     record = next((model.record for model in models.values() if model.record.measure), None)
@@ -64,7 +67,6 @@ def write_report(
     chosen = {"unread": default_score(held_out.sources)}
     if of_grades := [name for name, model in models.items() if isinstance(model, GradeModel)]:
         chosen["read"] = default_score(of_grades)
-    path = Path(out or "report.html")
     write_page(
         path,
         compare_all(held_out, measure, threshold),

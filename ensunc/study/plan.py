@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict, get_args
 
 import xarray as xr
 
@@ -10,17 +10,35 @@ from ensunc.errors import at_least, one_of
 from ensunc.files import to_json
 from ensunc.grades.splits import fold_split
 from ensunc.hints import Crop, Measure
-from ensunc.objectives import method_names
-from ensunc.settings import CUSTOM, Settings
+from ensunc.measures.spread import MEASURES
+from ensunc.objectives import method_names, objective_class, without_foreign_options
+from ensunc.settings import CUSTOM, FIRST_RELEASE, Settings
 
-FORMAT = 1
-_OF_HEADS = ("members", "seed", "measure", "threshold", "raters", "components", "hidden")
+FORMAT = 2
+# The settings that a two-stage study gives to its heads, by its format. The others are about the
+# first stage's network and its optimiser.
+_OF_FIRST_HEADS = ("members", "seed", "measure", "threshold", "raters", "components", "hidden")
+_OF_HEADS = {
+    1: _OF_FIRST_HEADS,
+    2: (*_OF_FIRST_HEADS, "shortcut", "mixture_gain", "calibrate", "min_raters"),
+}
+STORED_TYPES = {
+    **dict.fromkeys(("members", "folds", "seed"), int),
+    **dict.fromkeys(("asked", "methods", "summary", "notes"), list),
+    **dict.fromkeys(("options", "data"), dict),
+    "two_stage": int,
+    "measure": str,
+    "threshold": int | float,
+    "crop": str | None,
+    "images": list | None,
+}
 
 
 class Digests(TypedDict):
     grades: str
     inputs: str
     backbone: dict[str, object] | None
+    residuals: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class StudyPlan:
     """`methods` are those of `asked` that have something to learn, and `notes` say why not all.
 
     `data` and `images`, the place of the image files, are known once the study is prepared.
+    A study keeps the `format` that it was begun in, and with it that release's defaults.
     """
 
     options: dict[str, Any]
@@ -44,6 +63,8 @@ class StudyPlan:
     notes: list[str] = field(default_factory=list)
     data: Digests | None = None
     images: list[str] | None = None
+    has_ids: bool = True
+    format: int = FORMAT
 
     @classmethod
     def of(
@@ -69,6 +90,8 @@ class StudyPlan:
         # Some of these become paths, and the folder may be someone else's.
         self._settings()
         at_least("folds", self.folds, 0)
+        one_of("measure", self.measure, MEASURES)
+        one_of("crop", self.crop, (None, *get_args(Crop)))
         for method in (*self.asked, *self.methods):
             one_of("method", method, method_names())
 
@@ -85,20 +108,26 @@ class StudyPlan:
         return self.options["finetune"] or self.two_stage
 
     def _settings(self) -> Settings:
-        return Settings(members=self.members, **self.options)
+        settings = Settings(members=self.members, **self.options)
+        return settings.as_first_release() if self.format == 1 else settings
 
     def base_settings(self, on_images: bool) -> Settings:
         """Those of a two-stage study's classifier."""
-        return replace(self._settings(), finetune=on_images, hidden=None)
+        settings = replace(self._settings(), finetune=on_images, hidden=None, reads="input")
+        return without_foreign_options(settings)
 
     def settings_of(self, method: str, on_images: bool) -> Settings:
         settings = self._settings()
         if self.two_stage:
-            shared = {name: getattr(settings, name) for name in _OF_HEADS}
-            return Settings(method, reads="prelogits", **shared)
+            names = (*_OF_HEADS[self.format], *objective_class(method).options)
+            reads = settings.reads if settings.reads_base else "prelogits"
+            heads = Settings(
+                method, reads=reads, **{name: getattr(settings, name) for name in names}
+            )
+            return heads.as_first_release() if self.format == 1 else heads
         if not on_images and not self.has_users_network:  # Any backbone has done its work.
             settings = replace(settings, network=None, weights=None)
-        return replace(settings, method=method)
+        return without_foreign_options(replace(settings, method=method))
 
     def splits(self, grades: xr.Dataset) -> Iterator[xr.Dataset]:
         """The grades with their `split`, once for each fold."""
@@ -115,7 +144,12 @@ class StudyPlan:
     def _decisive(self) -> dict[str, object]:
         chosen = {key: getattr(self, key) for key in ("folds", "two_stage", "crop", "asked")}
         data = {f"the {key}": value for key, value in (self.data or {}).items()}
-        return self.options | chosen | data
+        options = asdict(self._settings())
+        del options["members"]
+        return options | chosen | data
 
     def as_json(self) -> dict[str, object]:
-        return asdict(self)
+        stored = asdict(self)
+        if self.format == 1:  # So that the release which began it can still read it.
+            stored["options"] = {k: v for k, v in self.options.items() if k not in FIRST_RELEASE}
+        return stored

@@ -68,4 +68,6 @@ def _completed(
         "inputs": inputs.digest(),
         "backbone": backbone.about if backbone else None,
     }
+    if isinstance(inputs, Features) and inputs.residual is not None and plan.format > 1:
+        data["residuals"] = digest(inputs.residual)
     return replace(plan, data=data), backbone

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from ensunc.errors import suggests_keywords
+from ensunc.errors import suggests_keywords, warn
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
     Augment,
@@ -17,15 +17,17 @@ from ensunc.hints import (
     PathLike,
     Precision,
     Reads,
+    Scaling,
 )
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.images import Images, ImagesLike
 from ensunc.models.spec import Factory
 from ensunc.objectives import check_options
 from ensunc.settings import Settings
-from ensunc.study.draft import draft_study
+from ensunc.study.draft import as_first_released, draft_study
 from ensunc.study.folder import RunFolder
 from ensunc.study.members import Ensembles
+from ensunc.study.outputs import check_output
 from ensunc.study.prepare import prepare
 from ensunc.study.stages import finish, study_inputs
 from ensunc.study.study import Study, open_study
@@ -67,6 +69,7 @@ def run_study(
     optimizer: Optimizer | None = None,
     augment: Augment | None = None,
     precision: Precision | None = None,
+    scaling: Scaling | None = None,
     calibrate: bool | None = None,
     min_raters: int | None = None,
     reads: Reads | None = None,
@@ -91,10 +94,11 @@ def run_study(
         images, features: The inputs, as `read_images` or `read_features` take them. Give one.
         crop: Keep a retina's disc ("fundus"), or the middle half of each side ("centre").
         methods: Some of "uvc", "dup" and "panel", which `Ensemble` describes.
-        folds: Predict every case from models that never saw its group. By default 5 when fewer
-            than 2,000 cases have two raters; 0 forces one split.
+        folds: Predict every case from models that never saw its group. By default those of
+            `split_cases`, or 5 when fewer than 2,000 cases have two raters; 0 forces one split.
         two_stage: The paper's route: train a classifier end to end, then each method as heads
-            on its prelogits, member by member.
+            on its prelogits, member by member. The settings of the network and the optimiser are
+            then the classifier's, and `hidden` is the heads'. Giving `reads` implies it.
         {settings}
         prepare_only: Stop before training, for job arrays that call `Study.train`.
         thumbnails: False leaves all images out of the report.
@@ -107,12 +111,19 @@ def run_study(
     (['uvc', 'dup', 'panel'], True)
     """
     settings = Settings.of("uvc", locals())
-    check_options(settings)
     workers, folder = Workers(device, jobs, scheduler, not quiet), RunFolder(out)
     local, factory = workers.local_device(), network if callable(network) else None
     asked = methods.split(",") if isinstance(methods, str) else list(methods)
-    inputs = study_inputs(images, features, crop)
-    draft = draft_study(as_grades(grades), inputs, settings, asked, folds, two_stage)
+    check_options(settings, asked)
+    check_output(out, but=folder.path if folder.is_run() else None)
+    if crop and images is None:
+        warn("crop has no effect, since the inputs are not images. Leave it out.")
+    inputs, graded = study_inputs(images, features, crop), as_grades(grades)
+    earlier = folder.earlier_plan()
+    if earlier and earlier.format == 1:
+        graded = as_first_released(graded, folder.grades)
+    two_stage = two_stage or settings.reads_base
+    draft = draft_study(graded, inputs, settings, asked, folds, two_stage, earlier)
     if not quiet:
         print(*draft.plan.summary, *draft.plan.notes, sep="\n", flush=True)
     given = draft.inputs if isinstance(draft.inputs, Images) else None

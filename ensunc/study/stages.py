@@ -1,5 +1,6 @@
 """A study's stages in order, as `run_study` and `Study` both go through them."""
 
+from collections.abc import Collection
 from contextlib import closing
 
 from ensunc.errors import InputError
@@ -14,13 +15,16 @@ from ensunc.train.fit import Fitter
 
 
 def study_inputs(
-    images: ImagesLike | None, features: InputsLike | None, crop: Crop | None
+    images: ImagesLike | None,
+    features: InputsLike | None,
+    crop: Crop | None,
+    words: Collection[str] = (),
 ) -> Features | Images:
     if images is not None and features is None:
         return as_images(images, crop)
     if images is not None or features is None:
         raise InputError("Give the inputs as either images (--images) or features (--features).")
-    inputs = features_or_images(as_inputs(features))
+    inputs = features_or_images(as_inputs(features, words))
     if isinstance(inputs, Images):
         raise InputError("These features are images. Give them as --images.")
     return inputs

@@ -11,12 +11,14 @@ import xarray as xr
 
 from ensunc.analysis.decompose import decompose, parts_of
 from ensunc.errors import InputError
-from ensunc.files import existing, replacing
+from ensunc.files import existing
 from ensunc.hints import Measure
 from ensunc.results.dataset import as_predictions, predictions_only
 from ensunc.results.foreign import NETCDF, as_dataset, is_own, netcdf_array, read_predictions
+from ensunc.results.marks import with_marks
 from ensunc.results.netcdf import appending, case_blocks, open_lazily
 from ensunc.tables.write import guarded
+from ensunc.writing import replacing
 
 
 def _pieces(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Dataset]:
@@ -42,8 +44,6 @@ def decompose_files(
 ) -> tuple[int, pd.Series]:
     """Write the parts to a NetCDF or CSV file. Returns the number of cases and the parts' means."""
     files = [existing(path) for path in paths]
-    if out and Path(out).exists() and any(Path(out).samefile(file) for file in files):
-        raise InputError(f"{out} holds the predictions, which would be lost. Give another --out.")
     cases, sums = 0, pd.Series(dtype=float)
     with ExitStack() as stack:
         as_csv = bool(out and out.lower().endswith(".csv"))
@@ -57,9 +57,13 @@ def decompose_files(
             if "case" not in piece.coords:
                 piece = piece.assign_coords(case=np.arange(cases, cases + piece.sizes["case"]))
             parts = parts_of(piece, measure) if cases else decompose(piece, measure=measure)
+            parts = with_marks(parts, piece, even_if_none=True)  # Every block has the same columns.
             if as_csv:
                 table = pd.DataFrame(
-                    {name: parts[name].values for name in ("case", *parts.data_vars)}
+                    {
+                        name: parts[name].values
+                        for name in dict.fromkeys(["case", *parts.data_vars, *parts.coords])
+                    }
                 )
                 guarded(table).to_csv(write, mode="a", header=not cases, index=False)
             elif write:

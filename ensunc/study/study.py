@@ -13,6 +13,7 @@ from ensunc.hints import Device, Grade, Grades, MeasureOrPairs, Method, PathLike
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.images import ImagesLike
 from ensunc.models.device import choose_device
+from ensunc.models.saved import write_manifest
 from ensunc.models.spec import Factory
 from ensunc.results.netcdf import load
 from ensunc.study import new_cases
@@ -91,8 +92,12 @@ class Study:
             at_least("member", member, 0)
             one_of("member", member, range(self._folder.plan.members))
         with closing(Workers(self._device, jobs, scheduler, self._progress)) as workers:
-            for _ in self._ensembles.fit(Fitter(workers, None if member is None else [member])):
-                pass
+            fitter = Fitter(workers, None if member is None else [member])
+            for trained in self._ensembles.fit(fitter):
+                # A finished study's ensembles change only with its cut-offs, in `gather`.
+                if member is None and not self._folder.choice_file.exists():
+                    place = self._folder.model(trained.method, trained.fold)
+                    write_manifest(trained.fitted.predictor, place)
 
     def gather(self, *, thumbnails: bool = True) -> None:
         """Write the NetCDF files, the tables and the report, once every member is trained.
@@ -107,8 +112,9 @@ class Study:
     def _predict(
         self, methods: list[str], images: ImagesLike | None, features: InputsLike | None
     ) -> Iterator[dict[str, xr.Dataset]]:
-        inputs = study_inputs(images, features, self._folder.plan.crop)
         predictors = self._ensembles.load(methods)
+        words = predictors[methods[0]].preprocessing.words
+        inputs = study_inputs(images, features, self._folder.plan.crop, words)
         return new_cases.predictions(
             predictors, inputs, choose_device(self._device), self._progress
         )
@@ -117,6 +123,8 @@ class Study:
         self, out: PathLike, *, images: ImagesLike | None = None, features: InputsLike | None = None
     ) -> dict[str, Path]:
         """Write a NetCDF file for each method, a block of cases at a time, and give their paths.
+
+        Cases that the ensembles were trained on are marked, as by `Ensemble.predict`.
 
         Args:
             out: The folder for the files.
@@ -141,7 +149,8 @@ class Study:
         """The list of `ensunc.refer`, with the study's cut-offs. Give `budget` or `rate`.
 
         Args:
-            images, features: New cases. Without them, the study's held-out cases are ranked.
+            images, features: New cases; any that were trained on are left out. Without either,
+                the study's held-out cases are ranked.
             method: Whose score to use. By default the study's choice, as in `chosen`.
             budget: Refer the top share ("10%", 0.1) or count (50) of these cases.
             rate: Refer scores above the cut-off that this share of validation cases exceeds.

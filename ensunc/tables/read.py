@@ -46,7 +46,7 @@ def each_value(
     cells: ArrayLike, function: Callable[[str], object], dtype: type = object
 ) -> np.ndarray:
     """Map a function over a column, calling it once for each distinct value."""
-    codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
+    codes, distinct = pd.factorize(np.asarray(cells, dtype=object), use_na_sentinel=False)
     return np.array([function(value) for value in distinct], dtype=dtype)[codes]
 
 

@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
-from ensunc.files import replacing
 from ensunc.hints import PathLike
+from ensunc.writing import replacing
 
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
 

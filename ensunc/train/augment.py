@@ -10,7 +10,7 @@ from ensunc.models.tensors import Batch
 def augmented(batch: Batch, kind: str | None) -> Batch:
     if kind == "none" or kind is None:
         return batch
-    images = {name: augment(part, kind) for name, part in batch.items() if part.ndim == 5}
+    images = {name: augment(part.float(), kind) for name, part in batch.items() if part.ndim == 5}
     if not images:
         raise InputError(
             "augment is for images of shape (channel, height, width). Use augment='none'."

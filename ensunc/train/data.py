@@ -6,20 +6,27 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from ensunc.errors import counted, listing, warn
 from ensunc.grades.splits import check_groups, strata, with_validation
 from ensunc.grades.votes import group_codes
 from ensunc.inputs.base import Inputs
 from ensunc.labels import as_text
 from ensunc.measures.spread import THRESHOLDS
+from ensunc.models.seen import Contents, Seen
 from ensunc.objectives.base import NothingToLearn, Objective
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The same cases in the same order in both. The grades have a `split`."""
+    """The same cases in the same order in both. The grades have a `split`.
+
+    `ids` are those by which the cases are remembered: not any that a study made up.
+    """
 
     inputs: Inputs
     grades: xr.Dataset
+    ids: np.ndarray | None
+    ids_from_labels: bool = False
 
     @classmethod
     def of(cls, inputs: Inputs, grades: xr.Dataset, seed: int) -> "TrainingData":
@@ -30,7 +37,11 @@ class TrainingData:
             split = as_text(grades.split.values)
         kinds = strata(grades, "disagree", THRESHOLDS["disagree"])
         split = with_validation(split, group_codes(grades), kinds, seed)
-        return cls(inputs, grades.assign(split=("case", split)))
+        ids = as_text(grades.case.values) if "case" in grades.coords else inputs.ids
+        return cls(inputs, grades.assign(split=("case", split)), ids)
+
+    def seen(self, contents: Contents) -> Seen:
+        return Seen.of(contents, self.ids, self.grades, self.ids_from_labels)
 
     @cached_property
     def inputs_digest(self) -> str:
@@ -54,3 +65,15 @@ def usable_rows(objective: Objective, grades: xr.Dataset) -> tuple[np.ndarray, n
             "could not be stopped in time. Add cases with several raters, or use uvc."
         )
     return train, validation
+
+
+def warn_of_untrained_grades(grades: xr.Dataset) -> None:
+    votes = grades.votes.values
+    untrained = votes.any(0) & ~votes[grades.split.values == "train"].any(0)
+    if untrained.any():
+        cases = counted(int(votes[:, untrained].any(1).sum()), "held-out case")
+        warn(
+            f"No training case has the grade {listing(grades.grade.values[untrained])}, so it "
+            f"will hardly be predicted, though it was given to {cases}. Add such cases, or merge "
+            "it with another grade."
+        )

@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-from ensunc.errors import InputError, one_of, suggests_keywords
+from ensunc.errors import InputError, one_of, suggests_keywords, warn
 from ensunc.files import existing
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
@@ -23,18 +23,29 @@ from ensunc.hints import (
     PathLike,
     Precision,
     Reads,
+    Scaling,
     Variant,
 )
-from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images, matched, with_cases
+from ensunc.inputs.adapt import (
+    InputsLike,
+    as_inputs,
+    features_or_images,
+    labels_are_ids,
+    matched,
+    with_cases,
+)
+from ensunc.inputs.images import Images
 from ensunc.models.predictor import Predictor
 from ensunc.models.saved import BASE, backbone_of, load_predictor, save_predictor, write_manifest
 from ensunc.models.spec import Factory
 from ensunc.models.store import MemberStore
 from ensunc.objectives import check_options, method_names
+from ensunc.results.marks import without_empty_marks
 from ensunc.settings import Settings
 from ensunc.train.data import TrainingData
-from ensunc.train.fit import Fitter, Foundation
+from ensunc.train.fit import Fitter
 from ensunc.train.setting_help import with_setting_help
+from ensunc.train.untrained import Foundation
 from ensunc.train.workers import Workers
 from ensunc.variants import VARIANTS
 
@@ -46,6 +57,7 @@ _OF_THE_BASE = (
     "weights",
     "image_size",
     "precision",
+    "scaling",
     "epochs",
     "patience",
 )
@@ -100,6 +112,7 @@ class Ensemble:
         optimizer: Optimizer | None = None,
         augment: Augment | None = None,
         precision: Precision | None = None,
+        scaling: Scaling | None = None,
         calibrate: bool | None = None,
         min_raters: int | None = None,
         reads: Reads | None = None,
@@ -119,7 +132,7 @@ class Ensemble:
                     f"{method} reads the input itself, so it has no base. Leave base out."
                 )
             settings = replace(settings, reads="prelogits")
-        check_options(settings)
+        check_options(settings, [settings.method])
         self._settings, self._base = settings, base
         self._factory = network if callable(network) else None
         self._workers = Workers(device, jobs, scheduler, progress)
@@ -140,23 +153,34 @@ class Ensemble:
             raise InputError("This ensemble is not trained. Call fit or Ensemble.load first.")
         return self._predictor
 
-    def fit(self, x: InputsLike, grades: Grades, *, folder: PathLike | None = None) -> "Ensemble":
+    def fit(
+        self,
+        x: InputsLike,
+        grades: Grades,
+        *,
+        cases: ArrayLike | None = None,
+        folder: PathLike | None = None,
+    ) -> "Ensemble":
         """Train on inputs and their grades, matched by case id, or by position without ids.
 
         Args:
             x: An array, tensor, DataFrame or torch Dataset; the path of a table, an NPZ, a zip or
-                a folder of images; or the result of `read_features` or `read_images`.
+                a folder of images; or the result of `read_features` or `read_images`. A Dataset's
+                items may be dicts, with the input as `image` or `x` and its id as `case`.
             grades: From `read_grades`, or integer votes (case, grade). A `split` is obeyed;
                 without validation cases, a tenth of the groups is set aside.
+            cases: The ids of inputs that have none.
             folder: Where to checkpoint and save. A second call carries on from there.
         """
         settings, base, grades = self._settings, self._fitted_base(), as_grades(grades)
-        inputs = as_inputs(x)
+        inputs = with_cases(as_inputs(x, base.preprocessing.words if base else ()), cases)
         if base:
             inputs = base.preprocessing.accept(inputs)
         elif self._factory is None:
             inputs = features_or_images(inputs)
+        settings.warn_of_ignored(isinstance(inputs, Images), settings.reads_base)
         data = TrainingData.of(matched(inputs, grades), grades, settings.seed)
+        data = replace(data, ids_from_labels=labels_are_ids(inputs, grades))
         place = None if folder is None else Path(folder).expanduser()
         stages = [(settings, place)]
         if settings.reads_base and base is None:
@@ -190,20 +214,19 @@ class Ensemble:
     def predict(self, x: InputsLike, *, cases: ArrayLike | None = None) -> xr.Dataset:
         """Every member's probabilities for these inputs.
 
-        Cases that this object was fitted on are marked in `split`, so `compare` leaves them out.
+        Cases that the ensemble or its base was fitted on are marked in `split` and `seen_case`,
+        so `compare` and `refer` leave them out. A case is the same if its content is and, where
+        both sides have ids, its id.
 
         Args:
-            x: As in `fit`.
+            x: As in `fit`. Images get the crop of training.
             cases: The ids of inputs that have none.
         """
         predictor, workers = self._trained(), self._workers
-        inputs = predictor.preprocessing.accept(as_inputs(x))
-        ds = predictor.predict(with_cases(inputs, cases), workers.local_device(), workers.progress)
-        if predictor.seen:
-            split = predictor.seen.split(predictor.preprocessing.identified(inputs))
-            if set(split) - {"test"}:
-                ds["split"] = ("case", split)
-        return ds
+        inputs = with_cases(as_inputs(x, predictor.preprocessing.words), cases)
+        inputs = predictor.accept(inputs, workers.progress)
+        ds = predictor.predict(inputs, workers.local_device(), workers.progress)
+        return without_empty_marks(ds)
 
     def save(self, folder: PathLike) -> None:
         """Write settings as JSON and weights as safetensors, the backbone's included.
@@ -227,4 +250,10 @@ class Ensemble:
         ensemble = cls(network=network, device=device)
         ensemble._predictor = load_predictor(existing(folder), network)
         ensemble._settings = ensemble._predictor.settings
+        if ensemble._predictor.seen is None:
+            warn(
+                f"{folder} was saved without a record of its training cases, so its predictions "
+                "will not mark them. Predict only held-out cases, or fit it again with folder= "
+                "and the same data, which adds the record and trains nothing."
+            )
         return ensemble

@@ -8,9 +8,11 @@ from pathlib import Path
 from ensunc.errors import InputError
 from ensunc.models.batches import Batches
 from ensunc.models.device import is_out_of_memory
+from ensunc.models.probe import Behaviour, behaviour, has_changed
+from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import State, read_state, write_state
-from ensunc.train.trainer import Progress, Task, Trainer
+from ensunc.train.trainer import Progress, Task, Trainer, section
 
 CHECKPOINT_SECONDS = 10.0
 # Called with the number of epochs that are done.
@@ -21,6 +23,20 @@ class TrainingError(InputError):
     """Training could not go on. Members that had finished are kept."""
 
 
+def require_unchanged(
+    spec: NetworkSpec, state: State, stored: Behaviour | None, folder: Path
+) -> None:
+    if has_changed(spec, state, stored, training=True):
+        raise InputError(
+            f"{folder} holds weights of a network that computed something else: its code has "
+            "changed. Restore the code, use another folder, or delete this one to start again."
+        )
+
+
+def _first_best(snapshot: State) -> State:
+    return {name: tensor[0].cpu() for name, tensor in section(snapshot, "best").items()}
+
+
 class Checkpoint:
     """A stack's file. Without a path, nothing is kept."""
 
@@ -28,9 +44,11 @@ class Checkpoint:
         self.path = path
         self.due = time.monotonic() + CHECKPOINT_SECONDS
 
-    def resume(self, members: list[int]) -> tuple[State, Progress]:
+    def resume(self, members: list[int], spec: NetworkSpec) -> tuple[State, Progress]:
         if self.path and self.path.exists():
             state, progress = read_state(self.path)
+            stored = progress.pop("behaviour", None)
+            require_unchanged(spec, _first_best(state), stored, self.path.parent)
             return state, Progress(**progress)
         start = Progress.start(members)
         if self.path:
@@ -41,7 +59,9 @@ class Checkpoint:
     def save_if_due(self, trainer: Trainer) -> None:
         started = time.monotonic()
         if self.path and started >= self.due:
-            write_state(self.path, trainer.snapshot(), asdict(trainer.progress))
+            state = trainer.snapshot()
+            about = {"behaviour": behaviour(trainer.task.spec, _first_best(state))}
+            write_state(self.path, state, asdict(trainer.progress) | about)
             took = time.monotonic() - started
             self.due = time.monotonic() + CHECKPOINT_SECONDS * max(1, 2 * took)
 
@@ -54,7 +74,7 @@ def train(
     task: Task, batches: Batches, members: list[int], checkpoint: Checkpoint, tick: Tick
 ) -> Iterator[Member]:
     """Yield each member as it stops. A checkpoint that exists is resumed."""
-    state, progress = checkpoint.resume(members)
+    state, progress = checkpoint.resume(members, task.spec)
     while progress.members:
         done: list[int] = []
         failure = None

@@ -25,6 +25,8 @@ batch_size, learning_rate, weight_decay: Of the optimiser.
 optimizer: By default "adam", which is AdamW. "sgd" has momentum 0.9 and no decay.
 augment: Random moves of training images. By default "shift" with `finetune`.
 precision: By default "auto": mixed on CUDA, and float32 elsewhere.
+scaling: Of features. "robust", the default, takes a value far from all the others,
+    such as -999, for a blank. "plain" standardises every value as it is.
 calibrate: Fit a temperature for each `uvc` and `dup` member, as by default.
 min_raters: Train only on cases with this many raters (1).
 reads: Members read the "input" (the default), or the "prelogits" or "logits" of a

@@ -11,6 +11,7 @@ from ensunc.models.batches import Batches
 from ensunc.models.device import autocast, half_type
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network, Stack
+from ensunc.models.probe import behaviour
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
@@ -75,7 +76,7 @@ def _optimizer(net: Network, settings: Settings, device: torch.device) -> torch.
     return torch.optim.AdamW(groups, rate, fused=fused)
 
 
-def _section(state: State, name: str) -> State:
+def section(state: State, name: str) -> State:
     return {key.partition("/")[2]: t for key, t in state.items() if key.startswith(f"{name}/")}
 
 
@@ -119,17 +120,17 @@ class Trainer:
             "optimizer": self.net.stacked(moments),
             "best": self.best,
         }
-        for section, tensors in sections.items():
-            state |= {f"{section}/{name}": tensor[rows] for name, tensor in tensors.items()}
+        for part, tensors in sections.items():
+            state |= {f"{part}/{name}": tensor[rows] for name, tensor in tensors.items()}
         return state
 
     def _restore(self, state: State) -> None:
-        self.net.load_state_dict(self.net.unstacked(_section(state, "net")))
-        self.average.load_state_dict(self.net.unstacked(_section(state, "average")))
-        self.best = {name: t.to(self.batches.device) for name, t in _section(state, "best").items()}
+        self.net.load_state_dict(self.net.unstacked(section(state, "net")))
+        self.average.load_state_dict(self.net.unstacked(section(state, "average")))
+        self.best = {name: t.to(self.batches.device) for name, t in section(state, "best").items()}
         moments: dict[int, State] = {}
         learning = [p for group in self.optimizer.param_groups for p in group["params"]]
-        for name, tensor in _section(state, "optimizer").items():
+        for name, tensor in section(state, "optimizer").items():
             index, key = name.split("/")
             if key != "step":  # Fused optimisers need the parameter's memory layout.
                 moment = self.net.unstacked({key: tensor})[key]
@@ -218,6 +219,5 @@ class Trainer:
             net = task.spec.restore({member: state}, self.batches.device)
             out = self._validate(net, [member])[0].cpu().numpy()
             temperature = task.objective.temperature(out, task.targets[task.validation])
-        return Member(
-            member, state, temperature, self.progress.best_epoch[row], self.progress.best_loss[row]
-        )
+        epochs, loss = self.progress.best_epoch[row], self.progress.best_loss[row]
+        return Member(member, state, temperature, epochs, loss, behaviour(task.spec, state))

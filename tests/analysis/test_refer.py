@@ -3,6 +3,7 @@ import pytest
 
 import ensunc
 
+pytestmark = pytest.mark.filterwarnings("ignore:There are no validation cases")
 DS = ensunc.from_arrays(
     positive=[[0.5, 0.1, 0.3, 0.0], [0.5, 0.1, 0.4, 0.6]], cases=list("abcd"), classes=["no", "yes"]
 )
@@ -47,3 +48,10 @@ def test_grades_so_far_and_enough():
         True,
         "yes (x)",
     ] and "a" not in set(listed.case)
+
+
+def test_doubtful_without_validation_cases_says_so(recwarn):
+    ensunc.refer(DS, budget=1, validation=ensunc.from_arrays(positive=[[0.9], [0.1]]))
+    assert not recwarn
+    with pytest.warns(ensunc.EnsuncWarning, match="no validation cases, so doubtful marks"):
+        ensunc.refer(DS, budget=1)

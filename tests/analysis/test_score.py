@@ -108,3 +108,32 @@ def test_who_gave_the_grade_counts():
     ds = ensunc.from_arrays(positive=[[0.6] * 3], cases=["a", "b", "c"], classes=["no", "yes"])
     strict, keen, new = ensunc.score(ds, given=given).values
     assert strict < new < keen and new == pytest.approx(0.4)
+
+
+def test_dup_classes_are_found_by_name(tmp_path):
+    ds = ensunc.from_arrays(positive=[[0.9]], method="dup")
+    high_first = ds.sortby("class")
+    ensunc.save(high_first, tmp_path / "dup.nc")
+    for same in (
+        high_first,
+        ensunc.read_predictions(tmp_path / "dup.nc"),
+        ensunc.combine([high_first, ds]),
+        ensunc.from_arrays(high_first.probability, method="dup"),
+        ensunc.from_arrays([[[0.9, 0.1]]], classes=["High", "Low"], method="dup"),
+    ):
+        assert ensunc.score(same).item() == pytest.approx(0.9)
+    for unclear in (high_first.probability, high_first.drop_attrs()):
+        with pytest.warns(ensunc.EnsuncWarning, match="taken for grades"):
+            ensunc.score(unclear)
+
+
+def test_panels_combine_only_if_their_scores_mean_the_same(parts):
+    four = panel(*parts, raters=4, threshold=0.5)
+    for other in ({"raters": 5}, {"threshold": 0.3}):
+        with pytest.raises(ensunc.InputError, match=f"differ in {next(iter(other))}"):
+            ensunc.combine([four, four.assign_attrs(other)])
+    np.testing.assert_allclose(
+        ensunc.score(ensunc.combine([panel(*parts), four])), ensunc.score(four)
+    )
+    with pytest.warns(ensunc.EnsuncWarning, match="records no size"):
+        ensunc.score(panel(*parts))

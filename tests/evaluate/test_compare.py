@@ -159,3 +159,32 @@ def test_on_noise_the_first_grade_baselines_are_no_better_than_chance(rng, held_
         grades = ensunc.split_cases(grades, folds=3 if held_out == "folds" else None)
     table = ensunc.compare({"s": rng.random(1200)}, grades, target="second", resamples=0)
     assert table.auc.sel(score=["first_grade", "first_grade_rater"]).max() < 0.57
+
+
+def test_a_series_whose_index_is_the_case_ids_is_matched_by_id(recwarn):
+    grades, score = votes_for([1, 1, 0, 0]), pd.Series([1, 2, 3, 4])
+    for ids in (list("abcd"), [0, 1, 2, 3]):
+        assert ensunc.compare({"s": score}, grades.assign_coords(case=ids)).auc.item() == 0
+    assert not recwarn
+    with pytest.warns(ensunc.EnsuncWarning, match="matched with the case ids"):
+        assert ensunc.compare({"s": score}, grades.assign_coords(case=list("3210"))).auc.item() == 1
+
+
+@pytest.mark.parametrize("order", [sorted(range(12), key=str), [1, 0, *range(2, 12)][::-1]])
+def test_unnamed_classes_in_another_order_warn(rng, recwarn, order):
+    p = rng.dirichlet([0.1] * 12, 400)
+    votes, members = rng.multinomial(3, p), np.stack([p, 0.9 * p + 0.1 / 12])
+    ensunc.compare({"a": members}, votes)
+    assert not recwarn
+    swapped = ensunc.from_arrays(members[..., order])
+    for use in (ensunc.compare, lambda ds, given: ensunc.score(ds, given=given)):
+        with pytest.warns(
+            ensunc.EnsuncWarning, match=f"far better as {', '.join(map(str, order))}"
+        ):
+            use(swapped, votes)
+
+
+def test_cases_that_were_resampled_by_hand_can_be_compared(rng):
+    grades = votes_for([0, 0, 1, 1]).assign_coords(case=list("abcd")).isel(case=[0, 0, 2, 3])
+    score = xr.DataArray([1, 1, 2, 0], {"case": grades.case})
+    assert ensunc.compare({"s": score}, grades).auc.item() == 0.5

@@ -24,7 +24,8 @@ def test_budget_curve_and_yardstick(rng):
 
 
 @pytest.mark.parametrize(
-    ("raters", "target"), [(5, "disagree"), (5, "pairs"), ([2, 2, 3, 4, 5], "pairs")]
+    ("raters", "target"),
+    [(5, "disagree"), (5, "pairs"), ([2, 2, 3, 4, 5], "pairs"), ([2, 2, 3, 4, 5], "disagree")],
 )
 def test_the_exact_model_is_calibrated(raters, target):
     x, votes = MIXTURE.sample(20_000, np.resize(raters, 20_000))

@@ -173,3 +173,35 @@ def test_limits(write, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 1)
     with pytest.raises(ValueError, match="limit"):
         ensunc.read_grades(write(LONG))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("blank", [None, np.nan, pd.NA])
+def test_blanks_in_a_data_frame_are_blanks(tmp_path, dtype, blank):
+    rows = [
+        ["a", "benign", "benign", blank, blank, "north"],
+        ["b", "malignant", "malignant", "malignant", "malignant", blank],
+        ["c", "benign", blank, blank, "benign", "south"],
+    ]
+    columns = ["case", "reader1", "reader2", "reader3", "reference", "site"]
+    frame = pd.DataFrame(rows, columns=columns).astype(dtype)
+    frame.to_csv(tmp_path / "grades.csv", index=False)
+    grades = ensunc.read_grades(frame)
+    assert grades.equals(ensunc.read_grades(tmp_path / "grades.csv"))
+    assert grades.votes.values.tolist() == [[2, 0], [0, 3], [1, 0]]
+    assert ensunc.agreement(grades).kappa == 1 and grades.adjudicated[0] == grades.site[1] == ""
+    ensunc.save(grades.assign(site=("case", frame.site.to_numpy())), tmp_path / "grades.nc")
+    assert list(ensunc.load(tmp_path / "grades.nc").site.values) == ["north", "", "south"]
+    assert np.isnan(ensunc.read_features(frame[["case", "site"]]).values[1, 0])
+    for column, cells in {"case": ["a", blank, "c"], "split": ["train", blank, "test"]}.items():
+        with pytest.raises(ensunc.InputError, match="is blank|Mark every case"):
+            ensunc.read_grades(frame.assign(**{column: pd.Series(cells).astype(dtype)}))
+
+
+@pytest.mark.parametrize("case", ["case,finding", "finding,case"])
+def test_cases_that_share_part_of_their_id_stay_in_one_split(rng, case):
+    rows = [(f"p{i}", finding) for i in range(50) for finding in "abc" for _ in range(2)]
+    table = pd.DataFrame(rows, columns=["case", "finding"]).assign(grade=rng.integers(2, size=300))
+    grades = ensunc.split_cases(ensunc.read_grades(table, case=case))
+    assert grades.sizes["case"] == 150 and set(grades.group.values) == set(table.case)
+    assert grades.split.to_series().groupby(grades.column_case.values).nunique().max() == 1

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -35,3 +36,18 @@ def test_an_own_split_may_not_divide_a_group(write):
         ensunc.split_cases(
             ensunc.read_grades(write("case,patient,split,grade\na,p,train,1\nb,p,Test,1\n"))
         )
+
+
+@pytest.mark.parametrize("folds", [None, 2, 3, 5])
+def test_one_huge_group_among_small_ones(rng, folds):
+    groups = np.append(np.zeros(2000, int), 1 + np.arange(500) // 10)
+    votes = (("case", "grade"), rng.multinomial(3, [0.8, 0.2], 2500))
+    grades = ensunc.split_cases(
+        xr.Dataset({"votes": votes, "group": ("case", groups)}), folds=folds
+    )
+    splits = [fold_split(grades, fold, "disagree", 0.3, 0) for fold in range(folds or 0)] or [
+        grades
+    ]
+    for each in splits:
+        assert set(each.split.values) == {"train", "validation", "test"}
+        assert each.split.to_series().groupby(groups).nunique().max() == 1

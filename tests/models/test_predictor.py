@@ -45,3 +45,21 @@ def test_images_train_save_and_explain(pictures, tmp_path, settings):
     change = ensunc.score(ds) - ensunc.score(model.predict(np.zeros((1, 32, 32, 3)))).item()
     np.testing.assert_allclose(maps.integrated.sum(["x", "y"])[0], change, rtol=0.1, atol=2e-3)
     assert maps.smoothgrad.min() >= 0 and maps.smoothgrad.max() > 0
+
+
+def test_the_crop_of_training_holds(pictures, tmp_path):
+    options = {key: TINY[key] for key in ("network", "weights", "image_size")}
+    cropped, whole = (
+        ensunc.embed(pictures / "images", crop=c, **options) for c in ("centre", None)
+    )
+    model = ensunc.Ensemble(members=1, epochs=1).fit(cropped, pictures / "grades.csv")
+    with pytest.raises(ensunc.InputError, match="crop none, and those of training with centre"):
+        model.predict(whole)
+    images = ensunc.read_images(pictures / "images", crop="centre")
+    for finetune in (False, True):
+        model = ensunc.Ensemble(**TINY | {"members": 1, "epochs": 1}, finetune=finetune)
+        model.fit(images, pictures / "grades.csv").save(tmp_path)
+        loaded = ensunc.Ensemble.load(tmp_path)
+        xr.testing.assert_equal(loaded.predict(pictures / "images"), model.predict(images))
+        with pytest.raises(ensunc.InputError, match="crop fundus"):
+            loaded.predict(ensunc.read_images(pictures / "images", crop="fundus"))

@@ -89,11 +89,8 @@ def test_small_data_gets_folds_whose_models_never_saw_the_case(study, clinic, tm
     )
     moved = abs(other.results["uvc"].probability - ds.probability).max(["member", "class"]) > 0
     assert not moved.sel(case=changed[1:]).any() and moved[ds.fold == 0].all()
-    assert (
-        len(other.refer(rate="10%", given=other.grades))
-        == len(other.refer(rate="10%", features=features))
-        == 900
-    )
+    assert len(other.refer(rate="10%", given=other.grades)) == 900
+    assert set(other.refer(rate="10%", features=features).case) == set(ds.case.values[ds.fold == 0])
 
 
 def test_an_own_split(study, clinic, tmp_path):
@@ -144,7 +141,7 @@ def test_two_studies_cannot_share_a_folder(study, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 2}, "Upgrade"), ({"methods": ["../x"]}, "damaged")]
+    ("change", "message"), [({"format": 3}, "Upgrade"), ({"methods": ["../x"]}, "damaged")]
 )
 def test_a_newer_or_tampered_folder(run, tmp_path, cli, change, message):
     path = shutil.copytree(run.folder, tmp_path / "run") / "settings.json"

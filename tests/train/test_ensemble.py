@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
-from helpers import NEW, VOTES, X, fitted, own_network
+from helpers import NEW, VOTES, X, fitted, grades_of, own_network
 from torch import nn
 
 import ensunc
@@ -89,3 +89,24 @@ def test_variants_read_their_base_member_by_member():
     base._predictor.members[1] = base._predictor.members[0]
     after = head.predict(NEW).probability
     assert (before[0] == after[0]).all() and (before[1] != after[1]).any()
+
+
+def test_a_grade_that_only_test_cases_have_warns():
+    votes = np.pad(VOTES, ((0, 0), (0, 1)))
+    votes[-3:, -1] = 1
+    grades = grades_of(votes).assign(split=("case", ["train"] * 300 + ["test"] * 100))
+    with pytest.warns(ensunc.EnsuncWarning, match="No training case has the grade 5.* 3 held-out"):
+        ensunc.Ensemble(members=1, epochs=1).fit(X, grades)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"image_size": 32},
+        {"optimizer": "sgd", "weight_decay": 1},
+        {"network": own_network, "hidden": 4},
+    ],
+)
+def test_a_setting_with_nothing_to_act_on_warns(settings):
+    with pytest.warns(ensunc.EnsuncWarning, match=f"{list(settings)[-1]} has no effect"):
+        fitted(members=1, epochs=1, **settings)

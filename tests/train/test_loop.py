@@ -46,7 +46,7 @@ def test_a_nan_loss_names_the_member_and_keeps_the_finished(tmp_path, monkeypatc
         steps = 0
 
         def forward(self, x):
-            Breaks.steps += self.training
+            Breaks.steps += torch.is_grad_enabled()
             return super().forward(x) * (float("nan") if Breaks.steps >= 15 else 1)
 
     with pytest.raises(ValueError, match="member 1 turned NaN or infinite at step 3"):

@@ -1,0 +1,52 @@
+"""Which of a result's cases, and which of their groups, its ensemble has seen."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ensunc.labels import as_text, positions
+from ensunc.results.marks import (
+    SEEN_GROUP,
+    PerCase,
+    among,
+    flagged,
+    has,
+    hash_groups,
+    seen_cases,
+    seen_group_hashes,
+)
+
+
+class Marks(NamedTuple):
+    """For each case. `group` is None where the cases' groups, or the seen ones, are unknown."""
+
+    case: np.ndarray
+    group: np.ndarray | None
+
+
+def marks_of(source: PerCase, grades: xr.Dataset | None) -> Marks:
+    """The `grades` may tell each case's group, and the groups of training cases."""
+    case = seen_cases(source)
+    group = flagged(source, SEEN_GROUP) if has(source, SEEN_GROUP) else None
+    groups = _groups_of(source, grades)
+    if groups is None:
+        return Marks(case, group)
+    hashes = seen_group_hashes(source) | hash_groups(groups[case])
+    if grades is not None and "group" in grades:
+        hashes |= hash_groups(as_text(grades.group.values)[seen_cases(grades)])
+    if hashes:
+        group = flagged(source, SEEN_GROUP) | among(groups, hashes)
+    return Marks(case, group)
+
+
+def _groups_of(source: PerCase, grades: xr.Dataset | None) -> np.ndarray | None:
+    """Each case's group, blank where it is unknown."""
+    recorded = as_text(source["group"].values) if has(source, "group") else None
+    if grades is None or "group" not in grades:
+        return recorded
+    graded = as_text(grades.group.values)
+    if "case" in source.coords and "case" in grades.coords:
+        rows = positions(source["case"].values, grades.case.values)
+        return np.where(rows >= 0, graded[rows], "" if recorded is None else recorded)
+    return graded if len(graded) == source.sizes["case"] else recorded

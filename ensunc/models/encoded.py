@@ -1,0 +1,134 @@
+"""The preprocessing of heads: a frozen backbone if there are images, then an `Encoder`."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+
+from ensunc.analysis.cutoffs import warn_if_unlike
+from ensunc.errors import InputError, warn
+from ensunc.hints import Crop
+from ensunc.inputs import changes
+from ensunc.inputs.adapt import features_or_images
+from ensunc.inputs.base import Inputs
+from ensunc.inputs.encoding import Encoder
+from ensunc.inputs.features import Features
+from ensunc.inputs.images import Images
+from ensunc.models.backbone import Backbone
+from ensunc.models.embedding import embedded
+from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing, SharedInputs, cropped
+from ensunc.models.seen import Contents
+from ensunc.settings import Settings
+
+_UNUSUAL_SHARE = 0.01
+# The root mean square of the features' means, in training standard deviations.
+_SHIFT = 0.5
+_EMBEDDING_FLAGS = {
+    "architecture": "--network",
+    "size": "--image-size",
+    "weights": "--weights",
+    "crop": "--crop",
+}
+
+
+@dataclass(frozen=True)
+class Encoded(Preprocessing):
+    """Features through an `Encoder`; images go through a frozen `backbone` first.
+
+    `embedding` says how the training features were made from images. All but a hundredth of the
+    training cases have a mean square of their encoded features under `typical`.
+    """
+
+    encoder: Encoder
+    typical: float
+    embedding: dict[str, object] | None = None
+    backbone: Backbone | None = None
+    precision: str = "auto"
+
+    @classmethod
+    def fit(
+        cls, features: Features, train: np.ndarray, backbone: Backbone | None, settings: Settings
+    ) -> "Encoded":
+        robust = settings.scaling != "plain" and not features.backbone
+        encoder = Encoder.fit(features, train, robust)
+        squares = (encoder(features.take(train)) ** 2).mean(1)
+        typical = float(np.quantile(squares, 1 - _UNUSUAL_SHARE))
+        return cls(encoder, typical, features.backbone, backbone, settings.precision)
+
+    @property
+    def image_size(self) -> int | None:
+        return self.backbone.size if self.backbone else None
+
+    def accept(self, inputs: Inputs) -> Inputs:
+        inputs = features_or_images(inputs)
+        if isinstance(inputs, Features):
+            self._check_embedding(inputs.backbone)
+            return inputs
+        if self.backbone is None or self.embedding is None:
+            raise InputError(
+                "This ensemble was trained on features. Give features (--features), not images."
+            )
+        return cropped(inputs, cast(Crop | None, self.embedding.get("crop")))
+
+    def _check_embedding(self, embedding: dict[str, object] | None) -> None:
+        if embedding is None or self.embedding is None:
+            return
+        for key, flag in _EMBEDDING_FLAGS.items():
+            made, trained = embedding.get(key), self.embedding.get(key)
+            if made != trained:
+                raise InputError(
+                    f"These features were embedded with {key} {made or 'none'}, and those of "
+                    f"training with {trained or 'none'}. Embed them again with the same {flag}."
+                )
+
+    def prepare(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> Prepared:
+        if self.backbone and isinstance(inputs, Images):
+            inputs = embedded(self.backbone, inputs, device, self.precision, progress)
+        return SharedInputs(inputs, self.encoder)
+
+    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
+        assert self.backbone is not None
+        embedder = self.backbone.module(centre=True).eval().requires_grad_(False).to(device)
+        centre, scale = (
+            torch.tensor(values, device=device)
+            for values in (self.encoder.centre, self.encoder.scale)
+        )
+        return lambda pixels: (embedder(pixels)[None, :, self.encoder.numeric] - centre) / scale
+
+    def contents(self, inputs: Inputs) -> Contents:
+        if not isinstance(inputs, Features):
+            return [inputs.row_hashes()]
+        pixels = [] if inputs.pixels is None else [inputs.pixels.tolist()]
+        return [*pixels, self.encoder.row_hashes(inputs)]
+
+    @property
+    def words(self) -> Collection[str]:
+        return self.encoder.levels
+
+    def warn_of_changes(self, inputs: Inputs) -> None:
+        if isinstance(inputs, Features) and not self.embedding:
+            changes.warn_of_changes(self.encoder, inputs)
+
+    def out_of_range(self, inputs: Inputs) -> np.ndarray:
+        if isinstance(inputs, Features) and not self.embedding:
+            return np.asarray(self.encoder.beyond(inputs, changes.FAR).any(1))
+        return np.zeros(len(inputs), dtype=bool)
+
+    def warn_if_unlike(self, prepared: Prepared) -> bool:
+        assert isinstance(prepared, SharedInputs) and isinstance(prepared.inputs, Features)
+        encoded = self.encoder(prepared.inputs)
+        if warn_if_unlike((encoded**2).mean(1) > self.typical, _UNUSUAL_SHARE, "extreme features"):
+            return True
+        means = encoded[:, : len(self.encoder.numeric)].mean(0)
+        shift = float(np.sqrt((means**2).sum() / encoded.shape[1]))
+        shifted = shift > _SHIFT + 3 / len(encoded) ** 0.5
+        if shifted:
+            warn(
+                f"These cases look unlike the training data: their mean features are {shift:.1f} "
+                "standard deviations away. Check their source, and trust their scores less."
+            )
+        return shifted

@@ -1,0 +1,89 @@
+"""Finding out about a user's network by running it, since its code is never stored."""
+
+import platform
+from dataclasses import replace
+from typing import TypedDict
+
+import numpy as np
+import torch
+
+from ensunc.inputs.base import Parts
+from ensunc.models.device import CPU
+from ensunc.models.seeds import seeded
+from ensunc.models.spec import NetworkSpec
+from ensunc.models.tensors import State
+
+_MOST_VALUES = 64
+
+
+class Behaviour(TypedDict):
+    """What a network with given weights makes of made-up inputs; None if that is not repeatable.
+
+    Dropout draws the same numbers only in the same `build` of torch.
+    """
+
+    predicting: list[float] | None
+    training: list[float] | None
+    build: str
+
+
+def with_integer_parts(spec: NetworkSpec, example: Parts) -> NetworkSpec:
+    """Whole numbers stay whole if the module needs that, as an embedding does."""
+    whole = tuple(name for name, part in example.items() if part.dtype.kind in "iu")
+    if not spec.is_users or not whole:
+        return spec
+    batch = {name: torch.from_numpy(part.astype(float))[None] for name, part in example.items()}
+    for candidate in (spec, replace(spec, integers=whole)):
+        try:
+            with torch.no_grad(), seeded(0, CPU):
+                candidate.build([0], CPU).eval()(batch)
+        except (RuntimeError, TypeError, IndexError):
+            continue
+        return candidate
+    return spec  # Training will show the module's own error.
+
+
+def behaviour(spec: NetworkSpec, state: State) -> Behaviour | None:
+    if not spec.is_users:
+        return None
+    return {
+        "predicting": _outputs(spec, state, training=False),
+        "training": _outputs(spec, state, training=True),
+        "build": _build(),
+    }
+
+
+def has_changed(spec: NetworkSpec, state: State, stored: Behaviour | None, training: bool) -> bool:
+    """Whether the network now does something else with the same weights."""
+    if stored is None:
+        return False
+    modes = {False: stored["predicting"]}
+    if training and stored["build"] == _build():
+        modes[True] = stored["training"]
+    for mode, before in modes.items():
+        if before is not None:
+            now, tolerance = _outputs(spec, state, mode), 1e-3 * max(np.abs(before).max(), 1e-3)
+            if now is None or not np.allclose(now, before, rtol=0, atol=tolerance):
+                return True
+    return False
+
+
+def _build() -> str:
+    return f"{torch.__version__} {platform.machine()}"
+
+
+def _outputs(spec: NetworkSpec, state: State, training: bool) -> list[float] | None:
+    rng = np.random.RandomState(0)  # Unlike a Generator's, its stream is the same in every NumPy.
+    batch = {}
+    for name, shape in spec.shapes.items():
+        values = np.concatenate([rng.random_sample((2, *shape)), rng.normal(size=(2, *shape))])
+        batch[name] = torch.from_numpy(values > 0.5 if name in spec.integers else values)[None]
+    net = spec.restore({0: state}, CPU).train(training)
+    repeats = []
+    try:
+        for _ in range(2):
+            with torch.no_grad(), seeded(0, CPU):
+                repeats.append(net(batch).nan_to_num(0, 0, 0).flatten()[:_MOST_VALUES])
+    except Exception:  # It may need a GPU, or refuse such inputs in any way.
+        return None
+    return repeats[0].tolist() if torch.allclose(repeats[0], repeats[1], atol=1e-5) else None

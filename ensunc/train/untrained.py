@@ -1,0 +1,173 @@
+"""An ensemble before its members train: its preprocessing, network and fingerprint."""
+
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+
+import numpy as np
+import xarray as xr
+
+from ensunc.errors import warn
+from ensunc.files import digest
+from ensunc.grades.pairs import pair_table
+from ensunc.grades.votes import names_raters
+from ensunc.inputs.base import Inputs
+from ensunc.inputs.changes import warn_of_strays
+from ensunc.inputs.features import Features
+from ensunc.inputs.images import Images
+from ensunc.models.backbone import Backbone, fetch
+from ensunc.models.device import CPU
+from ensunc.models.embedding import embedded
+from ensunc.models.encoded import Encoded
+from ensunc.models.predictor import Predictor
+from ensunc.models.preprocessing import EndToEnd, Prepared, Preprocessing
+from ensunc.models.probe import with_integer_parts
+from ensunc.models.seen import USES
+from ensunc.models.spec import Factory, NetworkSpec, network_source
+from ensunc.models.two_stage import FromBase
+from ensunc.objectives import objective_class
+from ensunc.objectives.base import Objective
+from ensunc.results.layout import GradeScale, Layout
+from ensunc.settings import CUSTOM, Settings
+from ensunc.train.data import TrainingData, usable_rows, warn_of_untrained_grades
+from ensunc.train.trainer import Task
+from ensunc.train.workers import Workers
+from ensunc.version import __version__
+
+
+@dataclass(frozen=True)
+class Foundation:
+    """What members may be built on: a user's function, a backbone, or a fitted first stage."""
+
+    factory: Factory | None = None
+    backbone: Backbone | None = None
+    base: Predictor | None = None
+
+
+def untrained(
+    settings: Settings,
+    data: TrainingData,
+    foundation: Foundation,
+    wanted: list[int],
+    workers: Workers,
+) -> tuple[Predictor, Prepared, Task]:
+    """All of a predictor but its members, and what they are to train on."""
+    grades, scale = data.grades, GradeScale.of(data.grades)
+    train, validation = usable_rows(objective_class(settings.method)(settings, scale), grades)
+    settings, foundation = _suited(settings, data, foundation)
+    inputs = _embedded(data.inputs, settings, foundation.backbone, workers)
+    preprocessing = _preprocessing(settings, inputs, foundation, train)
+    inputs = preprocessing.accept(inputs)
+    device = workers.local_device()
+    prepared = preprocessing.prepare(inputs, wanted, device, workers.progress)
+    shapes = prepared.take(train[:1]).batches(CPU).shapes()
+    settings = settings.resolved(int(np.prod(next(iter(shapes.values())))))
+    objective = objective_class(settings.method)(settings, scale)
+    source = network_source(settings, foundation.factory, foundation.backbone)
+    spec = NetworkSpec(settings, shapes, objective.gains(), source)
+    if spec.is_users:
+        spec = with_integer_parts(spec, inputs.batch(train[:2]))
+
+    data_digest = digest(
+        data.inputs_digest, grades.votes.values, scale.labels, scale.values, grades.split.values
+    )
+    if isinstance(preprocessing, Encoded) and preprocessing.encoder.precise:
+        data_digest = digest(data_digest, preprocessing.contents(inputs))
+    fingerprint = digest(data_digest, settings.of_a_member(), _built_on(spec, foundation))[:12]
+    provenance = _provenance(objective, preprocessing, foundation, grades, train)
+    predictor = Predictor(
+        objective,
+        preprocessing,
+        spec,
+        {},
+        fingerprint,
+        provenance | {"data_digest": data_digest},
+        data.seen(preprocessing.contents(inputs)),
+    )
+    task = Task(spec, objective, objective.targets(grades, train), train, validation)
+    return predictor, prepared, task
+
+
+def _embedded(
+    inputs: Inputs, settings: Settings, backbone: Backbone | None, workers: Workers
+) -> Inputs:
+    if backbone and settings.is_head and isinstance(inputs, Images):
+        device, progress = workers.local_device(), workers.progress
+        return embedded(backbone, inputs, device, settings.precision, progress)
+    return inputs
+
+
+def _preprocessing(
+    settings: Settings, inputs: Inputs, foundation: Foundation, train: np.ndarray
+) -> Preprocessing:
+    if foundation.base:
+        return FromBase(foundation.base, settings.reads == "prelogits")
+    if isinstance(inputs, Features) and (settings.is_head or inputs.columns):
+        return Encoded.fit(inputs, train, foundation.backbone, settings)
+    crop = inputs.crop if isinstance(inputs, Images) else None
+    return EndToEnd.of(settings, foundation.backbone, crop)
+
+
+def warn_of_data(predictor: Predictor, data: TrainingData) -> None:
+    preprocessing = predictor.preprocessing
+    warn_of_untrained_grades(data.grades)
+    if isinstance(preprocessing, Encoded) and isinstance(data.inputs, Features):
+        warn_of_strays(preprocessing.encoder, data.inputs)
+    if isinstance(preprocessing, FromBase):
+        validation = data.inputs.take(data.rows("validation"))
+        uses = preprocessing.base.uses(preprocessing.accept(validation))
+        if trained_on := int((uses == USES.index("train")).sum()):
+            warn(
+                f"The base was trained on {trained_on:,} of this ensemble's {len(validation):,} "
+                "validation cases, so its stopping, temperatures and cut-offs are too hopeful. "
+                "Fit both on the grades from one call of split_cases."
+            )
+
+
+def _suited(
+    settings: Settings, data: TrainingData, foundation: Foundation
+) -> tuple[Settings, Foundation]:
+    """Settings that suit the inputs, and only that part of the foundation which they call for."""
+    if settings.reads_base:
+        return settings, Foundation(base=foundation.base)
+    images = data.inputs if isinstance(data.inputs, Images) else None
+    settings.check_suits(images is not None)
+    if settings.network == CUSTOM:
+        return settings, Foundation(factory=foundation.factory)
+    if images is None:
+        return replace(settings, finetune=False), Foundation()
+    return settings, Foundation(backbone=foundation.backbone or fetch(settings, images))
+
+
+def _built_on(spec: NetworkSpec, foundation: Foundation) -> object:
+    """What the members are built on, as far as their settings do not say."""
+    if foundation.base:
+        return foundation.base.fingerprint
+    if foundation.factory:
+        return spec.layers()
+    return foundation.backbone.about if foundation.backbone else None
+
+
+def _provenance(
+    objective: Objective,
+    preprocessing: Preprocessing,
+    foundation: Foundation,
+    grades: xr.Dataset,
+    train: np.ndarray,
+) -> dict[str, object]:
+    votes = grades.votes.values[train]
+    sizes, counts = np.unique(votes.sum(1), return_counts=True)
+    libraries = {name: version(name) for name in ("torch", "numpy", "xarray")}
+    provenance: dict[str, object] = {
+        "shared_backbone": False,
+        "raters_per_case": dict(zip(map(str, sizes), counts.tolist(), strict=True)),
+        "versions": {"ensunc": __version__} | libraries,
+    }
+    if foundation.base:
+        provenance["shared_backbone"] = foundation.base.provenance["shared_backbone"]
+    elif isinstance(preprocessing, Encoded) and preprocessing.embedding:
+        provenance |= {"shared_backbone": True, "backbone": preprocessing.embedding}
+    elif foundation.backbone:
+        provenance["backbone"] = foundation.backbone.about
+    if names_raters(grades) and objective.layout is not Layout.LOW_HIGH:
+        provenance["rater_pairs"] = pair_table(grades.isel(case=grades.split.values != "test"))
+    return provenance | objective.attributes(votes)

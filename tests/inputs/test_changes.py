@@ -1,0 +1,125 @@
+"""Slips in features, in training and in new cases."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+import ensunc
+from ensunc.inputs.strays import range_without_strays
+
+
+def clinic(cases, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "case": [f"{seed}-{i}" for i in range(cases)],
+            "size": rng.normal(size=cases),
+            "age": rng.normal(size=cases),
+            "site": rng.choice(["north", "south"], cases),
+            "ward": [f"w{i % 40}" for i in range(cases)],
+        }
+    )
+    high = (table["size"] + rng.normal(size=cases) > 0).to_numpy(dtype=int)
+    return table, np.stack([2 - high, high], 1)
+
+
+(TABLE, VOTES), (NEW, NEW_VOTES) = clinic(1500, 0), clinic(600, 1)
+
+
+def fit(table, **settings):
+    return ensunc.Ensemble("dup", members=2, epochs=6, **settings).fit(table, VOTES)
+
+
+def auc(model, new=NEW):
+    return roc_auc_score(NEW_VOTES[:, 1], ensunc.score(model.predict(new)))
+
+
+def with_value(table, rows, value=-999):
+    return table.assign(size=table["size"].mask(table.index.isin(rows), value))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(TABLE)
+
+
+def test_ordinary_cases_get_no_warning(recwarn):
+    assert "out_of_range" not in fit(TABLE).predict(NEW) and not recwarn
+
+
+def test_a_respelt_category_is_named(model):
+    new = NEW.assign(site=NEW.site.replace("south", "South clinic"))
+    count = (NEW.site == "south").sum()
+    with pytest.warns(ensunc.EnsuncWarning, match=f'site .* "south clinic" in {count} cases'):
+        model.predict(new)
+
+
+@pytest.mark.parametrize("column", ["size", "site"])
+def test_a_blank_feature_is_named(model, column):
+    with pytest.warns(ensunc.EnsuncWarning, match=f"blank .* {column} in 600 of 600 cases"):
+        model.predict(NEW.assign(**{column: np.nan}))
+
+
+@pytest.mark.parametrize("scaling", ["robust", "plain"])
+def test_a_far_value_in_a_new_case_is_doubtful(tmp_path, scaling):
+    with pytest.warns(ensunc.EnsuncWarning, match=r"size is -999 in 1 case \(1-7\)"):
+        ensunc.save(fit(TABLE, scaling=scaling).predict(with_value(NEW, [7])), tmp_path / "new.nc")
+    ds = ensunc.load(tmp_path / "new.nc")
+    assert ds.out_of_range.sum() == 1 and not ensunc.trust(ds).trusted.sel(case="1-7")
+    case = ensunc.refer(ds, budget=1).set_index("case").loc["1-7"]
+    assert case.doubtful and (case.score > 0.01) == (scaling == "robust")
+
+
+@pytest.mark.parametrize("rows", [[7], range(0, 1500, 10), range(0, 1500, 3)])
+def test_far_codes_in_training_cost_no_auc(model, rows):
+    with pytest.warns(ensunc.EnsuncWarning, match=f"size is -999 in {len(rows)} case"):
+        assert auc(fit(with_value(TABLE, rows))) > auc(model) - 0.02 > 0.75
+
+
+def test_plain_scaling_keeps_far_values():
+    assert auc(fit(with_value(TABLE, range(0, 1500, 10)), scaling="plain")) < 0.65
+
+
+@pytest.mark.filterwarnings("ignore:The list leaves out")
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_large_offset_costs_no_auc(tmp_path, as_array):
+    table, new = (each.assign(size=1.7e9 + 10 * each["size"]) for each in (TABLE, NEW))
+    if as_array:
+        table, new = (each[["size", "age"]].to_numpy() for each in (table, new))
+    options = {"methods": ["dup"], "members": 2, "epochs": 6, "folds": 0, "quiet": True}
+    study = ensunc.run_study(VOTES, tmp_path, features=table, **options)
+    ds = ensunc.load(study.predict(tmp_path / "new", features=new)["dup"])
+    assert roc_auc_score(NEW_VOTES[:, 1], ensunc.score(ds)) > 0.78 and not ds.seen_case.any()
+    assert len(study.refer(features=table, budget=1)) == 300
+
+
+def test_few_cases_with_many_categories(model, recwarn):
+    expected = model.predict(NEW).probability[:, :40]
+    for few in (NEW[:40], ensunc.read_features(NEW[:40])):
+        np.testing.assert_allclose(model.predict(few).probability, expected, atol=1e-6)
+    assert not recwarn
+
+
+def test_categories_that_are_mostly_numbers_in_a_batch():
+    stages = np.resize(["1", "2", "3a", "3b", "3c"], 1500)
+    model, new = fit(TABLE.assign(stage=stages)), NEW.assign(stage=stages[:600])
+    expected = model.predict(new).probability[:, :3]
+    np.testing.assert_allclose(model.predict(new[:3]).probability, expected, atol=1e-6)
+
+
+@given(
+    st.integers(0, 1000), st.integers(100, 400), st.sampled_from([-999, 9999]), st.integers(0, 20)
+)
+def test_codes_are_strays_and_ordinary_values_are_not(seed, cases, code, count):
+    rng = np.random.default_rng(seed)
+    for values in (
+        rng.normal(size=cases),
+        rng.exponential(size=cases),
+        rng.integers(2, size=cases),
+        rng.uniform(20, 90, cases) * (np.arange(cases) % 5 == 0),
+    ):
+        with_codes = np.concatenate([values, [code] * count, [np.nan]])
+        assert range_without_strays(with_codes) == (values.min(), values.max())

@@ -1,0 +1,57 @@
+"""Inputs that say which case they are must meet that case's grades."""
+
+from collections import namedtuple
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import VOTES, X, grades_of, own_network
+
+import ensunc
+
+IDS = [f"c{i}" for i in range(len(X))]
+GRADES = grades_of(VOTES).assign_coords(case=IDS)
+ORDER = np.random.default_rng(0).permutation(len(X))
+Item = namedtuple("Item", "x case")
+
+
+def predicted(x, network=None, **options):
+    model = ensunc.Ensemble(network=network, members=1, epochs=1).fit(x, GRADES, **options)
+    return model.predict(x, **options)
+
+
+@pytest.mark.parametrize("network", [None, own_network])
+@pytest.mark.parametrize(
+    "item", [lambda x, case: {"x": x, "case": case}, Item, lambda x, case: (x, 0, case)]
+)
+def test_a_dataset_whose_items_carry_their_case(network, item):
+    dataset = [item(torch.tensor(X[row]), IDS[row]) for row in ORDER]
+    expected = predicted(X, network).probability
+    np.testing.assert_allclose(
+        predicted(dataset, network).probability.sel(case=IDS), expected, atol=1e-5
+    )
+
+
+def test_fit_takes_cases():
+    shuffled = predicted(X[ORDER], cases=np.array(IDS)[ORDER]).probability.sel(case=IDS)
+    np.testing.assert_allclose(shuffled, predicted(X).probability, atol=1e-5)
+    with pytest.raises(ensunc.InputError, match="positions 0 are blank"):
+        predicted(X, cases=[None, *IDS[1:]])
+
+
+def test_images_in_a_dataset_take_the_ids_that_they_carry(rng):
+    dataset = [{"image": rng.random((3, 8, 8)), "case": torch.tensor(case)} for case in (7, 3)]
+    assert list(ensunc.read_images(dataset).ids) == ["7", "3"]
+
+
+def test_a_numeric_index_that_holds_the_ids_in_another_order_warns(recwarn):
+    frame, model = pd.DataFrame(X, columns=list("abc")), ensunc.Ensemble(members=1, epochs=1)
+    grades = GRADES.assign_coords(case=np.arange(len(X)))
+    model.fit(frame, grades)
+    assert not recwarn
+    with pytest.warns(ensunc.EnsuncWarning, match="name the index `case`"):
+        model.fit(frame.iloc[ORDER], grades)
+    expected = model.fit(frame, grades).predict(X).probability
+    by_id = model.fit(frame.iloc[ORDER].rename_axis("case"), grades).predict(X).probability
+    np.testing.assert_allclose(by_id, expected, atol=1e-6)

@@ -1,0 +1,77 @@
+"""Kills, closed pipes and full disks."""
+
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import ensunc
+from ensunc.writing import replacing
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and resource limits")
+
+
+def python(script, **options):
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **options)
+
+
+def test_a_killed_writers_files_are_swept_and_a_live_ones_are_not(tmp_path):
+    python(
+        "import os; from ensunc.results.netcdf import appending\n"
+        f"with appending({str(tmp_path / 'uvc.nc')!r}): os.kill(os.getpid(), 9)"
+    )
+    assert len(list(tmp_path.iterdir())) == 1
+    with replacing(tmp_path / "slow.txt") as temporary:
+        temporary.write_text("whole")
+        ensunc.write_csv(pd.DataFrame({"a": [1]}), tmp_path / "list.csv")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["list.csv", "slow.txt"]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_does_not_stop_the_output_file(clinic, tmp_path, unbuffered):
+    read, write = os.pipe()
+    os.close(read)
+    words = ["grades", clinic / "grades.csv", "--out", tmp_path / "votes.csv"]
+    done = subprocess.run(
+        [sys.executable, "-m", "ensunc", *words],
+        stdout=write,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+    )
+    os.close(write)
+    assert (done.returncode, done.stderr) == (0, b"") and len(pd.read_csv(words[-1])) == 900
+
+
+def test_a_full_disk_names_the_path(tmp_path):
+    script = """
+import ensunc, numpy, pandas, resource, signal
+table = pandas.DataFrame(numpy.random.rand(9999, 3)).rename_axis("case")
+numpy.savez_compressed("packed.npz", images=numpy.zeros((99, 99, 99), "uint8"))
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+for write in (
+    lambda: ensunc.write_csv(table, "list.csv"),
+    lambda: ensunc.read_features(table).save("features.npz"),
+    lambda: ensunc.read_images("packed.npz"),
+):
+    try:
+        write()
+    except OSError as error:
+        print(error)
+"""
+    said = python(script, cwd=tmp_path).stdout
+    for words in ("list.csv could not be written", "features.npz could not be written", "TMPDIR"):
+        assert words in said
+    assert [path.name for path in tmp_path.iterdir()] == ["packed.npz"]
+
+
+def test_compiled_code_is_cached_in_the_users_folder(tmp_path):
+    script = (
+        "import numba, numpy; from ensunc.measures.compiled import _plogp;"
+        "_plogp(numpy.float32(0.5)); assert not numba.config.CACHE_DIR"
+    )
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+    python(script, env=env, check=True)
+    assert list(tmp_path.glob("ensunc/numba/**/*_plogp*.nbi"))
