@@ -92,6 +92,7 @@ def test_a_run_takes_another_member_and_keeps_the_old(name):
 
 
 @pytest.mark.parametrize("by_stages", [False, True])
+@pytest.mark.slow
 def test_a_stopped_run_carries_on_from_its_checkpoint(by_stages, count_epochs):
     if by_stages:
         (study := ensunc.Study("stopped")).train()

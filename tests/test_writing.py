@@ -17,6 +17,7 @@ def python(script, **options):
     return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **options)
 
 
+@pytest.mark.slow
 def test_a_killed_writers_files_are_swept_and_a_live_ones_are_not(tmp_path):
     python(
         "import os; from ensunc.results.netcdf import appending\n"
@@ -30,6 +31,7 @@ def test_a_killed_writers_files_are_swept_and_a_live_ones_are_not(tmp_path):
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.slow
 def test_a_closed_pipe_does_not_stop_the_output_file(clinic, tmp_path, unbuffered):
     read, write = os.pipe()
     os.close(read)
@@ -44,6 +46,7 @@ def test_a_closed_pipe_does_not_stop_the_output_file(clinic, tmp_path, unbuffere
     assert (done.returncode, done.stderr) == (0, b"") and len(pd.read_csv(words[-1])) == 900
 
 
+@pytest.mark.slow
 def test_a_full_disk_names_the_path(tmp_path):
     script = """
 import ensunc, numpy, pandas, resource, signal
@@ -67,6 +70,7 @@ for write in (
     assert [path.name for path in tmp_path.iterdir()] == ["packed.npz"]
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_in_the_users_folder(tmp_path):
     script = (
         "import numba, numpy; from ensunc.measures.compiled import _plogp;"

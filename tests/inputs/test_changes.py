@@ -85,6 +85,7 @@ def test_plain_scaling_keeps_far_values():
 
 @pytest.mark.filterwarnings("ignore:The list leaves out")
 @pytest.mark.parametrize("as_array", [False, True])
+@pytest.mark.slow
 def test_a_large_offset_costs_no_auc(tmp_path, as_array):
     table, new = (each.assign(size=1.7e9 + 10 * each["size"]) for each in (TABLE, NEW))
     if as_array:

@@ -6,6 +6,7 @@ import ensunc
 from ensunc.models import backbone, embedding, memo
 
 
+@pytest.mark.slow
 def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, monkeypatch):
     forward, sizes = backbone.Embedder.forward, []
 

@@ -44,6 +44,7 @@ def test_in_a_browser(run):
     assert len([url for url in requests if not url.startswith("data:")]) == 1
 
 
+@pytest.mark.slow
 def test_a_report_of_ones_own_scores(run, tmp_path):
     scores = {"$a^$": run.results["uvc"], "<u>mine</u>": ensunc.score(run.results["dup"])}
     page = ensunc.write_report(scores, run.grades, out=tmp_path / "r.html", by="site").read_text()

@@ -93,6 +93,7 @@ def test_small_data_gets_folds_whose_models_never_saw_the_case(study, clinic, tm
     assert set(other.refer(rate="10%", features=features).case) == set(ds.case.values[ds.fold == 0])
 
 
+@pytest.mark.slow
 def test_an_own_split(study, clinic, tmp_path):
     grades = table(clinic / "grades.csv")
     grades.assign(part=np.where(grades.patient.astype(int) < 100, "Test", "training")).to_csv(
@@ -103,11 +104,13 @@ def test_an_own_split(study, clinic, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_without_anything_for_dup_it_goes_on(study, tmp_path):
     assert "DUP has nothing to learn from" in study("--threshold", 0.9, "--folds", 0)
     assert (tmp_path / "run/uvc.nc").exists() and not (tmp_path / "run/dup.nc").exists()
 
 
+@pytest.mark.slow
 def test_more_members_keep_the_old_and_changes_are_refused(study, clinic, tmp_path):
     def stamps():
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("member-*")}

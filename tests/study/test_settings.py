@@ -34,6 +34,7 @@ def test_both_stages_obey_calibrate_and_min_raters(study):
 
 
 @pytest.mark.parametrize("reads", ["input", "prelogits", "logits"])
+@pytest.mark.slow
 def test_reads_and_the_options_of_dup(study, reads):
     results = study(reads=reads, target="soft", methods=["uvc", "dup"]).results
     settings = [ds.attrs["settings"] for ds in results.values()]
