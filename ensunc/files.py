@@ -85,6 +85,19 @@ def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str
         raise damaged(path, str(error).split(".")[0]) from error
 
 
+def file_digests(given: object) -> list[str]:
+    """A fingerprint of each file that is named, or that lies in a folder which is."""
+    paths = [Path(path).expanduser() for path in paths_in(given)]
+    files = [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
+    digests = []
+    for file in filter(Path.is_file, files):
+        with open(file, "rb") as opened:  # Its size and first MiB tell it from any other.
+            digests.append(
+                digest(file.stat().st_size, np.frombuffer(opened.read(1 << 20), np.uint8))
+            )
+    return digests
+
+
 def digest(*parts: object) -> str:
     """A short fingerprint of arrays and JSON values."""
     state = hashlib.sha256()

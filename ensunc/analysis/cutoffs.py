@@ -5,7 +5,7 @@ import xarray as xr
 
 from ensunc.analysis.rater_model import RaterModel, rater_model
 from ensunc.analysis.record import LEVELS, SavedQuantiles
-from ensunc.errors import InputError, warn
+from ensunc.errors import InputError, counted, warn
 from ensunc.hints import Predictions
 from ensunc.results.dataset import as_predictions
 from ensunc.results.marks import marked
@@ -29,7 +29,13 @@ def quantiles_to_save(validation: xr.Dataset) -> SavedQuantiles:
 def validation_cases(model: RaterModel, validation: Predictions | None) -> xr.Dataset | None:
     """Those that are given, or else those that are marked, unless the record describes more."""
     if validation is not None:
-        return as_predictions(validation)
+        cases = as_predictions(validation)
+        if trained_on := int(marked(cases, "train").sum()):
+            warn(
+                f"The validation predictions hold {counted(trained_on, 'training case')}, which "
+                "makes the cut-offs too hopeful. Leave them out."
+            )
+        return cases
     rows = marked(model.ds, "validation")
     return model.ds.isel(case=rows) if rows.sum() >= max(1, model.record.validation_cases) else None
 
@@ -56,7 +62,7 @@ def warn_if_unsure(model: RaterModel) -> None:
 def warn_if_unlike(beyond: np.ndarray, expected: float, what: str) -> bool:
     """Warn if far more cases than expected lie beyond a cut-off."""
     noise = np.sqrt(expected * (1 - expected) / max(len(beyond), 1))
-    unlike = bool(len(beyond)) and beyond.mean() > expected + max(0.2, 4.5 * noise)
+    unlike = bool(beyond.sum() >= 3 and beyond.mean() > expected + max(0.2, 4.5 * noise))
     if unlike:
         warn(
             f"These cases look unlike the training data: {beyond.mean():.0%} have {what}, where "

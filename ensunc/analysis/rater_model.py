@@ -274,5 +274,5 @@ def _record(ds: xr.Dataset, layout: Layout) -> Record:
             if isinstance(q, dict) and q.get("members") == members
         ],
         shared_backbone=bool(attrs.get("shared_backbone")),
-        trained_by_ensunc="data_digest" in attrs,
+        data_digests=[fold.get("data_digest") for fold in folds],
     )

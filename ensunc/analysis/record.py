@@ -22,7 +22,7 @@ class SavedQuantiles(TypedDict):
 
 @dataclass(frozen=True)
 class Record:
-    """`rater_pairs` and `validation` have an entry for each fold, or one without folds."""
+    """Each list has an entry for each fold, or one without folds."""
 
     method: str
     measure: Measure | None
@@ -32,7 +32,11 @@ class Record:
     rater_pairs: list[PairTable | None]
     validation: list[SavedQuantiles]
     shared_backbone: bool
-    trained_by_ensunc: bool
+    data_digests: list[str | None]
+
+    @property
+    def trained_by_ensunc(self) -> bool:
+        return self.data_digests[0] is not None
 
     @property
     def validation_cases(self) -> int:

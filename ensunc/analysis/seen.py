@@ -25,15 +25,15 @@ class Marks(NamedTuple):
     group: np.ndarray | None
 
 
-def marks_of(source: PerCase, grades: xr.Dataset | None) -> Marks:
-    """The `grades` may tell each case's group, and the groups of training cases."""
+def marks_of(source: PerCase, grades: xr.Dataset | None, obey_split: bool = False) -> Marks:
+    """The `grades` may tell each case's group and, with `obey_split`, the training groups."""
     case = seen_cases(source)
     group = flagged(source, SEEN_GROUP) if has(source, SEEN_GROUP) else None
     groups = _groups_of(source, grades)
     if groups is None:
         return Marks(case, group)
     hashes = seen_group_hashes(source) | hash_groups(groups[case])
-    if grades is not None and "group" in grades:
+    if obey_split and grades is not None and "group" in grades:
         hashes |= hash_groups(as_text(grades.group.values)[seen_cases(grades)])
     if hashes:
         group = flagged(source, SEEN_GROUP) | among(groups, hashes)

@@ -109,8 +109,8 @@ def refer(args: Args) -> None:
     ensunc.write_csv(listed, out)
     by = f" by {listed.attrs['method']}" if run else ""
     print(
-        f"Refer {listed.refer.sum():,} of {len(listed):,} cases{by}; {listed.doubtful.sum():,} "
-        f"scores are doubtful. List: {out}"
+        f"Refer {listed.refer.sum():,} of {len(listed):,} cases{by}; doubtful scores: "
+        f"{listed.doubtful.sum():,}. List: {out}"
     )
 
 

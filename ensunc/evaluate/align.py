@@ -29,7 +29,8 @@ _SAME_IDS = " If those are other groups with the same ids, give them different i
 class HeldOut:
     """Each source is a model or one number a case. `training` holds the other cases' grades.
 
-    `left_out` counts the `seen_cases`, and the `seen_group_cases`: new cases of seen groups.
+    `left_out` counts the `seen_cases`; the `seen_group_cases`, which are new cases of seen groups;
+    and the `not_test_cases`, which only the grades' split sets aside.
     """
 
     sources: dict[str, RaterModel | np.ndarray]
@@ -92,15 +93,20 @@ def _unseen(
     trained_on = set(as_text(grades.case.values[seen_cases(grades)]))
     seen: set[str] = set()
     of_seen_groups: set[str] = set()
+    set_aside: set[str] = set()
     for source in sources.values():
-        ids, marks = source["case"].values, marks_of(source, grades)
+        ids, marks = source["case"].values, marks_of(source, grades, obey_split=True)
         seen.update(as_text(ids[marks.case]))
         if trained_on:
-            seen.update(trained_on.intersection(as_text(ids)))
+            set_aside.update(trained_on.intersection(as_text(ids)))
         if marks.group is not None:
             of_seen_groups.update(as_text(ids[marks.group]))
-    left_out = {"seen_cases": len(seen), "seen_group_cases": len(of_seen_groups - seen)}
-    if dropped := list(seen | of_seen_groups):
+    left_out = {
+        "seen_cases": len(seen),
+        "seen_group_cases": len(of_seen_groups - seen - set_aside),
+        "not_test_cases": len(set_aside - seen),
+    }
+    if dropped := list(seen | of_seen_groups | set_aside):
         sources = {
             name: source.isel(case=positions(source["case"].values, dropped) < 0)
             for name, source in sources.items()

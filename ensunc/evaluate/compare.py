@@ -45,7 +45,8 @@ def compare(
         `auc`, `low`, `high` and `average_precision` (score); `difference`, `difference_low`,
         `difference_high` and Spearman's `correlation` (score, versus); and the result in words
         as `attrs["finding"]`. The baselines `raters`, `first_grade` and `first_grade_rater` are
-        added where they apply. `attrs` counts the `seen_cases` and `seen_group_cases` left out.
+        added where they apply. `attrs` counts what was left out: `seen_cases`, `seen_group_cases`
+        and the `not_test_cases` of the grades' split.
 
     >>> votes = [[2, 0], [2, 0], [1, 1], [1, 1]]
     >>> compare({"mine": [1, 1, 1, 2]}, votes).auc.item()

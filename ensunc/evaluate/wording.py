@@ -51,7 +51,9 @@ def left_out_in_words(counts: Mapping[str, int]) -> str:
     kinds = [f"{counted(cases, 'case')} seen in training"] if cases else []
     if of_groups:
         kinds.append(f"{counted(of_groups, 'new case')} of groups seen in training")
-    return f"Left out: {', and '.join(kinds)}." if kinds else ""
+    if not_test := counts["not_test_cases"]:
+        kinds.append(f"{counted(not_test, 'case')} that the grades do not mark as test")
+    return f"Left out: {'; '.join(kinds)}." if kinds else ""
 
 
 def finding(table: xr.Dataset) -> str:
@@ -64,6 +66,8 @@ def _verdict(table: xr.Dataset) -> str:
         return f"{start} {reason} to name a winner."
     best, *rest = contenders(table)
     lead = f"{best} leads with an AUC of {with_interval(table, best)}"
+    if table.auc.sel(score=best) < table.auc.max():
+        lead = f"total and aleatoric entropy aside, {lead}"
     if not table.low.sel(score=best) > 0.5:
         return f"{start} no score is better than chance beyond noise; {lead}."
     if tied := [name for name in rest if not beats(table, best, name)]:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from ensunc import limits
 from ensunc.errors import InputError, listing, warn
+from ensunc.files import file_digests
 from ensunc.grades.case_columns import align_adjudicated, case_variables, read_adjudicated
 from ensunc.grades.layouts import COUNT_PREFIX, Roles, find_roles, read_counts, unstack
 from ensunc.grades.scale import Scale, find_scale
@@ -134,6 +135,8 @@ def read_grades(
         coords={"case": ids, "grade": np.array(scale.labels, dtype=object)},
         attrs={"columns": {k: v for k, v in asdict(roles).items() if v}, "blank_grades": blanks},
     )
+    if sources := file_digests(table) + (file_digests(adjudicated) if apart else []):
+        ds.attrs["sources"] = sources
     if scale.values is not None:
         ds["grade_value"] = ("grade", scale.values)
     if bins is not None:

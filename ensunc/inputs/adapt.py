@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias, TypeVar, cast
+from pathlib import PurePath
+from typing import Literal, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, warn
+from ensunc.errors import InputError, listing, warn
 from ensunc.files import existing, open_zip, paths_in
 from ensunc.hints import Array, ArrayLike, Indexable, PathLike
 from ensunc.inputs import stores
@@ -25,6 +26,8 @@ from ensunc.results.dataset import to_numpy
 InputsLike: TypeAlias = (
     Inputs | FeatureTable | pd.DataFrame | PathLike | Sequence[PathLike] | Array | Indexable
 )
+# Text that an input carries may be its id as it is, or a path whose name or stem is.
+LabelForm: TypeAlias = Literal["whole", "name", "stem"]
 _Inputs = TypeVar("_Inputs", bound=Inputs)
 
 
@@ -114,10 +117,9 @@ class _OneByOne:
 
 def matched(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
     """The inputs of the graded cases, in their order, without columns that give the answer away."""
-    if labels_are_ids(inputs, grades):
-        inputs = with_cases(inputs, inputs.row_labels)
-    elif inputs.ids is None and inputs.row_labels is not None and "case" in grades.coords:
-        _warn_if_reordered(inputs.row_labels, grades)
+    inputs = with_labels_as_ids(inputs, label_form(inputs, grades))
+    if inputs.ids is None and inputs.row_labels is not None and "case" in grades.coords:
+        _warn_if_not_in_order(inputs.row_labels, grades)
     if inputs.ids is not None and "case" in grades.coords:
         inputs = inputs.select(grades.case.values)
     elif len(inputs) != grades.sizes["case"]:
@@ -130,18 +132,41 @@ def matched(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
     return inputs
 
 
-def labels_are_ids(inputs: Inputs, grades: xr.Dataset) -> bool:
-    """Whether text that came with the inputs names the graded cases."""
+def label_form(inputs: Inputs, grades: xr.Dataset) -> LabelForm | None:
+    """How text that came with the inputs names the graded cases, if it does."""
     labels = inputs.row_labels
     if inputs.ids is not None or labels is None or "case" not in grades.coords:
-        return False
-    return labels.dtype.kind == "O" and bool((positions(grades.case.values, labels) >= 0).all())
+        return None
+    for form in get_args(LabelForm) if labels.dtype.kind == "O" else ():
+        if (positions(grades.case.values, _in_form(labels, form)) >= 0).all():
+            return form
+    return None
 
 
-def _warn_if_reordered(labels: np.ndarray, grades: xr.Dataset) -> None:
+def _in_form(labels: np.ndarray, form: LabelForm) -> list[str]:
+    if form == "whole":
+        return list(labels)
+    names = [label.replace("\\", "/").rpartition("/")[2] for label in labels]
+    return names if form == "name" else [PurePath(name.removesuffix(".gz")).stem for name in names]
+
+
+def with_labels_as_ids(inputs: _Inputs, form: LabelForm | None) -> _Inputs:
+    labels = inputs.row_labels
+    if form is None or inputs.ids is not None or labels is None or labels.dtype.kind != "O":
+        return inputs
+    return with_cases(inputs, _in_form(labels, form))
+
+
+def _warn_if_not_in_order(labels: np.ndarray, grades: xr.Dataset) -> None:
     rows = positions(grades.case.values, labels)
-    if (rows >= 0).all() and not np.array_equal(rows, np.arange(len(rows))):
+    if labels.dtype.kind == "O":
         warn(
-            "The features are matched with the grades by position, though their index holds the "
-            "case ids in another order. To match by id, name the index `case`."
+            f"The inputs are matched with the grades by position, since their text "
+            f"({listing(labels, 2)}) is not the case ids ({listing(grades.case.values, 2)}). To "
+            "match by id, pass cases=."
+        )
+    elif (rows >= 0).all() and not np.array_equal(rows, np.arange(len(rows))):
+        warn(
+            "The inputs are matched with the grades by position, though their index holds the "
+            "case ids in another order. To match by id, name the index `case`, or pass cases=."
         )

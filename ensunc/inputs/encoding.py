@@ -7,7 +7,7 @@ import numpy as np
 from ensunc.errors import InputError, listing
 from ensunc.inputs.base import hash_rows
 from ensunc.inputs.features import Features, as_words
-from ensunc.inputs.strays import GAP, range_without_strays
+from ensunc.inputs.strays import GAP, NEGATIVE_CODES, range_without_strays
 from ensunc.labels import grade_key, normalise_text
 
 # From this many on, unnamed features are taken to share their unit, as an embedding's do.
@@ -115,15 +115,18 @@ class Encoder:
         return blank
 
     def beyond(self, features: Features, ranges: float) -> np.ndarray:
-        """Which values (case, numeric column) lie this many of its ranges outside a column's."""
+        """Which values (case, numeric column) lie this many of its ranges outside a column's.
+
+        A code such as -999 always does, in a column that is never negative.
+        """
         centre, scale = np.array(self.centre), np.array(self.scale)
         low = centre - _ASSUMED_RANGE * scale if self.low is None else np.array(self.low)
         high = centre + _ASSUMED_RANGE * scale if self.high is None else np.array(self.high)
         reach = ranges * _widths(low, high, self.columns is None)
         numbers = self._standardised(features)
-        return (numbers < (low - reach - centre) / scale) | (
-            numbers > (high + reach - centre) / scale
-        )
+        below, above = ((limit - centre) / scale for limit in (low - reach, high + reach))
+        coded = np.isin(features.values[:, self.places(features)[self.numeric]], NEGATIVE_CODES)
+        return (numbers < below) | (numbers > above) | (coded & (low >= 0))
 
     def words(self, features: Features, name: str) -> np.ndarray:
         """Each case's category in a column that held words in training; "" where it is blank."""
@@ -194,7 +197,7 @@ def _ranges(training: Features, without_strays: np.ndarray) -> tuple[np.ndarray,
         low[j], high[j] = range_without_strays(exact)
     reach = GAP * _widths(low, high, training.columns is None)
     return (
-        np.where(lowest < low - reach, low, lowest),
+        np.where((lowest < low - reach) | np.isin(lowest, NEGATIVE_CODES), low, lowest),
         np.where(highest > high + reach, high, highest),
     )
 

@@ -61,7 +61,7 @@ class Features(Inputs):
 
     def groups(self, column: str | None) -> np.ndarray | None:
         usual = [name for name in self.cells if named.key(name) in named.USUAL["group"]]
-        candidates = [self.text(name) for name in ([column] if column else usual)]
+        candidates = [self.text(name) for name in ([column, *usual] if column else usual)]
         return next((text for text in candidates if text is not None), None)
 
     def batch(self, rows: np.ndarray) -> Parts:

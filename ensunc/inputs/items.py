@@ -7,7 +7,7 @@ import numpy as np
 
 from ensunc.errors import InputError
 from ensunc.hints import Indexable
-from ensunc.labels import cell_text
+from ensunc.labels import as_text
 from ensunc.results.dataset import to_numpy
 
 
@@ -27,7 +27,7 @@ def item(data: Indexable, index: int) -> np.ndarray:
 
 
 class CarriedIds(NamedTuple):
-    """What a Dataset's items carry: their `case`, or else other text that differs in each."""
+    """What a Dataset's items carry: their `case`, or else something else that differs in each."""
 
     ids: np.ndarray | None = None
     row_labels: np.ndarray | None = None
@@ -42,14 +42,28 @@ def carried_ids(data: Indexable) -> CarriedIds:
 
     first = fields(0) if len(data) else {}
     named: list[object] = [key for key in ("case", "case_id") if key in first]
-    keys = named or [k for k, v in first.items() if isinstance(v, str) or k in ("id", "image_id")]
-    if not keys:
+    keys = named or [key for key, value in first.items() if _could_be_an_id(value)]
+    columns: dict[object, dict[object, None]] = {key: {} for key in keys}
+    for index in range(len(data)):
+        if not columns:
+            break
+        each = fields(index)
+        for key, values in list(columns.items()):
+            values[to_numpy(each[key]).tolist()] = None
+            if len(values) <= index:  # It repeats, so it is a label.
+                del columns[key]
+    # Text before numbers, which could be positions.
+    labels = sorted((np.array(list(values)) for values in columns.values()), key=_is_numeric)
+    if not labels:
         return CarriedIds()
-    rows = [
-        [to_numpy(each[key]).tolist() for key in keys] for each in map(fields, range(len(data)))
-    ]
-    for column in zip(*rows, strict=True):
-        labels = np.array([cell_text(value) for value in column], dtype=object)
-        if len(set(labels)) == len(labels):
-            return CarriedIds(labels) if named else CarriedIds(None, labels)
-    return CarriedIds()
+    if named:
+        return CarriedIds(as_text(labels[0]))
+    return CarriedIds(None, labels[0] if _is_numeric(labels[0]) else as_text(labels[0]))
+
+
+def _could_be_an_id(value: object) -> bool:
+    return isinstance(value, str | int | np.integer)
+
+
+def _is_numeric(labels: np.ndarray) -> bool:
+    return labels.dtype.kind in "iu"

@@ -11,7 +11,7 @@ import xarray as xr
 from ensunc.analysis import cutoffs
 from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError
-from ensunc.inputs.adapt import with_cases
+from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.measures.checks import row_sums
 from ensunc.models.device import half_type
@@ -54,8 +54,7 @@ class Predictor:
 
     def accept(self, inputs: Inputs, progress: bool = False) -> Inputs:
         """New cases, checked and in the form that `predict` takes."""
-        if inputs.ids is None and self.seen and self.seen.ids_from_labels:
-            inputs = with_cases(inputs, inputs.row_labels)
+        inputs = with_labels_as_ids(inputs, self.seen.label_form if self.seen else None)
         inputs = self.preprocessing.accept(inputs)
         inputs.check(progress)
         self.preprocessing.warn_of_changes(inputs)
@@ -69,7 +68,7 @@ class Predictor:
         ds = self.dataset(prepared, len(inputs), inputs.ids, device)
         if check and not self.preprocessing.warn_if_unlike(prepared):
             cutoffs.warn_if_unsure(rater_model(ds))
-        uses = self.uses(inputs)
+        uses = self.uses(inputs, warn_of_near_misses=check)
         ds["split"] = ("case", np.array(USES, dtype=object)[uses])
         ds[OUT_OF_RANGE] = ("case", self.preprocessing.out_of_range(inputs))
         ds = ds.assign_coords({SEEN_CASE: ("case", uses > 0)})
@@ -78,12 +77,14 @@ class Predictor:
             ds[SEEN_GROUP] = ("case", among(groups, self._seen_groups))
         return ds
 
-    def uses(self, inputs: Inputs) -> np.ndarray:
+    def uses(self, inputs: Inputs, warn_of_near_misses: bool = False) -> np.ndarray:
         """Each accepted case's place in `USES`: the most that any stage made of it."""
         uses = np.zeros(len(inputs), dtype=int)
         contents = self.preprocessing.contents(inputs) if self.everything_seen else []
         for seen in self.everything_seen:
             uses = np.maximum(uses, seen.uses(contents, inputs.ids))
+        if warn_of_near_misses and self.seen and inputs.ids is not None:
+            self.seen.warn_of_near_misses(contents, inputs.ids, uses == 0)
         return uses
 
     @property

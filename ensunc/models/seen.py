@@ -11,7 +11,9 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from ensunc.errors import counted, listing, warn
 from ensunc.files import digest
+from ensunc.inputs.adapt import LabelForm
 from ensunc.inputs.images import stem
 from ensunc.labels import as_text
 from ensunc.results.marks import HASH_DIGITS, hash_groups, hash_name
@@ -37,8 +39,8 @@ class Seen:
     group_column: str | None
     table: str
     twins: list[int]
-    # Whether the ids were text that the inputs carried under another name than `case`.
-    ids_from_labels: bool = False
+    # If the ids were text that the inputs carried under another name than `case`, in which form.
+    label_form: LabelForm | None = None
 
     @classmethod
     def of(
@@ -46,7 +48,7 @@ class Seen:
         contents: Contents,
         ids: np.ndarray | None,
         grades: xr.Dataset,
-        from_labels: bool = False,
+        label_form: LabelForm | None = None,
     ) -> "Seen":
         split = grades.split.values
         words: dict[str, list[str]] = {use: [] for use in USES}
@@ -65,7 +67,7 @@ class Seen:
             twins=[
                 row for row, content in enumerate(first) if not fitted[row] and content in known
             ],
-            ids_from_labels=from_labels,
+            label_form=label_form,
         )
 
     @cached_property
@@ -94,6 +96,27 @@ class Seen:
         if self.twins and digest(contents[:1]) == self.table:
             uses[[row for row in self.twins if by_content[row]]] = 0
         return uses
+
+    def warn_of_near_misses(self, contents: Contents, ids: np.ndarray, new: np.ndarray) -> None:
+        """Of the `new` cases that have the id of a seen one, or its content, but not both."""
+        known, rows = self._uses_by_id, np.flatnonzero(new)
+        names = {name for uses in known.values() for name in uses}
+        if same_id := [ids[row] for row in rows if _id_hash(ids[row]) in names]:
+            warn(
+                f"The ids of {counted(len(same_id), 'case')} ({listing(same_id, 3)}) were in "
+                "training with other content, so they count as new. If they are training cases "
+                "that were rounded or transformed, leave them out."
+            )
+        # Where training cases often share their content, a new case may well share it too.
+        if sum(map(len, known.values())) > 1.05 * len(known):
+            return
+        copies = [ids[row] for row in rows if any(c[row][:HASH_DIGITS] in known for c in contents)]
+        if copies:
+            warn(
+                f"The content of {counted(len(copies), 'case')} ({listing(copies, 3)}) was in "
+                "training under other ids, so they count as new. If they are copies of training "
+                "cases, leave them out."
+            )
 
 
 def _id_hash(name: str) -> str:

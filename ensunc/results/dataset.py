@@ -35,6 +35,7 @@ from ensunc.results.marks import (
     with_marks,
     with_seen_groups,
 )
+from ensunc.results.netcdf import decode_attributes
 
 _MANY_MEMBERS = 20
 _Cases = TypeVar("_Cases", bound=xr.Dataset | xr.DataArray)
@@ -208,6 +209,8 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
         ds = with_seen_groups(ds.to_dataset(name="probability"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
         return from_arrays(ds)
+    if "ensunc_json" in ds.attrs:  # It was opened by xarray, and not by `load`.
+        ds = ds.drop_attrs(deep=False).assign_attrs(decode_attributes(ds.attrs))
     if "probability" not in ds:
         raise InputError(
             f"The dataset has no variable 'probability', only {list(ds.data_vars)}. Build it with "

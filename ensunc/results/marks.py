@@ -6,6 +6,7 @@ The attribute `seen_groups` holds the hashes of the groups, for cases whose grou
 """
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
@@ -23,8 +24,9 @@ _Result = TypeVar("_Result", bound=PerCase)
 
 
 def hash_name(name: str) -> str:
-    text = normalise_text(name).encode(errors="replace")
-    return hashlib.sha256(text).hexdigest()[:HASH_DIGITS]
+    # pandas writes 12 as 12.0 once its column has a blank.
+    text = re.sub(r"^(\d+)\.0$", r"\1", normalise_text(name))
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:HASH_DIGITS]
 
 
 def hash_groups(groups: Iterable[str]) -> frozenset[str]:

@@ -194,7 +194,7 @@ def _encode_attributes(attrs: Mapping[Hashable, object]) -> dict[str, object]:
     return encoded
 
 
-def _decode_attributes(attrs: dict[Any, Any]) -> dict[Any, Any]:
+def decode_attributes(attrs: dict[Any, Any]) -> dict[Any, Any]:
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in attrs.items()}
     for key, checksum in json.loads(plain.pop(_CHECKSUMS, "{}")).items():
         if key in plain and digest(plain[key]) != checksum:
@@ -225,9 +225,9 @@ def open_lazily(path: PathLike, chunks: Chunks = None) -> xr.Dataset:
         )
         try:
             check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)
-            ds.attrs = _decode_attributes(ds.attrs)
+            ds.attrs = decode_attributes(ds.attrs)
             for variable in ds.variables.values():
-                variable.attrs, variable.encoding = _decode_attributes(variable.attrs), {}
+                variable.attrs, variable.encoding = decode_attributes(variable.attrs), {}
         except BaseException:
             ds.close()
             raise

@@ -6,7 +6,9 @@ from functools import cached_property
 
 import xarray as xr
 
+from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError, warn
+from ensunc.files import damaged
 from ensunc.inputs.feature_files import read_features
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images, read_images
@@ -105,7 +107,9 @@ class Ensembles:
     def _check_members(self, method: str, predictor: Predictor) -> None:
         folder, members = self.folder, len(predictor.members)
         with open_lazily(folder.validation(method)) as validation:
-            gathered = validation.sizes["member"]
+            gathered, record = validation.sizes["member"], rater_model(validation).record
+        if predictor.provenance.get("data_digest") != record.data_digests[0]:
+            raise damaged(folder.model(method, 0), "it was not trained on this study's cases")
         if members != gathered:
             raise InputError(
                 f"The study in {folder.path} was stopped while its members changed: {method} has "

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ensunc.errors import InputError
+from ensunc.files import file_digests
 from ensunc.hints import PathLike
 from ensunc.study.folder import RunFolder
 
@@ -25,11 +26,13 @@ def check_output(out: PathLike, inputs: Iterable[PathLike] = (), but: Path | Non
 
 
 def _is_among(path: Path, given: Path) -> bool:
-    """Whether it is the file given, or one of several of its kind in the folder given."""
+    """Whether it is the file given, a source of the run given, or one of a folder's kind."""
     if not path.is_file() or not given.exists():
         return False
     if given.is_file():
         return path.samefile(given)
-    if given not in path.parents or RunFolder(given).is_run():
+    if plan := RunFolder(given).earlier_plan():
+        return file_digests(path)[0] in plan.sources
+    if given not in path.parents:
         return False
     return any(other != path for other in given.rglob(f"*{path.suffix}"))

@@ -53,7 +53,9 @@ def write_report(
     if not isinstance(source, Mapping | xr.DataArray):
         folder = RunFolder(source.folder if hasattr(source, "folder") else source)
         path = Path(out or folder.report_file)
-        check_output(path, [*paths_in(images), *(folder.plan.images or ())], folder.report_file)
+        check_output(
+            path, [folder.path, *paths_in(images), *(folder.plan.images or ())], folder.report_file
+        )
         gallery = gallery_of(folder, images) if thumbnails else None
         return report_run(folder, compare_run(folder), path, gallery, columns)
     path = Path(out or "report.html")

@@ -64,6 +64,8 @@ class StudyPlan:
     data: Digests | None = None
     images: list[str] | None = None
     has_ids: bool = True
+    # Fingerprints of the tables that it was made from, so that no output replaces them.
+    sources: list[str] = field(default_factory=list)
     format: int = FORMAT
 
     @classmethod

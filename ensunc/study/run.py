@@ -1,9 +1,11 @@
 """`run_study`: from grades and inputs to ensembles, results and a report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import get_args
 
 from ensunc.errors import suggests_keywords, warn
+from ensunc.files import file_digests
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
     Augment,
@@ -20,6 +22,7 @@ from ensunc.hints import (
     Scaling,
 )
 from ensunc.inputs.adapt import InputsLike
+from ensunc.inputs.feature_files import FeatureTable
 from ensunc.inputs.images import Images, ImagesLike
 from ensunc.models.spec import Factory
 from ensunc.objectives import check_options
@@ -124,6 +127,9 @@ def run_study(
         graded = as_first_released(graded, folder.grades)
     two_stage = two_stage or settings.reads_base
     draft = draft_study(graded, inputs, settings, asked, folds, two_stage, earlier)
+    tables = features.path if isinstance(features, FeatureTable) else features
+    sources = [*graded.attrs.get("sources", ()), *file_digests(tables)]
+    draft = replace(draft, plan=replace(draft.plan, sources=sources))
     if not quiet:
         print(*draft.plan.summary, *draft.plan.notes, sep="\n", flush=True)
     given = draft.inputs if isinstance(draft.inputs, Images) else None

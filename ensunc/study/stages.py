@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from contextlib import closing
 
+import numpy as np
+
 from ensunc.errors import InputError
 from ensunc.evaluate.wording import CAVEAT, as_lines
 from ensunc.hints import Crop
@@ -24,7 +26,12 @@ def study_inputs(
         return as_images(images, crop)
     if images is not None or features is None:
         raise InputError("Give the inputs as either images (--images) or features (--features).")
-    inputs = features_or_images(as_inputs(features, words))
+    given = as_inputs(features, words)
+    if len(given.batch(np.arange(1))) > 1:
+        raise InputError(
+            "A study takes one row of features a case. For several parts, use Ensemble."
+        )
+    inputs = features_or_images(given)
     if isinstance(inputs, Images):
         raise InputError("These features are images. Give them as --images.")
     return inputs

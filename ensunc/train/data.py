@@ -9,6 +9,7 @@ import xarray as xr
 from ensunc.errors import counted, listing, warn
 from ensunc.grades.splits import check_groups, strata, with_validation
 from ensunc.grades.votes import group_codes
+from ensunc.inputs.adapt import LabelForm
 from ensunc.inputs.base import Inputs
 from ensunc.labels import as_text
 from ensunc.measures.spread import THRESHOLDS
@@ -26,7 +27,7 @@ class TrainingData:
     inputs: Inputs
     grades: xr.Dataset
     ids: np.ndarray | None
-    ids_from_labels: bool = False
+    label_form: LabelForm | None = None
 
     @classmethod
     def of(cls, inputs: Inputs, grades: xr.Dataset, seed: int) -> "TrainingData":
@@ -41,7 +42,7 @@ class TrainingData:
         return cls(inputs, grades.assign(split=("case", split)), ids)
 
     def seen(self, contents: Contents) -> Seen:
-        return Seen.of(contents, self.ids, self.grades, self.ids_from_labels)
+        return Seen.of(contents, self.ids, self.grades, self.label_form)
 
     @cached_property
     def inputs_digest(self) -> str:

@@ -30,7 +30,7 @@ from ensunc.inputs.adapt import (
     InputsLike,
     as_inputs,
     features_or_images,
-    labels_are_ids,
+    label_form,
     matched,
     with_cases,
 )
@@ -180,7 +180,7 @@ class Ensemble:
             inputs = features_or_images(inputs)
         settings.warn_of_ignored(isinstance(inputs, Images), settings.reads_base)
         data = TrainingData.of(matched(inputs, grades), grades, settings.seed)
-        data = replace(data, ids_from_labels=labels_are_ids(inputs, grades))
+        data = replace(data, label_form=label_form(inputs, grades))
         place = None if folder is None else Path(folder).expanduser()
         stages = [(settings, place)]
         if settings.reads_base and base is None:

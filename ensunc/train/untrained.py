@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 import numpy as np
+import torch
 import xarray as xr
 
-from ensunc.errors import warn
+from ensunc.errors import InputError, warn
 from ensunc.files import digest
 from ensunc.grades.pairs import pair_table
 from ensunc.grades.votes import names_raters
@@ -26,7 +27,7 @@ from ensunc.models.spec import Factory, NetworkSpec, network_source
 from ensunc.models.two_stage import FromBase
 from ensunc.objectives import objective_class
 from ensunc.objectives.base import Objective
-from ensunc.results.layout import GradeScale, Layout
+from ensunc.results.layout import LOW_HIGH, GradeScale, Layout
 from ensunc.settings import CUSTOM, Settings
 from ensunc.train.data import TrainingData, usable_rows, warn_of_untrained_grades
 from ensunc.train.trainer import Task
@@ -62,6 +63,7 @@ def untrained(
     shapes = prepared.take(train[:1]).batches(CPU).shapes()
     settings = settings.resolved(int(np.prod(next(iter(shapes.values())))))
     objective = objective_class(settings.method)(settings, scale)
+    _check_layout(objective)
     source = network_source(settings, foundation.factory, foundation.backbone)
     spec = NetworkSpec(settings, shapes, objective.gains(), source)
     if spec.is_users:
@@ -121,6 +123,16 @@ def warn_of_data(predictor: Predictor, data: TrainingData) -> None:
                 "validation cases, so its stopping, temperatures and cut-offs are too hopeful. "
                 "Fit both on the grades from one call of split_cases."
             )
+
+
+def _check_layout(objective: Objective) -> None:
+    classes = objective.predict(torch.zeros(1, 1, objective.outputs))["probability"].shape[-1]
+    expected = len(LOW_HIGH) if objective.layout is Layout.LOW_HIGH else objective.scale.size
+    if classes != expected:
+        raise InputError(
+            f"{objective.settings.method} predicts {classes} classes, and its {objective.layout} "
+            f"has {expected}. Set the objective's `layout`."
+        )
 
 
 def _suited(

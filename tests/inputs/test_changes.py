@@ -124,3 +124,23 @@ def test_codes_are_strays_and_ordinary_values_are_not(seed, cases, code, count):
     ):
         with_codes = np.concatenate([values, [code] * count, [np.nan]])
         assert range_without_strays(with_codes) == (values.min(), values.max())
+
+
+@pytest.mark.parametrize(
+    "codes", [[-999] * 5 + [-9999] * 4, [-999] * 5 + [-99] * 4, [-999] * 600, [0] * 40]
+)
+def test_several_codes_and_common_ones(rng, codes):
+    values = rng.normal(60, 1 if 0 in codes else 10, 400)
+    assert range_without_strays(np.append(values, codes)) == (values.min(), values.max())
+
+
+def test_a_negative_code_within_a_skewed_features_reach():
+    table, new = (each.assign(size=1000 * np.exp(each["size"])) for each in (TABLE, NEW))
+    with pytest.warns(ensunc.EnsuncWarning, match="taken for blanks: size is -999 in 50 cases"):
+        model = fit(with_value(table, range(50)))
+    with pytest.warns(ensunc.EnsuncWarning, match="size is -999 in 1 case"):
+        assert model.predict(with_value(new, [7])).out_of_range[7]
+
+
+def test_a_far_level_of_a_discrete_feature_is_no_stray():
+    assert range_without_strays(np.repeat([1, 1.25, 5], [50, 40, 10])) == (1, 5)

@@ -23,7 +23,13 @@ def predicted(x, network=None, **options):
 
 @pytest.mark.parametrize("network", [None, own_network])
 @pytest.mark.parametrize(
-    "item", [lambda x, case: {"x": x, "case": case}, Item, lambda x, case: (x, 0, case)]
+    "item",
+    [
+        lambda x, case: {"x": x, "case": case},
+        Item,
+        lambda x, case: (x, 0, case),
+        lambda x, case: {"x": x, "file": f"scans/{case}.png"},
+    ],
 )
 def test_a_dataset_whose_items_carry_their_case(network, item):
     dataset = [item(torch.tensor(X[row]), IDS[row]) for row in ORDER]
@@ -55,3 +61,10 @@ def test_a_numeric_index_that_holds_the_ids_in_another_order_warns(recwarn):
     expected = model.fit(frame, grades).predict(X).probability
     by_id = model.fit(frame.iloc[ORDER].rename_axis("case"), grades).predict(X).probability
     np.testing.assert_allclose(by_id, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("label", [lambda row: f"note {row}", int])
+def test_items_that_carry_something_else_are_matched_by_position_with_a_warning(label):
+    dataset = [(torch.tensor(X[row]), label(row)) for row in ORDER]
+    with pytest.warns(ensunc.EnsuncWarning, match="by position"):
+        ensunc.Ensemble(members=1, epochs=1).fit(dataset, GRADES.assign_coords(case=range(400)))

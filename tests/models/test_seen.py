@@ -112,9 +112,11 @@ def test_a_bare_array_is_known_by_content(network, grades):
         assert_judged_on_test_cases(model.predict(x, cases=IDS[1:]), cases=TEST[1:].sum())
 
 
-def test_with_ids_on_both_sides_both_must_match(model):
-    assert "split" not in model.predict(TABLE.assign(case=np.char.add("new ", IDS)))
-    assert "split" not in model.predict(TABLE.assign(f0=0.5))
+def test_with_ids_on_both_sides_both_must_match_and_one_alone_warns(model):
+    with pytest.warns(ensunc.EnsuncWarning, match="content of 480 cases .* under other ids"):
+        assert "split" not in model.predict(TABLE.assign(case=np.char.add("new ", IDS)))
+    with pytest.warns(ensunc.EnsuncWarning, match="ids of 480 cases .* with other content"):
+        assert "split" not in model.predict(TABLE.round(4))
 
 
 def test_equal_inputs_are_told_apart_by_ids_or_by_their_place_in_the_same_table():
@@ -226,3 +228,33 @@ def test_a_few_marked_validation_cases_do_not_set_the_cut_offs(model):
 def test_batches_with_and_without_seen_cases_can_be_joined(model):
     batches = [model.predict(TABLE[TEST]), model.predict(TABLE[~TEST])]
     assert_judged_on_test_cases(xr.concat(batches, "case", data_vars="all"))
+
+
+def test_another_cohorts_split_is_obeyed_but_not_called_seen(model, returning):
+    new, grades = returning
+    grades = ensunc.split_cases(grades.assign(group="other " + grades.group))
+    table = ensunc.compare(ds := model.predict(new), grades, resamples=0)
+    assert [table.attrs[key] for key in ("seen_cases", "not_test_cases")] == [0, 480]
+    assert not ensunc.refer(ds, given=grades, budget=1).seen_group.any()
+
+
+def test_groups_are_known_as_floats_and_under_another_usual_name(returning):
+    numbers = np.arange(CASES) // 2
+    model = ensunc.Ensemble("dup", members=1, epochs=1).fit(
+        TABLE, ensunc.read_grades(READINGS.assign(patient=numbers))
+    )
+    assert model.predict(
+        returning[0].assign(Patient_ID=[f"{n}.0" for n in numbers])
+    ).seen_group.all()
+
+
+def test_a_file_opened_by_xarray_keeps_its_record(model, tmp_path):
+    ensunc.save(model.predict(TABLE), tmp_path / "dup.nc")
+    with xr.open_dataset(tmp_path / "dup.nc") as ds:
+        assert_judged_on_test_cases(ds)
+        assert ensunc.refer(ds, rate=0.2).equals(ensunc.refer(model.predict(TABLE), rate=0.2))
+
+
+def test_training_cases_given_as_validation_warn(model):
+    with pytest.warns(ensunc.EnsuncWarning, match="hold 432 training cases"):
+        ensunc.refer(model.predict(TABLE[TEST]), rate=0.2, validation=model.predict(TABLE))

@@ -6,7 +6,9 @@ from helpers import MIXTURE, NEW, fitted, grades_of, objective_for
 from sklearn.metrics import roc_auc_score
 
 import ensunc
+from ensunc.objectives import objective_class
 from ensunc.objectives.base import fit_temperature
+from ensunc.results.layout import Layout
 from ensunc.settings import Settings
 
 
@@ -82,3 +84,10 @@ def test_objectives_against_their_formulas(rng):
         out[:, 3:].log_softmax(1).numpy() * votes / 4
     ).sum(1)
     np.testing.assert_allclose(found, expected)
+
+
+def test_a_method_with_the_wrong_layout_is_refused_before_training(monkeypatch, count_epochs):
+    monkeypatch.setattr(objective_class("dup"), "layout", Layout.GRADES)
+    with pytest.raises(ensunc.InputError, match="predicts 2 classes, and its Layout.GRADES has 5"):
+        fitted("dup")
+    assert not count_epochs

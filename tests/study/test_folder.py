@@ -106,3 +106,16 @@ def test_the_place_of_the_images_may_be_edited(copy):
     path = copy / "run/settings.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"images": ["elsewhere"]}))
     assert ensunc.Study("run").chosen["unread"]
+
+
+@pytest.mark.parametrize("table", ["grades.csv", "features.csv"])
+def test_the_tables_that_a_run_was_made_from_are_not_overwritten(copy, cli, table):
+    assert "would be lost" in cli("refer", "run", "--budget", 1, "--out", table, fails=True)
+
+
+def test_another_ensemble_saved_into_a_run_is_refused(copy):
+    ensunc.Ensemble("dup", members=2, epochs=1).fit("features.csv", "grades.csv").save(
+        "run/models/dup"
+    )
+    with pytest.raises(ensunc.InputError, match="not trained on this study's cases"):
+        ensunc.Study("run").refer(features="features.csv", budget=1, method="dup")
