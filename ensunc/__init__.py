@@ -12,6 +12,7 @@ from ensunc.analysis.score import score
 from ensunc.analysis.trust import trust
 from ensunc.errors import EnsuncWarning, InputError
 from ensunc.evaluate.compare import compare
+from ensunc.evaluate.quality import quality
 from ensunc.evaluate.ranking import rank
 from ensunc.grades.agreement import agreement
 from ensunc.grades.read import read_grades
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ensunc import plot
     from ensunc.inputs.feature_files import read_features
     from ensunc.inputs.images import read_images
+    from ensunc.models.foreign import from_models
     from ensunc.study.embed import embed
     from ensunc.study.page import write_report
     from ensunc.study.run import run_study
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "read_features": "inputs.feature_files",
     "read_images": "inputs.images",
+    "from_models": "models.foreign",
     "embed": "study.embed",
     "write_report": "study.page",
     "Study": "study.study",
@@ -62,8 +65,10 @@ __all__ = [
     "disagreement",
     "embed",
     "from_arrays",
+    "from_models",
     "load",
     "plot",
+    "quality",
     "rank",
     "read_features",
     "read_grades",

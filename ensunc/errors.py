@@ -29,6 +29,10 @@ class InputError(ValueError):
     """
 
 
+class NothingToLearn(InputError):
+    """The training cases hold no contrast for a method."""
+
+
 class EnsuncWarning(UserWarning):
     """A result that was computed, but may not mean what it seems to.
 

@@ -15,5 +15,10 @@ def bar(total: int, description: str, unit: str, show: bool = True) -> "tqdm":
 
     watched = "ipykernel" in sys.modules or sys.stderr.isatty()
     return tqdm(
-        total=total, desc=description, unit=unit, leave=False, disable=not (show and watched)
+        total=total,
+        desc=description,
+        unit=unit,
+        leave=False,
+        miniters=0,
+        disable=not (show and watched),
     )

@@ -4,10 +4,23 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import PurePath
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from ensunc.errors import InputError, at_least, one_of, warn
-from ensunc.hints import Augment, DupTarget, Measure, Optimizer, Precision, Reads, Scaling
+from ensunc.hints import (
+    Augment,
+    ClassWeights,
+    Diversity,
+    DupTarget,
+    Grade,
+    Measure,
+    Optimizer,
+    Precision,
+    Reads,
+    Scaling,
+    Schedule,
+)
+from ensunc.labels import cell_text
 from ensunc.measures.spread import threshold_for
 from ensunc.variants import VARIANTS
 
@@ -26,11 +39,12 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "weight_decay": (0.7, 2.0, 0.01, 0.01),
     "augment": ("none", "none", "shift", "none"),
     "scaling": ("robust",) * 4,
+    "diversity": ("bootstrap",) * 4,
 }
 # Settings that came after the first release, with the values that do what it did.
-FIRST_RELEASE: dict[str, Any] = {"scaling": "plain"}
+FIRST_RELEASE: dict[str, Any] = {"scaling": "plain", "diversity": "seeds"}
 # From this many inputs on, features are treated as a backbone's embedding.
-_WIDE = 128
+WIDE = 128
 _LOWEST = {
     "members": 1,
     "seed": 0,
@@ -44,11 +58,13 @@ _LOWEST = {
 }
 _CHOICES = {
     "optimizer": get_args(Optimizer),
-    "augment": (None, *get_args(Augment)),
+    "augment": (None, *get_args(Augment), CUSTOM),
     "precision": get_args(Precision),
     "reads": get_args(Reads),
     "target": get_args(DupTarget),
     "scaling": (None, *get_args(Scaling)),
+    "diversity": (None, *get_args(Diversity)),
+    "schedule": get_args(Schedule),
 }
 
 
@@ -80,7 +96,7 @@ class Settings:
     learning_rate: float | None = None
     weight_decay: float | None = None
     optimizer: Optimizer = "adam"
-    augment: Augment | None = None
+    augment: Augment | Literal["custom"] | None = None
     precision: Precision = "auto"
     reads: Reads = "input"
     min_raters: int = 1
@@ -89,6 +105,9 @@ class Settings:
     regression: float = 0.0
     second_head: bool = False
     scaling: Scaling | None = None
+    diversity: Diversity | None = None
+    schedule: Schedule = "constant"
+    class_weights: ClassWeights | None = None
 
     @classmethod
     def of(cls, method: str, arguments: Mapping[str, Any]) -> "Settings":
@@ -96,6 +115,8 @@ class Settings:
         given = {name: arguments[name] for name in OPTIONS if arguments.get(name) is not None}
         if "network" in given:
             given["network"] = _network_name(given["network"])
+        if callable(given.get("augment")):
+            given["augment"] = CUSTOM
         if "weights" in given:
             given["weights"] = os.fspath(given["weights"])
         preset: dict[str, Any] = {"method": method}
@@ -108,6 +129,7 @@ class Settings:
         if self.hidden is not None:
             widths = (self.hidden,) if isinstance(self.hidden, int) else tuple(self.hidden)
             object.__setattr__(self, "hidden", widths)
+        object.__setattr__(self, "class_weights", _plain_weights(self.class_weights))
         for name, lowest in _LOWEST.items():
             if getattr(self, name) is not None:
                 at_least(name, getattr(self, name), lowest)
@@ -135,7 +157,7 @@ class Settings:
     def resolved(self, width: int) -> "Settings":
         """With the defaults filled in. Those of heads depend on the `width` of their input."""
         if self.is_head:
-            kind = "embeddings" if width >= _WIDE else "features"
+            kind = "embeddings" if width >= WIDE else "features"
         else:
             kind = CUSTOM if self.network == CUSTOM else "finetune"
         unset = [name for name in _DEFAULTS if getattr(self, name) is None]
@@ -159,7 +181,7 @@ class Settings:
         return {
             name: value
             for name, value in self.changed().items()
-            if name not in apart and (name, value) not in FIRST_RELEASE.items()
+            if name not in apart and FIRST_RELEASE.get(name) != value
         }
 
     def shareable(self) -> dict[str, Any]:
@@ -208,3 +230,19 @@ def _network_name(network: Any) -> str:
             "that builds one, such as lambda outputs: MyNet(outputs)."
         )
     return CUSTOM if callable(network) else os.fspath(network)
+
+
+def _plain_weights(weights: ClassWeights | None) -> ClassWeights | None:
+    """Class weights in the form that JSON gives back."""
+    if weights is None or isinstance(weights, str):
+        one_of("class_weights", weights, (None, "balanced"))
+        return weights
+    plain: dict[Grade, float] | list[float]
+    if isinstance(weights, Mapping):
+        plain = {cell_text(name): float(weight) for name, weight in weights.items()}
+    else:
+        plain = [float(weight) for weight in weights]
+    values = plain.values() if isinstance(plain, dict) else plain
+    if not all(0 < weight < float("inf") for weight in values):
+        raise InputError(f"class_weights is {plain}; give every class a weight above 0.")
+    return plain

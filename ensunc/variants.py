@@ -3,6 +3,7 @@
 _E2E: dict[str, object] = {
     "finetune": True,
     "shortcut": False,
+    "diversity": "seeds",
     "calibrate": False,
     "batch_size": 8,
     "learning_rate": 1e-3,
@@ -13,6 +14,7 @@ _HEAD: dict[str, object] = {
     "calibrate": False,
     "hidden": (300, 300),
     "shortcut": False,
+    "diversity": "seeds",
     "optimizer": "sgd",
     "batch_size": 32,
     "learning_rate": 0.01,

@@ -24,6 +24,12 @@ def parser(name: str, description: str | None, members: int) -> argparse.Argumen
     flags.add_argument("--seed", type=int, default=0)
     flags.add_argument("--device", help="auto, cpu, mps, cuda or cuda:N")
     flags.add_argument("--precision", default="auto", help="bfloat16 is faster on some CPUs")
+    flags.add_argument(
+        "--diversity",
+        choices=("seeds", "bootstrap"),
+        default="seeds",
+        help="how members differ: by their seeds alone, as in the sources, or as ensunc's default",
+    )
     return flags
 
 
@@ -33,6 +39,7 @@ def shared(args: argparse.Namespace) -> dict[str, Any]:
     return {
         "members": members,
         "seed": args.seed,
+        "diversity": args.diversity,
         "device": args.device,
         "precision": args.precision,
     }

@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,19 +47,28 @@ def table(args: argparse.Namespace) -> None:
     common.write_table(verdicts[["aleatoric", "epistemic", "verdict"]], args.out / "verdicts.csv")
 
 
-def shift(args: argparse.Namespace) -> None:
-    train = small_images.load(args, "cifar10", train=True)
-    network = partial(small_images.network, width=8 if args.quick else 32)
-    model = ensunc.Ensemble(
+def classifier(args: argparse.Namespace) -> ensunc.Ensemble:
+    """Small networks trained from scratch, or heads on the default frozen backbone."""
+    if args.backbone:
+        stand_in: dict[str, Any] = {"network": "test_resnet", "weights": "none", "image_size": 32}
+        return ensunc.Ensemble("uvc", **common.shared(args) | (stand_in if args.quick else {}))
+    return ensunc.Ensemble(
         "uvc",
-        network=network,
+        network=partial(small_images.network, width=8 if args.quick else 32),
         epochs=1 if args.quick else args.epochs,
         batch_size=128,
         augment="flip",
         **common.shared(args),
     )
+
+
+def shift(args: argparse.Namespace) -> None:
+    train = small_images.load(args, "cifar10", train=True).first(args.cases)
+    model = classifier(args)
     model.fit(train.images, np.eye(10, dtype=int)[train.labels])
-    near, far = (small_images.load(args, name, train=False) for name in ("cifar10", "svhn"))
+    near, far = (
+        small_images.load(args, name, train=False).first(args.cases) for name in ("cifar10", "svhn")
+    )
     images = np.concatenate([near.images, far.images])
     is_far = np.arange(len(images)) >= len(near.images)
     groups = [f"cifar10 {g}" for g in near.groups] + [f"svhn {g}" for g in far.groups]
@@ -99,6 +109,10 @@ def main(argv: list[str]) -> None:
     parser = common.parser("entropy", __doc__, members=5)
     small_images.add_data_flag(parser)
     parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument(
+        "--backbone", action="store_true", help="test shift on the default backbone"
+    )
+    parser.add_argument("--cases", type=int, help="use only the first so many images of each set")
     args = parser.parse_args(argv)
     for step in (table, curves, shift):
         step(args)

@@ -20,6 +20,9 @@ class Part:
     labels: np.ndarray
     groups: np.ndarray
 
+    def first(self, count: int | None) -> "Part":
+        return Part(self.images[:count], self.labels[:count], self.groups[:count])
+
 
 def add_data_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(

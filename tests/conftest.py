@@ -80,7 +80,13 @@ def clinic(tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(clinic):
     """A finished study of the clinic. Tests must not change it."""
-    options = {"features": clinic / "features.csv", "members": 2, "folds": 0, "quiet": True}
+    options = {
+        "features": clinic / "features.csv",
+        "members": 2,
+        "epochs": 30,
+        "folds": 0,
+        "quiet": True,
+    }
     return ensunc.run_study(clinic / "grades.csv", clinic / "run", **options)
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 import ensunc
 from ensunc.cli.flags import PREDICTIONS, ROWS, TABLE, Flags
 from ensunc.errors import InputError
-from ensunc.evaluate.wording import CAVEAT, as_lines, left_out_in_words
+from ensunc.evaluate.wording import as_lines, caveat, left_out_in_words
 from ensunc.files import existing, paths_in
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.grades.summary import summarise
@@ -143,7 +143,7 @@ def compare(args: Args) -> None:
             frame.round(3).to_string(),
             "worth: the number of raters who rank the cases as well.",
             *filter(None, [left_out_in_words(judged.attrs)]),
-            CAVEAT,
+            caveat(judged),
             sep="\n",
         )
     else:
@@ -152,7 +152,7 @@ def compare(args: Args) -> None:
         frame.index = pd.MultiIndex.from_product(
             [[judged.attrs["target"]], frame.index], names=["target", "score"]
         )
-        print(*as_lines(judged), CAVEAT, sep="\n")
+        print(*as_lines(judged), caveat(judged), sep="\n")
     _write(judged, frame.reset_index(), out)
 
 

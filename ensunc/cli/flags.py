@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from ensunc.evaluate.targets import TARGETS
 from ensunc.grades.layouts import LAYOUTS
-from ensunc.hints import Augment, Crop, Precision, Scaling
+from ensunc.hints import Augment, Crop, Diversity, Precision, Scaling, Schedule
 from ensunc.measures.spread import DISTANCES, MEASURES
 from ensunc.objectives import method_names
 from ensunc.version import __version__
@@ -25,6 +25,12 @@ def numbers(text: str) -> list[float]:
 
 def widths(text: str) -> list[int]:
     return [int(word) for word in _words(text) if word]
+
+
+def class_weights(text: str) -> str | dict[str, float]:
+    if "=" not in text:
+        return text
+    return {name: float(weight) for name, _, weight in (w.rpartition("=") for w in _words(text))}
 
 
 def _flag(help: str, metavar: str | None = None, **more: Any) -> dict[str, Any]:
@@ -120,10 +126,26 @@ TRAINING: Flags = {
     "--batch-size": _flag("cases in a step", "N", type=int),
     "--learning-rate": _flag("the optimiser's rate", "R", type=float),
     "--weight-decay": _flag("AdamW's decay", "R", type=float),
+    "--diversity": _flag(
+        "members weigh the groups differently, or differ by their seeds alone (bootstrap)",
+        choices=get_args(Diversity),
+    ),
+    "--schedule": _flag("of the learning rate (constant)", choices=get_args(Schedule)),
+    "--class-weights": _flag("balanced, or a weight by name", "A=1,B=5", type=class_weights),
     "--scaling": _flag(
         "robust takes a far value such as -999 for a blank (robust)", choices=get_args(Scaling)
     ),
     "--augment": _flag("for --finetune (shift)", choices=get_args(Augment)),
+}
+EVIDENCE: Flags = {
+    "--evidence": _flag(
+        "train extra ensembles for a learning curve and a withheld kind of case (for heads)",
+        action=argparse.BooleanOptionalAction,
+    ),
+    "--withhold": _flag('that kind, such as "diameter_mm>15" or site=B', "CONDITION"),
+    "--repeats": _flag(
+        "runs with other seeds and splits, to widen the intervals (1)", "N", type=int
+    ),
 }
 
 
@@ -145,7 +167,7 @@ _GRADES: Flags = {"--grades": _flag("a table of grades, or a file per rater", "F
 # A command's summary, its own flags, and its further flags under their headings.
 COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
     "demo": (
-        "run a study on simulated raters",
+        "run a study of a simulated clinic",
         _out("a new folder (demo)", "DIR", required=False) | DEVICE,
         {},
     ),
@@ -167,6 +189,7 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
             "reading the table": TABLE,
             "images": BACKBONE,
             "training": TRAINING,
+            "evidence": EVIDENCE,
             "hardware": DEVICE | WORKERS,
         },
     ),

@@ -17,7 +17,7 @@ from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, Predictions, Scores
 from ensunc.labels import as_text, normalise_text, positions
 from ensunc.results.dataset import as_predictions, same_cases, to_numpy
-from ensunc.results.layout import LOW_HIGH
+from ensunc.results.layout import LOW_HIGH, Layout
 from ensunc.results.marks import marked, seen_cases, with_marks
 
 Source = xr.Dataset | xr.DataArray
@@ -37,6 +37,12 @@ class HeldOut:
     grades: xr.Dataset
     training: xr.Dataset
     left_out: dict[str, int]
+
+    @property
+    def classifier(self) -> str | None:
+        """The ensemble whose epistemic entropy stands for the model's own uncertainty."""
+        ranks = {Layout.GRADES: 0, Layout.MIXTURE: 1, Layout.LOW_HIGH: 2}
+        return min(self.models, key=lambda name: ranks[self.models[name].layout], default=None)
 
     @property
     def models(self) -> dict[str, RaterModel]:

@@ -1,16 +1,22 @@
 """Every comparison that a set of ensembles and their grades allow, and the choice of a score."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pandas as pd
 import xarray as xr
 
+from ensunc.analysis.rater_model import GradeModel
+from ensunc.evaluate import decision
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
+from ensunc.evaluate.quality import Classified
+from ensunc.evaluate.repeats import widened
+from ensunc.evaluate.resample import RESAMPLES
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.targets import NothingToPredict, leading_target
-from ensunc.evaluate.wording import beats
+from ensunc.evaluate.wording import beats, finding
 from ensunc.grades.votes import states_order
 from ensunc.measures.spread import MEASURES
 from ensunc.results.marks import without_marks
@@ -29,12 +35,29 @@ _COLUMNS = [
 
 @dataclass(frozen=True)
 class Comparisons:
-    """By target, the leading one first. `skipped` says why a target is absent."""
+    """By target, the leading one first. `skipped` says why a target is absent.
+
+    `qualities` are those of the ensembles that predict grades. Every interval allows for the
+    `repeats`: the same comparisons after other splits and seeds.
+    """
 
     held_out: HeldOut
     scored: dict[str, ScoredCases]
     tables: dict[str, xr.Dataset]
     skipped: dict[str, str]
+    qualities: dict[str, xr.Dataset]
+    repeats: Sequence["Comparisons"] = ()
+
+    def caught(self, target: str, names: list[str]) -> xr.Dataset:
+        others = [other.scored[target] for other in self.repeats if target in other.scored]
+        again = [decision.caught(scored, names, resamples=0) for scored in others]
+        return widened(decision.caught(self.scored[target], names), again)
+
+    def quality_frame(self) -> pd.DataFrame:
+        frames = {name: table.to_dataframe() for name, table in self.qualities.items()}
+        if not frames:
+            return pd.DataFrame(columns=["method", "metric", "value", "low", "high"])
+        return pd.concat(frames, names=["method"]).reset_index()
 
     def frame(self) -> pd.DataFrame:
         frames = {target: table[_COLUMNS].to_dataframe() for target, table in self.tables.items()}
@@ -42,7 +65,12 @@ class Comparisons:
 
 
 def compare_all(
-    held_out: HeldOut, measure: str, threshold: float | None, seed: int = 0
+    held_out: HeldOut,
+    measure: str,
+    threshold: float | None,
+    seed: int = 0,
+    repeats: Sequence[HeldOut] = (),
+    resamples: int = RESAMPLES,
 ) -> Comparisons:
     scored, skipped = {}, {}
     for target in _targets(held_out.grades, measure):
@@ -52,8 +80,20 @@ def compare_all(
             skipped[target] = str(error)
     if not scored:
         raise NothingToPredict(next(iter(skipped.values())))
-    tables = {target: auc_table(cases, seed=seed) for target, cases in scored.items()}
-    return Comparisons(held_out, scored, tables, skipped)
+    others = []
+    for repeat in repeats:
+        with suppress(NothingToPredict):
+            others.append(compare_all(repeat, measure, threshold, resamples=0))
+    tables, qualities = {}, {}
+    for target, cases in scored.items():
+        again = [other.tables[target] for other in others if target in other.tables]
+        table = widened(auc_table(cases, resamples, seed), again)
+        tables[target] = table.assign_attrs(finding=finding(table))
+    for name, model in held_out.models.items():
+        if isinstance(model, GradeModel):
+            table = Classified.of(held_out, name).table(resamples, seed)
+            qualities[name] = widened(table, [other.qualities[name] for other in others])
+    return Comparisons(held_out, scored, tables, skipped, qualities, others)
 
 
 def _targets(grades: xr.Dataset, measure: str) -> list[str]:

@@ -18,7 +18,9 @@ _RESAMPLES = 400
 _HALF = 3
 
 
-def caught(scored: ScoredCases, names: list[str], seed: int = 0) -> xr.Dataset:
+def caught(
+    scored: ScoredCases, names: list[str], seed: int = 0, resamples: int = _RESAMPLES
+) -> xr.Dataset:
     """The share of all disputes among the top `budget` of cases; tied cases are taken at random."""
     rankings, target = [scored.ranked(name) for name in names], scored.target
 
@@ -26,7 +28,7 @@ def caught(scored: ScoredCases, names: list[str], seed: int = 0) -> xr.Dataset:
         by_score = [list(map(_share_caught, *ranked.curve(counts))) for ranked in rankings]
         return np.transpose(by_score, (0, 2, 1))
 
-    draws = bootstrap(shares, target.groups, _RESAMPLES, seed, 100_000 // len(target.case))
+    draws = bootstrap(shares, target.groups, resamples, seed, 100_000 // len(target.case))
     estimate, dims = draws.estimate(), ("score", "budget")
     return xr.Dataset(
         {

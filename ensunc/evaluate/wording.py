@@ -1,6 +1,6 @@
 """A comparison in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import xarray as xr
 
@@ -8,10 +8,15 @@ from ensunc.errors import counted, listing
 
 FEWEST_CASES = 20
 FEWEST_GROUPS = 10
-CAVEAT = (
-    "The 95% intervals resample whole groups of held-out cases. They leave out the luck of "
-    "training: another seed or split can move every figure."
-)
+
+
+def caveat(table: xr.Dataset) -> str:
+    start = "The 95% intervals resample whole groups of held-out cases."
+    if repeats := table.attrs.get("repeats"):
+        return f"{start} They include the luck of training and of the split, from {repeats} runs."
+    return (
+        f"{start} They leave out the luck of training: another seed or split can move every figure."
+    )
 
 
 def too_few(table: xr.Dataset) -> str | None:
@@ -66,7 +71,7 @@ def _verdict(table: xr.Dataset) -> str:
         return f"{start} {reason} to name a winner."
     best, *rest = contenders(table)
     lead = f"{best} leads with an AUC of {with_interval(table, best)}"
-    if table.auc.sel(score=best) < table.auc.max():
+    if table.auc.sel(score=best) < table.auc.max() - 0.0005:
         lead = f"total and aleatoric entropy aside, {lead}"
     if not table.low.sel(score=best) > 0.5:
         return f"{start} no score is better than chance beyond noise; {lead}."
@@ -92,6 +97,15 @@ def duel(table: xr.Dataset, score: str, versus: str) -> str:
         f"({float(pair.difference_low):z.3f} "
         f"to {float(pair.difference_high):.3f}): {verdict}."
     )
+
+
+def headline_scores(
+    table: xr.Dataset, ensembles: Collection[str], classifier: str | None
+) -> list[str]:
+    """Without the ensembles' parts, but for the classifier's two and any that leads."""
+    parts = {f"{name}_{part}" for name in ensembles for part in ("total", "aleatoric", "epistemic")}
+    parts -= {f"{classifier}_aleatoric", f"{classifier}_epistemic", contenders(table)[0]}
+    return [str(name) for name in table.score.values if name not in parts]
 
 
 def as_lines(table: xr.Dataset) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ensunc.errors import InputError, listing
+from ensunc.errors import InputError, NothingToLearn, listing
 from ensunc.inputs.base import hash_rows
 from ensunc.inputs.features import Features, as_words
 from ensunc.inputs.strays import GAP, NEGATIVE_CODES, range_without_strays
@@ -69,7 +69,9 @@ class Encoder:
         numeric = np.flatnonzero(varies & ~words)
         blank = np.flatnonzero(known.any(0) & ~known.all(0))
         if not len(numeric) and not len(blank) and not levels:
-            raise InputError("Every feature is constant in the training cases. Check the features.")
+            raise NothingToLearn(
+                "Every feature is constant in the training cases. Check the features."
+            )
         return cls(
             columns=names,
             width=values.shape[1],

@@ -10,10 +10,17 @@ from ensunc.hints import Indexable
 from ensunc.labels import as_text
 from ensunc.results.dataset import to_numpy
 
+ID_KEYS = ("case", "case_id")
+
 
 def item(data: Indexable, index: int) -> np.ndarray:
-    """One input of an array or a torch Dataset, without the label that a Dataset may add."""
+    """One input of an array or a torch Dataset."""
     entry = data[index]
+    return to_numpy(entry if isinstance(entry, list) else input_of(entry))
+
+
+def input_of(entry: object) -> object:
+    """Of an item or a batch of them, the input without the labels and ids beside it."""
     if isinstance(entry, Mapping):
         entry = next((entry[key] for key in ("image", "pixel_values", "x") if key in entry), None)
         if entry is None:
@@ -21,9 +28,19 @@ def item(data: Indexable, index: int) -> np.ndarray:
                 "The Dataset's items are dicts with no 'image' or 'x'. Give the input one of "
                 "those keys, or return it alone."
             )
+    elif isinstance(entry, tuple | list):
+        entry = next((part for part in entry if not _is_text(part)), entry)
+    return entry
+
+
+def fields_of(entry: object) -> Mapping[object, object]:
     if isinstance(entry, tuple):
-        entry = next((part for part in entry if not isinstance(part, str)), entry)
-    return to_numpy(entry)
+        return dict(zip(getattr(entry, "_fields", range(len(entry))), entry, strict=True))
+    return entry if isinstance(entry, Mapping) else {}
+
+
+def _is_text(part: object) -> bool:
+    return isinstance(part[0] if isinstance(part, tuple | list) and part else part, str)
 
 
 class CarriedIds(NamedTuple):
@@ -34,20 +51,14 @@ class CarriedIds(NamedTuple):
 
 
 def carried_ids(data: Indexable) -> CarriedIds:
-    def fields(index: int) -> Mapping[object, object]:
-        entry = data[index]
-        if isinstance(entry, tuple):
-            return dict(zip(getattr(entry, "_fields", range(len(entry))), entry, strict=True))
-        return entry if isinstance(entry, Mapping) else {}
-
-    first = fields(0) if len(data) else {}
-    named: list[object] = [key for key in ("case", "case_id") if key in first]
+    first = fields_of(data[0]) if len(data) else {}
+    named: list[object] = [key for key in ID_KEYS if key in first]
     keys = named or [key for key, value in first.items() if _could_be_an_id(value)]
     columns: dict[object, dict[object, None]] = {key: {} for key in keys}
     for index in range(len(data)):
         if not columns:
             break
-        each = fields(index)
+        each = fields_of(data[index])
         for key, values in list(columns.items()):
             values[to_numpy(each[key]).tolist()] = None
             if len(values) <= index:  # It repeats, so it is a label.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ensunc.errors import InputError
@@ -24,6 +24,8 @@ class Member:
     epochs: int
     loss: float
     behaviour: Behaviour | None = None
+    # The training and the validation loss of each epoch. The first release kept none.
+    history: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class MemberStore:
         return self.path(f"member-{member}").exists()
 
     def put(self, member: Member) -> None:
-        about = {name: getattr(member, name) for name in (*_NUMBERS, "behaviour")}
+        about = {name: getattr(member, name) for name in (*_NUMBERS, "behaviour", "history")}
         write_state(self.path(f"member-{member.index}"), member.state, about)
 
     def get(self, member: int) -> Member:
@@ -57,7 +59,15 @@ class MemberStore:
             if not isinstance(about.get(name), int | float):
                 raise damaged(path, f"it has no {name}")
         temperature, epochs, loss = (about[name] for name in _NUMBERS)
-        return Member(member, state, temperature, epochs, loss, about.get("behaviour"))
+        return Member(
+            member,
+            state,
+            temperature,
+            epochs,
+            loss,
+            about.get("behaviour"),
+            about.get("history", []),
+        )
 
     def checkpoint(self, members: Sequence[int]) -> Path:
         return self.path(f"checkpoint-{digest(list(members))[:8]}")

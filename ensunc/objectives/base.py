@@ -7,15 +7,11 @@ import numpy as np
 import torch
 import xarray as xr
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, NothingToLearn
 from ensunc.results.layout import GradeScale, Layout
 from ensunc.settings import Settings
 
 _TEMPERATURES = (0.05, 20.0)
-
-
-class NothingToLearn(InputError):
-    """The training cases hold no contrast for this method."""
 
 
 class Objective(Protocol):
@@ -66,8 +62,18 @@ class Objective(Protocol):
         """The loss that stops training."""
         return self.loss(out, target)
 
-    def temperature(self, out: np.ndarray, target: np.ndarray) -> float:
-        """What one member's outputs are divided by, from those (case, output) in validation."""
+    def class_shares(self, targets: np.ndarray) -> np.ndarray:
+        """Each case's share in each class. With `weighted_loss`, it allows class weights."""
+        raise InputError(f"{self.settings.method} takes no class_weights. Leave them out.")
+
+    def weighted_loss(
+        self, out: torch.Tensor, target: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        """The loss with a weight for each class, still lowest at the true probabilities."""
+        raise NotImplementedError
+
+    def temperature(self, out: np.ndarray, target: np.ndarray, weights: np.ndarray) -> float:
+        """What one member's outputs are divided by, from those of weighted validation cases."""
         return 1.0
 
     def gains(self) -> list[float]:
@@ -91,6 +97,13 @@ def shares(votes: np.ndarray) -> np.ndarray:
 
 def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     return -(target * logits.log_softmax(-1)).sum(-1)
+
+
+def weighted_cross_entropy(
+    logits: torch.Tensor, target: torch.Tensor, weights: torch.Tensor
+) -> torch.Tensor:
+    """Weights tilt the votes, so the prediction is tilted alike, and the logits stay true."""
+    return cross_entropy(logits + weights.log(), target * weights)
 
 
 def fit_temperature(logits: np.ndarray, target: np.ndarray) -> float:

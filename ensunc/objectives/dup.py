@@ -4,8 +4,15 @@ import numpy as np
 import torch
 import xarray as xr
 
+from ensunc.errors import InputError, NothingToLearn
 from ensunc.measures.spread import is_high, largest, vote_spread
-from ensunc.objectives.base import NothingToLearn, Objective, cross_entropy, fit_temperature, shares
+from ensunc.objectives.base import (
+    Objective,
+    cross_entropy,
+    fit_temperature,
+    shares,
+    weighted_cross_entropy,
+)
 from ensunc.results.layout import Layout
 
 
@@ -70,8 +77,19 @@ class Direct(Objective):
             loss = loss + cross_entropy(out[..., -self.scale.size :], target[..., 4:])
         return loss
 
-    def temperature(self, out: np.ndarray, target: np.ndarray) -> float:
-        return fit_temperature(out[:, :2], target[:, :2])
+    def class_shares(self, targets: np.ndarray) -> np.ndarray:
+        if self.settings.target == "raw":
+            raise InputError("A raw target has no classes. Leave class_weights out.")
+        return targets[:, :2]
+
+    def weighted_loss(
+        self, out: torch.Tensor, target: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        further_losses = self.loss(out, target) - self.validation_loss(out, target)
+        return weighted_cross_entropy(out[..., :2], target[..., :2], weights) + further_losses
+
+    def temperature(self, out: np.ndarray, target: np.ndarray, weights: np.ndarray) -> float:
+        return fit_temperature(out[:, :2], target[:, :2] * weights[:, None])
 
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
         return {"probability": out[..., :2].softmax(-1)}

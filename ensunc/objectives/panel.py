@@ -6,7 +6,7 @@ import xarray as xr
 from torch.nn import functional
 
 from ensunc.errors import warn
-from ensunc.objectives.base import Objective
+from ensunc.objectives.base import Objective, shares
 from ensunc.results.layout import Layout
 
 _SPACING = 1.0
@@ -58,6 +58,17 @@ class Panel(Objective):
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         log_weight, log_p = self._mixture(out)
         return -(log_weight + (log_p * target[..., None, :]).sum(-1)).logsumexp(-1)
+
+    def class_shares(self, targets: np.ndarray) -> np.ndarray:
+        return shares(targets)
+
+    def weighted_loss(
+        self, out: torch.Tensor, target: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        """A case weighs as its votes do on average, and the model is tilted by the same factor."""
+        of_case = (target * weights).sum(-1) / target.sum(-1)
+        expected = (self.predict(out)["probability"] * weights).sum(-1)
+        return of_case * (self.loss(out, target) + expected.log())
 
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
         weight, p = (part.exp() for part in self._mixture(out))

@@ -5,7 +5,13 @@ import torch
 import xarray as xr
 
 from ensunc.measures.spread import need_order
-from ensunc.objectives.base import Objective, cross_entropy, fit_temperature, shares
+from ensunc.objectives.base import (
+    Objective,
+    cross_entropy,
+    fit_temperature,
+    shares,
+    weighted_cross_entropy,
+)
 
 
 class Classifier(Objective):
@@ -19,8 +25,16 @@ class Classifier(Objective):
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return cross_entropy(out, target)
 
-    def temperature(self, out: np.ndarray, target: np.ndarray) -> float:
-        return fit_temperature(out, target)
+    def class_shares(self, targets: np.ndarray) -> np.ndarray:
+        return targets
+
+    def weighted_loss(
+        self, out: torch.Tensor, target: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        return weighted_cross_entropy(out, target, weights)
+
+    def temperature(self, out: np.ndarray, target: np.ndarray, weights: np.ndarray) -> float:
+        return fit_temperature(out, target * weights[:, None])
 
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
         return {"probability": out.softmax(-1)}

@@ -14,14 +14,27 @@ from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError
 from ensunc.evaluate import decision
 from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.quality import Classified
 from ensunc.evaluate.scored import score_cases
 from ensunc.grades.votes import as_grades, disagreement
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
 from ensunc.labels import locate
-from ensunc.plot import draw
+from ensunc.plot import classifier, draw, training
 from ensunc.results.dataset import as_predictions, same_cases
 
-__all__ = ["against_epistemic", "budget", "calibration", "members", "roc", "saliency", "split"]
+__all__ = [
+    "against_epistemic",
+    "budget",
+    "calibration",
+    "confusion",
+    "history",
+    "members",
+    "reliability",
+    "risk_coverage",
+    "roc",
+    "saliency",
+    "split",
+]
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -154,16 +167,17 @@ def members(ds: Predictions, case: str | int, *, ax: Axes | None = None) -> Axes
     ds, ax = as_predictions(ds), _axes(ax)
     p = ds.probability.isel(case=locate([case], ds["case"].values, "the predictions")[0]).values
     place = np.arange(p.shape[1])
-    ax.bar(place, p.mean(0), color="0.85", label="mean")
+    bars = ax.bar(place, p.mean(0), color="0.85")
     offsets = np.linspace(-0.25, 0.25, len(p))[:, None]
-    ax.scatter(place + offsets, p, s=18, color="#0072B2", label="members", clip_on=False, zorder=3)
+    dots = ax.scatter(place + offsets, p, s=18, color="#0072B2", clip_on=False, zorder=3)
     ax.set_xticks(
         place,
         [draw.text(name) for name in ds["class"].values],
         rotation=45 if len(place) > 5 else 0,
     )
-    ax.set(ylim=(0, 1), ylabel="probability", title=draw.text(f"case {case}"))
-    ax.legend(frameon=False)
+    ax.set(ylim=(0, 1), ylabel="probability")
+    ax.set_title(draw.text(f"case {case}"), pad=22)
+    draw.legend(ax, [bars[0], dots], ["mean", "members"])
     return ax
 
 
@@ -196,3 +210,63 @@ def saliency(maps: xr.Dataset) -> Figure:
         for ax in row:
             ax.set_axis_off()
     return figure
+
+
+def _classified(ds: Predictions, grades: Grades | None) -> Classified:
+    return Classified.of(align_held_out({"ds": ds}, grades), "ds")
+
+
+def confusion(ds: Predictions, grades: Grades | None = None, *, ax: Axes | None = None) -> Axes:
+    """For each grade that readers gave, the shares of the grades that were predicted.
+
+    Args:
+        ds, grades: As in `quality`.
+        ax: Where to draw. By default a new figure.
+
+    >>> confusion([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
+    'predicted grade'
+    """
+    return classifier.confusion(_axes(ax), _classified(ds, grades))
+
+
+def reliability(ds: Predictions, grades: Grades | None = None, *, ax: Axes | None = None) -> Axes:
+    """Accuracy against confidence, in ten bins. A dot's size shows its share of the cases.
+
+    Args:
+        ds, grades: As in `quality`.
+        ax: Where to draw. By default a new figure.
+
+    >>> reliability([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
+    'confidence'
+    """
+    return classifier.reliability(_axes(ax), {"members' mean": _classified(ds, grades)})
+
+
+def risk_coverage(ds: Predictions, grades: Grades | None = None, *, ax: Axes | None = None) -> Axes:
+    """The error among the most confident cases, as their share grows.
+
+    Args:
+        ds, grades: As in `quality`.
+        ax: Where to draw. By default a new figure.
+
+    >>> risk_coverage([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
+    'most confident cases'
+    """
+    return classifier.risk_coverage(_axes(ax), {"members' mean": _classified(ds, grades)})
+
+
+def history(losses: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """Each member's training and validation loss, with a dot on the epoch that it keeps.
+
+    Args:
+        losses: The `history` of a fitted `Ensemble`.
+        ax: Where to draw. By default a new figure.
+
+    >>> from ensunc import Ensemble, GaussianMixture
+    >>> model = Ensemble(members=2, epochs=3).fit(*GaussianMixture.random(3, 5).sample(100))
+    >>> history(model.history).get_xlabel()
+    'epoch'
+    """
+    if not isinstance(losses, xr.Dataset) or not losses.sizes.get("epoch"):
+        raise InputError("There are no losses here. Pass the history of a newly fitted Ensemble.")
+    return training.history(_axes(ax), losses)

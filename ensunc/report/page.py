@@ -3,16 +3,17 @@
 from collections.abc import Callable
 
 import jinja2
+import pandas as pd
 import xarray as xr
 
 from ensunc.evaluate import decision
 from ensunc.evaluate.comparisons import Comparisons
 from ensunc.evaluate.scored import BASELINES
-from ensunc.evaluate.wording import CAVEAT
+from ensunc.evaluate.wording import caveat
 from ensunc.hints import PathLike
 from ensunc.inputs.images import Images
 from ensunc.plot import draw
-from ensunc.report import sections
+from ensunc.report import evidence, sections
 from ensunc.report.pictures import figure
 from ensunc.version import __version__
 from ensunc.writing import replacing
@@ -40,21 +41,31 @@ def write_page(
     notes: list[str],
     images: Images | None,
     by: list[str] | None,
+    curve: pd.DataFrame | None = None,
+    withheld: xr.Dataset | None = None,
+    history: pd.DataFrame | None = None,
 ) -> None:
     """`grades` are those of every case; `chosen` is the score without and with a first grade."""
     lead, scored = next(iter(comparisons.scored.items()))
     main, models = list(comparisons.held_out.sources), comparisons.held_out.models
-    curves = main + [name for name in ("uvc_epistemic", "raters") if name in scored.scores]
+    curves = main + [
+        name
+        for name in (f"{comparisons.held_out.classifier}_epistemic", "raters")
+        if name in scored.scores
+    ]
     content: sections.Section = {
         "version": __version__,
         "questions": _QUESTIONS,
-        "caveat": CAVEAT,
+        "caveat": caveat(comparisons.tables[lead]),
         "summary": summary,
         "notes": notes,
         "skipped": comparisons.skipped,
         "shared": any(model.record.shared_backbone for model in models.values()),
-        "budget": sections.budget(scored, main, chosen["unread"]),
-        "tables": [sections.comparison(table) for table in comparisons.tables.values()],
+        "budget": sections.budget(comparisons, lead, main, chosen["unread"]),
+        "tables": [
+            sections.comparison(table, comparisons.held_out)
+            for table in comparisons.tables.values()
+        ],
         "roc": figure(draw.roc, scored, curves),
         "calibration": sections.calibration(comparisons, measure),
         "sources": models and sections.sources(scored, comparisons.tables[lead]),
@@ -63,10 +74,19 @@ def write_page(
         "half": decision.half_panel(scored, chosen["unread"]),
         "gallery": images and sections.gallery(scored, chosen["unread"], images),
     }
+    if classifier := comparisons.held_out.classifier:
+        content["central"] = evidence.central(comparisons, withheld, chosen["unread"])
+        content["reliance"] = evidence.reliance(scored, classifier, chosen["unread"])
+        if curve is not None:
+            content["curve"] = evidence.curve(curve, classifier, chosen["unread"])
+    if comparisons.qualities:
+        content["quality"] = evidence.quality(comparisons)
+    if history is not None:
+        content["histories"] = evidence.histories(history)
     if "second" in comparisons.scored and "read" in chosen:
         second = comparisons.scored["second"]
         names = [chosen["read"], *(name for name in BASELINES[1:] if name in second.scores)]
-        content["after_first"] = sections.budget(second, names, chosen["read"])
+        content["after_first"] = sections.budget(comparisons, "second", names, chosen["read"])
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ensunc", "report"),
         autoescape=True,
@@ -76,6 +96,8 @@ def write_page(
     environment.filters |= {
         "share": _formatter("{:.0%}"),
         "fixed": _formatter("{:z.3f}"),
+        "fine_share": _formatter("{:.1%}"),
+        "short": _formatter("{:z.2f}"),
         "count": "{:,}".format,
     }
     with replacing(path) as temporary:

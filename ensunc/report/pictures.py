@@ -14,9 +14,13 @@ def _url(kind: str, data: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
-def figure(draw: Callable[..., object], *numbers: object) -> str:
-    page, data = Figure(figsize=(4.8, 3.7)), io.BytesIO()
-    draw(page.add_axes((0.15, 0.13, 0.8, 0.84)), *numbers)
+def figure(draw: Callable[..., object], *numbers: object, small: bool = False) -> str:
+    """A `small` one is drawn for a row of three."""
+    page, data = (
+        Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7), layout="constrained"),
+        io.BytesIO(),
+    )
+    draw(page.subplots(), *numbers)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         page.savefig(data, format="svg", dpi=160, metadata={"Date": None, "Creator": None})

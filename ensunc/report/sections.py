@@ -9,6 +9,7 @@ import xarray as xr
 from ensunc.analysis.decompose import labelled_parts
 from ensunc.errors import InputError, listing
 from ensunc.evaluate import decision, wording
+from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.comparisons import Comparisons
 from ensunc.evaluate.scored import BASELINES, ScoredCases
@@ -29,17 +30,17 @@ _GALLERY = 8
 Section = dict[str, object]
 
 
-def budget(scored: ScoredCases, names: list[str], chosen: str) -> Section:
-    caught = decision.caught(scored, names)
-    of_chosen = caught.sel(score=chosen)
+def budget(comparisons: Comparisons, target: str, names: list[str], chosen: str) -> Section:
+    caught = comparisons.caught(target, names)
     rows = [
-        {"budget": b} | {key: float(of_chosen[key].sel(budget=b)) for key in of_chosen.data_vars}
-        for b in _BUDGETS
+        {"budget": share} | caught.sel(score=chosen, budget=share).to_pandas().to_dict()
+        for share in _BUDGETS
     ]
     return {"score": chosen, "figure": figure(draw.budget, caught), "rows": rows, "tenth": rows[1]}
 
 
-def comparison(table: xr.Dataset) -> Section:
+def comparison(table: xr.Dataset, held_out: HeldOut) -> Section:
+    headline = wording.headline_scores(table, held_out.models, held_out.classifier)
     best = wording.contenders(table)[0]
     rows = (
         table.sel(versus=best)
@@ -53,7 +54,8 @@ def comparison(table: xr.Dataset) -> Section:
     return table.attrs | {
         "best": best,
         "too_few": wording.too_few(table),
-        "rows": rows.reset_index().to_dict("records"),
+        "rows": rows[rows.index.isin(headline)].reset_index().to_dict("records"),
+        "parts": rows[~rows.index.isin(headline)].reset_index().to_dict("records"),
         "duels": [
             wording.duel(table, *pair) for pair in pairs if set(pair) <= set(table.score.values)
         ],
@@ -81,7 +83,7 @@ def calibration(comparisons: Comparisons, measure: str) -> list[Section]:
 def sources(scored: ScoredCases, table: xr.Dataset) -> Section:
     models = scored.held_out.models
     by_layout = {model.layout: name for name, model in reversed(models.items())}
-    classifier = by_layout.get(Layout.GRADES, next(iter(models)))
+    classifier = scored.held_out.classifier or next(iter(models))
     entropy = {name: pd.DataFrame(model.entropy).mean().to_dict() for name, model in models.items()}
     section: Section = {"entropy": entropy}
     if Layout.MIXTURE in by_layout:

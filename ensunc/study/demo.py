@@ -1,47 +1,28 @@
-"""`ensunc demo`: a study of simulated raters, from ordinary CSV files."""
-
-import numpy as np
-import pandas as pd
+"""`ensunc demo`: a study of a simulated clinic, from ordinary CSV files."""
 
 from ensunc.errors import InputError
+from ensunc.grades.read import read_grades
 from ensunc.hints import Device, PathLike
-from ensunc.simulate import GaussianMixture
+from ensunc.study.clinic import GRADES, clinic
 from ensunc.study.folder import RunFolder
 from ensunc.study.outputs import check_output
 from ensunc.study.run import run_study
 from ensunc.study.study import Study
 from ensunc.tables.write import write_csv
 
-_CASES, _RATERS = 5000, 5
-
 
 def demo(out: PathLike, device: Device | None = None) -> Study:
-    """The paper's mixture of five Gaussians in three dimensions, at its threshold of 0.5."""
-    x, votes = GaussianMixture.random(dimensions=3, gaussians=5).sample(_CASES, _RATERS)
-    cases = np.array([f"case{number:04d}" for number in range(_CASES)])
-    given = np.repeat(np.tile(list("ABCDE"), _CASES), votes.ravel()).reshape(_CASES, _RATERS)
-    given = np.random.default_rng(0).permuted(given, axis=1)
-    raters = np.tile([f"simulated{number + 1}" for number in range(_RATERS)], _CASES)
-    tables = {
-        "grades.csv": pd.DataFrame(
-            {"case": cases.repeat(_RATERS), "rater": raters, "grade": given.ravel()}
-        ),
-        "features.csv": pd.DataFrame(
-            {"case": cases} | {f"x{j + 1}": x[:, j].round(5) for j in range(3)}
-        ),
-    }
     folder = RunFolder(out)
+    grades, features = folder.path / "grades.csv", folder.path / "features.csv"
     check_output(out, but=folder.path if folder.is_run() else None)
     with folder.claimed():
-        for name, table in tables.items():
-            if not folder.is_prepared() and not (folder.path / name).exists():
-                write_csv(table, folder.path / name)
-            elif not (folder.path / name).exists():
+        earlier = folder.earlier_plan()
+        for path, table in zip((grades, features), clinic(), strict=True):
+            if earlier and not path.exists():
                 raise InputError(f"{folder.path} holds another study. Give --out a new folder.")
-    return run_study(
-        folder.path / "grades.csv",
-        out,
-        features=folder.path / "features.csv",
-        threshold=0.5,
-        device=device,
-    )
+            if not path.exists():
+                write_csv(table, path)
+    if earlier and earlier.format == 1:  # The first release's demo has tables of its own.
+        return run_study(grades, out, features=features, threshold=earlier.threshold, device=device)
+    graded = read_grades(grades, classes=GRADES, ordered=True)
+    return run_study(graded, out, features=features, withhold="diameter_mm>15", device=device)

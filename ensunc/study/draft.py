@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, listing, warn
+from ensunc.errors import InputError, NothingToLearn, listing, warn
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.grades.splits import check_groups, split_cases
+from ensunc.grades.splits import check_groups
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import group_codes
 from ensunc.inputs.adapt import matched
@@ -19,10 +19,11 @@ from ensunc.inputs.images import Images
 from ensunc.labels import as_text
 from ensunc.measures.spread import pair_share
 from ensunc.objectives import objective_class
-from ensunc.objectives.base import NothingToLearn
 from ensunc.results.layout import GradeScale
 from ensunc.settings import Settings
 from ensunc.study.plan import StudyPlan
+from ensunc.study.subsets import judged_splits, unusable
+from ensunc.study.withhold import named_kind
 from ensunc.train.data import usable_rows
 
 # With fewer cases of two or more raters, a fifth of them is too few to judge on.
@@ -71,16 +72,15 @@ def draft_study(
     as_given = "split" in grades or "fold" in grades
     crop = images.crop if images else None
     plan = StudyPlan.of(settings, list(dict.fromkeys(methods)), folds, two_stage, crop)
-    plan = replace(plan, has_ids=has_ids, format=earlier.format if earlier else plan.format)
+    plan = replace(
+        plan,
+        has_ids=has_ids,
+        split_given=as_given,
+        format=earlier.format if earlier else plan.format,
+    )
     grades = _without_paths(grades)
     if "fold" not in grades:
-        grades = split_cases(
-            grades,
-            folds=folds or None,
-            measure=plan.measure,
-            threshold=plan.threshold,
-            seed=plan.seed,
-        )
+        grades = plan.split(grades)
     summary = summarise(grades, plan.measure, plan.threshold)
     summary += [inputs.describe(), _describe_split(grades, as_given)]
     return Draft(_with_methods(replace(plan, summary=summary), grades), grades, inputs)
@@ -161,19 +161,43 @@ def _describe_split(grades: xr.Dataset, as_given: bool) -> str:
     return f"Split: {', '.join(counts)}; {how}."
 
 
+def refusal(plan: StudyPlan, method: str, split: xr.Dataset) -> NothingToLearn | None:
+    """Why a method cannot be trained on this split, if it cannot."""
+    settings = plan.settings_of(method, on_images=False)
+    try:
+        usable_rows(objective_class(method)(settings, GradeScale.of(split)), split)
+    except NothingToLearn as error:
+        return error
+    return None
+
+
 def _with_methods(plan: StudyPlan, grades: xr.Dataset) -> StudyPlan:
     """The plan with the methods that have something to learn in every fold."""
-    splits, scale = list(plan.splits(grades)), GradeScale.of(grades)
     refusals: dict[str, NothingToLearn] = {}
-    for method in plan.asked:
-        objective = objective_class(method)(plan.settings_of(method, on_images=False), scale)
-        try:
-            for split in splits:
-                usable_rows(objective, split)
-        except NothingToLearn as error:
-            refusals[method] = error
+    for split in plan.splits(grades):
+        for method in plan.asked:
+            if method not in refusals and (error := refusal(plan, method, split)):
+                refusals[method] = error
     methods = [method for method in plan.asked if method not in refusals]
     if not methods:
         raise next(iter(refusals.values()), InputError("No method was asked for. Name one."))
     notes = [f"{error} The study goes on without it." for error in refusals.values()]
     return replace(plan, methods=methods, notes=notes)
+
+
+def with_extras(draft: Draft, evidence: bool | None, withhold: str | None, repeats: int) -> Draft:
+    """Evidence is the default where members are cheap, but not for the first release's runs."""
+    plan = draft.plan
+    if withhold is not None and evidence is False:
+        raise InputError(
+            "--withhold is part of the evidence, which --no-evidence turns off. Give one."
+        )
+    if evidence is None:
+        cheap = not plan.trains_backbone and not plan.has_users_network
+        evidence = withhold is not None or (cheap and plan.format > 1)
+    plan = replace(plan, evidence=evidence, withhold=withhold, repeats=repeats)
+    if withhold is not None:
+        kind = named_kind(withhold, draft.grades, draft.inputs)
+        if reason := unusable(kind.cases, judged_splits(plan, draft.grades)):
+            raise InputError(f"--withhold {withhold}: {reason}. Choose another kind of case.")
+    return replace(draft, plan=plan)

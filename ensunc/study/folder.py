@@ -24,6 +24,7 @@ _LOCK = ".study.lock"
 _WRITTEN = (
     *("settings.json", "choice.json", "grades.nc", "features.npz", "backbone.safetensors"),
     *("cases.csv", "comparison.csv", "report.html", "models", "validation"),
+    *("quality.csv", "history.csv", "curve.csv", "withheld.csv", "evidence"),
 )
 
 
@@ -44,10 +45,13 @@ class RunFolder:
         self.backbone_file = self.path / "backbone.safetensors"
         self.choice_file = self.path / "choice.json"
         self.models = self.path / "models"
+        self.history_file = self.path / "history.csv"
+        self.evidence = self.path / "evidence"
         self.report_file = self.path / "report.html"
 
-    def model(self, method: str, fold: int) -> Path:
-        return self.models / method / (f"fold-{fold}" if self.plan.folds else "")
+    def model(self, method: str, fold: int, arm: str = "") -> Path:
+        place = self.models / "extra" / arm if arm else self.models
+        return place / method / (f"fold-{fold}" if self.plan.folds else "")
 
     def held_out(self, method: str) -> Path:
         return self.path / f"{method}.nc"

@@ -20,9 +20,12 @@ from ensunc.measures.spread import pair_share
 from ensunc.models.saved import BASE, MANIFEST, manifest_of
 from ensunc.results.marks import OUT_OF_RANGE, SEEN_CASE, with_seen_groups
 from ensunc.results.netcdf import save
+from ensunc.study.arms import MAIN, Arm, Arms
 from ensunc.study.folder import Choice, RunFolder
+from ensunc.study.judge import ArmResults, judge_evidence
 from ensunc.study.members import Trained
 from ensunc.tables.write import write_csv
+from ensunc.train.history import history_of
 
 _PER_FOLD = ("temperatures", "epochs_trained", "validation", "rater_pairs", "data_digest")
 
@@ -33,26 +36,42 @@ def join_cases(parts: list[xr.Dataset]) -> xr.Dataset:
     )
 
 
-def write_predictions(folder: RunFolder, every: Iterable[Trained], device: torch.device) -> None:
+def write_predictions(
+    folder: RunFolder, arms: Arms, every: Iterable[Trained], device: torch.device
+) -> None:
     """Nothing changes until all is trained, so a study that is stopped stays as it was."""
-    tested, validated, manifests = defaultdict(list), defaultdict(list), {}
+    tested: dict[tuple[Arm, str], list[xr.Dataset]] = defaultdict(list)
+    validated, manifests, histories = defaultdict(list), {}, {}
     for trained in every:
-        fitted, rows = trained.fitted, trained.data.rows("test")
-        manifests[folder.model(trained.method, trained.fold)] = manifest_of(fitted.predictor)
-        if trained.method == BASE:
+        fitted, method, rows = trained.fitted, trained.method, trained.data.rows("test")
+        if trained.arm.name == MAIN:
+            manifests[folder.model(method, trained.fold)] = manifest_of(fitted.predictor)
+            histories[method, trained.fold] = history_of(fitted.predictor.members)
+        if method == BASE:
             continue
-        assert fitted.validation is not None
         held_out = fitted.predictor.dataset(fitted.prepared.take(rows), len(rows), None, device)
-        tested[trained.method].append(_labelled(held_out, trained, "test"))
-        validated[trained.method].append(_labelled(fitted.validation, trained, "validation"))
+        tested[trained.arm, method].append(_labelled(held_out, trained, "test"))
+        if trained.arm.name == MAIN and fitted.validation is not None:
+            validated[method].append(_labelled(fitted.validation, trained, "validation"))
+    results: ArmResults = defaultdict(dict)
+    for (arm, method), folds in tested.items():
+        if len(folds) == len(arm.splits):
+            results[arm.name][method] = _pooled(folds, arm)
+    validation = {method: _pooled(folds, arms.main) for method, folds in validated.items()}
+    choice, evidence = _choose(folder, validation), judge_evidence(arms, results)
+
     folder.choice_file.unlink(missing_ok=True)  # Until it is back, the folder counts as unfinished.
     for place, manifest in manifests.items():
         write_json(manifest, place / MANIFEST)
-    validation = {method: _pooled(folds, folder) for method, folds in validated.items()}
     for method in folder.plan.methods:
-        save(_pooled(tested[method], folder), folder.held_out(method))
+        save(results[MAIN][method], folder.held_out(method))
         save(validation[method], folder.validation(method))
-    folder.write_choice(_choose(folder, validation))
+    frames = {key: history.to_dataframe(["member", "epoch"]) for key, history in histories.items()}
+    write_csv(
+        pd.concat(frames, names=["method", "fold"]).dropna().reset_index(), folder.history_file
+    )
+    evidence.write(folder)
+    folder.write_choice(choice)
 
 
 def _labelled(ds: xr.Dataset, trained: Trained, part: str) -> xr.Dataset:
@@ -66,16 +85,16 @@ def _labelled(ds: xr.Dataset, trained: Trained, part: str) -> xr.Dataset:
     return ds.assign_coords({"case": grades.case.values[rows], SEEN_CASE: seen})
 
 
-def _pooled(folds: list[xr.Dataset], folder: RunFolder) -> xr.Dataset:
+def _pooled(folds: list[xr.Dataset], arm: Arm) -> xr.Dataset:
     """The folds' predictions in the order of the grades, with the cases' variables."""
-    grades, ds = folder.grades, join_cases(folds)
+    grades, ds = arm.grades, join_cases(folds)
     rows = locate(ds.case.values, grades.case.values, "the grades")
     columns = case_variables(grades.isel(case=np.sort(rows))).data_vars
     ds = ds.isel(case=np.argsort(rows))
     if not ds[OUT_OF_RANGE].any():
         ds = ds.drop_vars(OUT_OF_RANGE)
     ds = ds.assign({name: variable for name, variable in columns.items() if name not in ds})
-    if folder.plan.folds:
+    if arm.plan.folds:
         each = [{key: fold.attrs[key] for key in _PER_FOLD if key in fold.attrs} for fold in folds]
         ds.attrs = {key: value for key, value in ds.attrs.items() if key not in _PER_FOLD}
         ds = with_seen_groups(ds, frozenset())  # They differ from fold to fold.
@@ -117,3 +136,4 @@ def write_tables(folder: RunFolder, comparisons: Comparisons) -> None:
             columns[f"column_{column}" if column in computed else str(column)] = variable.values
     write_csv(pd.DataFrame(columns | computed), folder.path / "cases.csv")
     write_csv(comparisons.frame(), folder.path / "comparison.csv")
+    write_csv(comparisons.quality_frame(), folder.path / "quality.csv")

@@ -1,24 +1,30 @@
 """A study's second stage: the ensembles of each method and fold."""
 
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import xarray as xr
 
 from ensunc.analysis.rater_model import rater_model
-from ensunc.errors import InputError, warn
+from ensunc.errors import EnsuncWarning, InputError, NothingToLearn, warn
 from ensunc.files import damaged
 from ensunc.inputs.feature_files import read_features
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images, read_images
+from ensunc.labels import as_text
 from ensunc.models.backbone import Backbone
 from ensunc.models.predictor import Predictor
 from ensunc.models.saved import BASE, load_predictor
 from ensunc.models.seen import Seen
 from ensunc.models.spec import Factory
 from ensunc.results.netcdf import open_lazily
+from ensunc.study.arms import MAIN, Arm, Arms
+from ensunc.study.draft import refusal
 from ensunc.study.folder import RunFolder
+from ensunc.train.augment import AugmentFunction
 from ensunc.train.data import TrainingData
 from ensunc.train.fit import Fitted, Fitter
 from ensunc.train.untrained import Foundation
@@ -26,8 +32,9 @@ from ensunc.train.untrained import Foundation
 
 @dataclass(frozen=True)
 class Trained:
-    """One method's ensemble in one fold, or a two-stage study's `BASE`."""
+    """One method's ensemble in one fold of an arm, or a two-stage study's `BASE`."""
 
+    arm: Arm
     method: str
     fold: int
     data: TrainingData
@@ -41,6 +48,7 @@ class Ensembles:
     folder: RunFolder
     factory: Factory | None = None
     images: Images | None = None
+    augment: AugmentFunction | None = None
 
     @cached_property
     def backbone(self) -> Backbone | None:
@@ -70,23 +78,40 @@ class Ensembles:
             )
         return inputs
 
-    def fit(self, fitter: Fitter) -> Iterator[Trained]:
-        folder, plan = self.folder, self.folder.plan
-        on_images = not folder.features_file.exists()
-        settings = {method: plan.settings_of(method, on_images) for method in plan.methods}
-        if plan.two_stage:
-            settings = {BASE: plan.base_settings(on_images)} | settings
-        foundation = Foundation(self.factory, self.backbone if on_images else None)
-        for fold, grades in enumerate(plan.splits(folder.grades)):
-            data = self._data(grades)
-            stages = [(settings[name], folder.model(name, fold)) for name in settings]
-            fitted = fitter.fit_stages(stages, data, foundation)
-            for name, stage in zip(settings, fitted, strict=True):
-                yield Trained(name, fold, data, stage)
+    @cached_property
+    def arms(self) -> Arms:
+        return Arms(self.folder.plan, self.folder.grades, self.inputs)
 
-    def _data(self, grades: xr.Dataset) -> TrainingData:
-        data = TrainingData.of(self.inputs, grades, self.folder.plan.seed)
-        return data if self.folder.plan.has_ids else replace(data, ids=None)
+    def fit(self, fitter: Fitter) -> Iterator[Trained]:
+        """The study's own ensembles first. The callback and the warnings are about those alone."""
+        for arm in self.arms.every:
+            for fold, split in enumerate(arm.splits):
+                if arm.name == MAIN:
+                    yield from self._fit(_telling_fold(fitter, fold), arm, fold, arm.plan.methods)
+                    continue
+                methods = [m for m in arm.plan.methods if refusal(arm.plan, m, split) is None]
+                extra: list[Trained] = []
+                with warnings.catch_warnings(), suppress(NothingToLearn):
+                    warnings.simplefilter("ignore", EnsuncWarning)
+                    extra.extend(self._fit(replace(fitter, callback=None), arm, fold, methods))
+                yield from extra
+
+    def _fit(self, fitter: Fitter, arm: Arm, fold: int, methods: list[str]) -> Iterator[Trained]:
+        plan, on_images = arm.plan, not self.folder.features_file.exists()
+        settings = {method: plan.settings_of(method, on_images) for method in methods}
+        if plan.two_stage and methods:
+            settings = {BASE: plan.base_settings(on_images)} | settings
+        foundation = Foundation(
+            self.factory, self.backbone if on_images else None, augment=self.augment
+        )
+        data = self._data(arm.splits[fold])
+        stages = [(settings[name], self.folder.model(name, fold, arm.name)) for name in settings]
+        for name, stage in zip(settings, fitter.fit_stages(stages, data, foundation), strict=True):
+            yield Trained(arm, name, fold, data, stage)
+
+    def _data(self, split: xr.Dataset) -> TrainingData:
+        ids = as_text(split.case.values) if self.folder.plan.has_ids else None
+        return TrainingData(self.inputs, split, ids)
 
     def load(self, methods: Sequence[str]) -> dict[str, Predictor]:
         """The ensembles that predict new cases: with folds, those of the first."""
@@ -134,3 +159,9 @@ class Ensembles:
         except InputError as error:
             warn(f"The study's own cases cannot be recognised, only their groups. {error}")
             return Seen.of([], None, grades)
+
+
+def _telling_fold(fitter: Fitter, fold: int) -> Fitter:
+    if (callback := fitter.callback) is None:
+        return fitter
+    return replace(fitter, callback=lambda epoch: callback({**epoch, "fold": fold}))

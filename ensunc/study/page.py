@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
@@ -17,8 +18,10 @@ from ensunc.hints import Grades, PathLike, Scores
 from ensunc.inputs.images import Images, ImagesLike, as_images
 from ensunc.measures.spread import threshold_for
 from ensunc.report.page import write_page
+from ensunc.study.evidence import Evidence
 from ensunc.study.folder import RunFolder
 from ensunc.study.outputs import check_output
+from ensunc.study.plan import StudyPlan
 
 
 class HasFolder(Protocol):
@@ -57,7 +60,8 @@ def write_report(
             path, [folder.path, *paths_in(images), *(folder.plan.images or ())], folder.report_file
         )
         gallery = gallery_of(folder, images) if thumbnails else None
-        return report_run(folder, compare_run(folder), path, gallery, columns)
+        evidence = Evidence.read(folder)
+        return report_run(folder, compare_run(folder, evidence), evidence, path, gallery, columns)
     path = Path(out or "report.html")
     check_output(path, [*paths_in(images), *paths_in(grades)])
     held_out = align_held_out(source, grades)
@@ -83,9 +87,28 @@ def write_report(
     return path
 
 
-def compare_run(folder: RunFolder) -> Comparisons:
+def compare_run(folder: RunFolder, evidence: Evidence) -> Comparisons:
     plan, held_out = folder.plan, align_held_out(folder.results(), folder.grades)
-    return compare_all(held_out, plan.measure, plan.threshold, plan.seed)
+    repeats = [
+        align_held_out(results, folder.grades.drop_vars(["split", "fold"], errors="ignore"))
+        for results in evidence.repeats
+    ]
+    return compare_all(held_out, plan.measure, plan.threshold, plan.seed, repeats)
+
+
+def _history(folder: RunFolder) -> pd.DataFrame | None:
+    return pd.read_csv(folder.history_file) if folder.history_file.exists() else None
+
+
+def _missing_evidence(plan: StudyPlan, evidence: Evidence) -> list[str]:
+    notes = []
+    if plan.evidence and evidence.curve is None:
+        notes.append("There are too few training cases for a learning curve.")
+    if plan.evidence and evidence.withheld is None:
+        notes.append("No kind of case could be withheld with enough left to train and test on.")
+    if len(evidence.repeats) + 1 < plan.repeats:
+        notes.append(f"Only {len(evidence.repeats) + 1} of {plan.repeats} runs could be trained.")
+    return notes
 
 
 def gallery_of(folder: RunFolder, images: ImagesLike | None) -> Images | None:
@@ -103,17 +126,21 @@ def gallery_of(folder: RunFolder, images: ImagesLike | None) -> Images | None:
 def report_run(
     folder: RunFolder,
     comparisons: Comparisons,
+    evidence: Evidence,
     path: Path,
     gallery: Images | None,
     by: list[str] | None = None,
 ) -> Path:
     plan, models = folder.plan, comparisons.held_out.models
     members = next(iter(models.values())).ds.sizes["member"]
+    bootstrapped = plan.settings_of(plan.methods[0], False).diversity != "seeds"
     route = "each from its own seed"
     if plan.two_stage:
         route = "heads on the prelogits of a classifier trained first"
     elif plan.trains_backbone:
         route = "trained end to end"
+    if bootstrapped:
+        route += ", with its own random weight for each group"
     method = [
         f"{members} members for each of {', '.join(models)}, {route}; seed {plan.seed}.",
         f"The study uses {default_score(models)} unless another score beats it on validation "
@@ -126,8 +153,11 @@ def report_run(
         measure=plan.measure,
         chosen=folder.choice().scores,
         summary=plan.summary + method,
-        notes=plan.notes,
+        notes=plan.notes + _missing_evidence(plan, evidence),
         images=gallery,
+        curve=evidence.curve,
+        withheld=evidence.withheld,
+        history=_history(folder),
         by=by,
     )
     return path

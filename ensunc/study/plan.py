@@ -8,7 +8,7 @@ import xarray as xr
 
 from ensunc.errors import at_least, one_of
 from ensunc.files import to_json
-from ensunc.grades.splits import fold_split
+from ensunc.grades.splits import fold_split, split_cases
 from ensunc.hints import Crop, Measure
 from ensunc.measures.spread import MEASURES
 from ensunc.objectives import method_names, objective_class, without_foreign_options
@@ -20,7 +20,15 @@ FORMAT = 2
 _OF_FIRST_HEADS = ("members", "seed", "measure", "threshold", "raters", "components", "hidden")
 _OF_HEADS = {
     1: _OF_FIRST_HEADS,
-    2: (*_OF_FIRST_HEADS, "shortcut", "mixture_gain", "calibrate", "min_raters"),
+    2: (
+        *_OF_FIRST_HEADS,
+        "shortcut",
+        "mixture_gain",
+        "calibrate",
+        "min_raters",
+        "diversity",
+        "class_weights",
+    ),
 }
 STORED_TYPES = {
     **dict.fromkeys(("members", "folds", "seed"), int),
@@ -66,6 +74,11 @@ class StudyPlan:
     has_ids: bool = True
     # Fingerprints of the tables that it was made from, so that no output replaces them.
     sources: list[str] = field(default_factory=list)
+    split_given: bool = False
+    # The extra ensembles. A change here leaves the study's own as they are.
+    evidence: bool = False
+    withhold: str | None = None
+    repeats: int = 1
     format: int = FORMAT
 
     @classmethod
@@ -92,6 +105,7 @@ class StudyPlan:
         # Some of these become paths, and the folder may be someone else's.
         self._settings()
         at_least("folds", self.folds, 0)
+        at_least("repeats", self.repeats, 1)
         one_of("measure", self.measure, MEASURES)
         one_of("crop", self.crop, (None, *get_args(Crop)))
         for method in (*self.asked, *self.methods):
@@ -138,6 +152,23 @@ class StudyPlan:
         for fold in range(self.folds):
             yield fold_split(grades, fold, self.measure, self.threshold, self.seed)
 
+    def repeat(self, number: int, grades: xr.Dataset) -> tuple["StudyPlan", xr.Dataset]:
+        """The plan and the grades with a later seed, and another split unless it was given."""
+        seed = self.seed + number
+        plan = replace(self, seed=seed, options=self.options | {"seed": seed})
+        if self.split_given or not number:
+            return plan, grades
+        return plan, plan.split(grades.drop_vars(["split", "fold"], errors="ignore"))
+
+    def split(self, grades: xr.Dataset) -> xr.Dataset:
+        return split_cases(
+            grades,
+            folds=self.folds or None,
+            measure=self.measure,
+            threshold=self.threshold,
+            seed=self.seed,
+        )
+
     def differences(self, earlier: "StudyPlan") -> list[str]:
         """What would make this plan's members unlike those of an earlier one."""
         before, now = earlier._decisive(), self._decisive()
@@ -153,5 +184,6 @@ class StudyPlan:
     def as_json(self) -> dict[str, object]:
         stored = asdict(self)
         if self.format == 1:  # So that the release which began it can still read it.
-            stored["options"] = {k: v for k, v in self.options.items() if k not in FIRST_RELEASE}
+            later = {*FIRST_RELEASE, "schedule", "class_weights"}
+            stored["options"] = {k: v for k, v in self.options.items() if k not in later}
         return stored

@@ -9,8 +9,10 @@ from ensunc.files import file_digests
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
     Augment,
+    ClassWeights,
     Crop,
     Device,
+    Diversity,
     DupTarget,
     Grades,
     Measure,
@@ -20,6 +22,7 @@ from ensunc.hints import (
     Precision,
     Reads,
     Scaling,
+    Schedule,
 )
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.feature_files import FeatureTable
@@ -27,14 +30,16 @@ from ensunc.inputs.images import Images, ImagesLike
 from ensunc.models.spec import Factory
 from ensunc.objectives import check_options
 from ensunc.settings import Settings
-from ensunc.study.draft import as_first_released, draft_study
+from ensunc.study.draft import as_first_released, draft_study, with_extras
 from ensunc.study.folder import RunFolder
 from ensunc.study.members import Ensembles
 from ensunc.study.outputs import check_output
 from ensunc.study.prepare import prepare
 from ensunc.study.stages import finish, study_inputs
 from ensunc.study.study import Study, open_study
+from ensunc.train.augment import AugmentFunction
 from ensunc.train.fit import Fitter
+from ensunc.train.history import Callback
 from ensunc.train.setting_help import with_setting_help
 from ensunc.train.workers import Workers
 
@@ -51,8 +56,12 @@ def run_study(
     methods: Sequence[Method] | str = get_args(Method),
     folds: int | None = None,
     two_stage: bool = False,
+    evidence: bool | None = None,
+    withhold: str | None = None,
+    repeats: int = 1,
     members: int = 5,
     seed: int = 0,
+    diversity: Diversity | None = None,
     measure: Measure | None = None,
     threshold: float | None = None,
     raters: int | None = None,
@@ -70,7 +79,9 @@ def run_study(
     learning_rate: float | None = None,
     weight_decay: float | None = None,
     optimizer: Optimizer | None = None,
-    augment: Augment | None = None,
+    schedule: Schedule | None = None,
+    class_weights: ClassWeights | None = None,
+    augment: Augment | AugmentFunction | None = None,
     precision: Precision | None = None,
     scaling: Scaling | None = None,
     calibrate: bool | None = None,
@@ -82,6 +93,7 @@ def run_study(
     device: Device | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
+    callback: Callback | None = None,
     prepare_only: bool = False,
     thumbnails: bool = True,
     quiet: bool = False,
@@ -102,7 +114,14 @@ def run_study(
         two_stage: The paper's route: train a classifier end to end, then each method as heads
             on its prelogits, member by member. The settings of the network and the optimiser are
             then the classifier's, and `hidden` is the heads'. Giving `reads` implies it.
+        evidence: Train extra ensembles for a learning curve and a withheld kind of case. By
+            default only for cheap members, which are heads on features or on a frozen backbone.
+        withhold: That kind, by a feature or a case column: "diameter_mm>15" or "site=B". By default
+            the cases at one end of a leading principal component of the inputs.
+        repeats: Run the study this many times, with other seeds and splits, and add their variance
+            to the intervals. The figures and the ensembles stay those of the first run.
         {settings}
+        callback: As in `Ensemble.fit`, with the `fold` too. Extra ensembles do not call it.
         prepare_only: Stop before training, for job arrays that call `Study.train`.
         thumbnails: False leaves all images out of the report.
         quiet: Print nothing, and show no progress.
@@ -127,15 +146,16 @@ def run_study(
         graded = as_first_released(graded, folder.grades)
     two_stage = two_stage or settings.reads_base
     draft = draft_study(graded, inputs, settings, asked, folds, two_stage, earlier)
+    draft = with_extras(draft, evidence, withhold, repeats)
     tables = features.path if isinstance(features, FeatureTable) else features
     sources = [*graded.attrs.get("sources", ()), *file_digests(tables)]
     draft = replace(draft, plan=replace(draft.plan, sources=sources))
     if not quiet:
         print(*draft.plan.summary, *draft.plan.notes, sep="\n", flush=True)
     given = draft.inputs if isinstance(draft.inputs, Images) else None
-    ensembles = Ensembles(folder, factory, given)
+    ensembles = Ensembles(folder, factory, given, augment if callable(augment) else None)
     with folder.claimed():
         prepare(folder, draft, settings, local, not quiet)
         if not prepare_only:
-            finish(ensembles, Fitter(workers), thumbnails)
+            finish(ensembles, Fitter(workers, callback=callback), thumbnails)
     return open_study(ensembles, local, quiet)

@@ -6,12 +6,16 @@ from contextlib import closing
 import numpy as np
 
 from ensunc.errors import InputError
-from ensunc.evaluate.wording import CAVEAT, as_lines
+from ensunc.evaluate.answer import answer
+from ensunc.evaluate.comparisons import Comparisons
+from ensunc.evaluate.wording import as_lines, caveat, headline_scores
 from ensunc.hints import Crop
 from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images, ImagesLike, as_images
 from ensunc.study import gather, page
+from ensunc.study.evidence import Evidence
+from ensunc.study.folder import Choice
 from ensunc.study.members import Ensembles
 from ensunc.train.fit import Fitter
 
@@ -41,11 +45,22 @@ def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
     """Train what the fitter may, then write the results. The folder must be claimed."""
     folder, workers = ensembles.folder, fitter.workers
     with closing(workers):
-        gather.write_predictions(folder, ensembles.fit(fitter), workers.local_device())
-    comparisons = page.compare_run(folder)
+        trained = ensembles.fit(fitter)
+        gather.write_predictions(folder, ensembles.arms, trained, workers.local_device())
+    evidence = Evidence.read(folder)
+    comparisons = page.compare_run(folder, evidence)
     gather.write_tables(folder, comparisons)
     gallery = page.gallery_of(folder, ensembles.images) if thumbnails else None
-    path = page.report_run(folder, comparisons, folder.report_file, gallery)
+    path = page.report_run(folder, comparisons, evidence, folder.report_file, gallery)
     if workers.progress:
-        leading = next(iter(comparisons.tables.values()))
-        print("", *as_lines(leading), CAVEAT, f"Report: {path}", sep="\n")
+        print("", *_summary(comparisons, evidence, folder.choice()), f"Report: {path}", sep="\n")
+
+
+def _summary(comparisons: Comparisons, evidence: Evidence, choice: Choice) -> list[str]:
+    table, held_out = next(iter(comparisons.tables.values())), comparisons.held_out
+    lines = as_lines(table.sel(score=headline_scores(table, held_out.models, held_out.classifier)))
+    if evidence.withheld is not None:
+        epistemic = f"{held_out.classifier}_epistemic"
+        lines.append(f"\nExtra ensembles were trained without {evidence.withheld.attrs['kind']}.")
+        lines.append(answer(table, evidence.withheld, choice.scores["unread"], epistemic))
+    return [*lines, caveat(table)]

@@ -17,10 +17,12 @@ from ensunc.models.saved import write_manifest
 from ensunc.models.spec import Factory
 from ensunc.results.netcdf import load
 from ensunc.study import new_cases
+from ensunc.study.arms import MAIN
 from ensunc.study.folder import RunFolder
 from ensunc.study.gather import join_cases
 from ensunc.study.members import Ensembles
 from ensunc.study.stages import finish, study_inputs
+from ensunc.train.augment import AugmentFunction
 from ensunc.train.fit import Fitter
 from ensunc.train.workers import Workers
 
@@ -30,7 +32,7 @@ class Study:
 
     Args:
         folder: The `out` of a study.
-        network: The function of your own that the study was made with, if any.
+        network, augment: The functions of your own that the study was made with, if any.
         device: By default CUDA, MPS or the CPU, if there.
         quiet: Print nothing, and show no progress.
 
@@ -52,11 +54,12 @@ class Study:
         folder: PathLike,
         *,
         network: Factory | None = None,
+        augment: AugmentFunction | None = None,
         device: Device | None = None,
         quiet: bool = False,
     ) -> None:
         self._folder = RunFolder(folder)
-        self._ensembles = Ensembles(self._folder, network)
+        self._ensembles = Ensembles(self._folder, network, augment=augment)
         self._device, self._progress = device, not quiet
         self._methods = self._folder.plan.methods
         self.folder: Path = self._folder.path
@@ -95,7 +98,8 @@ class Study:
             fitter = Fitter(workers, None if member is None else [member])
             for trained in self._ensembles.fit(fitter):
                 # A finished study's ensembles change only with its cut-offs, in `gather`.
-                if member is None and not self._folder.choice_file.exists():
+                whole = member is None and trained.arm.name == MAIN
+                if whole and not self._folder.choice_file.exists():
                     place = self._folder.model(trained.method, trained.fold)
                     write_manifest(trained.fitted.predictor, place)
 

@@ -1,13 +1,24 @@
 """Random moves of training images, a whole batch at a time on the device."""
 
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+
 import torch
 from torch.nn import functional
 
 from ensunc.errors import InputError
 from ensunc.models.tensors import Batch
 
+AugmentFunction = Callable[[torch.Tensor], torch.Tensor]
 
-def augmented(batch: Batch, kind: str | None) -> Batch:
+
+def augmented(batch: Batch, kind: str | AugmentFunction | None) -> Batch:
+    """A user's function gets the first part of the batch."""
+    if callable(kind):
+        name, part = next(iter(batch.items()))
+        return batch | {name: _applied(kind, part)}
     if kind == "none" or kind is None:
         return batch
     images = {name: augment(part.float(), kind) for name, part in batch.items() if part.ndim == 5}
@@ -16,6 +27,26 @@ def augmented(batch: Batch, kind: str | None) -> Batch:
             "augment is for images of shape (channel, height, width). Use augment='none'."
         )
     return batch | images
+
+
+def _applied(function: AugmentFunction, part: torch.Tensor) -> torch.Tensor:
+    # A copy, since the function may work in place and the part may be the training data itself.
+    cases = part.flatten(0, 1).clone()
+    changed = function(cases)
+    if not isinstance(changed, torch.Tensor) or changed.shape[:1] != cases.shape[:1]:
+        raise InputError(
+            f"augment returned {getattr(changed, 'shape', type(changed))} for a batch of shape "
+            f"{tuple(cases.shape)}. Return a tensor with the same cases."
+        )
+    return changed.unflatten(0, part.shape[:2])
+
+
+def augment_identity(function: AugmentFunction) -> str:
+    """A user's function as text, for fingerprints: its source, or else how it prints."""
+    try:
+        return textwrap.dedent(inspect.getsource(function))
+    except (OSError, TypeError):
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(function))
 
 
 def augment(x: torch.Tensor, kind: str) -> torch.Tensor:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import counted, listing, warn
+from ensunc.errors import NothingToLearn, counted, listing, warn
 from ensunc.grades.splits import check_groups, strata, with_validation
 from ensunc.grades.votes import group_codes
 from ensunc.inputs.adapt import LabelForm
@@ -14,7 +14,7 @@ from ensunc.inputs.base import Inputs
 from ensunc.labels import as_text
 from ensunc.measures.spread import THRESHOLDS
 from ensunc.models.seen import Contents, Seen
-from ensunc.objectives.base import NothingToLearn, Objective
+from ensunc.objectives.base import Objective
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ from ensunc.grades.votes import as_grades
 from ensunc.hints import (
     ArrayLike,
     Augment,
+    ClassWeights,
     Device,
+    Diversity,
     DupTarget,
     Grades,
     Measure,
@@ -24,6 +26,7 @@ from ensunc.hints import (
     Precision,
     Reads,
     Scaling,
+    Schedule,
     Variant,
 )
 from ensunc.inputs.adapt import (
@@ -42,8 +45,10 @@ from ensunc.models.store import MemberStore
 from ensunc.objectives import check_options, method_names
 from ensunc.results.marks import without_empty_marks
 from ensunc.settings import Settings
+from ensunc.train.augment import AugmentFunction
 from ensunc.train.data import TrainingData
 from ensunc.train.fit import Fitter
+from ensunc.train.history import Callback, history_of
 from ensunc.train.setting_help import with_setting_help
 from ensunc.train.untrained import Foundation
 from ensunc.train.workers import Workers
@@ -93,6 +98,7 @@ class Ensemble:
         base: "Ensemble | None" = None,
         members: int = 5,
         seed: int = 0,
+        diversity: Diversity | None = None,
         measure: Measure | None = None,
         threshold: float | None = None,
         raters: int | None = None,
@@ -110,7 +116,9 @@ class Ensemble:
         learning_rate: float | None = None,
         weight_decay: float | None = None,
         optimizer: Optimizer | None = None,
-        augment: Augment | None = None,
+        schedule: Schedule | None = None,
+        class_weights: ClassWeights | None = None,
+        augment: Augment | AugmentFunction | None = None,
         precision: Precision | None = None,
         scaling: Scaling | None = None,
         calibrate: bool | None = None,
@@ -135,6 +143,7 @@ class Ensemble:
         check_options(settings, [settings.method])
         self._settings, self._base = settings, base
         self._factory = network if callable(network) else None
+        self._augment = augment if callable(augment) else None
         self._workers = Workers(device, jobs, scheduler, progress)
         self._predictor: Predictor | None = None
         self._workers.local_device()  # A device that is missing is an error now, not after reading.
@@ -148,6 +157,14 @@ class Ensemble:
         """Every setting; after `fit`, with the defaults that the data called for."""
         return asdict(self._predictor.settings if self._predictor else self._settings)
 
+    @property
+    def history(self) -> xr.Dataset:
+        """`train_loss` and `validation_loss` (member, epoch), NaN once a member has stopped.
+
+        They are in nats, under each member's own weights. `best_epoch` is the one that it keeps.
+        """
+        return history_of(self._trained().members)
+
     def _trained(self) -> Predictor:
         if self._predictor is None:
             raise InputError("This ensemble is not trained. Call fit or Ensemble.load first.")
@@ -160,6 +177,7 @@ class Ensemble:
         *,
         cases: ArrayLike | None = None,
         folder: PathLike | None = None,
+        callback: Callback | None = None,
     ) -> "Ensemble":
         """Train on inputs and their grades, matched by case id, or by position without ids.
 
@@ -171,6 +189,9 @@ class Ensemble:
                 without validation cases, a tenth of the groups is set aside.
             cases: The ids of inputs that have none.
             folder: Where to checkpoint and save. A second call carries on from there.
+            callback: Called after each epoch of each member, with a dict of `method`, `member`,
+                `epoch`, `train_loss` and `validation_loss`. For members in other processes, the
+                calls come when they finish.
         """
         settings, base, grades = self._settings, self._fitted_base(), as_grades(grades)
         inputs = with_cases(as_inputs(x, base.preprocessing.words if base else ()), cases)
@@ -185,11 +206,13 @@ class Ensemble:
         stages = [(settings, place)]
         if settings.reads_base and base is None:
             shared = {name: getattr(settings, name) for name in _OF_THE_BASE}
-            stages.insert(0, (Settings.of("Histogram-E2E", shared), place and place / BASE))
-        with closing(self._workers):
-            fitted = Fitter(self._workers).fit_stages(
-                stages, data, Foundation(self._factory, base=base)
+            first_stage = replace(
+                Settings.of("Histogram-E2E", shared), diversity=settings.diversity
             )
+            stages.insert(0, (first_stage, place and place / BASE))
+        with closing(self._workers):
+            foundation = Foundation(self._factory, base=base, augment=self._augment)
+            fitted = Fitter(self._workers, callback=callback).fit_stages(stages, data, foundation)
             *first, predictor = (stage.predictor for stage in fitted)
         self._predictor = predictor
         if place:

@@ -16,6 +16,7 @@ from ensunc.models.store import Member, MemberStore
 from ensunc.progress import bar
 from ensunc.settings import Settings
 from ensunc.train.data import TrainingData
+from ensunc.train.history import Callback, Epoch
 from ensunc.train.loop import require_unchanged
 from ensunc.train.untrained import Foundation, untrained, warn_of_data
 from ensunc.train.workers import Job, Workers
@@ -40,6 +41,7 @@ class Fitter:
     workers: Workers
     only: Sequence[int] | None = None
     resume_only: bool = False
+    callback: Callback | None = None
 
     def fit_stages(
         self,
@@ -91,7 +93,14 @@ class Fitter:
                     f"RUN --member {missing[0]}`."
                 )
             with bar(len(missing), f"training {name}", "member", self.workers.progress) as shown:
-                for member in self.workers.run(job, missing, lambda n: shown.set_postfix(epoch=n)):
+
+                def after(epoch: Epoch) -> None:
+                    shown.set_postfix(epoch=epoch["epoch"], refresh=False)
+                    shown.update(0)
+                    if self.callback:
+                        self.callback(epoch)
+
+                for member in self.workers.run(job, missing, after):
                     if store and not store.has(member.index):
                         store.put(member)
                     if member.index in missing:

@@ -1,7 +1,7 @@
 """The one training loop: epochs until each member stops, with checkpoints between them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,11 +12,10 @@ from ensunc.models.probe import Behaviour, behaviour, has_changed
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import State, read_state, write_state
+from ensunc.train.history import Callback, epochs_of
 from ensunc.train.trainer import Progress, Task, Trainer, section
 
 CHECKPOINT_SECONDS = 10.0
-# Called with the number of epochs that are done.
-Tick = Callable[[int], object]
 
 
 class TrainingError(InputError):
@@ -71,7 +70,7 @@ class Checkpoint:
 
 
 def train(
-    task: Task, batches: Batches, members: list[int], checkpoint: Checkpoint, tick: Tick
+    task: Task, batches: Batches, members: list[int], checkpoint: Checkpoint, callback: Callback
 ) -> Iterator[Member]:
     """Yield each member as it stops. A checkpoint that exists is resumed."""
     state, progress = checkpoint.resume(members, task.spec)
@@ -83,7 +82,9 @@ def train(
             while not done and not failure:
                 checkpoint.save_if_due(trainer)
                 done, failure = trainer.epoch()
-                tick(progress.epoch)
+                for member, losses in zip(progress.members, progress.history, strict=True):
+                    (latest,) = epochs_of(task.spec.settings.name, member, losses, len(losses) - 1)
+                    callback(latest)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

@@ -7,6 +7,9 @@ from typing import TypeVar
 _Documented = TypeVar("_Documented", bound=Callable[..., object])
 _HELP = """\
 members, seed: How many members, and the seed from which each one's is derived.
+diversity: With "bootstrap", the default, each member gives every group its own random
+    weight, so members differ as much as the data leaves open. With "seeds" they differ
+    only in their start and their batches, which understates epistemic uncertainty.
 measure, threshold: Disagreement is high when this measure of the votes is above the
     threshold. By default "disagree", and 0.3, 2/9 or 0.7 for the three measures.
 raters, components: For `panel`: the size of the panel that is scored (by default the
@@ -23,7 +26,11 @@ mixture_gain: How far a panel's mixture follows the input, from 0 to 1.
 epochs, patience: The most epochs, and how many may pass without a gain in validation.
 batch_size, learning_rate, weight_decay: Of the optimiser.
 optimizer: By default "adam", which is AdamW. "sgd" has momentum 0.9 and no decay.
-augment: Random moves of training images. By default "shift" with `finetune`.
+schedule: "constant", the default, or "cosine": the rate falls to 0 over `epochs`.
+class_weights: "balanced", or a weight for each class, in order or by name. Those of
+    `dup` are "low" and "high". The loss allows for them, so probabilities stay true.
+augment: Random moves of training images, by default "shift" with `finetune`. Or your
+    function, from a batch (case, ...) on the device to another.
 precision: By default "auto": mixed on CUDA, and float32 elsewhere.
 scaling: Of features. "robust", the default, takes a value far from all the others,
     such as -999, for a blank. "plain" standardises every value as it is.

@@ -1,7 +1,8 @@
 """`Trainer`: a stack of small members, or a single large one, in mid-training."""
 
 import copy
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -17,8 +18,9 @@ from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import State
 from ensunc.objectives.base import Objective
-from ensunc.settings import Settings
-from ensunc.train.augment import augmented
+from ensunc.settings import WIDE, Settings
+from ensunc.train.augment import AugmentFunction, augmented
+from ensunc.train.bootstrap import FIRST_STEPS, PRIOR_GROUPS, case_weights
 
 # Validation and prediction use a running average of the weights, which smooths out the noise of
 # the last batches without a schedule that would tie the result to the number of epochs.
@@ -28,13 +30,37 @@ _AVERAGE_EPOCHS = 0.5
 
 @dataclass(frozen=True)
 class Task:
-    """All that a worker needs beside the inputs. `train` and `validation` are rows of them."""
+    """All that a worker needs beside the inputs. `train` and `validation` are rows of them.
+
+    With `groups`, each case's number, every member gives each group its own weight.
+    """
 
     spec: NetworkSpec
     objective: Objective
     targets: np.ndarray
     train: np.ndarray
     validation: np.ndarray
+    groups: np.ndarray | None = None
+    class_weights: np.ndarray | None = None
+    augment: AugmentFunction | None = None
+
+    @property
+    def is_guarded(self) -> bool:
+        """Against the noise of few validation groups: for weighted heads on few features."""
+        narrow = self.spec.settings.is_head and self.spec.shape[0] < WIDE
+        return self.groups is not None and narrow
+
+    def trust_in_validation(self) -> float:
+        if self.groups is None or not self.is_guarded:
+            return 1.0
+        groups = len(np.unique(self.groups[self.validation]))
+        return groups / (groups + PRIOR_GROUPS)
+
+    def weights(self, member: int) -> np.ndarray:
+        if self.groups is None:
+            return np.ones(len(self.targets))
+        parts = (self.train, self.validation)
+        return case_weights(self.groups, parts, self.spec.settings.seed, member)
 
 
 @dataclass
@@ -46,6 +72,11 @@ class Progress:
     best_loss: list[float]
     best_epoch: list[int]
     scale: float = 2.0**16
+    history: list[list[list[float]]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not self.history:  # The first release's checkpoints have none.
+            self.history = [[[np.nan] * 2] * self.epoch for _ in self.members]
 
     @classmethod
     def start(cls, members: list[int]) -> "Progress":
@@ -57,6 +88,7 @@ class Progress:
             members=[self.members[row] for row in rows],
             best_loss=[self.best_loss[row] for row in rows],
             best_epoch=[self.best_epoch[row] for row in rows],
+            history=[self.history[row] for row in rows],
         )
 
 
@@ -74,6 +106,10 @@ def _optimizer(net: Network, settings: Settings, device: torch.device) -> torch.
         {"params": biases, "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, rate, fused=fused)
+
+
+def _floats(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.as_tensor(values.astype(np.float32), device=device)
 
 
 def section(state: State, name: str) -> State:
@@ -95,7 +131,11 @@ class Trainer:
         self.average = copy.deepcopy(self.net).eval().requires_grad_(False)
         initial = self.net.stacked(self.net.state_dict())
         self.best = {name: tensor.clone() for name, tensor in initial.items()}
-        self.targets = torch.as_tensor(task.targets.astype(np.float32), device=device)
+        self.targets = _floats(task.targets, device)
+        self.weights = _floats(np.stack([task.weights(member) for member in self.members]), device)
+        self.class_weights = (
+            None if task.class_weights is None else _floats(task.class_weights, device)
+        )
         self.half = None if self.settings.is_head else half_type(device, self.settings.precision)
         self.scaler = torch.GradScaler(
             device.type, progress.scale, enabled=self.half == torch.float16
@@ -157,10 +197,12 @@ class Trainer:
         self.net.train()
         with seeded(seeds[0], device):
             for step, (batch, rows) in enumerate(self.batches.each(order, count, self.members)):
-                batch = augmented(batch, self.settings.augment)
+                batch = augmented(batch, task.augment or self.settings.augment)
                 with autocast(device, self.half):
                     out = self.net(batch)
-                loss = task.objective.loss(out, self.targets[rows]).mean(1)
+                loss = (self._loss(out, self.targets[rows]) * self.weights.gather(1, rows)).mean(1)
+                if self.settings.schedule == "cosine":
+                    self._anneal(epoch + step / count)
                 self.scaler.scale(loss.sum()).backward()
                 self.scaler.step(self.optimizer)
                 self.scaler.update()
@@ -172,6 +214,17 @@ class Trainer:
                         average.lerp_(now, min(1.0, _AVERAGE_EVERY / horizon))
         return torch.stack(losses)
 
+    def _loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        if self.class_weights is None:
+            return self.task.objective.loss(out, target)
+        return self.task.objective.weighted_loss(out, target, self.class_weights)
+
+    def _anneal(self, epochs_done: float) -> None:
+        assert self.settings.learning_rate is not None and self.settings.epochs
+        share = (1 + math.cos(math.pi * epochs_done / self.settings.epochs)) / 2
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.settings.learning_rate * share
+
     def _validate(self, net: Network, members: list[int]) -> torch.Tensor:
         with seeded(0, self.batches.device):
             return infer(net, self.batches, self.task.validation, members, self.half)
@@ -180,7 +233,8 @@ class Trainer:
         """Train and validate once. Returns the rows of members that are done, and any failure."""
         progress, losses = self.progress, self.steps()
         out, target = self._validate(self.average, self.members), self.targets[self.task.validation]
-        validated = self.task.objective.validation_loss(out, target).mean(1)
+        weights = self.weights[:, self.task.validation]
+        validated = (self.task.objective.validation_loss(out, target) * weights).mean(1)
         broken = (~torch.cat([losses, validated[None]]).isfinite()).nonzero().tolist()
         failure = None
         if broken:
@@ -194,14 +248,18 @@ class Trainer:
         if self.scaler.is_enabled():
             progress.scale = self.scaler.get_scale()
         self._keep_the_best(validated.tolist())
+        both = torch.stack([losses.mean(0), validated], dim=1).tolist()
+        for history, of_epoch in zip(progress.history, both, strict=True):
+            history.append(of_epoch)
         failed = {row for _, row in broken}
         done = [row for row in range(len(self.members)) if self._stops(row) and row not in failed]
         return done, failure
 
     def _keep_the_best(self, losses: list[float]) -> None:
         progress, current = self.progress, self.net.stacked(self.average.state_dict())
+        too_early = self.task.is_guarded and progress.epoch * self._steps_an_epoch() <= FIRST_STEPS
         for row, loss in enumerate(losses):
-            if loss < progress.best_loss[row]:
+            if too_early or loss < progress.best_loss[row]:
                 progress.best_loss[row], progress.best_epoch[row] = loss, progress.epoch
                 for name, tensor in current.items():
                     self.best[name][row] = tensor[row]
@@ -218,6 +276,17 @@ class Trainer:
         if self.settings.calibrate:
             net = task.spec.restore({member: state}, self.batches.device)
             out = self._validate(net, [member])[0].cpu().numpy()
-            temperature = task.objective.temperature(out, task.targets[task.validation])
+            target, weights = task.targets[task.validation], task.weights(member)[task.validation]
+            temperature = (
+                task.objective.temperature(out, target, weights) ** task.trust_in_validation()
+            )
         epochs, loss = self.progress.best_epoch[row], self.progress.best_loss[row]
-        return Member(member, state, temperature, epochs, loss, behaviour(task.spec, state))
+        return Member(
+            member,
+            state,
+            temperature,
+            epochs,
+            loss,
+            behaviour(task.spec, state),
+            self.progress.history[row],
+        )

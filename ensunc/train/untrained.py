@@ -10,7 +10,7 @@ import xarray as xr
 from ensunc.errors import InputError, warn
 from ensunc.files import digest
 from ensunc.grades.pairs import pair_table
-from ensunc.grades.votes import names_raters
+from ensunc.grades.votes import group_codes, names_raters
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.changes import warn_of_strays
 from ensunc.inputs.features import Features
@@ -28,7 +28,10 @@ from ensunc.models.two_stage import FromBase
 from ensunc.objectives import objective_class
 from ensunc.objectives.base import Objective
 from ensunc.results.layout import LOW_HIGH, GradeScale, Layout
+from ensunc.results.marks import seen_cases
 from ensunc.settings import CUSTOM, Settings
+from ensunc.train.augment import AugmentFunction, augment_identity
+from ensunc.train.class_weights import class_weights
 from ensunc.train.data import TrainingData, usable_rows, warn_of_untrained_grades
 from ensunc.train.trainer import Task
 from ensunc.train.workers import Workers
@@ -37,11 +40,15 @@ from ensunc.version import __version__
 
 @dataclass(frozen=True)
 class Foundation:
-    """What members may be built on: a user's function, a backbone, or a fitted first stage."""
+    """What members may be built on: a user's function, a backbone, or a fitted first stage.
+
+    `augment` is a user's function too.
+    """
 
     factory: Factory | None = None
     backbone: Backbone | None = None
     base: Predictor | None = None
+    augment: AugmentFunction | None = None
 
 
 def untrained(
@@ -54,6 +61,7 @@ def untrained(
     """All of a predictor but its members, and what they are to train on."""
     grades, scale = data.grades, GradeScale.of(data.grades)
     train, validation = usable_rows(objective_class(settings.method)(settings, scale), grades)
+    augment = _augment_function(settings, data, foundation)
     settings, foundation = _suited(settings, data, foundation)
     inputs = _embedded(data.inputs, settings, foundation.backbone, workers)
     preprocessing = _preprocessing(settings, inputs, foundation, train)
@@ -74,7 +82,13 @@ def untrained(
     )
     if isinstance(preprocessing, Encoded) and preprocessing.encoder.precise:
         data_digest = digest(data_digest, preprocessing.contents(inputs))
-    fingerprint = digest(data_digest, settings.of_a_member(), _built_on(spec, foundation))[:12]
+    groups = group_codes(grades) if settings.diversity == "bootstrap" else None
+    decisive = [data_digest, settings.of_a_member(), _built_on(spec, foundation)]
+    if groups is not None:
+        decisive.append(groups.astype(np.int64))
+    if augment is not None:
+        decisive.append(augment_identity(augment))
+    fingerprint = digest(*decisive)[:12]
     provenance = _provenance(objective, preprocessing, foundation, grades, train)
     predictor = Predictor(
         objective,
@@ -85,8 +99,29 @@ def untrained(
         provenance | {"data_digest": data_digest},
         data.seen(preprocessing.contents(inputs)),
     )
-    task = Task(spec, objective, objective.targets(grades, train), train, validation)
+    targets = objective.targets(grades, train)
+    weights = class_weights(objective, targets[train])
+    task = Task(spec, objective, targets, train, validation, groups, weights, augment)
     return predictor, prepared, task
+
+
+def _augment_function(
+    settings: Settings, data: TrainingData, foundation: Foundation
+) -> AugmentFunction | None:
+    if settings.augment != CUSTOM:
+        return None
+    if foundation.augment is None:
+        raise InputError(
+            "These members train with your own function, and code is never saved. Pass it as "
+            "augment=."
+        )
+    embedded_once = isinstance(data.inputs, Images) or getattr(data.inputs, "backbone", None)
+    if settings.is_head and embedded_once:
+        raise InputError(
+            "Heads read images that are embedded once, which cannot be augmented. Add "
+            "finetune=True, or leave augment out."
+        )
+    return foundation.augment
 
 
 def _embedded(
@@ -181,5 +216,5 @@ def _provenance(
     elif foundation.backbone:
         provenance["backbone"] = foundation.backbone.about
     if names_raters(grades) and objective.layout is not Layout.LOW_HIGH:
-        provenance["rater_pairs"] = pair_table(grades.isel(case=grades.split.values != "test"))
+        provenance["rater_pairs"] = pair_table(grades.isel(case=seen_cases(grades)))
     return provenance | objective.attributes(votes)

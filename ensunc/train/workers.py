@@ -19,7 +19,8 @@ from ensunc.models.device import choose_device
 from ensunc.models.preprocessing import Prepared
 from ensunc.models.store import Member, MemberStore
 from ensunc.train.cluster import Cluster, received
-from ensunc.train.loop import Checkpoint, Tick, TrainingError, train
+from ensunc.train.history import Callback, epochs_of
+from ensunc.train.loop import Checkpoint, TrainingError, train
 from ensunc.train.trainer import Task
 
 # Members that train side by side, with their checkpoint.
@@ -36,12 +37,14 @@ class Job:
         return replace(self, task=replace(self.task, spec=replace(self.task.spec, source=source)))
 
 
-def _train(job: Job, stacks: Stacks, device: Device | None, tick: Tick) -> Iterator[Member]:
+def _train(job: Job, stacks: Stacks, device: Device | None, callback: Callback) -> Iterator[Member]:
     batches = job.inputs.batches(choose_device(device), reread=True)
     # A cluster's worker may not see the folder. Its members then come back without checkpoints.
     store = job.store if job.store and job.store.folder.is_dir() else None
     for members, path in stacks:
-        for member in train(job.task, batches, members, Checkpoint(path if store else None), tick):
+        for member in train(
+            job.task, batches, members, Checkpoint(path if store else None), callback
+        ):
             if store:
                 store.put(member)
             yield member
@@ -100,20 +103,22 @@ class Workers:
         count = joblib.cpu_count() if self.jobs == -1 else self.jobs or max(1, gpus)
         return [f"cuda:{i % gpus}" if gpus > 1 else self.device for i in range(count)]
 
-    def run(self, job: Job, wanted: Sequence[int], tick: Tick) -> Iterator[Member]:
+    def run(self, job: Job, wanted: Sequence[int], callback: Callback) -> Iterator[Member]:
         if self.scheduler:
             cluster = self._cluster = self._cluster or Cluster(self.scheduler)
             stacks = _plan(job, wanted, cluster.workers())
             job = _sent(job, cluster)
-            yield from _in_parallel("dask", job, [([stack], self.device) for stack in stacks], None)
+            yield from _in_parallel(
+                "dask", job, [([stack], self.device) for stack in stacks], None, callback
+            )
             return
         devices = self.devices()
         stacks = _plan(job, wanted, len(devices))
         if min(len(devices), len(stacks)) == 1:
-            yield from _train(job, stacks, devices[0], tick)
+            yield from _train(job, stacks, devices[0], callback)
             return
         shares = [(stacks[i :: len(devices)], d) for i, d in enumerate(devices[: len(stacks)])]
-        yield from _in_parallel("loky", job, shares, os.getpid())
+        yield from _in_parallel("loky", job, shares, os.getpid(), callback)
 
 
 def _sent(job: Job, cluster: Cluster) -> Job:
@@ -124,14 +129,22 @@ def _sent(job: Job, cluster: Cluster) -> Job:
 
 
 def _in_parallel(
-    backend: str, job: Job, shares: list[tuple[Stacks, Device | None]], parent: int | None
+    backend: str,
+    job: Job,
+    shares: list[tuple[Stacks, Device | None]],
+    parent: int | None,
+    callback: Callback,
 ) -> Iterator[Member]:
+    """The callback runs in this process, so it hears of a member's epochs once they are over."""
     calls = [joblib.delayed(_train_elsewhere)(job, *share, parent) for share in shares]
     failures = []
     with joblib.parallel_config(backend):
         pool = joblib.Parallel(max(2, len(calls)), batch_size=1, return_as="generator_unordered")
         for members, failure in pool(calls):
-            yield from members
+            for member in members:
+                for epoch in epochs_of(job.task.spec.settings.name, member.index, member.history):
+                    callback(epoch)
+                yield member
             if failure:
                 failures.append(failure)
     if failures:

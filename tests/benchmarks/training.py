@@ -46,9 +46,9 @@ def _ours(x, y, new, device):
         "weight_decay": 0,
         "calibrate": False,
     }
-    model = ensunc.Ensemble(members=MEMBERS, device=device, jobs=1, **options).fit(
-        torch.cat([x, new[:100]]), grades
-    )
+    model = ensunc.Ensemble(
+        members=MEMBERS, diversity="seeds", device=device, jobs=1, **options
+    ).fit(torch.cat([x, new[:100]]), grades)
     return torch.tensor(model.predict(new).probability.values).mean(0)
 
 
@@ -125,7 +125,7 @@ def study(device):
             votes = rng.multinomial(3, np.stack([light, 1 - light], 1))
             whole = timed(
                 partial(
-                    ensunc.run_study,
+                    partial(ensunc.run_study, diversity="seeds", evidence=False),
                     votes,
                     Path(folder, "run"),
                     images=path,

@@ -90,7 +90,14 @@ def test_a_large_offset_costs_no_auc(tmp_path, as_array):
     table, new = (each.assign(size=1.7e9 + 10 * each["size"]) for each in (TABLE, NEW))
     if as_array:
         table, new = (each[["size", "age"]].to_numpy() for each in (table, new))
-    options = {"methods": ["dup"], "members": 2, "epochs": 6, "folds": 0, "quiet": True}
+    options = {
+        "methods": ["dup"],
+        "members": 2,
+        "epochs": 6,
+        "folds": 0,
+        "quiet": True,
+        "evidence": False,
+    }
     study = ensunc.run_study(VOTES, tmp_path, features=table, **options)
     ds = ensunc.load(study.predict(tmp_path / "new", features=new)["dup"])
     assert roc_auc_score(NEW_VOTES[:, 1], ensunc.score(ds)) > 0.78 and not ds.seen_case.any()

@@ -21,7 +21,13 @@ READINGS = pd.DataFrame({"case": IDS, "patient": PATIENTS, "rater1": 0, "rater2"
 GRADES = ensunc.read_grades(READINGS)
 SPLIT = ensunc.split_cases(GRADES)
 TEST = SPLIT.split.values == "test"
-BY_HEART = {"members": 2, "epochs": 12, "learning_rate": 0.03, "calibrate": False}
+BY_HEART = {
+    "diversity": "seeds",
+    "members": 2,
+    "epochs": 12,
+    "learning_rate": 0.03,
+    "calibrate": False,
+}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +40,9 @@ def model():
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     out = tmp_path_factory.mktemp("noise")
-    return ensunc.run_study(SPLIT, out, features=TABLE, methods=["dup"], quiet=True, **BY_HEART)
+    return ensunc.run_study(
+        SPLIT, out, features=TABLE, methods=["dup"], quiet=True, evidence=False, **BY_HEART
+    )
 
 
 def assert_judged_on_test_cases(scores, grades=GRADES, cases=None):
@@ -169,7 +177,14 @@ def test_a_study_marks_its_own_cases(study, tmp_path, cli):
 
 
 def test_a_study_without_ids_knows_its_cases_under_any(tmp_path):
-    options = {"methods": ["dup"], "members": 2, "epochs": 1, "folds": 0, "quiet": True}
+    options = {
+        "methods": ["dup"],
+        "members": 2,
+        "epochs": 1,
+        "folds": 0,
+        "quiet": True,
+        "evidence": False,
+    }
     study = ensunc.run_study(GRADES.votes.values, tmp_path, features=X, **options)
     assert len(study.refer(features=TABLE, budget=1)) == (study.grades.split == "test").sum()
 

@@ -23,3 +23,16 @@ def test_plots_draw_the_numbers_and_keep_text_as_text(run):
     for number in pyplot.get_fignums():
         pyplot.figure(number).canvas.draw()
     pyplot.close("all")
+
+
+def test_no_legend_covers_data(run):
+    results, plot = run.results, ensunc.plot
+    ds = results["uvc"]
+    for ax in (
+        *(draw(results) for draw in (plot.roc, plot.budget, plot.calibration)),
+        *(draw(ds) for draw in (plot.split, plot.reliability, plot.risk_coverage)),
+        plot.members(ds, ds.case.values[-1]),
+    ):
+        ax.figure.canvas.draw()
+        assert not ax.get_legend().get_window_extent().overlaps(ax.get_window_extent())
+    pyplot.close("all")

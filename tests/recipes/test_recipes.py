@@ -107,3 +107,22 @@ def test_without_a_data_folder_torchvision_downloads(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets, "CIFAR10", cifar)
     part = small_images.load(SimpleNamespace(quick=False, data=tmp_path), "cifar10", train=True)
     assert part.images.shape == (2, 3, 32, 32) and part.images.max() == 1
+
+
+@pytest.mark.slow
+def test_the_test_of_shift_on_a_backbone(tmp_path, cli):
+    cli(
+        "recipe",
+        "entropy",
+        "--out",
+        tmp_path,
+        "--quick",
+        "--backbone",
+        "--cases",
+        100,
+        "--diversity",
+        "bootstrap",
+    )
+    ds = ensunc.load(tmp_path / "shift.nc")
+    assert ds.attrs["shared_backbone"] and ds.attrs["settings"]["diversity"] == "bootstrap"
+    assert ds.far.sum() == 100

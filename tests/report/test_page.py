@@ -22,7 +22,15 @@ def test_in_a_browser(run):
         page = playwright.chromium.launch(executable_path=BROWSER).new_page()
         page.on("request", lambda request: requests.append(request.url))
         page.goto((run.folder / "report.html").as_uri())
+        assert page.locator("#central tr").count() == 6 and "Unfamiliar" in page.inner_text(
+            "#answer"
+        )
+        assert "curve" in page.inner_text("#advice") or "improving" in page.inner_text("#advice")
+        assert "uvc_epistemic" in page.inner_text("body") and "dup_total" not in page.inner_text(
+            "body"
+        )
         page.locator("summary").first.click()
+        assert "dup_total" in page.inner_text("body")
         for width in (1280, 375):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width

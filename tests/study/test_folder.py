@@ -69,7 +69,9 @@ def test_a_study_stopped_while_it_gains_members_stays_as_it_was(copy, monkeypatc
 
     monkeypatch.setattr(Fitter, "_fit", stopping)
     with pytest.raises(KeyboardInterrupt):
-        ensunc.run_study("grades.csv", "run", features="features.csv", members=3, folds=0)
+        ensunc.run_study(
+            "grades.csv", "run", features="features.csv", members=3, epochs=30, folds=0
+        )
     assert len(list(copy.glob("run/models/uvc/member-*"))) == 3
     with pytest.warns(ensunc.EnsuncWarning, match="the earlier 2 are used"):
         after = ensunc.Study("run").refer(features="features.csv", rate="10%", method="uvc")

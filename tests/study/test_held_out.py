@@ -7,6 +7,7 @@ import xarray as xr
 from scipy.special import log_softmax
 
 import ensunc
+from ensunc.train.bootstrap import case_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
 CASES = 900
@@ -19,7 +20,9 @@ def study_of(given, out):
     table = pd.DataFrame(given, columns=["rater1", "rater2", "rater3"]).assign(
         case=IDS, split=SPLIT
     )
-    return ensunc.run_study(table, out, features=FEATURES, members=2, epochs=4, quiet=True)
+    return ensunc.run_study(
+        table, out, features=FEATURES, members=2, epochs=4, quiet=True, evidence=False
+    )
 
 
 @pytest.fixture(scope="module")
@@ -56,14 +59,18 @@ def test_other_test_grades_change_no_weight_cut_off_or_choice(study, given, tmp_
 
 @pytest.mark.parametrize("method", ["uvc", "dup"])
 def test_temperatures_are_the_best_for_validation_cases(study, method):
+    """Under each member's weights, and drawn toward 1 by thirty groups."""
     ds = ensunc.load(study.folder / f"validation/{method}.nc")
-    assert list(ds.case.values) == list(IDS[SPLIT == "validation"])
+    rows = np.flatnonzero(SPLIT == "validation")
+    assert list(ds.case.values) == list(IDS[rows])
     disputed = ds.votes.values.max(1) < 3
     target = ds.votes.values / 3 if method == "uvc" else np.stack([~disputed, disputed], 1)
-    for p, temperature in zip(ds.probability.values, ds.attrs["temperatures"], strict=True):
-        scales = [scale for scale in (1, 0.98, 1.02) if 0.05 < temperature * scale < 20]
-        losses = [-(target * log_softmax(np.log(p) / scale, 1)).sum() for scale in scales]
-        assert np.argmin(losses) == 0
+    for member, temperature in enumerate(ds.attrs["temperatures"]):
+        logits = np.log(ds.probability.values[member]) * temperature
+        weights = case_weights(np.arange(CASES), [rows], 0, member)[rows, None]
+        tried = np.geomspace(0.05, 20, 3000)
+        losses = [-(weights * target * log_softmax(logits / t, 1)).sum() for t in tried]
+        assert temperature == pytest.approx(tried[np.argmin(losses)] ** (300 / 330), rel=0.002)
 
 
 def test_cut_offs_are_quantiles_of_validation_cases(study):

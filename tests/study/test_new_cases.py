@@ -18,6 +18,7 @@ def test_a_rate_holds_on_new_cases_and_for_one_at_a_time(tmp_path):
         epochs=3,
         methods=["panel"],
         quiet=True,
+        evidence=False,
     )
     assert (study.grades.split == "validation").sum() == 1000
     new, first = mixture.sample(10_000, raters=1, seed=7)

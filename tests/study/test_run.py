@@ -9,7 +9,7 @@ import xarray as xr
 import ensunc
 from ensunc.study import new_cases
 
-QUICK = ("--members", 2, "--epochs", 3)
+QUICK = ("--members", 2, "--epochs", 3, "--no-evidence")
 
 
 TINY = ("--network", "test_resnet", "--weights", "none", "--image-size", 32)
@@ -40,10 +40,13 @@ def study(clinic, tmp_path, cli):
 @pytest.mark.slow
 def test_demo(tmp_path, cli):
     said = cli("demo", "--out", tmp_path)
-    assert "case = case; grades = grade; rater = rater" in said and "luck of training" in said
-    found = pd.read_csv(tmp_path / "comparison.csv", index_col=["target", "score"]).loc["disagree"]
-    assert found.auc["dup"] > found.high["uvc"] > 0.5 > found.high["uvc_epistemic"]
-    assert len(table(tmp_path / "grades.csv")) == 5 * len(table(tmp_path / "features.csv"))
+    assert "rater = rater; group = patient" in said and "luck of training" in said
+    assert "Unfamiliar cases are found" in said and "dup_total" not in said
+    grades = ensunc.read_grades(tmp_path / "grades.csv")
+    assert (ensunc.disagreement(grades) > 0).mean() == pytest.approx(0.2, abs=0.02)
+    aucs = pd.read_csv(tmp_path / "comparison.csv", index_col=["target", "score"])
+    assert aucs.low["disagree", "panel"] > 0.75
+    assert aucs.auc["second", "first_grade_rater"] > aucs.auc["second", "first_grade"]
 
 
 def test_the_run_folder(run):
@@ -86,6 +89,7 @@ def test_small_data_gets_folds_whose_models_never_saw_the_case(study, clinic, tm
         methods=["uvc"],
         members=2,
         epochs=3,
+        evidence=False,
     )
     moved = abs(other.results["uvc"].probability - ds.probability).max(["member", "class"]) > 0
     assert not moved.sel(case=changed[1:]).any() and moved[ds.fold == 0].all()

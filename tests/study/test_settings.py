@@ -10,7 +10,14 @@ import ensunc
 @pytest.fixture
 def study(tmp_path):
     def study(grades=VOTES, **settings):
-        options = {"members": 2, "epochs": 2, "threshold": 0.5, "folds": 0, "quiet": True}
+        options = {
+            "members": 2,
+            "epochs": 2,
+            "threshold": 0.5,
+            "folds": 0,
+            "quiet": True,
+            "evidence": False,
+        }
         return ensunc.run_study(grades, tmp_path, features=X, **options | settings)
 
     return study

@@ -1,0 +1,50 @@
+"""Each member's losses, epoch by epoch."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NotRequired, TypedDict
+
+import numpy as np
+import xarray as xr
+
+from ensunc.models.store import Member
+
+LOSSES = ("train_loss", "validation_loss")
+
+
+class Epoch(TypedDict):
+    """One member after one epoch, counted from 1. In a study, `fold` says which ensemble's."""
+
+    method: str
+    member: int
+    epoch: int
+    train_loss: float
+    validation_loss: float
+    fold: NotRequired[int]
+
+
+Callback = Callable[[Epoch], object]
+
+
+def epochs_of(
+    method: str, member: int, losses: list[list[float]], start: int = 0
+) -> Iterator[Epoch]:
+    for epoch, (train, validation) in enumerate(losses[start:], start + 1):
+        yield {
+            "method": method,
+            "member": member,
+            "epoch": epoch,
+            "train_loss": train,
+            "validation_loss": validation,
+        }
+
+
+def history_of(members: Mapping[int, Member]) -> xr.Dataset:
+    epochs = max(len(member.history) for member in members.values())
+    losses = np.full((len(members), epochs, len(LOSSES)), np.nan)
+    for row, member in enumerate(members.values()):
+        losses[row, : len(member.history)] = np.reshape(member.history, (-1, len(LOSSES)))
+    best = ("member", [member.epochs for member in members.values()])
+    return xr.Dataset(
+        {name: (("member", "epoch"), losses[..., i]) for i, name in enumerate(LOSSES)},
+        {"member": list(members), "epoch": np.arange(1, epochs + 1), "best_epoch": best},
+    )
