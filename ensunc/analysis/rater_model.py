@@ -261,6 +261,8 @@ def _record(ds: xr.Dataset, layout: Layout) -> Record:
     folds = attrs["folds"] if isinstance(attrs.get("folds"), list) else [attrs]
     saved = [fold.get("validation") for fold in folds]
     members = ds.sizes["member"]  # Quantiles describe only the members that they were saved with.
+    settings = attrs["settings"] if isinstance(attrs.get("settings"), dict) else {}
+    kept = [epoch for fold in folds for epoch in np.ravel(fold.get("epochs_trained", []))]
     return Record(
         method=attrs.get("method", layout.value) if "data_digest" in attrs else layout.value,
         measure=attrs.get("measure"),
@@ -273,6 +275,7 @@ def _record(ds: xr.Dataset, layout: Layout) -> Record:
             for q in saved
             if isinstance(q, dict) and q.get("members") == members
         ],
+        cut_short=bool(kept) and np.mean(np.equal(kept, settings.get("epochs", 0))).item() > 0.5,
         shared_backbone=bool(attrs.get("shared_backbone")),
         data_digests=[fold.get("data_digest") for fold in folds],
     )

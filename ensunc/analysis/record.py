@@ -32,6 +32,8 @@ class Record:
     rater_pairs: list[PairTable | None]
     validation: list[SavedQuantiles]
     shared_backbone: bool
+    # Whether most members were still improving when their epochs ran out.
+    cut_short: bool
     data_digests: list[str | None]
 
     @property

@@ -40,6 +40,10 @@ def answer(disputed: xr.Dataset, unfamiliar: xr.Dataset | None, score: str, epis
         sentences.append(_better_at("unfamiliar", unfamiliar, score, epistemic))
         if beats(disputed, score, epistemic) and beats(unfamiliar, epistemic, score):
             sentences.insert(0, "Each is better at its own job.")
+        if not too_few(unfamiliar) and unfamiliar.high.sel(score=epistemic) < 0.5:
+            sentences.append(
+                "The members even agree more on the unfamiliar cases than on the rest."
+            )
         if beats(unfamiliar, DISTANCE, epistemic):
             distance = float(unfamiliar.auc.sel(score=DISTANCE))
             sentences.append(
@@ -50,7 +54,7 @@ def answer(disputed: xr.Dataset, unfamiliar: xr.Dataset | None, score: str, epis
 
 def _better_at(kind: str, table: xr.Dataset, score: str, epistemic: str) -> str:
     if too_few(table):
-        return f"There are too few cases or groups to say what finds {kind} cases."
+        return f"Too few were tested to say what finds {kind} cases; --folds would test more."
     names = {score: f"the disagreement score {score}", epistemic: "epistemic uncertainty"}
     first, second = sorted(names, key=lambda name: -float(table.auc.sel(score=name)))
     aucs = " against ".join(f"{float(table.auc.sel(score=name)):.2f}" for name in (first, second))

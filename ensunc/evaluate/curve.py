@@ -18,6 +18,8 @@ from ensunc.grades.votes import group_codes, values_of
 from ensunc.measures.spread import is_high, vote_spread
 
 COLUMNS = ["method", "cases", "log_loss", "auc", "epistemic"]
+# A gain from doubling the data that would be worth having, in bits and in AUC.
+_LARGE = {"log_loss_gain": 0.05, "auc_gain": 0.03}
 
 
 def curve_of(
@@ -61,6 +63,7 @@ def curve_of(
         "auc": auc,
         "epistemic": [model.entropy["epistemic"].mean() for model in held_out.models.values()],
         "groups": groups,
+        "cut_short": [model.record.cut_short for model in held_out.models.values()],
     }
     for name, gain in {"log_loss_gain": loss_gain, "auc_gain": auc_gain}.items():
         columns |= dict(zip((name, f"{name}_low", f"{name}_high"), gain, strict=True))
@@ -90,7 +93,7 @@ def advice(curve: pd.DataFrame, classifier: str, score: str) -> list[str]:
 
 def _trend(points: pd.DataFrame, gain: str, what: str) -> str:
     if len(points) < 2 or points["groups"].min() < FEWEST_GROUPS or points[gain].isna().any():
-        return f"There are too few cases for a curve of {what}."
+        return f"There are too few test cases or groups to judge the curve of {what}."
     unit, most = " bits" if gain == "log_loss_gain" else "", points["cases"].iloc[-1]
 
     def step(row: pd.Series) -> str:
@@ -100,8 +103,18 @@ def _trend(points: pd.DataFrame, gain: str, what: str) -> str:
         )
 
     first, last = points.iloc[0], points.iloc[-2]
+    if last[f"{gain}_low"] > 0 and last["cut_short"]:
+        return (
+            f"The curve of {what} is still improving: {step(last)}. But members ran out of epochs, "
+            "and fewer cases give fewer steps, so raise --epochs before you collect more data."
+        )
     if last[f"{gain}_low"] > 0:
         return f"More data should help {what}, which is still improving: {step(last)}."
+    if last[f"{gain}_high"] > _LARGE[gain]:
+        return (
+            f"The curve of {what} is flat at its end within noise, but too few cases were tested "
+            f"to rule out a gain from more data: {step(last)}."
+        )
     if first[f"{gain}_low"] > 0:
         return (
             f"The curve of {what} is flat at its end, within noise: {step(last)}, though "

@@ -10,7 +10,13 @@ import torch
 import xarray as xr
 from torch import nn
 from torch.nn.modules.dropout import _DropoutNd
-from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from ensunc.errors import InputError, at_least, warn
 from ensunc.hints import Array, ArrayLike, Device, Indexable
@@ -50,7 +56,7 @@ def from_models(
     >>> dict(from_models(net, torch.randn(10, 4), dropout=5).sizes)
     {'member': 5, 'case': 10, 'class': 3}
     """
-    at_least("dropout", dropout, 0)
+    at_least("dropout, the number of samples from each module,", dropout, 0)
     modules = [_placed(module, device) for module in _modules(models)]
     outputs: list[list[torch.Tensor]] = [[] for _ in range(len(modules) * max(1, dropout))]
     ids: list[str] = []
@@ -66,6 +72,8 @@ def from_models(
                 of_member.append(_output(module, input_of(batch)))
     if not outputs[0]:
         raise InputError("The inputs hold no cases. Pass at least one.")
+    if dropout > 1:
+        _require_variation(modules, outputs[::dropout], outputs[1::dropout])
     if not ids:
         _require_order(x, sum(map(len, outputs[0])))
     elif cases is not None and list(as_text(to_numpy(cases))) != ids:
@@ -105,14 +113,18 @@ def _predicting(module: nn.Module, dropout: bool) -> Iterator[None]:
     drops = [layer for layer in modes if isinstance(layer, _DropoutNd) and layer.p > 0]
     if dropout and not drops:
         raise InputError(
-            f"{type(module).__name__} has no nn.Dropout layer with p above 0, so its samples "
-            "would all be the same. Leave dropout out, and pass several modules."
+            f"{type(module).__name__} has no nn.Dropout layer with p above 0 that can be switched "
+            "on. Pass it uncompiled, or leave dropout out and pass several modules."
         )
+    # The fast path of torch's transformer layers would pass their dropout by.
+    fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
+        torch.backends.mha.set_fastpath_enabled(fast_path and not dropout)
         for layer in modes:
             layer.training = dropout and layer in drops
         yield
     finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
         for layer, training in modes.items():
             layer.training = training
 
@@ -135,13 +147,31 @@ def _require_order(x: object, count: int) -> None:
     """Cases without ids are known by position, which a DataLoader may not keep."""
     if not isinstance(x, DataLoader):
         return
-    if isinstance(getattr(x.batch_sampler, "sampler", x.sampler), _SHUFFLING):
+    sampler = getattr(x.batch_sampler, "sampler", x.batch_sampler or x.sampler)
+    if isinstance(sampler, _SHUFFLING) or not _rising(x, sampler):
         raise InputError(
             "The DataLoader shuffles, so its cases cannot be matched with their grades. Pass "
             "shuffle=False, or its dataset."
         )
     if x.drop_last and count < len(x.sampler):  # type: ignore[arg-type]
         raise InputError("The DataLoader drops its last cases. Pass drop_last=False.")
+
+
+def _rising(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
+    if isinstance(loader.dataset, IterableDataset):
+        return True
+    return bool((np.diff(np.hstack([np.asarray(rows) for rows in sampler])) > 0).all())
+
+
+def _require_variation(
+    modules: list[nn.Module], firsts: list[list[torch.Tensor]], seconds: list[list[torch.Tensor]]
+) -> None:
+    for module, first, second in zip(modules, firsts, seconds, strict=True):
+        if all(map(torch.equal, first, second)):
+            raise InputError(
+                f"The samples of {type(module).__name__} are all the same, so none of its "
+                "nn.Dropout layers is in use. Replace any F.dropout by such a layer."
+            )
 
 
 def _output(module: nn.Module, batch: object) -> torch.Tensor:
@@ -170,6 +200,11 @@ def _logits(out: torch.Tensor, module: nn.Module) -> torch.Tensor:
             raise InputError(
                 f"{type(module).__name__} gives a sigmoid for each output, which a softmax would "
                 "distort. Wrap it so that it returns one of them."
+            )
+        if within and len(out) >= 20:
+            warn(
+                f"Every output of {type(module).__name__} lies between 0 and 1, and they are "
+                "taken for logits. If they are sigmoids, return one of them, before its sigmoid."
             )
         return out
     if within and _ends_in_sigmoid(module):

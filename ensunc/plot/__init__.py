@@ -268,5 +268,5 @@ def history(losses: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     'epoch'
     """
     if not isinstance(losses, xr.Dataset) or not losses.sizes.get("epoch"):
-        raise InputError("There are no losses here. Pass the history of a newly fitted Ensemble.")
+        raise InputError("There are no losses here. Pass model.history; format 1 stored none.")
     return training.history(_axes(ax), losses)

@@ -95,6 +95,8 @@ class Arms:
     @cached_property
     def withheld(self) -> list[Arm]:
         """One for each run that allows it, unless the study's own does not."""
+        if self.plan.members < 2:  # One member has no epistemic uncertainty to test.
+            return []
         if self.kind is None or subsets.unusable(self.kind.cases, self.judged.splits):
             return []
         arms = []

@@ -192,6 +192,8 @@ def with_extras(draft: Draft, evidence: bool | None, withhold: str | None, repea
         raise InputError(
             "--withhold is part of the evidence, which --no-evidence turns off. Give one."
         )
+    if withhold is not None and plan.members < 2:
+        raise InputError("--withhold tests how members differ. Give --members of at least 2.")
     if evidence is None:
         cheap = not plan.trains_backbone and not plan.has_users_network
         evidence = withhold is not None or (cheap and plan.format > 1)

@@ -105,7 +105,9 @@ def _missing_evidence(plan: StudyPlan, evidence: Evidence) -> list[str]:
     if plan.evidence and evidence.curve is None:
         notes.append("There are too few training cases for a learning curve.")
     if plan.evidence and evidence.withheld is None:
-        notes.append("No kind of case could be withheld with enough left to train and test on.")
+        notes.append(
+            "No kind of case was withheld: that takes two members, and enough other cases."
+        )
     if len(evidence.repeats) + 1 < plan.repeats:
         notes.append(f"Only {len(evidence.repeats) + 1} of {plan.repeats} runs could be trained.")
     return notes

@@ -12,6 +12,7 @@ from ensunc.grades.case_columns import variable_name
 from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
+from ensunc.inputs.strays import range_without_strays
 from ensunc.labels import as_text, grade_key, normalise_text, number
 from ensunc.measures.spread import blocks
 
@@ -41,20 +42,24 @@ def named_kind(condition: str, grades: xr.Dataset, inputs: Features | Images) ->
     if sign in _ORDERS:
         numbers, limit = np.array([number(cell) for cell in cells], dtype=float), number(value)
         if limit is None or np.isnan(numbers).all():
-            raise InputError(f"--withhold {condition} compares numbers. For words, use = or !=.")
+            raise InputError(
+                f"--withhold {condition}: {sign} compares numbers, and "
+                f"{value if limit is None else column!r} has none. Give one "
+                "condition with a bare number, or use = or != for words."
+            )
         cases = _ORDERS[sign](numbers, limit)
     else:
         equal = np.array([grade_key(cell) for cell in cells]) == grade_key(value)
         if not equal.any():
             raise InputError(
-                f"No case has {column}={value}. Use one of {listing(sorted(set(cells)), 20)}."
+                f"No case has {column}={value}. Use one of {listing(sorted(set(cells) - {''}))}."
             )
         cases = ~equal & (cells != "") if sign == "!=" else equal
     return Kind(cases, f"cases with {column} {sign} {value}")
 
 
 def _cells(column: str, grades: xr.Dataset, inputs: Features | Images) -> np.ndarray:
-    """A case column's or a feature's values, as text."""
+    """A case column's values as text or, if there is none of that name, a feature's."""
     of_cases = {str(name): str(name) for name, v in grades.data_vars.items() if v.dims == ("case",)}
     if group := grades.attrs.get("columns", {}).get("group"):
         of_cases[group] = "group"
@@ -69,7 +74,8 @@ def _cells(column: str, grades: xr.Dataset, inputs: Features | Images) -> np.nda
             if name in inputs.categories:
                 words = np.array([*inputs.categories[name], ""], dtype=object)
                 return words[np.nan_to_num(values, nan=-1).astype(int)]
-            return as_text([f"{value:.12g}" if value == value else "" for value in values])
+            low, high = range_without_strays(values)  # A code such as -999 is a blank.
+            return as_text([f"{value:.12g}" if low <= value <= high else "" for value in values])
     known = [name for name in (*of_cases, *features) if name not in ("split", "fold")]
     raise InputError(
         f"--withhold names {column}, which is neither a case column nor a feature. Use one of: "

@@ -33,12 +33,16 @@ def _applied(function: AugmentFunction, part: torch.Tensor) -> torch.Tensor:
     # A copy, since the function may work in place and the part may be the training data itself.
     cases = part.flatten(0, 1).clone()
     changed = function(cases)
-    if not isinstance(changed, torch.Tensor) or changed.shape[:1] != cases.shape[:1]:
+    if not isinstance(changed, torch.Tensor):
+        raise InputError(f"augment returned a {type(changed).__name__}. Return a tensor.")
+    if changed.shape[:1] != cases.shape[:1]:
         raise InputError(
-            f"augment returned {getattr(changed, 'shape', type(changed))} for a batch of shape "
-            f"{tuple(cases.shape)}. Return a tensor with the same cases."
+            f"augment returned the shape {tuple(changed.shape)} for a batch of "
+            f"{tuple(cases.shape)}. Return the same cases."
         )
-    return changed.unflatten(0, part.shape[:2])
+    return (changed.float() if changed.is_floating_point() else changed).unflatten(
+        0, part.shape[:2]
+    )
 
 
 def augment_identity(function: AugmentFunction) -> str:

@@ -242,7 +242,8 @@ class Trainer:
             failure = (
                 f"The loss of member {self.members[row]} turned NaN or infinite at step "
                 f"{progress.epoch * len(losses) + min(step + 1, len(losses))}. Lower "
-                "--learning-rate, or look for extreme inputs. Members that had finished are kept."
+                "--learning-rate, or look for extreme inputs, also from any augment function. "
+                "Members that had finished are kept."
             )
         progress.epoch += 1
         if self.scaler.is_enabled():

@@ -30,6 +30,7 @@ def test_the_answer_falls_either_way(rng):
         and "Plain distance" in reverse
     )
     assert "alike, within noise" in answer(table(1, 1), None, "dup", "e")
+    assert "even agree more" in answer(table(1, 0), table(0, -1), "dup", "e")
     assert "by neither" in answer(table(-1, -1), None, "dup", "e")
 
 
@@ -52,6 +53,10 @@ def test_the_advice_rests_on_the_curve(rng, sharpness, words):
     points = curve.curve_of(by_cases, grades, "disagree", 0.3).assign(method="uvc")
     of_loss, of_auc = curve.advice(points, "uvc", "uvc")
     assert words in of_loss and "is flat, so" in of_auc
+    wide = points.assign(auc_gain_high=0.1)
+    assert "too few cases were tested" in curve.advice(wide, "uvc", "uvc")[1]
+    cut_short = curve.advice(points.assign(cut_short=True), "uvc", "uvc")[0]
+    assert ("raise --epochs" in cut_short) == (words == "still improving")
     assert points.log_loss[0] == pytest.approx(ensunc.quality(by_cases[100], grades).value[1])
 
 

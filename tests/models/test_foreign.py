@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import ensunc
 
@@ -63,6 +63,12 @@ def test_probabilities_are_not_softmaxed_again():
     [
         (nn.Linear(4, 3), X, {"dropout": 5}, "no nn.Dropout"),
         (network(), DataLoader(TensorDataset(X), 7, shuffle=True), {}, "shuffles"),
+        (
+            network(),
+            DataLoader(TensorDataset(X), 7, sampler=DistributedSampler(X, 1, 0)),
+            {},
+            "shuffles",
+        ),
         (network(), DataLoader(TensorDataset(X), 7, drop_last=True), {}, "drops"),
         (nn.Sequential(nn.Linear(4, 3), nn.Sigmoid()), X, {}, "a sigmoid for each"),
         (network, X, {}, "trained torch.nn.Module"),
@@ -71,3 +77,22 @@ def test_probabilities_are_not_softmaxed_again():
 def test_misuse(models, x, options, message):
     with pytest.raises(ensunc.InputError, match=message):
         ensunc.from_models(models, x, **options)
+
+
+def test_dropout_inside_a_transformer_is_sampled():
+    layer = nn.TransformerEncoderLayer(2, 2, 8, 0.3, batch_first=True, norm_first=True)
+    net = nn.Sequential(nn.Unflatten(1, (2, 2)), layer, nn.Flatten(), nn.Linear(4, 3))
+    assert ensunc.from_models(net, X, dropout=5).probability.std("member").mean() > 1e-3
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_unused_dropout_and_functional_sigmoids_are_noticed():
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).sigmoid()
+
+    (net := Net(4, 3)).unused = nn.Dropout()
+    with pytest.raises(ensunc.InputError, match="all the same"):
+        ensunc.from_models(net, X, dropout=2)
+    with pytest.warns(ensunc.EnsuncWarning, match="If they are sigmoids"):
+        ensunc.from_models(net, X)

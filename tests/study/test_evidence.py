@@ -193,3 +193,16 @@ def test_the_default_region_is_far_from_the_other_cases():
     kind = outer_region(ensunc.read_features(skewed), np.arange(CASES))
     assert kind.cases.mean() == pytest.approx(0.15) and FEATURES.a[kind.cases].min() > 0.5
     assert "component 1" in kind.description and "low c" in kind.description
+
+
+def test_a_code_for_missing_is_of_no_kind():
+    features = ensunc.read_features(FEATURES.assign(a=FEATURES.a.mask(SITE == "B", -999)))
+    np.testing.assert_array_equal(
+        named_kind("a<0", GRADES, features).cases, (FEATURES.a < 0) & (SITE == "A")
+    )
+
+
+def test_the_curve_knows_when_members_ran_out_of_epochs(study):
+    curve = ensunc.load(study.folder / "evidence/curve.nc")
+    at_the_cap = np.equal(study.results["uvc"].attrs["epochs_trained"], OPTIONS["epochs"])
+    assert curve.cut_short[0] and curve.cut_short[-1] == (at_the_cap.mean() > 0.5)
