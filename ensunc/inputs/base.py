@@ -71,6 +71,19 @@ class Inputs(Protocol):
         """Each case's group, if the inputs say. In training, `column` held the groups."""
         return None
 
+    @property
+    def from_images(self) -> bool:
+        """Whether the cases are images, or a backbone's features of images."""
+        return False
+
+    def pixel_hashes(self) -> list[str] | None:
+        """If so, a fingerprint of each image's pixels."""
+        return None
+
+    def resized(self, size: int | None) -> Self:
+        """With any image files stretched to squares of this size, as they are read."""
+        return self
+
     def in_memory(self) -> Parts | None:
         """Every case as one batch, if that takes no reading."""
         return None

@@ -91,6 +91,13 @@ class Features(Inputs):
             left_out=[*self.left_out, *(name for name in self.columns if name in names)],
         )
 
+    @property
+    def from_images(self) -> bool:
+        return self.backbone is not None
+
+    def pixel_hashes(self) -> list[str] | None:
+        return None if self.pixels is None else self.pixels.tolist()
+
     def describe(self) -> str:
         text = f"Inputs: {self.values.shape[1]:,} features"
         if self.backbone:

@@ -18,7 +18,10 @@ from ensunc.inputs.items import carried_ids
 from ensunc.inputs.pixels import CROPS, resized
 from ensunc.inputs.stores import SUFFIXES, InMemory, Store, open_store
 from ensunc.labels import as_ids, as_text, locate, require_unique
+from ensunc.measures.spread import blocks
 from ensunc.progress import bar
+
+_THUMBNAIL = 8
 
 
 def stem(name: str) -> str:
@@ -170,6 +173,21 @@ class Images(Inputs):
         """A fingerprint of each image's pixels, before any crop."""
         self.check()
         return [self._hashes[store, index] for store, index in self.places.tolist()]
+
+    @property
+    def from_images(self) -> bool:
+        return True
+
+    def pixel_hashes(self) -> list[str]:
+        return self.row_hashes()
+
+    def resized(self, size: int | None) -> "Images":
+        return replace(self, size=size)
+
+    def points(self) -> np.ndarray:
+        """Each image as a row of a few pixels, for distances between cases."""
+        rows = (np.arange(block.start, block.stop) for block in blocks(len(self), 1, 256))
+        return np.concatenate([self.read(each, _THUMBNAIL).reshape(len(each), -1) for each in rows])
 
     def describe(self) -> str:
         cropped = f", cropped to the {self.crop}" if self.crop else ""

@@ -1,6 +1,5 @@
 """Images to features, through a frozen backbone."""
 
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def embedded(
     """Each image's features. Work is remembered in memory and, to survive a kill, in `parts`."""
     images.check(progress)
     hashes, half = images.row_hashes(), half_type(device, precision)
-    batches = SharedBatches(replace(images, size=backbone.size), device)
+    batches = SharedBatches(images.resized(backbone.size), device)
 
     @cache
     def embedder() -> Embedder:

@@ -100,22 +100,29 @@ class Encoded(Preprocessing):
         return lambda pixels: (embedder(pixels)[None, :, self.encoder.numeric] - centre) / scale
 
     def contents(self, inputs: Inputs) -> Contents:
-        if not isinstance(inputs, Features):
-            return [inputs.row_hashes()]
-        pixels = [] if inputs.pixels is None else [inputs.pixels.tolist()]
-        return [*pixels, self.encoder.row_hashes(inputs)]
+        pixels = inputs.pixel_hashes()
+        values = self.encoder.row_hashes(inputs) if isinstance(inputs, Features) else None
+        return [hashes for hashes in (pixels, values) if hashes is not None]
 
     @property
     def words(self) -> Collection[str]:
         return self.encoder.levels
 
+    def _measured(self, inputs: Inputs) -> Features | None:
+        """Features whose single values mean something, which an embedding's do not."""
+        return inputs if isinstance(inputs, Features) and not self.embedding else None
+
+    def warn_of_strays(self, inputs: Inputs) -> None:
+        if features := self._measured(inputs):
+            changes.warn_of_strays(self.encoder, features)
+
     def warn_of_changes(self, inputs: Inputs) -> None:
-        if isinstance(inputs, Features) and not self.embedding:
-            changes.warn_of_changes(self.encoder, inputs)
+        if features := self._measured(inputs):
+            changes.warn_of_changes(self.encoder, features)
 
     def out_of_range(self, inputs: Inputs) -> np.ndarray:
-        if isinstance(inputs, Features) and not self.embedding:
-            return np.asarray(self.encoder.beyond(inputs, changes.FAR).any(1))
+        if features := self._measured(inputs):
+            return np.asarray(self.encoder.beyond(features, changes.FAR).any(1))
         return np.zeros(len(inputs), dtype=bool)
 
     def warn_if_unlike(self, prepared: Prepared) -> bool:

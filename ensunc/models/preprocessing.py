@@ -93,6 +93,10 @@ class Preprocessing(Protocol):
         """The columns of a table that held categories in training."""
         return ()
 
+    def warn_of_strays(self, inputs: Inputs) -> None:
+        """Warn of the values among a fit's cases that are taken for blanks."""
+        return None
+
     def warn_of_changes(self, inputs: Inputs) -> None:
         """Warn of single values that training gives no meaning to."""
         return None
@@ -131,7 +135,7 @@ class EndToEnd(Preprocessing):
         if self.needs_images:
             inputs = features_or_images(inputs)
         if isinstance(inputs, Images):
-            images = replace(inputs, size=self.size)
+            images = inputs.resized(self.size)
             return images if self.crop == "any" else cropped(images, self.crop)
         if self.needs_images:
             raise InputError(

@@ -82,7 +82,7 @@ class Arms:
     @cached_property
     def kind(self) -> Kind | None:
         if self.plan.withhold is not None:
-            return named_kind(self.plan.withhold, self.grades, self.inputs)
+            return named_kind(self.plan.withhold, self.grades, self.points)
         try:
             return (
                 outer_region(self.points, self.main.rows("train")[0])

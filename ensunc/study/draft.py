@@ -23,7 +23,7 @@ from ensunc.results.layout import GradeScale
 from ensunc.settings import Settings
 from ensunc.study.plan import StudyPlan
 from ensunc.study.subsets import judged_splits, unusable
-from ensunc.study.withhold import named_kind
+from ensunc.study.withhold import coordinates, named_kind
 from ensunc.train.data import usable_rows
 
 # With fewer cases of two or more raters, a fifth of them is too few to judge on.
@@ -199,7 +199,7 @@ def with_extras(draft: Draft, evidence: bool | None, withhold: str | None, repea
         evidence = withhold is not None or (cheap and plan.format > 1)
     plan = replace(plan, evidence=evidence, withhold=withhold, repeats=repeats)
     if withhold is not None:
-        kind = named_kind(withhold, draft.grades, draft.inputs)
+        kind = named_kind(withhold, draft.grades, coordinates(draft.inputs))
         if reason := unusable(kind.cases, judged_splits(plan, draft.grades)):
             raise InputError(f"--withhold {withhold}: {reason}. Choose another kind of case.")
     return replace(draft, plan=plan)

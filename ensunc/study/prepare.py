@@ -7,6 +7,7 @@ import torch
 from ensunc.errors import InputError, listing
 from ensunc.files import digest
 from ensunc.inputs.features import Features
+from ensunc.inputs.images import Images
 from ensunc.inputs.leaks import warn_of_twins
 from ensunc.models.backbone import Backbone, fetch
 from ensunc.results.netcdf import save
@@ -52,12 +53,10 @@ def _completed(
 ) -> tuple[StudyPlan, Backbone | None]:
     """The plan with the fingerprints of its data, and any backbone."""
     plan, grades, inputs, backbone = draft.plan, draft.grades, draft.inputs, None
-    if isinstance(inputs, Features):
-        if inputs.pixels is not None:
-            warn_of_twins(list(inputs.pixels), grades)
-    else:
-        inputs.check(progress)
-        warn_of_twins(inputs.row_hashes(), grades)
+    inputs.check(progress)
+    if pixels := inputs.pixel_hashes():
+        warn_of_twins(pixels, grades)
+    if isinstance(inputs, Images):
         plan = replace(plan, images=inputs.locations())
         if not plan.has_users_network:
             backbone = fetch(replace(settings, finetune=plan.trains_backbone), inputs)

@@ -19,7 +19,6 @@ from ensunc.measures.spread import blocks
 _CONDITION = re.compile(r"\s*(.+?)\s*(>=|<=|!=|==|=|>|<)\s*(.+?)\s*")
 _ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _REGION_SHARE = 0.15
-_THUMBNAIL = 8
 _MOST_FOR_DIRECTION = 5000
 _COMPONENTS = 3
 
@@ -30,7 +29,7 @@ class Kind:
     description: str
 
 
-def named_kind(condition: str, grades: xr.Dataset, inputs: Features | Images) -> Kind:
+def named_kind(condition: str, grades: xr.Dataset, inputs: Features) -> Kind:
     """The cases that meet a condition such as "size>15" or "site=B". A blank meets none."""
     if not (match := _CONDITION.fullmatch(condition)):
         raise InputError(
@@ -58,7 +57,7 @@ def named_kind(condition: str, grades: xr.Dataset, inputs: Features | Images) ->
     return Kind(cases, f"cases with {column} {sign} {value}")
 
 
-def _cells(column: str, grades: xr.Dataset, inputs: Features | Images) -> np.ndarray:
+def _cells(column: str, grades: xr.Dataset, inputs: Features) -> np.ndarray:
     """A case column's values as text or, if there is none of that name, a feature's."""
     of_cases = {str(name): str(name) for name, v in grades.data_vars.items() if v.dims == ("case",)}
     if group := grades.attrs.get("columns", {}).get("group"):
@@ -67,9 +66,9 @@ def _cells(column: str, grades: xr.Dataset, inputs: Features | Images) -> np.nda
     for name, variable in of_cases.items():
         if normalise_text(name) in keys:
             return as_text(grades[variable].values)
-    features = inputs.columns or [] if isinstance(inputs, Features) else []
+    features = inputs.columns or []
     for place, name in enumerate(features):
-        if normalise_text(name) in keys and isinstance(inputs, Features):
+        if normalise_text(name) in keys:
             values = inputs.exact(place)
             if name in inputs.categories:
                 words = np.array([*inputs.categories[name], ""], dtype=object)
@@ -81,14 +80,6 @@ def _cells(column: str, grades: xr.Dataset, inputs: Features | Images) -> np.nda
         f"--withhold names {column}, which is neither a case column nor a feature. Use one of: "
         f"{listing(known, 30) or 'there is none, so add a column to the grades'}."
     )
-
-
-def coordinates(inputs: Features | Images) -> Features:
-    """The cases as points: their features, or else their images at 8 x 8 pixels."""
-    if isinstance(inputs, Features):
-        return inputs
-    rows = (np.arange(block.start, block.stop) for block in blocks(len(inputs), 1, 256))
-    return Features(np.concatenate([inputs.read(r, _THUMBNAIL).reshape(len(r), -1) for r in rows]))
 
 
 def outer_region(points: Features, train: np.ndarray) -> Kind:
@@ -136,3 +127,8 @@ def _nearest(cases: np.ndarray, known: np.ndarray) -> np.ndarray:
     for block in blocks(len(cases), len(known), 1 << 22):
         squares[block] = (norms - 2 * cases[block] @ known.T).min(1) + (cases[block] ** 2).sum(1)
     return np.sqrt(np.maximum(squares, 0))
+
+
+def coordinates(inputs: Features | Images) -> Features:
+    """The cases as points: their features, or else a few pixels of their images."""
+    return inputs if isinstance(inputs, Features) else Features(inputs.points())

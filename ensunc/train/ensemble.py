@@ -37,7 +37,6 @@ from ensunc.inputs.adapt import (
     matched,
     with_cases,
 )
-from ensunc.inputs.images import Images
 from ensunc.models.predictor import Predictor
 from ensunc.models.saved import BASE, backbone_of, load_predictor, save_predictor, write_manifest
 from ensunc.models.spec import Factory
@@ -199,7 +198,7 @@ class Ensemble:
             inputs = base.preprocessing.accept(inputs)
         elif self._factory is None:
             inputs = features_or_images(inputs)
-        settings.warn_of_ignored(isinstance(inputs, Images), settings.reads_base)
+        settings.warn_of_ignored(inputs.from_images, settings.reads_base)
         data = TrainingData.of(matched(inputs, grades), grades, settings.seed)
         data = replace(data, label_form=label_form(inputs, grades))
         place = None if folder is None else Path(folder).expanduser()

@@ -1,7 +1,6 @@
 """`saliency`: which pixels a score rests on."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ import xarray as xr
 from ensunc.errors import InputError, at_least
 from ensunc.inputs.adapt import InputsLike, as_inputs
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.images import Images
 from ensunc.models.predictor import Predictor
 from ensunc.models.seeds import seeded
 from ensunc.train.ensemble import Ensemble
@@ -71,9 +69,7 @@ def saliency(
 
 
 def _pixels(predictor: Predictor, inputs: Inputs) -> np.ndarray:
-    inputs = predictor.preprocessing.accept(inputs)
-    if isinstance(inputs, Images):
-        inputs = replace(inputs, size=predictor.preprocessing.image_size)
+    inputs = predictor.preprocessing.accept(inputs).resized(predictor.preprocessing.image_size)
     pixels, *others = inputs.batch(np.arange(len(inputs))).values()
     if others or pixels.ndim != 4:
         raise InputError(

@@ -12,7 +12,6 @@ from ensunc.files import digest
 from ensunc.grades.pairs import pair_table
 from ensunc.grades.votes import group_codes, names_raters
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.changes import warn_of_strays
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.models.backbone import Backbone, fetch
@@ -115,8 +114,7 @@ def _augment_function(
             "These members train with your own function, and code is never saved. Pass it as "
             "augment=."
         )
-    embedded_once = isinstance(data.inputs, Images) or getattr(data.inputs, "backbone", None)
-    if settings.is_head and embedded_once:
+    if settings.is_head and data.inputs.from_images:
         raise InputError(
             "Heads read images that are embedded once, which cannot be augmented. Add "
             "finetune=True, or leave augment out."
@@ -147,8 +145,7 @@ def _preprocessing(
 def warn_of_data(predictor: Predictor, data: TrainingData) -> None:
     preprocessing = predictor.preprocessing
     warn_of_untrained_grades(data.grades)
-    if isinstance(preprocessing, Encoded) and isinstance(data.inputs, Features):
-        warn_of_strays(preprocessing.encoder, data.inputs)
+    preprocessing.warn_of_strays(data.inputs)
     if isinstance(preprocessing, FromBase):
         validation = data.inputs.take(data.rows("validation"))
         uses = preprocessing.base.uses(preprocessing.accept(validation))
