@@ -35,9 +35,17 @@ def test_docstring_examples(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_python_examples(tmp_path, monkeypatch, cli):
+def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    cli("demo", "--out", "demo")
+    said = cli("demo", "--out", "demo")
+    assert "rater = rater; group = patient" in said and "luck of training" in said
+    assert "Unfamiliar cases are found" in said and "dup_total" not in said
+    grades = ensunc.read_grades("demo/grades.csv")
+    assert (ensunc.disagreement(grades) > 0).mean() == pytest.approx(0.2, abs=0.02)
+    aucs = pd.read_csv("demo/comparison.csv", index_col=["target", "score"])
+    assert aucs.low["disagree", "panel"] > 0.75
+    assert aucs.auc["second", "first_grade_rater"] > aucs.auc["second", "first_grade"]
+
     examples = [block for page in PAGES for block in blocks(page, "python")]
     assert len(examples) >= 2
     for example in examples:

@@ -14,6 +14,7 @@ import xarray as xr
 import ensunc
 
 OPTIONS = {"members": 2, "folds": 0, "methods": ["uvc", "panel"], "epochs": 60, "patience": 60}
+OPTIONS["evidence"] = False
 
 
 def start(*words):
@@ -46,18 +47,7 @@ def assert_same(found, unbroken):
 
 @pytest.mark.slow
 def test_a_killed_study_carries_on(clinic, tmp_path, unbroken):
-    flags = (
-        "--members",
-        2,
-        "--folds",
-        0,
-        "--methods",
-        "uvc,panel",
-        "--epochs",
-        60,
-        "--patience",
-        60,
-    )
+    flags = "--members 2 --folds 0 --methods uvc,panel --epochs 60 --patience 60 --no-evidence"
     process = start(
         "study",
         clinic / "grades.csv",
@@ -65,7 +55,7 @@ def test_a_killed_study_carries_on(clinic, tmp_path, unbroken):
         clinic / "features.csv",
         "--out",
         tmp_path,
-        *flags,
+        *flags.split(),
     )
     wait_for(lambda: list(tmp_path.glob("models/panel/checkpoint*")))
     process.kill()
@@ -90,7 +80,7 @@ def test_a_job_array(clinic, tmp_path, cli, unbroken):
 
 @pytest.mark.slow
 def test_processes(clinic, tmp_path, unbroken):
-    assert_same(study(clinic, tmp_path, jobs=2), unbroken)
+    assert_same(study(clinic, tmp_path, jobs=2, evidence=True), unbroken)
 
 
 @pytest.mark.slow

@@ -37,18 +37,6 @@ def study(clinic, tmp_path, cli):
     return study
 
 
-@pytest.mark.slow
-def test_demo(tmp_path, cli):
-    said = cli("demo", "--out", tmp_path)
-    assert "rater = rater; group = patient" in said and "luck of training" in said
-    assert "Unfamiliar cases are found" in said and "dup_total" not in said
-    grades = ensunc.read_grades(tmp_path / "grades.csv")
-    assert (ensunc.disagreement(grades) > 0).mean() == pytest.approx(0.2, abs=0.02)
-    aucs = pd.read_csv(tmp_path / "comparison.csv", index_col=["target", "score"])
-    assert aucs.low["disagree", "panel"] > 0.75
-    assert aucs.auc["second", "first_grade_rater"] > aucs.auc["second", "first_grade"]
-
-
 def test_the_run_folder(run):
     grades, cases = run.grades, table(run.folder / "cases.csv")
     for ds in run.results.values():
