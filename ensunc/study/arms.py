@@ -61,7 +61,7 @@ class Arms:
     @cached_property
     def judged(self) -> Arm:
         """That part of the study's own arm which the evidence is set beside."""
-        return Arm(MAIN, self.plan, self.grades, subsets.judged_splits(self.plan, self.grades))
+        return Arm(MAIN, self.plan, self.grades, subsets.judged_splits(self.main.splits))
 
     @cached_property
     def curve(self) -> list[Arm]:
@@ -101,7 +101,7 @@ class Arms:
             return []
         arms = []
         for run in self.runs:
-            splits = subsets.judged_splits(run.plan, run.grades)
+            splits = subsets.judged_splits(run.splits)
             if not subsets.unusable(self.kind.cases, splits):
                 name = f"withheld-{digest(self.kind.cases)[:8]}-{run.name}".rstrip("-")
                 left = [subsets.without(split, self.kind.cases) for split in splits]

@@ -200,6 +200,6 @@ def with_extras(draft: Draft, evidence: bool | None, withhold: str | None, repea
     plan = replace(plan, evidence=evidence, withhold=withhold, repeats=repeats)
     if withhold is not None:
         kind = named_kind(withhold, draft.grades, coordinates(draft.inputs))
-        if reason := unusable(kind.cases, judged_splits(plan, draft.grades)):
+        if reason := unusable(kind.cases, judged_splits(plan.splits(draft.grades))):
             raise InputError(f"--withhold {withhold}: {reason}. Choose another kind of case.")
     return replace(draft, plan=plan)

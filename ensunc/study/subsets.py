@@ -1,10 +1,11 @@
 """Splits with some training cases left out, for the learning curve and the withheld kind."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import xarray as xr
 
 from ensunc.grades.votes import group_codes
-from ensunc.study.plan import StudyPlan
 
 SHARES = {"eighth": 1 / 8, "quarter": 1 / 4, "half": 1 / 2}
 FEWEST_TRAINING_CASES = 16
@@ -13,10 +14,10 @@ _ENOUGH_TEST_CASES = 1500
 _UNUSED = "unused"
 
 
-def judged_splits(plan: StudyPlan, grades: xr.Dataset) -> list[xr.Dataset]:
+def judged_splits(every: Iterable[xr.Dataset]) -> list[xr.Dataset]:
     """The splits that the extra ensembles are trained on: the only one, or the first folds'."""
     splits, tested = [], 0
-    for split in plan.splits(grades):
+    for split in every:
         splits.append(split)
         tested += int((split.split == "test").sum())
         if tested >= _ENOUGH_TEST_CASES:
