@@ -1,6 +1,6 @@
 import sys
 
-from ensunc.cli import main
+from ensunc.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

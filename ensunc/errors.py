@@ -3,7 +3,9 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from functools import wraps
 from itertools import islice
@@ -47,8 +49,23 @@ class EnsuncWarning(UserWarning):
     """
 
 
+_muted: ContextVar[bool] = ContextVar("muted", default=False)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Silence `warn` in this thread alone, which a filter of warnings cannot do."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the caller's line and not at one inside the package."""
+    if _muted.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):

@@ -154,6 +154,10 @@ class Settings:
         """Whether members are small networks on features, which train side by side."""
         return self.reads_base or (self.network != CUSTOM and not self.finetune)
 
+    @property
+    def is_first_release(self) -> bool:
+        return all(getattr(self, name) == then for name, then in FIRST_RELEASE.items())
+
     def resolved(self, width: int) -> "Settings":
         """With the defaults filled in. Those of heads depend on the `width` of their input."""
         if self.is_head:

@@ -1,5 +1,6 @@
 """The command line: flags in, one library call, text out."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -31,3 +32,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             print("Stopped. The same command carries on from the last checkpoint.", file=sys.stderr)
             return 130
     return 0
+
+
+def run() -> int:
+    """`main` as a whole process, which need not look for cycles among torch's million objects."""
+    gc.set_threshold(50_000)
+    code = main()
+    gc.freeze()
+    return code

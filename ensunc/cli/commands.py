@@ -175,7 +175,12 @@ def grades(args: Args) -> None:
     measure = args.get("measure", "disagree")
     print(*summarise(graded, measure, threshold_for(measure, args.get("threshold"))), sep="\n")
     warn_of_tie_breaks(graded)
-    _write(graded, graded.votes.to_pandas().add_prefix("votes_").reset_index(), args.get("out"))
+    if out := args.get("out"):
+        votes = graded.votes
+        columns = [f"votes_{grade}" for grade in graded.grade.values]
+        frame = pd.DataFrame(votes.values, columns=columns, copy=False)
+        frame.insert(0, "case", graded.case.values)
+        _write(graded, frame, out)
 
 
 def embed(args: Args) -> None:

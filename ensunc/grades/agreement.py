@@ -24,16 +24,18 @@ def agreement(grades: Grades) -> xr.Dataset:
     0.5
     """
     grades = as_grades(grades)
-    votes = grades.votes.values[grades.votes.values.sum(1) > 1]
-    raters = votes.sum(1)
+    votes, raters = grades.votes.values, grades.votes.values.sum(1)
+    several = raters > 1
+    by_grade = votes.sum(0, where=several[:, None])
     result = xr.Dataset({"kappa": np.nan, "alpha": np.nan})
-    if not len(votes):
+    if not several.any():
         return result.assign_attrs(undefined="no case has two raters")
-    if np.count_nonzero(votes.sum(0)) < 2:
+    if np.count_nonzero(by_grade) < 2:
         return result.assign_attrs(undefined="every grade is the same, so chance agreement is 1")
-    differ, total = pair_share(votes), raters.sum()
-    result["kappa"] = 1 - differ.mean() / spread((votes / raters[:, None]).mean(0), "disagree")
-    expected = spread(votes.sum(0) / total, "disagree") * total / (total - 1)
+    shares = np.einsum("c,cg->g", several / np.maximum(raters, 1), votes) / several.sum()
+    differ, raters, total = pair_share(votes)[several], raters[several], by_grade.sum()
+    result["kappa"] = 1 - differ.mean() / spread(shares, "disagree")
+    expected = spread(by_grade / total, "disagree") * total / (total - 1)
     result["alpha"] = 1 - (differ @ raters / total) / expected
     if names_raters(grades):
         by_rater = disputed(grades, np.arange(votes.shape[1])).groupby("rater")["share"]

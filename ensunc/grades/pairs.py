@@ -39,11 +39,15 @@ def disputed(grades: xr.Dataset, side: np.ndarray) -> pd.DataFrame:
     `weight` sums to 1 over each case.
     """
     votes = grades.votes.values
-    raters, alike = votes.sum(1), votes @ np.equal.outer(side, side).astype(float)
+    raters, (sides_used, side) = votes.sum(1), np.unique(side, return_inverse=True)
+    if len(sides_used) == len(side):
+        alike, side = votes, np.arange(len(side))
+    else:
+        alike = np.stack([votes.sum(1, where=side == each) for each in range(len(sides_used))], 1)
     first = readings(grades)
     first = first[raters[first["case"]] > 1].reset_index(drop=True)
     n = raters[first["case"]]
-    share = (n - alike[first["case"], first["grade"]]) / (n - 1)
+    share = (n - alike[first["case"], side[first["grade"]]]) / (n - 1)
     return first.assign(share=share, weight=first["count"] / n)
 
 

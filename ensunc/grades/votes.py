@@ -37,7 +37,7 @@ def as_grades(grades: Grades) -> xr.Dataset:
     counts = votes.values
     if (
         counts.dtype.kind not in "biuf"
-        or (counts < 0).any()
+        or counts.min(initial=0) < 0
         or (counts.dtype.kind == "f" and (counts % 1 != 0).any())
     ):
         raise InputError(

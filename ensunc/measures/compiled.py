@@ -19,6 +19,12 @@ config: Any = numba.config
 _BLOCK = 2048
 # Not fastmath=True, which assumes that there is no NaN and so deletes the checks for it.
 _FLAGS = {"contract", "reassoc", "nsz", "arcp"}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": _FLAGS,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
 def _cache_folder() -> str | None:
@@ -33,13 +39,18 @@ def _cache_folder() -> str | None:
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FLAGS, "error_model": "numpy"}
     folder, setting = _cache_folder(), config.CACHE_DIR
     config.CACHE_DIR = folder or setting  # Read when a function is decorated.
     try:
-        return numba.njit(cache=folder is not None, **options)(function)
+        return numba.njit(cache=folder is not None, **_OPTIONS)(function)
     finally:
         config.CACHE_DIR = setting
+
+
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what only compiled code calls, and makes no array. It compiles in half the time."""
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+    return numba.njit(**options)(function)
 
 
 @jit

@@ -12,6 +12,7 @@ THRESHOLDS = {"disagree": 0.3, "variance": 2 / 9, "entropy": 0.7}
 MEASURES = get_args(Measure)
 DISTANCES = get_args(Distance)
 _ROUNDING = 1e-9
+_CELLS = 1 << 19
 
 
 def threshold_for(measure: str, threshold: float | None) -> float:
@@ -53,6 +54,9 @@ def largest(measure: str, grades: int, values: np.ndarray | None = None) -> floa
 
 def vote_spread(votes: np.ndarray, measure: str, values: np.ndarray | None = None) -> np.ndarray:
     """The measure of each histogram of votes; NaN under two raters."""
+    if votes.ndim == 2 and len(votes) > 1 and votes.size > _CELLS:  # Shares take 8 bytes a cell.
+        every = blocks(len(votes), votes.shape[1])
+        return np.concatenate([vote_spread(votes[block], measure, values) for block in every])
     raters = votes.sum(-1)
     of_shares = spread(votes / np.maximum(raters, 1)[..., None], measure, values)
     return np.where(raters > 1, of_shares, np.nan)
@@ -87,7 +91,7 @@ def distance(
     return distances.round(12)  # Equal distances must tie when they are ranked.
 
 
-def blocks(cases: int, cells_per_case: int, cells: int = 1 << 19) -> Iterator[slice]:
+def blocks(cases: int, cells_per_case: int, cells: int = _CELLS) -> Iterator[slice]:
     """Slices of cases small enough for their temporary arrays to stay in the cache."""
     step = max(1, cells // max(1, cells_per_case))
     return (slice(start, min(start + step, cases)) for start in range(0, cases, step))

@@ -21,6 +21,9 @@ class Batches(Protocol):
 
     def shapes(self) -> Shapes: ...
 
+    def whole(self, member: int) -> torch.Tensor:
+        """What a head reads of every case."""
+
     def each(
         self, order: np.ndarray, count: int, members: Sequence[int]
     ) -> Iterator[tuple[Batch, torch.Tensor]]:
@@ -62,6 +65,10 @@ class SharedBatches:
 
     def shapes(self) -> Shapes:
         return {name: part.shape[1:] for name, part in self.inputs.batch(np.arange(1)).items()}
+
+    def whole(self, member: int) -> torch.Tensor:
+        (x,) = (self.held or self._read(np.arange(len(self.inputs)))).values()
+        return x
 
     def _read_ahead(self, blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
         if self.device.type == "cpu":  # Its cores are busy with the network.
@@ -124,6 +131,9 @@ class MemberBatches:
 
     def shapes(self) -> Shapes:
         return {SOLE_PART: tuple(next(iter(self.held.values())).shape[1:])}
+
+    def whole(self, member: int) -> torch.Tensor:
+        return self.held[member]
 
     def each(
         self, order: np.ndarray, count: int, members: Sequence[int]

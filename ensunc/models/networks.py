@@ -12,7 +12,7 @@ from torch import nn
 from ensunc.errors import InputError
 from ensunc.models.tensors import Batch, State
 
-_DAMPING = 0.3
+DAMPING = 0.3
 
 
 class Stack(nn.Module):
@@ -64,7 +64,7 @@ class Stack(nn.Module):
             return inner
         out = torch.bmm(inner, weight)
         if self.shortcut is not None:
-            out = torch.baddbmm(out, x, self.shortcut, beta=_DAMPING)
+            out = torch.baddbmm(out, x, self.shortcut, beta=DAMPING)
         return torch.addcmul(bias / self.gain, out, self.gain)
 
     def standardise(self, row: int, x: torch.Tensor) -> None:

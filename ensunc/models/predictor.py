@@ -14,7 +14,6 @@ from ensunc.errors import InputError
 from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.measures.checks import row_sums
-from ensunc.models.device import half_type
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
 from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing
@@ -132,7 +131,7 @@ class Predictor:
                     f"Inputs have shape {shape}, and had {trained.get(name, trained)} in "
                     "training. Give the same."
                 )
-        half = None if self.settings.is_head else half_type(device, self.settings.precision)
+        half = self.spec.half(device)
         outputs = []
         for stack in self.spec.stacks(members):
             net = partial(self._network(stack, device), prelogits=prelogits)

@@ -6,7 +6,7 @@ They do not anonymise: whoever holds a case or guesses an id can test whether it
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import xarray as xr
@@ -119,6 +119,7 @@ class Seen:
             )
 
 
+@lru_cache(1 << 17)  # Every ensemble of a study has the same ids.
 def _id_hash(name: str) -> str:
     """An image's id may or may not have its folders and extension."""
     return hash_name(stem(name.replace("\\", "/").rpartition("/")[2] or name))

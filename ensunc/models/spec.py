@@ -9,7 +9,7 @@ from torch import nn
 
 from ensunc.errors import InputError
 from ensunc.models.backbone import Backbone
-from ensunc.models.device import CPU
+from ensunc.models.device import CPU, half_type
 from ensunc.models.networks import Network, SingleMember, Stack, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
@@ -48,6 +48,14 @@ class NetworkSpec:
     def outputs(self) -> int:
         return len(self.gains)
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Those of a head's layers, from its input to its outputs."""
+        return (*self.shape, *(self.settings.hidden or ()), self.outputs)
+
+    def half(self, device: torch.device) -> torch.dtype | None:
+        return None if self.settings.is_head else half_type(device, self.settings.precision)
+
     def stacks(self, members: Sequence[int]) -> list[list[int]]:
         """The members, in sets that run as one network."""
         if self.settings.is_head and members:
@@ -58,9 +66,8 @@ class NetworkSpec:
         settings = self.settings
         seeds = [member_seed(settings.seed, member) for member in members]
         if self.source is None:
-            widths = (*self.shape, *(settings.hidden or ()), self.outputs)
             gain = torch.tensor(self.gains, dtype=torch.float32)
-            stack = Stack(widths, seeds, settings.reads_base, bool(settings.shortcut), gain)
+            stack = Stack(self.widths, seeds, settings.reads_base, bool(settings.shortcut), gain)
             return stack.to(device)
         with seeded(seeds[0], CPU):
             if isinstance(self.source, Backbone):

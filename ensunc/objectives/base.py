@@ -1,7 +1,7 @@
 """`Objective`: what a method trains on, its loss, and how its outputs become probabilities."""
 
 from abc import abstractmethod
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,6 +12,13 @@ from ensunc.results.layout import GradeScale, Layout
 from ensunc.settings import Settings
 
 _TEMPERATURES = (0.05, 20.0)
+
+
+class ClosedForm(NamedTuple):
+    """A loss that `train/compiled.py` knows: `Panel`'s, or without components cross-entropy."""
+
+    components: int = 0
+    spacing: float = 0.0
 
 
 class Objective(Protocol):
@@ -46,6 +53,11 @@ class Objective(Protocol):
     @abstractmethod
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
         """The layout's variables, from outputs already divided by their temperature."""
+
+    @property
+    def closed_form(self) -> ClosedForm | None:
+        """What both the loss and the validation loss are, if small heads can be compiled."""
+        return None
 
     def usable(self, votes: np.ndarray) -> np.ndarray:
         """Which cases it can learn from."""

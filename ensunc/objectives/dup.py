@@ -7,6 +7,7 @@ import xarray as xr
 from ensunc.errors import InputError, NothingToLearn
 from ensunc.measures.spread import is_high, largest, vote_spread
 from ensunc.objectives.base import (
+    ClosedForm,
     Objective,
     cross_entropy,
     fit_temperature,
@@ -76,6 +77,10 @@ class Direct(Objective):
         if self.settings.second_head:
             loss = loss + cross_entropy(out[..., -self.scale.size :], target[..., 4:])
         return loss
+
+    @property
+    def closed_form(self) -> ClosedForm | None:
+        return ClosedForm() if self.outputs == 2 and self.settings.target != "raw" else None
 
     def class_shares(self, targets: np.ndarray) -> np.ndarray:
         if self.settings.target == "raw":

@@ -6,7 +6,7 @@ import xarray as xr
 from torch.nn import functional
 
 from ensunc.errors import warn
-from ensunc.objectives.base import Objective, shares
+from ensunc.objectives.base import ClosedForm, Objective, shares
 from ensunc.results.layout import Layout
 
 _SPACING = 1.0
@@ -58,6 +58,10 @@ class Panel(Objective):
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         log_weight, log_p = self._mixture(out)
         return -(log_weight + (log_p * target[..., None, :]).sum(-1)).logsumexp(-1)
+
+    @property
+    def closed_form(self) -> ClosedForm | None:
+        return ClosedForm(self.settings.components, _SPACING)
 
     def class_shares(self, targets: np.ndarray) -> np.ndarray:
         return shares(targets)

@@ -6,6 +6,7 @@ import xarray as xr
 
 from ensunc.measures.spread import need_order
 from ensunc.objectives.base import (
+    ClosedForm,
     Objective,
     cross_entropy,
     fit_temperature,
@@ -24,6 +25,10 @@ class Classifier(Objective):
 
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return cross_entropy(out, target)
+
+    @property
+    def closed_form(self) -> ClosedForm | None:
+        return ClosedForm()
 
     def class_shares(self, targets: np.ndarray) -> np.ndarray:
         return targets

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from PIL import Image
 
 
@@ -16,13 +18,13 @@ def _url(kind: str, data: io.BytesIO) -> str:
 
 def figure(draw: Callable[..., object], *numbers: object, small: bool = False) -> str:
     """A `small` one is drawn for a row of three."""
-    page, data = (
-        Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7), layout="constrained"),
-        io.BytesIO(),
-    )
+    page, data = Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7)), io.BytesIO()
+    FigureCanvasSVG(page)
     draw(page.subplots(), *numbers)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
+        warnings.filterwarnings("ignore", "Glyph|Tight layout")
+        # Laid out once, here: a figure that keeps a layout engine is drawn twice.
+        TightLayoutEngine(pad=0.4).execute(page)
         page.savefig(data, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return _url("svg+xml", data)
 

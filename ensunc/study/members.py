@@ -1,33 +1,40 @@
 """A study's second stage: the ensembles of each method and fold."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import xarray as xr
 
 from ensunc.analysis.rater_model import rater_model
-from ensunc.errors import EnsuncWarning, InputError, NothingToLearn, warn
+from ensunc.errors import InputError, NothingToLearn, muted, warn
 from ensunc.files import damaged
 from ensunc.inputs.feature_files import read_features
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images, read_images
 from ensunc.labels import as_text
+from ensunc.measures.split import threads
 from ensunc.models.backbone import Backbone
 from ensunc.models.predictor import Predictor
 from ensunc.models.saved import BASE, load_predictor
 from ensunc.models.seen import Seen
 from ensunc.models.spec import Factory
 from ensunc.results.netcdf import open_lazily
-from ensunc.study.arms import MAIN, Arm, Arms
+from ensunc.study.arms import Arm, Arms
 from ensunc.study.draft import refusal
 from ensunc.study.folder import RunFolder
 from ensunc.train.augment import AugmentFunction
 from ensunc.train.data import TrainingData
 from ensunc.train.fit import Fitted, Fitter
+from ensunc.train.history import Epoch
 from ensunc.train.untrained import Foundation
+
+# Python's share of the work runs in one thread at a time, so more ensembles would only wait.
+_MOST_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -82,19 +89,38 @@ class Ensembles:
     def arms(self) -> Arms:
         return Arms(self.folder.plan, self.folder.grades, self.inputs)
 
-    def fit(self, fitter: Fitter) -> Iterator[Trained]:
+    def fit(self, fitter: Fitter) -> Generator[Trained, None, None]:
         """The study's own ensembles first. The callback and the warnings are about those alone."""
-        for arm in self.arms.every:
-            for fold, split in enumerate(arm.splits):
-                if arm.name == MAIN:
-                    yield from self._fit(_telling_fold(fitter, fold), arm, fold, arm.plan.methods)
-                    continue
-                methods = [m for m in arm.plan.methods if refusal(arm.plan, m, split) is None]
-                extra: list[Trained] = []
-                with warnings.catch_warnings(), suppress(NothingToLearn):
-                    warnings.simplefilter("ignore", EnsuncWarning)
-                    extra.extend(self._fit(replace(fitter, callback=None), arm, fold, methods))
-                yield from extra
+        main, *others = self.arms.every
+        plan, stopping = self.folder.plan, threading.Event()
+        small = not plan.trains_backbone and not plan.has_users_network
+        at_once = threads() > 1 and small and fitter.workers.is_one_process
+
+        def stop_if_asked(epoch: Epoch) -> None:
+            if stopping.is_set():
+                raise CancelledError
+
+        workers = fitter.workers.without_progress() if at_once else fitter.workers
+        extra = partial(self._fit_extra, replace(fitter, workers=workers, callback=stop_if_asked))
+        folds = [(arm, fold) for arm in others for fold in range(len(arm.splits))]
+        # Compiled steps leave Python free, so one ensemble's steps overlap another's bookkeeping.
+        pool = ThreadPoolExecutor(min(max(1, threads() - 1), _MOST_AT_ONCE))
+        try:
+            extras = pool.map(extra, folds) if at_once else map(extra, folds)
+            for fold in range(len(main.splits)):
+                yield from self._fit(_telling_fold(fitter, fold), main, fold, plan.methods)
+            yield from chain.from_iterable(extras)
+        finally:
+            stopping.set()
+            pool.shutdown(cancel_futures=True)
+
+    def _fit_extra(self, fitter: Fitter, place: tuple[Arm, int]) -> list[Trained]:
+        arm, fold = place
+        methods = [m for m in arm.plan.methods if refusal(arm.plan, m, arm.splits[fold]) is None]
+        trained: list[Trained] = []
+        with muted(), suppress(NothingToLearn):
+            trained.extend(self._fit(fitter, arm, fold, methods))
+        return trained
 
     def _fit(self, fitter: Fitter, arm: Arm, fold: int, methods: list[str]) -> Iterator[Trained]:
         plan, on_images = arm.plan, not self.folder.features_file.exists()

@@ -44,8 +44,7 @@ def study_inputs(
 def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
     """Train what the fitter may, then write the results. The folder must be claimed."""
     folder, workers = ensembles.folder, fitter.workers
-    with closing(workers):
-        trained = ensembles.fit(fitter)
+    with closing(workers), closing(ensembles.fit(fitter)) as trained:
         gather.write_predictions(folder, ensembles.arms, trained, workers.local_device())
     evidence = Evidence.read(folder)
     comparisons = page.compare_run(folder, evidence)

@@ -5,6 +5,7 @@ since stopping and temperatures are estimates too.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,14 @@ FIRST_STEPS = 100
 PRIOR_GROUPS = 30
 
 
+@lru_cache(64)  # Every method and fold of a study has the same.
+def _group_weights(groups: int, seed: int, member: int) -> np.ndarray:
+    from scipy.special import gammaincinv
+
+    quantiles = np.random.default_rng(member_seed(seed, member // 2, _STREAM)).random(groups)
+    return gammaincinv(_SHAPE, 1 - quantiles if member % 2 else quantiles) + 1e-12
+
+
 def case_weights(
     groups: np.ndarray, parts: Sequence[np.ndarray], seed: int, member: int
 ) -> np.ndarray:
@@ -30,13 +39,7 @@ def case_weights(
     Members 2k and 2k + 1 take opposite quantiles. Their errors then largely cancel in the
     ensemble's mean, which keeps it nearly as good as one without weights.
     """
-    from scipy.special import gammaincinv
-
-    quantiles = np.random.default_rng(member_seed(seed, member // 2, _STREAM)).random(
-        groups.max() + 1
-    )
-    of_groups = gammaincinv(_SHAPE, 1 - quantiles if member % 2 else quantiles) + 1e-12
-    weights = np.zeros(len(groups))
+    of_groups, weights = _group_weights(int(groups.max()) + 1, seed, member), np.zeros(len(groups))
     for rows in parts:
         weights[rows] = of_groups[groups[rows]] / of_groups[groups[rows]].mean()
     return weights

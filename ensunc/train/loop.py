@@ -13,7 +13,8 @@ from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import State, read_state, write_state
 from ensunc.train.history import Callback, epochs_of
-from ensunc.train.trainer import Progress, Task, Trainer, section
+from ensunc.train.task import Progress, Task
+from ensunc.train.trainer import Trainer, section
 
 CHECKPOINT_SECONDS = 10.0
 

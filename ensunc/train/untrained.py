@@ -32,7 +32,7 @@ from ensunc.settings import CUSTOM, Settings
 from ensunc.train.augment import AugmentFunction, augment_identity
 from ensunc.train.class_weights import class_weights
 from ensunc.train.data import TrainingData, usable_rows, warn_of_untrained_grades
-from ensunc.train.trainer import Task
+from ensunc.train.task import Task
 from ensunc.train.workers import Workers
 from ensunc.version import __version__
 

@@ -21,7 +21,7 @@ from ensunc.models.store import Member, MemberStore
 from ensunc.train.cluster import Cluster, received
 from ensunc.train.history import Callback, epochs_of
 from ensunc.train.loop import Checkpoint, TrainingError, train
-from ensunc.train.trainer import Task
+from ensunc.train.task import Task
 
 # Members that train side by side, with their checkpoint.
 Stacks = list[tuple[list[int], Path | None]]
@@ -92,6 +92,13 @@ class Workers:
         if self._cluster:
             self._cluster.close()
         self._cluster = None
+
+    def without_progress(self) -> "Workers":
+        return Workers(self.device, self.jobs, self.scheduler)
+
+    @property
+    def is_one_process(self) -> bool:
+        return not self.scheduler and len(self.devices()) == 1
 
     def local_device(self) -> torch.device:
         """For the work that is not training. A cluster's GPUs need not be on this machine."""

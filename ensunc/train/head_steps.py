@@ -1,0 +1,167 @@
+"""An epoch's steps for small heads on the CPU: compiled, a member at a time in each thread."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+
+from ensunc.measures.split import threads
+from ensunc.models.batches import Batches
+from ensunc.models.networks import DAMPING, Stack
+from ensunc.models.tensors import State
+from ensunc.train.steps import EpochPlan, Steps, decayed_first
+from ensunc.train.task import Progress, Task
+
+# Multiplications in a batch's forward pass. Past this, dispatch costs torch little, and it can
+# share one member among many threads.
+_MOST_WORK = 1 << 24
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def can_compile(task: Task) -> bool:
+    """The first release's settings keep torch's rounding, so that its runs resume as they did."""
+    settings = task.spec.settings
+    if not settings.is_head or task.objective.closed_form is None or settings.is_first_release:
+        return False
+    plain = settings.optimizer == "adam" and settings.augment == "none"
+    work = sum(a * b for a, b in pairwise(task.spec.widths)) * (settings.batch_size or 1)
+    return plain and task.class_weights is None and work <= _MOST_WORK
+
+
+class _OneBlasThread:
+    """The limit is the whole process's, so it holds until the last thread leaves."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        import scipy.linalg.cython_blas  # noqa: F401  numba's products call this one.
+
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> int:
+        """How many threads are inside, this one included."""
+        with self._lock:
+            if not self._inside:
+                self._limit.enter_context(self._libraries.limit(limits=1))
+            self._inside += 1
+            return self._inside
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def _edges(cases: int, batches: int) -> np.ndarray:
+    """As `np.array_split` cuts."""
+    size, larger = divmod(cases, batches)
+    places = np.arange(batches + 1)
+    return places * size + np.minimum(places, larger)
+
+
+class HeadSteps(Steps):
+    """The networks' parameters become views of the kernel's `state` (member, 4, number)."""
+
+    def __init__(
+        self, task: Task, batches: Batches, progress: Progress, net: Stack, average: Stack
+    ) -> None:
+        from ensunc.train import compiled
+
+        self.task, self.progress, self.kernels = task, progress, compiled
+        weights, biases = decayed_first(net)
+        self.shapes = [p.shape for p in (*weights, *biases)]
+        self.sizes = [shape[1:].numel() for shape in self.shapes]
+        self.state = torch.zeros(len(progress.members), 4, sum(self.sizes))
+        shortcuts = [[] if each.shortcut is None else [each.shortcut] for each in (net, average)]
+        for part, each, shortcut in zip((0, 3), (net, average), shortcuts, strict=True):
+            parameters = [*shortcut, *each.weights, *each.biases]
+            for parameter, view in zip(parameters, self._views(part), strict=True):
+                parameter.data = view.copy_(parameter.data)
+        starts, form = np.cumsum([0, *self.sizes[:-1]]), task.objective.closed_form
+        assert form is not None
+        self.head = compiled.Head(
+            widths=np.array(task.spec.widths),
+            shortcut=net.shortcut is not None,
+            weights=starts[len(weights) - len(biases) : len(weights)],
+            biases=starts[len(weights) :],
+            gain=net.gain.numpy(),
+            damping=DAMPING,
+            components=form.components,
+            spacing=form.spacing,
+        )
+        targets = np.ascontiguousarray(task.targets, np.float32)
+        self.cases = []
+        for row, member in enumerate(progress.members):
+            x = batches.whole(member)
+            if net.scaled:
+                x = (x - net.centre[row]) / net.scale[row]
+            of_member = task.weights(member).astype(np.float32)
+            self.cases.append(compiled.Cases(x.contiguous().numpy(), targets, of_member))
+        self.batch = -(-len(task.train) // task.steps_an_epoch)
+        sizes = targets.shape[1], sum(self.sizes), self.batch
+        self.rooms = [compiled.scratch(self.head, *sizes) for _ in self.cases]
+        self.pool = ThreadPoolExecutor(min(threads(), len(self.cases)))
+
+    def _views(self, part: int) -> list[torch.Tensor]:
+        pieces = self.state[:, part].split(self.sizes, dim=1)
+        return [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+
+    def _run(
+        self,
+        orders: Sequence[np.ndarray],
+        edges: np.ndarray,
+        rates: list[float],
+        blends: list[float],
+    ) -> np.ndarray:
+        """The losses (batch, member)."""
+        state, decay = self.state.numpy(), float(self.task.spec.settings.weight_decay or 0)
+        shared = edges, np.array(rates, float), np.array(blends, float), decay, self._steps_before
+        losses = np.empty((len(orders), len(edges) - 1), np.float32)
+
+        def run(row: int) -> None:
+            steps, room = self.kernels.Schedule(orders[row], *shared), self.rooms[row]
+            self.kernels.run(self.head, state[row], self.cases[row], room, steps, losses[row])
+
+        with _ONE_BLAS_THREAD as ensembles:
+            # Waking threads pays only for training, and where other ensembles leave cores free.
+            side_by_side = rates and len(orders) > 1 and threads() >= 2 * ensembles
+            each = self.pool.map if side_by_side else map
+            list(each(run, range(len(orders))))
+        return losses.T
+
+    @property
+    def _steps_before(self) -> int:
+        return self.progress.epoch * self.task.steps_an_epoch
+
+    def take(self, plan: EpochPlan) -> torch.Tensor:
+        edges = _edges(len(self.task.train), len(plan.rates))
+        return torch.from_numpy(self._run(list(plan.order), edges, plan.rates, plan.blends))
+
+    def validate(self) -> torch.Tensor:
+        rows = self.task.validation
+        edges = _edges(len(rows), -(-len(rows) // self.batch))
+        losses = self._run([rows] * len(self.cases), edges, [], [])
+        return torch.from_numpy((np.diff(edges) @ losses / len(rows)).astype(np.float32))
+
+    def moments(self) -> dict[int, State]:
+        step = {"step": torch.tensor(float(self._steps_before))}
+        pairs = zip(self._views(1), self._views(2), strict=True)
+        return {i: step | dict(zip(_MOMENTS, pair, strict=True)) for i, pair in enumerate(pairs)}
+
+    def restore(self, moments: dict[int, State]) -> None:
+        for part, name in enumerate(_MOMENTS, 1):
+            views = self._views(part)
+            for index, stored in moments.items():
+                views[index].copy_(stored[name])
