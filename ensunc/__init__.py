@@ -29,7 +29,7 @@ from ensunc.version import __version__
 if TYPE_CHECKING:
     from ensunc import plot
     from ensunc.inputs.feature_files import read_features
-    from ensunc.inputs.images import read_images
+    from ensunc.inputs.image_files import read_images
     from ensunc.models.foreign import from_models
     from ensunc.study.embed import embed
     from ensunc.study.page import write_report
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 _LAZY = {
     "read_features": "inputs.feature_files",
-    "read_images": "inputs.images",
+    "read_images": "inputs.image_files",
     "from_models": "models.foreign",
     "embed": "study.embed",
     "write_report": "study.page",

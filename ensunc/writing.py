@@ -3,6 +3,7 @@
 import errno
 import os
 import platform
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from ensunc.hints import PathLike
 
 TEMPORARY = ".ensunc-tmp"
 _ABANDONED_SECONDS = 24 * 3600
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, 524)  # 524 is Cray's.
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -78,16 +80,37 @@ def _abandoned(path: Path) -> bool:
 
 
 @contextmanager
-def locked(path: Path, doing: str) -> Iterator[None]:
-    """Hold a lock that the operating system drops when the process dies, however it dies."""
+def locked(path: Path, doing: str, seconds: float = 1) -> Iterator[None]:
+    """Hold a lock that the operating system drops when the process dies, however it dies.
+
+    A file system without locks gets a marker file, which a killed process leaves behind.
+    """
     import filelock
 
-    lock = filelock.FileLock(path)
+    path.touch()
+    marked = not has_locks(path)
+    lock = filelock.SoftFileLock(f"{path}.marker") if marked else filelock.FileLock(path)
     try:
-        lock.acquire(timeout=1)
+        lock.acquire(timeout=seconds)
     except filelock.Timeout:
-        raise InputError(f"Another process is {doing}. Wait for it, or stop it.") from None
+        stale = f" If none is running, a killed one has left {lock.lock_file}: delete that file."
+        message = f"Another process is {doing}. Wait for it, or stop it."
+        raise InputError(message + stale * marked) from None
     try:
         yield
     finally:
         lock.release()
+
+
+def has_locks(file: Path) -> bool:
+    """Whether its file system has `flock`, which some of clusters are mounted without."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        with open(file, "rb") as opened:
+            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in _NO_LOCKS
+    return True

@@ -1,5 +1,6 @@
 """One function for each command. Torch is loaded only by those that need it."""
 
+import argparse
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,12 @@ def _write(ds: xr.Dataset, frame: pd.DataFrame, out: str | None) -> None:
         ensunc.save(ds, out) if out.endswith(".nc") else ensunc.write_csv(frame, out)
 
 
+def _print_device(args: Args) -> None:
+    from ensunc.models.device import choose_device, describe_device
+
+    print(f"Device: {describe_device(choose_device(args.get('device')))}.", flush=True)
+
+
 def demo(args: Args) -> None:
     import_module("ensunc.study.demo").demo(args.pop("out", "demo"), **args)
 
@@ -69,10 +76,12 @@ def train(args: Args) -> None:
 
 
 def gather(args: Args) -> None:
+    _print_device(args)
     ensunc.Study(args.pop("run"), **_take(args, ["device"])).gather(**args)
 
 
 def predict(args: Args) -> None:
+    _print_device(args)
     run = ensunc.Study(args.pop("run"), **_take(args, ["device"]))
     _read_features(args, _take(args, ROWS))
     print("Wrote", ", ".join(map(str, run.predict(args.pop("out"), **args).values())))
@@ -86,6 +95,8 @@ def refer(args: Args) -> None:
         _take(args, TABLE),
         _take(args, PREDICTIONS),
     )
+    if source.is_dir() and args.keys() & {"images", "features"}:
+        _print_device(args)
     run = ensunc.Study(source, **_take(args, ["device"])) if source.is_dir() else None
     if "grades" in args:
         if run and "bins" in run.grades.attrs:
@@ -186,6 +197,7 @@ def grades(args: Args) -> None:
 def embed(args: Args) -> None:
     out = args.setdefault("out", "features.npz")
     _check_out(args)
+    _print_device(args)
     cases, width = ensunc.embed(args.pop("images"), **args).values.shape
     print(f"Wrote {width:,} features for each of {cases:,} images to {out}")
 
@@ -194,5 +206,13 @@ def report(args: Args) -> None:
     print("Report:", ensunc.write_report(args.pop("run"), **args))
 
 
+def check(args: Args) -> None:
+    import_module("ensunc.study.check").check(**args)
+
+
 def recipe(args: Args) -> None:
+    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    flags.add_argument("--device")
+    if "--help" not in args.get("flags", []):
+        _print_device(vars(flags.parse_known_args(args.get("flags", []))[0]))
     import_module(f"ensunc.recipes.{args['name']}").main(args.get("flags", []))

@@ -1,11 +1,12 @@
 """Every flag. One that is not given is not passed on, so the library holds the only defaults."""
 
 import argparse
+import re
 from typing import Any, get_args
 
 from ensunc.evaluate.targets import TARGETS
 from ensunc.grades.layouts import LAYOUTS
-from ensunc.hints import Augment, Crop, Diversity, Precision, Scaling, Schedule
+from ensunc.hints import Augment, Crop, Decoding, Diversity, Precision, Scaling, Schedule
 from ensunc.measures.spread import DISTANCES, MEASURES
 from ensunc.objectives import method_names
 from ensunc.version import __version__
@@ -103,6 +104,16 @@ BACKBONE: Flags = {
     "--weights": _flag("a local file of weights for that network, or 'none'", "FILE"),
     "--image-size": _flag("pixels a side (128 for small images, else 224)", "N", type=int),
     "--crop": _flag("keep a retina's disc, or the middle half", choices=get_args(Crop)),
+    "--window": _flag(
+        "lung, bone, brain, ... or CENTRE,WIDTH; several are channels (a file's own, or chosen)",
+        "W",
+        nargs="+",
+        action="extend",
+    ),
+    "--decoding": _flag(
+        "fast decodes large JPEGs at reduced size; full is as in format 1 (fast)",
+        choices=get_args(Decoding),
+    ),
     "--precision": _flag(
         "auto is mixed on CUDA and float32 elsewhere", choices=get_args(Precision)
     ),
@@ -272,6 +283,7 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
         | {"--by": _flag("case columns to break results down by", "A,B", type=_words)},
         {},
     ),
+    "check": ("test this machine's device against its CPU, and time it", DEVICE, {}),
     "recipe": (
         "rerun a published experiment",
         {
@@ -298,6 +310,8 @@ def build_parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        # So that a value such as -600,1500 is not taken for a flag.
+        command._negative_number_matcher = re.compile(r"-\.?\d")
         for title, flags in ({"": main_flags} | groups).items():
             group = command.add_argument_group(title) if title else command
             for flag, options in flags.items():

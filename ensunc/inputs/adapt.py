@@ -17,7 +17,8 @@ from ensunc.inputs.arrays import Arrays, Items
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import FeatureTable, features_in
 from ensunc.inputs.features import Features, from_numbers
-from ensunc.inputs.images import Images, read_images
+from ensunc.inputs.image_files import read_images
+from ensunc.inputs.images import Images
 from ensunc.inputs.items import carried_ids
 from ensunc.inputs.leaks import without_answers
 from ensunc.labels import as_ids, as_text, positions
@@ -105,7 +106,7 @@ def features_or_images(inputs: Inputs) -> Features | Images:
 
 class _OneByOne:
     def __init__(self, inputs: Inputs) -> None:
-        self.inputs = inputs
+        self.inputs, self.repeatable = inputs, inputs.in_memory() is not None
 
     def __len__(self) -> int:
         return len(self.inputs)

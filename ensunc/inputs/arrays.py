@@ -1,7 +1,5 @@
 """Inputs that go to a user's module as they are: arrays, and the items of a torch Dataset."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +8,7 @@ from ensunc.errors import InputError
 from ensunc.files import digest
 from ensunc.hints import Indexable, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts, hash_rows
-from ensunc.inputs.items import item
+from ensunc.inputs.items import item, same_transforms
 
 
 @dataclass(frozen=True)
@@ -63,20 +61,10 @@ class Items(Inputs):
     def row_hashes(self) -> list[str]:
         hashes = []
         for row in range(len(self)):
-            with _same_transforms():
+            with same_transforms():
                 hashes += hash_rows([self[row].astype(np.float32)])
         return hashes
 
     def digest(self) -> str:
-        with _same_transforms():
+        with same_transforms():
             return digest(hash_rows(self[row] for row in range(len(self))), None)
-
-
-@contextmanager
-def _same_transforms() -> Iterator[None]:
-    """A Dataset may draw random transforms, and a fingerprint must not."""
-    import torch
-
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield

@@ -67,6 +67,15 @@ class Inputs(Protocol):
         """Name every case that cannot be read, before any long work."""
         return None
 
+    def settled(self, progress: bool = False) -> Self:
+        """Checked, and with any choice made that depends on all the cases, such as a window."""
+        self.check(progress)
+        return self
+
+    def as_first_release(self) -> Self:
+        """Read as that release read them."""
+        return self
+
     def groups(self, column: str | None) -> np.ndarray | None:
         """Each case's group, if the inputs say. In training, `column` held the groups."""
         return None

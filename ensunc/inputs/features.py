@@ -10,7 +10,7 @@ from ensunc.errors import InputError, listing
 from ensunc.files import digest, to_json
 from ensunc.hints import ArrayLike, PathLike, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
-from ensunc.inputs.images import locate_files
+from ensunc.inputs.locate import locate_files
 from ensunc.labels import as_ids, as_text, grade_key, locate, normalise_text
 from ensunc.tables import columns as named
 from ensunc.tables.read import each_value, is_missing

@@ -1,6 +1,7 @@
 """What an item of a torch Dataset holds: the input, and perhaps its case's id."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -78,3 +79,13 @@ def _could_be_an_id(value: object) -> bool:
 
 def _is_numeric(labels: np.ndarray) -> bool:
     return labels.dtype.kind in "iu"
+
+
+@contextmanager
+def same_transforms() -> Iterator[None]:
+    """A Dataset may draw random transforms, and a fingerprint must not."""
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield

@@ -13,12 +13,14 @@ from ensunc.errors import InputError, listing
 from ensunc.files import damaged, open_zip, read_arrays
 from ensunc.hints import Indexable
 from ensunc.inputs.items import item
-from ensunc.inputs.pixels import decode, from_array
 from ensunc.labels import as_text
 from ensunc.writing import NO_ROOM
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 ID_ARRAYS = ("case", "cases", "id", "ids")
+# A store's number, and that of an image in it.
+Place = tuple[int, int]
+_LARGEST_FILE = 1 << 30
 _OPENING = threading.Lock()
 
 
@@ -30,16 +32,23 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not hidden
 
 
+def _require_small(size: int) -> None:
+    if size > _LARGEST_FILE:
+        raise InputError("larger than 1 GiB; tile it")
+
+
 class Store:
     """`names` are file names inside the store, or ids; None if the images have only positions."""
 
     names: list[str] | None = None
     location: Path | None = None
     has_files = False
+    # Whether an image is the same at every reading, and threads may read side by side.
+    repeatable = True
     count = 0
     _handle: Any = None
 
-    def pixels(self, index: int) -> np.ndarray:
+    def content(self, index: int) -> bytes | np.ndarray:
         raise NotImplementedError
 
     def _open(self) -> Any:
@@ -67,9 +76,10 @@ class Folder(Store):
         )
         self.count = len(self.names)
 
-    def pixels(self, index: int) -> np.ndarray:
-        with open(self.root / self.names[index], "rb") as file:
-            return decode(file)
+    def content(self, index: int) -> bytes:
+        path = self.root / self.names[index]
+        _require_small(path.stat().st_size)
+        return path.read_bytes()
 
 
 class Zip(Store):
@@ -83,10 +93,9 @@ class Zip(Store):
     def _open(self) -> zipfile.ZipFile:
         return open_zip(self.path)
 
-    def pixels(self, index: int) -> np.ndarray:
-        if self.handle().getinfo(self.names[index]).file_size > 1 << 30:
-            raise InputError("larger than 1 GiB; tile it")
-        return decode(self.handle().read(self.names[index]))
+    def content(self, index: int) -> bytes:
+        _require_small(self.handle().getinfo(self.names[index]).file_size)
+        return self.handle().read(self.names[index])
 
 
 class Npz(Store):
@@ -141,16 +150,18 @@ class Npz(Store):
             )
         return "images.npy" if "images.npy" in names else names[0]
 
-    def pixels(self, index: int) -> np.ndarray:
-        return from_array(np.asarray(self.handle()[index]))
+    def content(self, index: int) -> np.ndarray:
+        return np.asarray(self.handle()[index])
 
 
 class InMemory(Store):
     def __init__(self, data: Indexable) -> None:
         self.data, self.count = data, len(data)
+        # A Dataset may draw random transforms, or share one open file among its items.
+        self.repeatable = getattr(data, "repeatable", False) or hasattr(data, "__array__")
 
-    def pixels(self, index: int) -> np.ndarray:
-        return from_array(item(self.data, index))
+    def content(self, index: int) -> np.ndarray:
+        return item(self.data, index)
 
 
 def open_store(path: Path) -> Store:

@@ -102,7 +102,7 @@ def _create(architecture: str, size: int, pretrained: bool = False) -> Any:
 
 def fetch(settings: Settings, images: Images) -> Backbone:
     name = settings.network or (TUNED_BACKBONE if settings.finetune else FROZEN_BACKBONE)
-    small = max(images.pixels(0).shape[:2]) <= _SMALL_IMAGES
+    small = not settings.image_size and images.longest_side() <= _SMALL_IMAGES
     size = settings.image_size or (_SMALL_IMAGES if small else _USUAL_IMAGES)
     try:
         with torch.random.fork_rng(devices=[]):

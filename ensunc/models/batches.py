@@ -1,19 +1,21 @@
 """Inputs as batches on a device: held there if they fit, and otherwise read ahead of need."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
 import torch
 
+from ensunc.inputs.ahead import ahead
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.models.device import fits
 from ensunc.models.spec import Shapes
 from ensunc.models.tensors import Batch
 
-_READERS = 8
+# Each reads a batch, in as many threads as there are cores.
+_READERS = 2
+# Pixels are held in 16 bits: every level of 8 bits exactly, and of 12 apart. Half floats would not.
+_LEVELS = 255 * 128
 
 
 class Batches(Protocol):
@@ -45,15 +47,13 @@ class SharedBatches:
                     return {name: torch.from_numpy(part) for name, part in parts.items()}
             elif fits(device, 4 * sum(part.size for part in parts.values())):
                 return {name: part.to(device) for name, part in self._read(every_row).items()}
-        elif reread and self.inputs.repeatable and device.type == "cuda":
+        elif (
+            reread and self.inputs.repeatable and self.inputs.from_images and device.type == "cuda"
+        ):
             values = sum(int(np.prod(shape)) for shape in self.shapes().values())
             if fits(device, 2 * values * len(every_row)):
                 blocks = np.array_split(every_row[None], -(-len(every_row) // 64), axis=1)
-                halved = [
-                    {name: part[0].half() for name, part in batch.items()}
-                    for batch in self._read_ahead(blocks)
-                ]
-                return {name: torch.cat([batch[name] for batch in halved]) for name in halved[0]}
+                return {SOLE_PART: torch.cat([*map(packed, self._read_ahead(blocks))])}
         return None
 
     def _read(self, rows: np.ndarray) -> Batch:
@@ -71,18 +71,10 @@ class SharedBatches:
         return x
 
     def _read_ahead(self, blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
-        if self.device.type == "cpu":  # Its cores are busy with the network.
-            yield from map(self._read, blocks)
-            return
-        # A Dataset's random transforms are repeatable only if one thread draws them.
-        with ThreadPoolExecutor(_READERS if self.inputs.repeatable else 1) as pool:
-            waiting: deque[Future[Batch]] = deque()
-            for rows in blocks:
-                waiting.append(pool.submit(self._pinned, rows))
-                if len(waiting) > _READERS:
-                    yield self._on_device(waiting.popleft().result())
-            while waiting:
-                yield self._on_device(waiting.popleft().result())
+        # A CPU's cores are busy with the network, and a user's Dataset may not bear other threads.
+        if self.device.type == "cpu" or not self.inputs.repeatable:
+            return map(self._on_device, map(self._pinned, blocks))
+        return map(self._on_device, ahead(self._pinned, blocks, _READERS))
 
     def _pinned(self, rows: np.ndarray) -> Batch:
         batch = self._read(rows)
@@ -91,12 +83,14 @@ class SharedBatches:
         return {name: part.pin_memory() for name, part in batch.items()}
 
     def _on_device(self, batch: Batch) -> Batch:
-        return {name: part.to(self.device, non_blocking=True) for name, part in batch.items()}
+        # Only pinned memory outlives a copy that is not waited for; MPS would read freed memory.
+        pinned = self.device.type == "cuda"
+        return {name: part.to(self.device, non_blocking=pinned) for name, part in batch.items()}
 
     def _gathered(self, rows: torch.Tensor) -> Batch:
         assert self.held is not None
         return {
-            name: part.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape)
+            name: unpacked(part.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape))
             for name, part in self.held.items()
         }
 
@@ -110,6 +104,14 @@ class SharedBatches:
             batches = map(self._gathered, row_blocks)
         for batch, rows in zip(batches, row_blocks, strict=True):
             yield {name: x.expand(len(members), *x.shape[1:]) for name, x in batch.items()}, rows
+
+
+def packed(images: Batch) -> torch.Tensor:
+    return (images[SOLE_PART][0] * _LEVELS).round().to(torch.int16)
+
+
+def unpacked(part: torch.Tensor) -> torch.Tensor:
+    return part / _LEVELS if part.dtype == torch.int16 else part
 
 
 def _typed(part: np.ndarray) -> np.ndarray:

@@ -1,33 +1,73 @@
 """Where, and in what precision, a network runs."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import torch
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, counted, warn
 from ensunc.hints import Device
 
 CPU = torch.device("cpu")
 
 
+@cache
+def _fault_of(device: torch.device) -> str | None:
+    """Why a GPU that torch lists cannot compute, as when torch was built for newer ones."""
+    try:
+        torch.ones(2, device=device).add(1).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
+def is_automatic(asked: Device | None) -> bool:
+    return asked in (None, "auto")
+
+
 def choose_device(asked: Device | None = None) -> torch.device:
-    """The device asked for, or else CUDA, MPS or the CPU, in that order."""
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
-    if asked in (None, "auto"):
-        return torch.device(next(name for name, there in present.items() if there))
+    """The device asked for, or else the first of CUDA, MPS and the CPU that can compute."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if is_automatic(asked):
+        for device in (torch.device(name) for name, there in present.items() if there):
+            if not (fault := _fault_of(device)):
+                return device
+            warn(f"{_unusable(device, fault)} Until then, the CPU is used.")
+        return CPU
     try:
         device = torch.device(asked if isinstance(asked, int) else str(asked))
     except (RuntimeError, TypeError) as error:
         raise InputError(f"device is {asked!r}; use auto, cpu, mps, cuda or cuda:N.") from error
+    if device.type == "cpu":
+        return device
     if not present.get(device.type) or (
         device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     ):
         raise InputError(f"This machine's torch finds no device {asked}. Use --device auto or cpu.")
+    if fault := _fault_of(device):
+        raise InputError(f"{_unusable(device, fault)} Or use --device cpu.")
     return device
+
+
+def _unusable(device: torch.device, fault: str) -> str:
+    return (
+        f"torch {torch.__version__} cannot compute on {device} ({fault}). Free the GPU, or install "
+        "a build of torch for it and its driver."
+    )
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        about = torch.cuda.get_device_properties(device)
+        return f"{device} ({about.name}, {about.total_memory / 2**30:.0f} GiB)"
+    if device.type == "cpu":
+        return f"cpu ({counted(torch.get_num_threads(), 'thread')})"
+    return str(device)
+
+
+def image_layout(device: torch.device) -> torch.memory_format:
+    """Channels last are faster, but on MPS batch norm then gets wrong gradients."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def half_type(device: torch.device, precision: str) -> torch.dtype | None:

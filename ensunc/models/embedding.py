@@ -1,5 +1,6 @@
 """Images to features, through a frozen backbone."""
 
+from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ensunc.inputs.images import Images
 from ensunc.measures.spread import blocks
 from ensunc.models.backbone import Backbone, Embedder
 from ensunc.models.batches import SharedBatches
-from ensunc.models.device import half_type
+from ensunc.models.device import half_type, image_layout
 from ensunc.models.infer import infer
 from ensunc.models.memo import remembered
 from ensunc.models.tensors import Batch
@@ -32,13 +33,14 @@ def embedded(
     parts: Path | None = None,
 ) -> Features:
     """Each image's features. Work is remembered in memory and, to survive a kill, in `parts`."""
-    images.check(progress)
-    hashes, half = images.row_hashes(), half_type(device, precision)
+    images = images.settled(progress)
+    reading = asdict(images.record())
+    half = half_type(device, precision)
     batches = SharedBatches(images.resized(backbone.size), device)
 
     @cache
     def embedder() -> Embedder:
-        return backbone.module(centre=True).eval().to(device).to(memory_format=torch.channels_last)
+        return backbone.module(centre=True).eval().to(device).to(memory_format=image_layout(device))
 
     def forward(batch: Batch) -> torch.Tensor:
         return embedder()(batch[SOLE_PART][0].float())[None]
@@ -50,7 +52,7 @@ def embedded(
     pieces = []
     with bar(len(images), "embedding", "image", progress) as shown:
         for block in blocks(len(images), 1, PART):
-            key = digest(backbone.about, str(half), images.crop, hashes[block])
+            key = digest(backbone.about, str(half), images.take(block).digest())
             file = None if parts is None else parts / f"{key}.npy"
             if file and file.exists():
                 piece = read_arrays(file)["array"]
@@ -64,7 +66,7 @@ def embedded(
     return Features(
         np.concatenate(pieces),
         images.ids,
-        backbone=backbone.about | {"precision": precision, "crop": images.crop},
+        backbone=backbone.about | {"precision": precision} | reading,
         files=None if images.ids is None else np.array(images.names(), dtype=object),
-        pixels=np.array(hashes),
+        pixels=np.array(images.row_hashes()),
     )

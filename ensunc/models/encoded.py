@@ -2,23 +2,22 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import torch
 
 from ensunc.analysis.cutoffs import warn_if_unlike
 from ensunc.errors import InputError, warn
-from ensunc.hints import Crop
 from ensunc.inputs import changes
 from ensunc.inputs.adapt import features_or_images
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
+from ensunc.inputs.reading import Reading
 from ensunc.models.backbone import Backbone
 from ensunc.models.embedding import embedded
-from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing, SharedInputs, cropped
+from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing, SharedInputs
 from ensunc.models.seen import Contents
 from ensunc.settings import Settings
 
@@ -70,7 +69,7 @@ class Encoded(Preprocessing):
             raise InputError(
                 "This ensemble was trained on features. Give features (--features), not images."
             )
-        return cropped(inputs, cast(Crop | None, self.embedding.get("crop")))
+        return inputs.read_as(Reading.stored_in(self.embedding))
 
     def _check_embedding(self, embedding: dict[str, object] | None) -> None:
         if embedding is None or self.embedding is None:
@@ -82,6 +81,11 @@ class Encoded(Preprocessing):
                     f"These features were embedded with {key} {made or 'none'}, and those of "
                     f"training with {trained or 'none'}. Embed them again with the same {flag}."
                 )
+        Reading.stored_in(embedding).require_like(
+            Reading.stored_in(self.embedding),
+            "These features were embedded with",
+            "Embed them again",
+        )
 
     def prepare(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool

@@ -91,19 +91,18 @@ class SingleMember(nn.Module):
         module: nn.Module,
         outputs: int,
         integers: Collection[str] = (),
-        channels_last: bool = False,
+        layout: torch.memory_format = torch.contiguous_format,
     ) -> None:
         super().__init__()
         self.module, self.outputs, self.integers = module, outputs, integers
         # A user's module may call .view(), which needs the usual order in memory.
-        self.channels_last = channels_last
+        self.layout = layout
 
     def forward(self, batch: Batch, prelogits: bool = False) -> torch.Tensor:
-        order = torch.channels_last if self.channels_last else torch.contiguous_format
         parts = {}
         for name, part in batch.items():
             typed = part[0].long() if name in self.integers else part[0].float()
-            parts[name] = typed.contiguous(memory_format=order)
+            parts[name] = typed.contiguous(memory_format=self.layout)
         out = self._prelogits(parts) if prelogits else self._logits(parts)
         return out[None].float()
 

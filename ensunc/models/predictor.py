@@ -10,9 +10,10 @@ import xarray as xr
 
 from ensunc.analysis import cutoffs
 from ensunc.analysis.rater_model import rater_model
-from ensunc.errors import InputError
+from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import SOLE_PART, Inputs
+from ensunc.inputs.images import Images
 from ensunc.measures.checks import row_sums
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
@@ -54,8 +55,14 @@ class Predictor:
     def accept(self, inputs: Inputs, progress: bool = False) -> Inputs:
         """New cases, checked and in the form that `predict` takes."""
         inputs = with_labels_as_ids(inputs, self.seen.label_form if self.seen else None)
-        inputs = self.preprocessing.accept(inputs)
-        inputs.check(progress)
+        accepted = self.preprocessing.accept(inputs)
+        inputs = accepted.settled(progress)
+        if isinstance(inputs, Images) and inputs is not accepted:
+            warn(
+                f"Training needed no window, and some of these images do. They get "
+                f"{inputs.reading.window}, which depends on the batch; check that they are of the "
+                "same kind."
+            )
         self.preprocessing.warn_of_changes(inputs)
         return inputs
 

@@ -3,19 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 
 from ensunc.errors import InputError
-from ensunc.hints import Crop
 from ensunc.inputs.adapt import features_or_images
 from ensunc.inputs.arrays import Arrays
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
+from ensunc.inputs.reading import Reading
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches, SharedBatches
 from ensunc.models.seen import Contents, Seen
@@ -112,20 +112,17 @@ class Preprocessing(Protocol):
 
 @dataclass(frozen=True)
 class EndToEnd(Preprocessing):
-    """Inputs as they are, for a user's module or a backbone that is trained too.
-
-    The first release did not record the `crop`, so its ensembles take images with any.
-    """
+    """Inputs as they are, for a user's module or a backbone that is trained too."""
 
     size: int | None
     needs_images: bool
-    crop: Crop | Literal["any"] | None
+    reading: Reading
 
     @classmethod
-    def of(
-        cls, settings: Settings, backbone: Backbone | None, crop: Crop | Literal["any"] | None
-    ) -> "EndToEnd":
-        return cls(backbone.size if backbone else settings.image_size, backbone is not None, crop)
+    def of(cls, settings: Settings, backbone: Backbone | None, reading: Reading) -> "EndToEnd":
+        return cls(
+            backbone.size if backbone else settings.image_size, backbone is not None, reading
+        )
 
     @property
     def image_size(self) -> int | None:
@@ -135,8 +132,7 @@ class EndToEnd(Preprocessing):
         if self.needs_images:
             inputs = features_or_images(inputs)
         if isinstance(inputs, Images):
-            images = inputs.resized(self.size)
-            return images if self.crop == "any" else cropped(images, self.crop)
+            return inputs.resized(self.size).read_as(self.reading)
         if self.needs_images:
             raise InputError(
                 "This ensemble was trained end to end on images. Give images (--images)."
@@ -150,13 +146,3 @@ class EndToEnd(Preprocessing):
 
     def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
         return lambda pixels: pixels[None]
-
-
-def cropped(images: Images, crop: Crop | None) -> Images:
-    """With the crop of training, unless they were given another."""
-    if images.crop not in (None, crop):
-        raise InputError(
-            f"These images have the crop {images.crop}, and those of training had "
-            f"{crop or 'none'}. Leave crop out."
-        )
-    return replace(images, crop=crop)

@@ -8,6 +8,7 @@ from ensunc.errors import warn
 from ensunc.files import damaged
 from ensunc.inputs.base import SOLE_PART
 from ensunc.inputs.encoding import Encoder
+from ensunc.inputs.reading import Reading
 from ensunc.manifests import read_json, write_json
 from ensunc.models.backbone import Backbone
 from ensunc.models.encoded import Encoded
@@ -64,7 +65,7 @@ def manifest_of(predictor: Predictor) -> dict[str, object]:
         "seen": predictor.seen and asdict(predictor.seen),
     }
     if isinstance(preprocessing, EndToEnd):
-        manifest["crop"] = preprocessing.crop
+        manifest |= asdict(preprocessing.reading)
     if isinstance(preprocessing, Encoded):
         manifest["encoder"] = asdict(preprocessing.encoder)
         manifest["typical"] = preprocessing.typical
@@ -127,7 +128,7 @@ def load_predictor(
             encoder, manifest["typical"], manifest["embedding"], backbone, settings.precision
         )
     else:
-        preprocessing = EndToEnd.of(settings, backbone, manifest.get("crop", "any"))
+        preprocessing = EndToEnd.of(settings, backbone, Reading.stored_in(manifest, "any"))
     source = network_source(settings, factory, backbone)
     spec = NetworkSpec(settings, shapes, gains, source, tuple(manifest.get("integers", ())))
     members = {member: store.get(member) for member in indices}

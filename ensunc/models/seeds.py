@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -20,11 +20,12 @@ def member_seed(seed: int, member: int, *more: int) -> int:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch for a while, and give the user's own random state back afterwards."""
     gpus = [device] if device.type == "cuda" else []
-    with _RANDOM_STATE, torch.random.fork_rng(devices=gpus):
+    with _RANDOM_STATE, torch.random.fork_rng(devices=gpus), ExitStack() as restore:
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         elif device.type == "mps":
+            restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
             torch.mps.manual_seed(seed)
         yield

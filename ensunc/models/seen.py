@@ -14,7 +14,7 @@ import xarray as xr
 from ensunc.errors import counted, listing, warn
 from ensunc.files import digest
 from ensunc.inputs.adapt import LabelForm
-from ensunc.inputs.images import stem
+from ensunc.inputs.locate import stem
 from ensunc.labels import as_text
 from ensunc.results.marks import HASH_DIGITS, hash_groups, hash_name
 

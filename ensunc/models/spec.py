@@ -9,7 +9,7 @@ from torch import nn
 
 from ensunc.errors import InputError
 from ensunc.models.backbone import Backbone
-from ensunc.models.device import CPU, half_type
+from ensunc.models.device import CPU, half_type, image_layout
 from ensunc.models.networks import Network, SingleMember, Stack, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
@@ -72,8 +72,8 @@ class NetworkSpec:
         with seeded(seeds[0], CPU):
             if isinstance(self.source, Backbone):
                 module = self._materialised(self._on_backbone(self.source))
-                net = SingleMember(module, self.outputs, channels_last=True)
-                return net.to(device).to(memory_format=torch.channels_last)
+                net = SingleMember(module, self.outputs, layout=image_layout(device))
+                return net.to(device).to(memory_format=net.layout)
             module = self._materialised(self._from_factory(self.source))
             return SingleMember(module, self.outputs, self.integers).to(device)
 

@@ -37,7 +37,9 @@ def read_state(path: PathLike, tensors: bool = True) -> tuple[State, dict[str, A
     try:
         with safetensors.safe_open(existing(path), "pt") as file:
             metadata = file.metadata() or {}
-            state = {name: file.get_tensor(name) for name in (file.keys() if tensors else ())}
+            names = file.keys() if tensors else ()
+            # Copies, since Windows cannot replace a file that a tensor still maps.
+            state = {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, OSError) as error:
         raise damaged(path, error) from error
     if tensors and "checksum" in metadata and metadata["checksum"] != checksum(state):

@@ -53,6 +53,7 @@ def write_page(
         for name in (f"{comparisons.held_out.classifier}_epistemic", "raters")
         if name in scored.scores
     ]
+    columns, further_columns = sections.columns_to_show(scored.grades, by)
     content: sections.Section = {
         "version": __version__,
         "questions": _QUESTIONS,
@@ -69,7 +70,8 @@ def write_page(
         "roc": figure(draw.roc, scored, curves),
         "calibration": sections.calibration(comparisons, measure),
         "sources": models and sections.sources(scored, comparisons.tables[lead]),
-        "by": sections.by_column(scored, chosen["unread"], by),
+        "by": sections.by_column(scored, chosen["unread"], columns),
+        "further_columns": further_columns,
         "raters": sections.raters(grades),
         "half": decision.half_panel(scored, chosen["unread"]),
         "gallery": images and sections.gallery(scored, chosen["unread"], images),

@@ -24,6 +24,7 @@ from ensunc.results.layout import Layout
 
 _BUDGETS = (0.05, 0.1, 0.2, 0.5)
 _MOST_LEVELS = 20
+_MOST_COLUMNS = 30
 _MOST_RATERS = 30
 _GALLERY = 8
 # What the template shows of one part of the page.
@@ -121,32 +122,31 @@ def _levels(values: np.ndarray) -> np.ndarray:
     return np.where(text == "", "(blank)", text)
 
 
-def by_column(
-    scored: ScoredCases, chosen: str, asked: list[str] | None
-) -> dict[str, list[Section]]:
-    grades, target = scored.grades, scored.target
-    columns = [
-        str(name) for name, variable in grades.data_vars.items() if variable.dims == ("case",)
-    ]
+def columns_to_show(grades: xr.Dataset, asked: list[str] | None) -> tuple[list[str], list[str]]:
+    """The case columns that results are broken down by, and those left out for their number."""
+    columns = [str(name) for name, v in grades.variables.items() if v.dims == ("case",)]
+    columns = [name for name in columns if name in grades.data_vars]
     if asked is None:
-        wanted = [
-            n
-            for n in columns
-            if n not in ("split", "fold", "group")
-            and 1 < len(set(as_text(grades[n].values))) <= _MOST_LEVELS
+        suitable = [
+            name
+            for name in columns
+            if name not in ("split", "fold", "group")
+            and 1 < len(pd.unique(as_text(grades.variables[name].values))) <= _MOST_LEVELS
         ]
-    else:
-        aliases = {grades.attrs.get("columns", {}).get("group"): "group"}
-        wanted = [
-            name if name in columns else aliases.get(name, variable_name(name)) for name in asked
-        ]
-        if unknown := set(wanted) - set(columns):
-            raise InputError(
-                f"There is no case column {listing(unknown)}. Give --by one of "
-                f"{listing(columns, 30)}."
-            )
+        return suitable[:_MOST_COLUMNS], suitable[_MOST_COLUMNS:]
+    aliases = {grades.attrs.get("columns", {}).get("group"): "group"}
+    wanted = [name if name in columns else aliases.get(name, variable_name(name)) for name in asked]
+    if unknown := set(wanted) - set(columns):
+        raise InputError(
+            f"There is no case column {listing(unknown)}. Give --by one of {listing(columns, 30)}."
+        )
+    return wanted, []
+
+
+def by_column(scored: ScoredCases, chosen: str, columns: list[str]) -> dict[str, list[Section]]:
+    grades, target = scored.grades, scored.target
     tables: dict[str, list[Section]] = {}
-    for name in wanted:
+    for name in columns:
         levels = _levels(grades[name].values)[target.case]
         for level in sorted(set(levels)):
             rows = levels == level
@@ -200,7 +200,7 @@ def gallery(scored: ScoredCases, chosen: str, images: Images) -> dict[str, list[
         )
     cards = []
     for row, name, pixels in zip(
-        rows, names, images.select(names).read(range(len(rows)), 128), strict=True
+        rows, names, images.select(names).thumbnails(range(len(rows)), 128), strict=True
     ):
         given = [
             f"{labels[g]} × {votes[row, g]}"

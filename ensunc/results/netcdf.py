@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -24,6 +24,7 @@ from ensunc.results.marks import (
     seen_group_hashes,
     with_seen_groups,
 )
+from ensunc.results.opening import created, source_of
 from ensunc.version import __version__
 from ensunc.writing import replacing, unwritten
 
@@ -88,8 +89,6 @@ def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dat
 @contextmanager
 def appending(path: PathLike, growing: bool = True) -> Iterator[Callable[[xr.Dataset], None]]:
     """Yield a function that adds a dataset's cases to the file, which appears once all are in."""
-    import netCDF4
-
     start = 0
 
     def append(ds: xr.Dataset) -> None:
@@ -103,14 +102,14 @@ def appending(path: PathLike, growing: bool = True) -> Iterator[Callable[[xr.Dat
                     _write(file, str(name), variable, start, growing)
         start += ds.sizes.get("case", 0)
 
-    with replacing(path) as temporary:
+    with replacing(path) as temporary, ExitStack() as opened:
         with _writing(path):
-            file = netCDF4.Dataset(temporary, "w")
+            file = opened.enter_context(created(temporary))
         try:
             yield append
         finally:
             with _writing(path):
-                file.close()
+                opened.close()
 
 
 @contextmanager
@@ -220,8 +219,10 @@ def open_lazily(path: PathLike, chunks: Chunks = None) -> xr.Dataset:
     """A file's dataset with nothing read yet, not even the ids."""
     file = existing(path)
     with reading(path):
+        source = source_of(file)
+        engine = "netcdf4" if source is file else "store"
         ds = xr.open_dataset(
-            file, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False
+            source, engine=engine, chunks=chunks, cache=False, create_default_indexes=False
         )
         try:
             check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)

@@ -195,7 +195,7 @@ def with_extras(draft: Draft, evidence: bool | None, withhold: str | None, repea
     if withhold is not None and plan.members < 2:
         raise InputError("--withhold tests how members differ. Give --members of at least 2.")
     if evidence is None:
-        cheap = not plan.trains_backbone and not plan.has_users_network
+        cheap = not plan.trains_on_images
         evidence = withhold is not None or (cheap and plan.format > 1)
     plan = replace(plan, evidence=evidence, withhold=withhold, repeats=repeats)
     if withhold is not None:

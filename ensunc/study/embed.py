@@ -7,9 +7,10 @@ import torch
 
 from ensunc.errors import InputError
 from ensunc.files import paths_in
-from ensunc.hints import Crop, Device, PathLike, Precision
+from ensunc.hints import Crop, Decoding, Device, PathLike, Precision, Window
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images, ImagesLike, as_images
+from ensunc.inputs.image_files import ImagesLike, as_images
+from ensunc.inputs.images import Images
 from ensunc.models.backbone import Backbone, fetch
 from ensunc.models.device import choose_device
 from ensunc.models.embedding import embedded
@@ -26,6 +27,8 @@ def embed(
     weights: PathLike | None = None,
     image_size: int | None = None,
     crop: Crop | None = None,
+    window: Window | None = None,
+    decoding: Decoding | None = None,
     precision: Precision = "auto",
     device: Device | None = None,
     progress: bool = True,
@@ -33,7 +36,7 @@ def embed(
     """Each image's features from a frozen backbone, for `Ensemble.fit` or `--features`.
 
     Args:
-        images, crop: As `read_images` takes them, or its result.
+        images, crop, window, decoding: As `read_images` takes them, or its result.
         out: An NPZ file to write. A call that was stopped then carries on where it was.
         network: A timm name, hub id or folder. By default DINOv2-small.
         weights: A local file of weights for that network, or "none" for random ones.
@@ -52,8 +55,10 @@ def embed(
         raise InputError(f"Features are written as NPZ. End the name {out} with .npz.")
     if out is not None:
         check_output(out, paths_in(images))
-    images, chosen = as_images(images, crop), choose_device(device)
-    images.check(progress)
+    images, chosen = as_images(images, crop, window, decoding), choose_device(device)
+    images = images.settled(progress)
+    if progress and (lines := images.record().describe()):
+        print(*lines, flush=True)
     backbone = fetch(settings, images)
     if out is None:
         return embedded(backbone, images, chosen, precision, progress)

@@ -13,6 +13,7 @@ from ensunc.errors import InputError
 from ensunc.files import damaged, existing
 from ensunc.grades.votes import as_grades
 from ensunc.hints import PathLike
+from ensunc.inputs.pixel_cache import PIXELS
 from ensunc.manifests import read_json, write_json
 from ensunc.objectives import method_names
 from ensunc.results.netcdf import load
@@ -24,7 +25,7 @@ _LOCK = ".study.lock"
 _WRITTEN = (
     *("settings.json", "choice.json", "grades.nc", "features.npz", "backbone.safetensors"),
     *("cases.csv", "comparison.csv", "report.html", "models", "validation"),
-    *("quality.csv", "history.csv", "curve.csv", "withheld.csv", "evidence"),
+    *("quality.csv", "history.csv", "curve.csv", "withheld.csv", "evidence", PIXELS),
 )
 
 
@@ -43,6 +44,7 @@ class RunFolder:
         self.grades_file = self.path / "grades.nc"
         self.features_file = self.path / "features.npz"
         self.backbone_file = self.path / "backbone.safetensors"
+        self.pixels_file = self.path / PIXELS
         self.choice_file = self.path / "choice.json"
         self.models = self.path / "models"
         self.history_file = self.path / "history.csv"
@@ -73,7 +75,7 @@ class RunFolder:
         inside = [
             p
             for p in self.path.glob("*")
-            if p.name not in (_LOCK, ".DS_Store") and not p.name.endswith(TEMPORARY)
+            if not p.name.startswith((_LOCK, ".DS_Store")) and not p.name.endswith(TEMPORARY)
         ]
         if self.models.is_dir() and self.grades_file.exists() and not self.is_run():
             raise damaged(self.settings_file, "it does not describe a run")

@@ -15,7 +15,8 @@ from ensunc.errors import InputError, NothingToLearn, muted, warn
 from ensunc.files import damaged
 from ensunc.inputs.feature_files import read_features
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images, read_images
+from ensunc.inputs.image_files import read_images
+from ensunc.inputs.images import Images
 from ensunc.labels import as_text
 from ensunc.measures.split import threads
 from ensunc.models.backbone import Backbone
@@ -32,9 +33,11 @@ from ensunc.train.data import TrainingData
 from ensunc.train.fit import Fitted, Fitter
 from ensunc.train.history import Epoch
 from ensunc.train.untrained import Foundation
+from ensunc.writing import locked
 
 # Python's share of the work runs in one thread at a time, so more ensembles would only wait.
 _MOST_AT_ONCE = 2
+_CACHING_SECONDS = 4 * 3600
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Ensembles:
         elif self.images is not None:
             inputs = self.images
         elif plan.images:
-            inputs = read_images(plan.images, crop=plan.crop).select(folder.grades.case.values)
+            inputs = self._stored_images()
         else:
             raise InputError(
                 f"{folder.path} holds neither features nor the place of its images. Run the "
@@ -85,6 +88,19 @@ class Ensembles:
             )
         return inputs
 
+    def _stored_images(self) -> Images:
+        folder, plan = self.folder, self.folder.plan
+        images = read_images(plan.images or []).select(folder.grades.case.values)
+        images = images.read_as(plan.reading).resized(plan.image_size)
+        if not images.is_worth_caching:
+            return images
+        # Of an array's jobs, the first writes a cache that is missing, and the others wait for it.
+        with locked(folder.path / ".pixels.lock", "reading the images", _CACHING_SECONDS):
+            cached = images.cached(folder.pixels_file, trusted=True)
+            if plan.data and cached.digest() != plan.data["inputs"]:
+                cached.remove_cache()
+        return cached
+
     @cached_property
     def arms(self) -> Arms:
         return Arms(self.folder.plan, self.folder.grades, self.inputs)
@@ -93,8 +109,7 @@ class Ensembles:
         """The study's own ensembles first. The callback and the warnings are about those alone."""
         main, *others = self.arms.every
         plan, stopping = self.folder.plan, threading.Event()
-        small = not plan.trains_backbone and not plan.has_users_network
-        at_once = threads() > 1 and small and fitter.workers.is_one_process
+        at_once = threads() > 1 and not plan.trains_on_images and fitter.workers.is_one_process
 
         def stop_if_asked(epoch: Epoch) -> None:
             if stopping.is_set():

@@ -15,7 +15,8 @@ from ensunc.files import as_list, paths_in
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, PathLike, Scores
-from ensunc.inputs.images import Images, ImagesLike, as_images
+from ensunc.inputs.image_files import ImagesLike, as_images
+from ensunc.inputs.images import Images
 from ensunc.measures.spread import threshold_for
 from ensunc.report.page import write_page
 from ensunc.study.evidence import Evidence
@@ -47,7 +48,8 @@ def write_report(
         out: By default report.html, in the run folder or the current one.
         images: Where the gallery's images are, if not where the study found them.
         thumbnails: False leaves all images out, so that the page can be shared.
-        by: Case columns to break the results down by. By default those with up to 20 values.
+        by: Case columns to break the results down by. By default the first 30 that have up to
+            20 values.
 
     >>> write_report({"mine": [0.1, 0.9] * 30}, [[2, 0], [1, 1]] * 30, out="mine.html").name
     'mine.html'
@@ -81,7 +83,7 @@ def write_report(
         chosen=chosen,
         summary=summarise(every, measure, threshold),
         notes=[],
-        images=as_images(images, None) if thumbnails and images is not None else None,
+        images=as_images(images) if thumbnails and images is not None else None,
         by=columns,
     )
     return path
@@ -117,9 +119,9 @@ def gallery_of(folder: RunFolder, images: ImagesLike | None) -> Images | None:
     """The images that are given, or else those that the study found."""
     plan = folder.plan
     if images is not None:
-        return as_images(images, plan.crop)
+        return as_images(images).read_as(plan.reading)
     try:
-        return as_images(plan.images, plan.crop) if plan.images else None
+        return as_images(plan.images).read_as(plan.reading) if plan.images else None
     except InputError as error:
         warn(f"The report has no gallery: {error} Give the images' new place with --images.")
         return None

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NotRequired, TypedDict, get_args
+from typing import Any, NotRequired, TypedDict, cast, get_args
 
 import xarray as xr
 
 from ensunc.errors import at_least, one_of
 from ensunc.files import to_json
 from ensunc.grades.splits import fold_split, split_cases
-from ensunc.hints import Crop, Measure
+from ensunc.hints import Crop, Decoding, Measure
+from ensunc.inputs.reading import Reading
+from ensunc.inputs.windows import FULL
 from ensunc.measures.spread import MEASURES
 from ensunc.objectives import method_names, objective_class, without_foreign_options
 from ensunc.settings import CUSTOM, FIRST_RELEASE, Settings
@@ -80,6 +82,9 @@ class StudyPlan:
     withhold: str | None = None
     repeats: int = 1
     format: int = FORMAT
+    # With the crop, how its images are read. A plan that does not say is the first release's.
+    decoding: Decoding | None = "full"
+    window: str | None = FULL
 
     @classmethod
     def of(
@@ -99,6 +104,8 @@ class StudyPlan:
             threshold=settings.threshold,
             seed=settings.seed,
             crop=crop,
+            decoding=None,
+            window=None,
         )
 
     def __post_init__(self) -> None:
@@ -108,8 +115,22 @@ class StudyPlan:
         at_least("repeats", self.repeats, 1)
         one_of("measure", self.measure, MEASURES)
         one_of("crop", self.crop, (None, *get_args(Crop)))
+        Reading(self.crop, self.decoding, self.window)
         for method in (*self.asked, *self.methods):
             one_of("method", method, method_names())
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.crop, self.decoding, self.window)
+
+    @property
+    def image_size(self) -> int | None:
+        backbone = self.data and self.data["backbone"]
+        return cast(int, backbone["size"]) if backbone else self.options["image_size"]
+
+    @property
+    def trains_on_images(self) -> bool:
+        return self.trains_backbone or self.has_users_network
 
     @property
     def has_backbone(self) -> bool:

@@ -11,6 +11,7 @@ from ensunc.hints import (
     Augment,
     ClassWeights,
     Crop,
+    Decoding,
     Device,
     Diversity,
     DupTarget,
@@ -23,10 +24,11 @@ from ensunc.hints import (
     Reads,
     Scaling,
     Schedule,
+    Window,
 )
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.feature_files import FeatureTable
-from ensunc.inputs.images import Images, ImagesLike
+from ensunc.inputs.image_files import ImagesLike, as_images
 from ensunc.models.spec import Factory
 from ensunc.objectives import check_options
 from ensunc.settings import Settings
@@ -53,6 +55,8 @@ def run_study(
     images: ImagesLike | None = None,
     features: InputsLike | None = None,
     crop: Crop | None = None,
+    window: Window | None = None,
+    decoding: Decoding | None = None,
     methods: Sequence[Method] | str = get_args(Method),
     folds: int | None = None,
     two_stage: bool = False,
@@ -108,6 +112,7 @@ def run_study(
         out: The run folder: new, empty, or this study's.
         images, features: The inputs, as `read_images` or `read_features` take them. Give one.
         crop: Keep a retina's disc ("fundus"), or the middle half of each side ("centre").
+        window, decoding: As in `read_images`. The run keeps them for new cases.
         methods: Some of "uvc", "dup" and "panel", which `Ensemble` describes.
         folds: Predict every case from models that never saw its group. By default those of
             `split_cases`, or 5 when fewer than 2,000 cases have two raters; 0 forces one split.
@@ -138,9 +143,12 @@ def run_study(
     asked = methods.split(",") if isinstance(methods, str) else list(methods)
     check_options(settings, asked)
     check_output(out, but=folder.path if folder.is_run() else None)
-    if crop and images is None:
-        warn("crop has no effect, since the inputs are not images. Leave it out.")
-    inputs, graded = study_inputs(images, features, crop), as_grades(grades)
+    if images is not None:
+        images = as_images(images, crop, window, decoding)
+    for name, given in {"crop": crop, "window": window, "decoding": decoding}.items():
+        if given is not None and images is None:
+            warn(f"{name} has no effect, since the inputs are not images. Leave it out.")
+    inputs, graded = study_inputs(images, features), as_grades(grades)
     earlier = folder.earlier_plan()
     if earlier and earlier.format == 1:
         graded = as_first_released(graded, folder.grades)
@@ -151,11 +159,11 @@ def run_study(
     sources = [*graded.attrs.get("sources", ()), *file_digests(tables)]
     draft = replace(draft, plan=replace(draft.plan, sources=sources))
     if not quiet:
-        print(*draft.plan.summary, *draft.plan.notes, sep="\n", flush=True)
-    given = draft.inputs if isinstance(draft.inputs, Images) else None
-    ensembles = Ensembles(folder, factory, given, augment if callable(augment) else None)
+        hardware = workers.describe(small_heads=not draft.plan.trains_on_images)
+        print(*draft.plan.summary, *draft.plan.notes, hardware, sep="\n", flush=True)
     with folder.claimed():
-        prepare(folder, draft, settings, local, not quiet)
+        prepared = prepare(folder, draft, settings, local, not quiet)
+        ensembles = Ensembles(folder, factory, prepared, augment if callable(augment) else None)
         if not prepare_only:
             finish(ensembles, Fitter(workers, callback=callback), thumbnails)
-    return open_study(ensembles, local, quiet)
+    return open_study(ensembles, device, quiet)

@@ -12,7 +12,8 @@ from ensunc.evaluate.wording import as_lines, caveat, headline_scores
 from ensunc.hints import Crop
 from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images, ImagesLike, as_images
+from ensunc.inputs.image_files import ImagesLike, as_images
+from ensunc.inputs.images import Images
 from ensunc.study import gather, page
 from ensunc.study.evidence import Evidence
 from ensunc.study.folder import Choice
@@ -23,7 +24,7 @@ from ensunc.train.fit import Fitter
 def study_inputs(
     images: ImagesLike | None,
     features: InputsLike | None,
-    crop: Crop | None,
+    crop: Crop | None = None,
     words: Collection[str] = (),
 ) -> Features | Images:
     if images is not None and features is None:
@@ -49,8 +50,11 @@ def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
     evidence = Evidence.read(folder)
     comparisons = page.compare_run(folder, evidence)
     gather.write_tables(folder, comparisons)
-    gallery = page.gallery_of(folder, ensembles.images) if thumbnails else None
+    images = ensembles.inputs if isinstance(ensembles.inputs, Images) else ensembles.images
+    gallery = page.gallery_of(folder, images) if thumbnails else None
     path = page.report_run(folder, comparisons, evidence, folder.report_file, gallery)
+    if images:
+        images.remove_cache()  # A finished run holds no pixels.
     if workers.progress:
         print("", *_summary(comparisons, evidence, folder.choice()), f"Report: {path}", sep="\n")
 

@@ -11,7 +11,7 @@ from ensunc.analysis.refer import Amount, parse_amount, refer
 from ensunc.errors import at_least, one_of
 from ensunc.hints import Device, Grade, Grades, MeasureOrPairs, Method, PathLike
 from ensunc.inputs.adapt import InputsLike
-from ensunc.inputs.images import ImagesLike
+from ensunc.inputs.image_files import ImagesLike
 from ensunc.models.device import choose_device
 from ensunc.models.saved import write_manifest
 from ensunc.models.spec import Factory
@@ -95,6 +95,8 @@ class Study:
             at_least("member", member, 0)
             one_of("member", member, range(self._folder.plan.members))
         with closing(Workers(self._device, jobs, scheduler, self._progress)) as workers:
+            if self._progress:
+                print(workers.describe(not self._folder.plan.trains_on_images), flush=True)
             fitter = Fitter(workers, None if member is None else [member])
             for trained in self._ensembles.fit(fitter):
                 # A finished study's ensembles change only with its cut-offs, in `gather`.
@@ -190,7 +192,7 @@ class Study:
         return table
 
 
-def open_study(ensembles: Ensembles, device: Device, quiet: bool) -> Study:
+def open_study(ensembles: Ensembles, device: Device | None, quiet: bool) -> Study:
     """The study of ensembles whose images may be in memory alone."""
     study = Study(ensembles.folder.path, device=device, quiet=quiet)
     study._ensembles = ensembles

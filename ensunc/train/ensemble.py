@@ -48,6 +48,7 @@ from ensunc.train.augment import AugmentFunction
 from ensunc.train.data import TrainingData
 from ensunc.train.fit import Fitter
 from ensunc.train.history import Callback, history_of
+from ensunc.train.readied import readied
 from ensunc.train.setting_help import with_setting_help
 from ensunc.train.untrained import Foundation
 from ensunc.train.workers import Workers
@@ -209,8 +210,11 @@ class Ensemble:
                 Settings.of("Histogram-E2E", shared), diversity=settings.diversity
             )
             stages.insert(0, (first_stage, place and place / BASE))
-        with closing(self._workers):
-            foundation = Foundation(self._factory, base=base, augment=self._augment)
+        foundation = Foundation(self._factory, base=base, augment=self._augment)
+        with (
+            closing(self._workers),
+            readied(stages[0][0], data, foundation, place, self._workers) as (data, foundation),
+        ):
             fitted = Fitter(self._workers, callback=callback).fit_stages(stages, data, foundation)
             *first, predictor = (stage.predictor for stage in fitted)
         self._predictor = predictor

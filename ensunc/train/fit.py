@@ -63,6 +63,7 @@ class Fitter:
         if folder and MemberStore(folder, predictor.fingerprint).strangers():
             # They may be the first release's, which carry on with that release's defaults.
             then = settings.as_first_release()
+            data = replace(data, inputs=data.inputs.as_first_release())
             predictor, prepared, task = untrained(then, data, foundation, wanted, self.workers)
         store = None if folder is None else MemberStore(folder, predictor.fingerprint)
         warn_of_data(predictor, data)

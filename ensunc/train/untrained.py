@@ -14,6 +14,7 @@ from ensunc.grades.votes import group_codes, names_raters
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
+from ensunc.inputs.reading import Reading
 from ensunc.models.backbone import Backbone, fetch
 from ensunc.models.device import CPU
 from ensunc.models.embedding import embedded
@@ -138,8 +139,8 @@ def _preprocessing(
         return FromBase(foundation.base, settings.reads == "prelogits")
     if isinstance(inputs, Features) and (settings.is_head or inputs.columns):
         return Encoded.fit(inputs, train, foundation.backbone, settings)
-    crop = inputs.crop if isinstance(inputs, Images) else None
-    return EndToEnd.of(settings, foundation.backbone, crop)
+    reading = inputs.record() if isinstance(inputs, Images) else Reading()
+    return EndToEnd.of(settings, foundation.backbone, reading)
 
 
 def warn_of_data(predictor: Predictor, data: TrainingData) -> None:

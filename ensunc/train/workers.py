@@ -3,8 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -15,16 +16,20 @@ from ensunc.errors import at_least
 from ensunc.files import digest
 from ensunc.hints import Device
 from ensunc.models.backbone import Backbone
-from ensunc.models.device import choose_device
+from ensunc.models.device import choose_device, describe_device, is_automatic
 from ensunc.models.preprocessing import Prepared
 from ensunc.models.store import Member, MemberStore
 from ensunc.train.cluster import Cluster, received
+from ensunc.train.gpus import GpuProcesses
+from ensunc.train.head_steps import can_compile
 from ensunc.train.history import Callback, epochs_of
 from ensunc.train.loop import Checkpoint, TrainingError, train
 from ensunc.train.task import Task
 
 # Members that train side by side, with their checkpoint.
 Stacks = list[tuple[list[int], Path | None]]
+Shares = list[tuple[Stacks, Device | None]]
+Outcome = tuple[list[Member], TrainingError | None]
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ def _train(job: Job, stacks: Stacks, device: Device | None, callback: Callback) 
 
 def _train_elsewhere(
     job: Job, stacks: Stacks, device: Device | None, parent: int | None
-) -> tuple[list[Member], TrainingError | None]:
+) -> Outcome:
     if parent is not None and parent != os.getpid():
         threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     job = replace(job, inputs=job.inputs.through(received))
@@ -87,11 +92,13 @@ class Workers:
             at_least("jobs", jobs, 1)
         self.device, self.jobs, self.scheduler, self.progress = device, jobs, scheduler, progress
         self._cluster: Cluster | None = None
+        self._gpus = GpuProcesses()
 
     def close(self) -> None:
         if self._cluster:
             self._cluster.close()
         self._cluster = None
+        self._gpus.close()
 
     def without_progress(self) -> "Workers":
         return Workers(self.device, self.jobs, self.scheduler)
@@ -106,26 +113,43 @@ class Workers:
 
     def devices(self) -> list[Device | None]:
         """One entry for each process on this machine."""
-        gpus = torch.cuda.device_count() if self.device in (None, "auto", "cuda") else 0
+        any_gpu = self.device in (None, "auto", "cuda") and self.local_device().type == "cuda"
+        gpus = torch.cuda.device_count() if any_gpu else 0
         count = joblib.cpu_count() if self.jobs == -1 else self.jobs or max(1, gpus)
         return [f"cuda:{i % gpus}" if gpus > 1 else self.device for i in range(count)]
 
+    def describe(self, small_heads: bool = False) -> str:
+        if self.scheduler:
+            return f"Device: {self.device or 'auto'} on each worker of the Dask cluster."
+        names = [describe_device(choose_device(each)) for each in dict.fromkeys(self.devices())]
+        line = f"Device: {', '.join(names)}."
+        if small_heads and is_automatic(self.device) and self.local_device().type != "cpu":
+            line += " Small heads train on the CPU, unless --device names another."
+        return line
+
     def run(self, job: Job, wanted: Sequence[int], callback: Callback) -> Iterator[Member]:
+        # A GPU would wait for the dispatch of each small step, which compiled steps do without.
+        on_cpu = is_automatic(self.device) and can_compile(job.task)
         if self.scheduler:
             cluster = self._cluster = self._cluster or Cluster(self.scheduler)
-            stacks = _plan(job, wanted, cluster.workers())
-            job = _sent(job, cluster)
-            yield from _in_parallel(
-                "dask", job, [([stack], self.device) for stack in stacks], None, callback
+            stacks, device = _plan(job, wanted, cluster.workers()), "cpu" if on_cpu else self.device
+            shares: Shares = [([stack], device) for stack in stacks]
+            yield from _reported(
+                _with_joblib("dask", _sent(job, cluster), shares, None), job, callback
             )
             return
-        devices = self.devices()
+        devices = Workers("cpu", self.jobs).devices() if on_cpu else self.devices()
         stacks = _plan(job, wanted, len(devices))
         if min(len(devices), len(stacks)) == 1:
             yield from _train(job, stacks, devices[0], callback)
             return
         shares = [(stacks[i :: len(devices)], d) for i, d in enumerate(devices[: len(stacks)])]
-        yield from _in_parallel("loky", job, shares, os.getpid(), callback)
+        if len(set(devices)) > 1:
+            work = partial(_train_elsewhere, job, device="cuda", parent=os.getpid())
+            outcomes = self._gpus.map(work, [stacks for stacks, _ in shares], len(devices))
+        else:
+            outcomes = _with_joblib("loky", job, shares, os.getpid())
+        yield from _reported(outcomes, job, callback)
 
 
 def _sent(job: Job, cluster: Cluster) -> Job:
@@ -135,25 +159,23 @@ def _sent(job: Job, cluster: Cluster) -> Job:
     return job
 
 
-def _in_parallel(
-    backend: str,
-    job: Job,
-    shares: list[tuple[Stacks, Device | None]],
-    parent: int | None,
-    callback: Callback,
-) -> Iterator[Member]:
-    """The callback runs in this process, so it hears of a member's epochs once they are over."""
+def _with_joblib(backend: str, job: Job, shares: Shares, parent: int | None) -> Iterator[Outcome]:
     calls = [joblib.delayed(_train_elsewhere)(job, *share, parent) for share in shares]
-    failures = []
     with joblib.parallel_config(backend):
         pool = joblib.Parallel(max(2, len(calls)), batch_size=1, return_as="generator_unordered")
-        for members, failure in pool(calls):
-            for member in members:
-                for epoch in epochs_of(job.task.spec.settings.name, member.index, member.history):
-                    callback(epoch)
-                yield member
-            if failure:
-                failures.append(failure)
+        yield from pool(calls)
+
+
+def _reported(outcomes: Iterable[Outcome], job: Job, callback: Callback) -> Iterator[Member]:
+    """The callback runs in this process, so it hears of a member's epochs once they are over."""
+    failures = []
+    for members, failure in outcomes:
+        for member in members:
+            for epoch in epochs_of(job.task.spec.settings.name, member.index, member.history):
+                callback(epoch)
+            yield member
+        if failure:
+            failures.append(failure)
     if failures:
         raise failures[0]
 

@@ -39,6 +39,7 @@ def test_sampling_is_close_seeded_and_independent_of_the_batch(parts, monkeypatc
     ds = panel(*parts, raters=9)
     exact = ensunc.score(ds)
     monkeypatch.setattr(mixture, "MOST_HISTOGRAMS", 0)
+    monkeypatch.setattr(mixture, "_MOST_FOR_PATTERNS", 0)
     sampled = ensunc.score(ds)
     assert 0 < np.abs(sampled - exact).max() < 0.03
     assert ensunc.score(ds.isel(case=[4])) == sampled[4]
@@ -137,3 +138,13 @@ def test_panels_combine_only_if_their_scores_mean_the_same(parts):
     )
     with pytest.warns(ensunc.EnsuncWarning, match="records no size"):
         ensunc.score(panel(*parts))
+
+
+@pytest.mark.parametrize("raters", [2, 3, 4, 7, 10])
+@pytest.mark.parametrize(("measure", "threshold"), [("disagree", 0.3), ("entropy", 1.2)])
+def test_many_grades_have_an_exact_panel_score(monkeypatch, rng, raters, measure, threshold):
+    weight, p = rng.dirichlet([1] * 3, 20), rng.dirichlet([0.3] * 5, (20, 3))
+    listed = mixture.chance_high(weight, p, raters, measure, threshold, None)
+    monkeypatch.setattr(mixture, "MOST_HISTOGRAMS", 0)
+    closed = mixture.chance_high(weight, p, raters, measure, threshold, None)
+    np.testing.assert_allclose(closed, listed, atol=1e-8)

@@ -4,6 +4,7 @@ import argparse
 import warnings
 
 import analysis
+import release
 import scale
 import torch
 import training
@@ -19,6 +20,14 @@ BENCHMARKS = [
     training.study,
     scale.big_file,
     scale.big_table,
+    release.lidc_members,
+    release.lidc_study,
+    release.demo,
+    release.panel_score,
+    release.photographs,
+    release.decodings,
+    release.wide_report,
+    release.many_grades,
 ]
 
 if __name__ == "__main__":

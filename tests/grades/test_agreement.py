@@ -23,3 +23,10 @@ def test_ratings_passed_as_votes_warn(rng, recwarn):
     for table in ([[1, 1, 1], [2, 2, 2], [3, 3, 3]], ratings):
         with pytest.warns(ensunc.EnsuncWarning, match="a column for each rater"):
             ensunc.agreement(table)
+
+
+def test_a_large_table_is_measured_in_blocks(rng):
+    votes = rng.multinomial(rng.integers(1, 4, 3000), np.full(200, 1 / 200))
+    shares = votes / votes.sum(1, keepdims=True)
+    expected = np.where(votes.sum(1) > 1, 1 - (shares**2).sum(1), np.nan)
+    np.testing.assert_allclose(ensunc.disagreement(votes), expected, atol=1e-12)

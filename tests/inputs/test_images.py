@@ -14,10 +14,14 @@ def read(path, **options):
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
-def test_16_bits_are_scaled_from_their_full_range(tmp_path, name):
-    Image.fromarray(np.uint16([[0, 255], [4096, 65535]])).save(tmp_path / name)
-    np.testing.assert_allclose(read(tmp_path)[..., 1], np.array([[0, 255], [4096, 65535]]) / 65535)
-    assert 0 < ensunc.read_images(tmp_path).read([0], 8).mean() < 0.4
+def test_deep_images_keep_their_contrast_and_share_a_window(tmp_path, name):
+    twelve_bits = np.uint16([[0, 255], [1000, 4000]])
+    Image.fromarray(twelve_bits).save(tmp_path / name)
+    Image.fromarray(twelve_bits // 8).save(tmp_path / f"dark-{name}")
+    both = ensunc.read_images(tmp_path).read([0, 1])[..., 1]
+    np.testing.assert_allclose(both, np.stack([twelve_bits, twelve_bits // 8]) / 4095, atol=1e-6)
+    np.testing.assert_allclose(read(tmp_path, window="full")[..., 1], twelve_bits / 65535)
+    np.testing.assert_allclose(read(tmp_path, window=(500, 1000))[..., 1], [[0, 0.255], [1, 1]])
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "LA", "RGB"])

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from helpers import votes_for
 
 import ensunc
 
@@ -59,3 +60,13 @@ def test_a_report_of_ones_own_scores(run, tmp_path):
     assert "&lt;u&gt;mine" in page and "<u>" not in page and "north" in page
     with pytest.raises(ValueError, match="no case column"):
         ensunc.write_report(run.folder, out=tmp_path / "r.html", by="scanner")
+
+
+def test_columns_past_the_thirtieth_are_named_and_can_be_asked_for(tmp_path, rng):
+    high = rng.integers(2, size=60)
+    grades = votes_for(high, **{f"flag{i}": rng.integers(2, size=60) for i in range(33)})
+    page = ensunc.write_report({"mine": high}, grades, out=tmp_path / "a.html").read_text()
+    assert "<th>flag29</th>" in page and "<th>flag30</th>" not in page
+    assert "3 further columns" in page and "flag30, flag31, flag32" in page
+    asked = ensunc.write_report({"mine": high}, grades, out=tmp_path / "a.html", by="flag32")
+    assert "<th>flag32</th>" in asked.read_text()

@@ -1,20 +1,34 @@
 """Device placement without a GPU, and the real thing where there is one."""
 
+import threading
+from contextlib import closing
+from dataclasses import replace
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 import torch
-from helpers import grades_of, objective_for
+from helpers import CPU, grades_of, objective_for
 
 import ensunc
+from ensunc.inputs.adapt import as_inputs, features_or_images
 from ensunc.inputs.arrays import Arrays
+from ensunc.models import batches as batching
 from ensunc.models import device as devices
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import SharedBatches
+from ensunc.models.preprocessing import SharedInputs
+from ensunc.models.seeds import seeded
 from ensunc.models.spec import NetworkSpec
 from ensunc.settings import Settings
-from ensunc.train.trainer import Progress, Task, Trainer
-from ensunc.train.workers import Workers
+from ensunc.study import check
+from ensunc.train.gpus import GpuProcesses
+from ensunc.train.steps import _optimizer
+from ensunc.train.task import Progress, Task
+from ensunc.train.trainer import Trainer
+from ensunc.train.workers import Job, Workers
 
+PROBE = devices._fault_of
 needs_gpu = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
@@ -50,6 +64,7 @@ def test_steps_stay_on_the_device_and_never_read_from_it(rng, method, images):
 
 
 def test_devices_are_chosen_in_order(monkeypatch):
+    monkeypatch.setattr(devices, "_fault_of", lambda device: None)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert devices.choose_device().type == "mps"
@@ -62,6 +77,126 @@ def test_devices_are_chosen_in_order(monkeypatch):
     assert devices.half_type(torch.device("cpu"), "auto") is None
 
 
+@pytest.fixture
+def fake_gpus(monkeypatch):
+    """Two GPUs that torch lists. Nothing can be computed on them."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(devices, "_fault_of", lambda device: None)
+
+
+def test_a_gpu_that_cannot_compute_is_passed_over(fake_gpus, monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nmore")
+
+    monkeypatch.setattr(devices, "_fault_of", PROBE.__wrapped__)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    with pytest.warns(ensunc.EnsuncWarning, match="no kernel image.*the CPU is used"):
+        assert devices.choose_device().type == "cpu" and Workers().devices() == [None]
+    with pytest.raises(ensunc.InputError, match="cannot compute on cuda:1"):
+        devices.choose_device("cuda:1")
+
+
+def test_small_heads_leave_an_automatic_gpu_alone(rng, fake_gpus):
+    run = one_epoch(rng, "uvc", False, CPU)
+    task = replace(run.task, spec=replace(run.task.spec, settings=replace(run.settings, epochs=1)))
+    job = Job(task, SharedInputs(run.batches.inputs), None)
+    assert len(list(Workers().run(job, [0, 1], lambda epoch: None))) == 2
+
+
+@pytest.mark.slow
+def test_each_process_is_tied_to_one_of_the_jobs_gpus(fake_gpus, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    ask = "__import__('os').getpid(), __import__('os').environ['CUDA_VISIBLE_DEVICES']"
+    with closing(GpuProcesses()) as processes:
+        seen = [sorted(processes.map(eval, [ask] * 3, 3), key=lambda e: e[::-1]) for _ in range(2)]
+    assert seen[0] == seen[1] and [gpu for _, gpu in seen[0]] == ["5", "5", "7"]
+
+
+def test_only_pinned_memory_is_copied_without_waiting(rng, monkeypatch):
+    waited = []
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda x, _, non_blocking: waited.append(not non_blocking)
+    )
+    batches = SharedBatches(Arrays(rng.random((2, 2))), CPU)
+    for batches.device in (torch.device("mps"), torch.device("cuda")):
+        batches._on_device({"x": torch.zeros(1)})
+    assert waited == [True, False]
+
+
+def test_mps_gets_plain_layouts_and_its_random_state_back(monkeypatch):
+    state, mps = ["the user's"], torch.device("mps")
+    monkeypatch.setattr(torch.mps, "get_rng_state", lambda: state[-1])
+    monkeypatch.setattr(torch.mps, "set_rng_state", state.append)
+    monkeypatch.setattr(torch.mps, "manual_seed", state.append)
+    with seeded(3, mps):
+        assert state[-1] == 3
+    assert state[-1] == "the user's"
+    monkeypatch.setattr(
+        torch.nn.Module, "to", lambda net, *_, **layout: state.append(layout) or net
+    )
+    settings = Settings(finetune=True).resolved(3)
+    spec = NetworkSpec(settings, {"x": (3, 32, 32)}, [1, 1], Backbone("test_resnet", 32, {}))
+    assert spec.build([0], mps).layout == state[-1]["memory_format"] == torch.contiguous_format
+
+
+class Drawing:
+    """A Dataset with a random transform, which notes who reads it."""
+
+    def __init__(self):
+        self.readers = set()
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        self.readers.add(threading.get_ident())
+        return torch.rand(3, 32, 32)
+
+
+def test_a_users_dataset_is_read_by_one_thread_and_anew_each_epoch(monkeypatch, tmp_path):
+    monkeypatch.setattr(batching, "fits", lambda device, size: True)
+    images = features_or_images(as_inputs(dataset := Drawing()))
+    assert SharedBatches(images, torch.device("cuda"), reread=True).held is None
+    on_a_device = SharedBatches(images, torch.device("meta"))
+    assert len(list(on_a_device.each(np.arange(24)[None], 6, [0]))) == 6
+    assert dataset.readers == {threading.get_ident()}
+    assert not images.is_worth_caching
+    assert images.digest() == features_or_images(as_inputs(dataset)).digest()
+
+
+def test_twelve_bits_survive_being_held_and_half_precision():
+    ramp = np.arange(4096, dtype=np.uint16).reshape(1, 64, 64)
+    pixels = torch.from_numpy(ensunc.read_images(ramp).batch(np.arange(1))["x"].copy())
+    assert len(batching.unpacked(batching.packed({"x": pixels[None]})).unique()) == 4096
+    assert len(((pixels - 0.45) / 0.225).bfloat16().unique()) > 500
+
+
+def test_sgd_survives_a_skipped_first_step(rng, monkeypatch):
+    net = torch.nn.Linear(300, 300)
+    before, optimizer = (
+        net.weight.clone(),
+        _optimizer(net, Settings(optimizer="sgd").resolved(3), CPU),
+    )
+    monkeypatch.setattr(torch, "empty_like", lambda x, **_: torch.full_like(x, 1e6))
+    scaler = torch.GradScaler("cpu")
+    for size in (float("inf"), 1.0):
+        scaler.scale(net.weight.sum() * size).backward()
+        scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+    np.testing.assert_allclose((before - net.weight).detach(), 3e-3, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_check_passes_and_can_fail(cli, monkeypatch):
+    monkeypatch.setattr(check, "_training_rate", lambda device: 1.0)
+    said = cli("check")
+    assert said.count(" ok\n") == 6 and f"torch {version('torch')}" in said and "a second" in said
+    monkeypatch.setattr(check, "_image_network", check._heads)
+    monkeypatch.setattr(Trainer, "steps", lambda run: torch.zeros(1, len(run.members)))
+    assert "checks failed: heads, its error" in cli("check", fails=True)
+
+
 class TestOnGpu:
     pytestmark = needs_gpu
 
@@ -69,7 +204,10 @@ class TestOnGpu:
     def test_data_is_held_on_the_device(self, rng, images):
         run = one_epoch(rng, "panel", images, torch.device("cuda"))
         assert run.batches.held["x"].is_cuda and run.steps().isfinite().all()
-        assert (run.half is not None) == images
+        assert (run.stepper.half is not None) == images
+
+    def test_check(self, cli):
+        assert "All checks passed" in cli("check", "--device", "cuda")
 
     def test_heads_match_the_cpu(self):
         x, votes = ensunc.GaussianMixture.random(3, 5).sample(500)

@@ -1,0 +1,43 @@
+"""Images made ready for one call of `Ensemble.fit`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ensunc.inputs.images import Images
+from ensunc.inputs.pixel_cache import PIXELS
+from ensunc.models.backbone import fetch
+from ensunc.settings import CUSTOM, Settings
+from ensunc.train.data import TrainingData
+from ensunc.train.untrained import Foundation
+from ensunc.train.workers import Workers
+
+
+@contextmanager
+def readied(
+    settings: Settings,
+    data: TrainingData,
+    foundation: Foundation,
+    folder: Path | None,
+    workers: Workers,
+) -> Iterator[tuple[TrainingData, Foundation]]:
+    """With their window settled and, where every epoch reads them, cached for the while."""
+    images = data.inputs
+    with ExitStack() as cleanup:
+        if isinstance(images, Images):
+            if not settings.is_head:
+                settings.check_suits(images=True)
+                backbone = None if settings.network == CUSTOM else fetch(settings, images)
+                foundation = replace(foundation, backbone=backbone)
+                images = images.resized(backbone.size if backbone else settings.image_size)
+                if images.is_worth_caching:
+                    place = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+                    images = images.cached(place / PIXELS, workers.progress)
+                    cleanup.callback(images.remove_cache)
+            asked, images = images.reading.window, images.settled(workers.progress)
+            if workers.progress and images.reading.window != asked:
+                print(*images.record().describe())
+            data = replace(data, inputs=images)
+        yield data, foundation

@@ -1,0 +1,132 @@
+"""Whole jobs beside the first release, each in its own process. `lidc` needs ENSUNC_DATA."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from timing import report, timed
+
+HERE = Path(__file__).resolve().parent
+RELEASE = "133cf7d"
+SCRATCH = tempfile.TemporaryDirectory()
+
+
+@cache
+def _sources():
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent.parent)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(Path(SCRATCH.name, "release"))
+    return {"now": HERE.parent.parent, "release": Path(SCRATCH.name, "release")}
+
+
+def _job(side, name, *words, **env):
+    """The figures of a function in jobs.py, with the process's `whole` time."""
+    env = os.environ | {"PYTHONPATH": str(_sources()[side])} | env
+    command = [sys.executable, HERE / "jobs.py", name, *map(str, words)]
+    with tempfile.TemporaryDirectory() as folder:
+        whole, said = timed(partial(subprocess.check_output, command, env=env, cwd=folder))
+    return json.loads(said.splitlines()[-1]) | {"whole": whole}
+
+
+def _both(work, key, name, *words, **env):
+    now, release = (_job(side, name, *words, **env) for side in ("now", "release"))
+    others = {k: f"{now[k]:.4g} / {release[k]:.4g}" for k in now if k not in (key, "whole")}
+    report(work, now=now[key], release=release[key], ratio=release[key] / now[key], **others)
+    return now
+
+
+def _lidc():
+    """The table, and a tenth of its patients."""
+    folder = Path(os.environ["ENSUNC_DATA"], "lidc")
+    grades = pd.read_csv(folder / "grades.csv")
+    tenth = grades[grades.patient.isin(grades.patient.unique()[::10])]
+    tenth.to_csv(small := Path(SCRATCH.name, "tenth.csv"), index=False)
+    _job("now", "command", "demo")  # Compiles, once for each installation.
+    return {"lidc": folder / "grades.csv", "a tenth": small}, folder / "features.csv"
+
+
+def lidc_members(device):
+    tables, features = _lidc()
+    for name, grades in tables.items():
+        now = _both(f"75 members, {name}", "seconds", "members", grades, features)
+        peer = _job("now", "scikit_learn", grades, features)
+        report("  scikit-learn", **peer, ratio=peer["seconds"] / now["seconds"])
+
+
+def lidc_study(device):
+    tables, features = _lidc()
+    for name, grades in tables.items():
+        words = ["study", grades, "--features", features, "--out", "run"]
+        _both(f"study, {name}", "whole", "command", *words)
+
+
+def demo(device):
+    with tempfile.TemporaryDirectory() as empty:
+        for name in ("first run", "later runs"):
+            _both(f"demo, {name}", "whole", "command", "demo", NUMBA_CACHE_DIR=empty)
+
+
+def panel_score(device):
+    for classes in (1000, 100):
+        _both(f"panel score, {classes} classes", "milliseconds", "panel_score", classes)
+
+
+def _photographs(count, side):
+    """Simulated retinas with grain, about 0.7 MB each at 2,000 px, and their grades."""
+    folder, rng = Path(SCRATCH.name, f"{count}-{side}"), np.random.default_rng(0)
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    y, x = np.mgrid[:side, :side] / side - 0.5
+    disc, grain = (x**2 + y**2 < 0.22)[..., None], rng.integers(12, size=(side, side, 3))
+    light = rng.random(count)
+    for number in range(count):
+        colours = 60 + 100 * light[number] + rng.integers(80, size=(40, 40, 3))
+        pixels = np.asarray(Image.fromarray(np.uint8(colours)).resize((side, side)))
+        picture = Image.fromarray(np.uint8(pixels + grain) * disc)
+        picture.save(folder / f"images/{number}.jpg", quality=90)
+    grades = pd.DataFrame(1 * (rng.random((count, 3)) < light[:, None])).add_prefix("rater")
+    grades.rename_axis("case").to_csv(folder / "grades.csv")
+    return folder
+
+
+def photographs(device):
+    for count in (100, 10):
+        folder = _photographs(count, 2000) / "images"
+        for crop in ("", "fundus"):
+            work = f"{count} photographs {crop}"
+            _both(f"{work}, one core", "milliseconds", "read", folder, crop, OMP_NUM_THREADS="1")
+            report("  every core", **_job("now", "read", folder, crop))
+
+
+def decodings(device):
+    for count in (60, 600):
+        folder = _photographs(count, 600)
+        flags = "--finetune --network test_resnet --weights none --image-size 96 --folds 5"
+        flags += " --members 1 --epochs 2 --methods uvc --out run"
+        words = ["study", folder / "grades.csv", "--images", folder / "images", *flags.split()]
+        _both(f"fine-tuning, {count} images", "whole", "decodings", count, *words)
+
+
+def wide_report(device):
+    for cases in (3000, 300):
+        for side in ("now", "release"):
+            few, many = (_job(side, "report", cases, columns)["seconds"] for columns in (30, 300))
+            report(f"report, {cases} cases, {side}", few=few, many=many, ratio=many / few)
+
+
+def many_grades(device):
+    for cases in (100_000, 10_000):
+        rng, row = np.random.default_rng(0), np.arange(3 * cases)
+        own = rng.integers(1000, size=cases)[row // 3]
+        grade = np.where(rng.random(len(row)) < 0.7, own, rng.integers(1000, size=len(row)))
+        table = pd.DataFrame({"case": row // 3, "rater": row % 30, "grade": grade})
+        table.to_csv(path := Path(SCRATCH.name, "many.csv"), index=False)
+        _both(f"grades, {cases} cases", "megabytes", "command", "grades", path)
