@@ -45,17 +45,23 @@ def test_without_locks_files_are_written_and_read(tmp_path):
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=source, text=True)
     ensunc.save(DATASET, tmp_path / "a.nc")
     words = [sys.executable, "-m", "ensunc", "decompose", "a.nc", "--out", "b.nc"]
-    subprocess.run(words, cwd=tmp_path, env=os.environ | {"LD_PRELOAD": str(library)}, check=True)
+    env = os.environ | {"LD_PRELOAD": str(library)}
+    subprocess.run(words, cwd=tmp_path, env=env, check=True)
+    env["HDF5_USE_FILE_LOCKING"] = "TRUE"
+    said = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True).stderr
+    assert "without locks. Set HDF5_USE_FILE_LOCKING=FALSE" in said
     xr.testing.assert_allclose(ensunc.load(tmp_path / "b.nc"), ensunc.decompose(DATASET))
 
 
 def test_windows_paths_with_any_letters(tmp_path, monkeypatch):
-    monkeypatch.setattr(opening, "sys", type("Windows", (), {"platform": "win32"}))
+    monkeypatch.setattr(opening, "_WINDOWS", True)
     with appending(path := tmp_path / "Zoë" / "résultat.nc") as append:
         append(DATASET.isel(case=[0])), append(DATASET.isel(case=[1]))
     xr.testing.assert_equal(ensunc.load(path), DATASET)
-    with opening.source_of(path) as store, opening.created(path.with_name("é.nc")) as written:
-        assert store.ds.filepath().isascii() and written.filepath().isascii()
+    with opening.readable(path) as source, opening.created(path.with_name("é.nc")) as written:
+        assert str(source).isascii() and written.filepath().isascii()
+    ensunc.save(DATASET.isel(case=[1]), path)
+    assert ensunc.load(path).sizes["case"] == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -24,7 +24,7 @@ from ensunc.results.marks import (
     seen_group_hashes,
     with_seen_groups,
 )
-from ensunc.results.opening import created, source_of
+from ensunc.results.opening import created, readable
 from ensunc.version import __version__
 from ensunc.writing import replacing, unwritten
 
@@ -219,11 +219,10 @@ def open_lazily(path: PathLike, chunks: Chunks = None) -> xr.Dataset:
     """A file's dataset with nothing read yet, not even the ids."""
     file = existing(path)
     with reading(path):
-        source = source_of(file)
-        engine = "netcdf4" if source is file else "store"
-        ds = xr.open_dataset(
-            source, engine=engine, chunks=chunks, cache=False, create_default_indexes=False
-        )
+        with readable(file) as source:
+            ds = xr.open_dataset(
+                source, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False
+            )
         try:
             check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)
             ds.attrs = decode_attributes(ds.attrs)

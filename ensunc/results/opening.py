@@ -1,52 +1,90 @@
-"""Opening NetCDF files, through memory where the C library cannot reach them.
+"""Opening NetCDF files where their C library alone cannot: without locks, and on Windows."""
 
-It cannot on a file system without locks, or under a Windows path with letters beyond ASCII.
-"""
-
-import mmap
+import ctypes
+import os
+import shutil
 import sys
+import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
-import xarray as xr
-
+from ensunc.errors import InputError
+from ensunc.files import digest
 from ensunc.writing import has_locks
 
 if TYPE_CHECKING:
     import netCDF4
 
-_IN_MEMORY = "in-memory.nc"
+_LOCKING = "HDF5_USE_FILE_LOCKING"
+_WINDOWS = os.name == "nt"
 
 
-def _is_reachable(file: Path) -> bool:
-    return (sys.platform != "win32" or str(file.resolve()).isascii()) and has_locks(file)
+@cache
+def _library() -> ModuleType:
+    """Loaded without HDF5's locks, which some clusters lack. Files here are only replaced whole."""
+    if _LOCKING in os.environ:
+        return import_module("netCDF4")
+    os.environ[_LOCKING] = "FALSE"
+    try:
+        return import_module("netCDF4")
+    finally:
+        del os.environ[_LOCKING]
 
 
-def source_of(file: Path) -> "Path | xr.backends.NetCDF4DataStore":
-    """What xarray can open."""
-    import netCDF4
+@cache
+def _spare_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 
-    if _is_reachable(file):
-        return file
-    with open(file, "rb") as opened:
-        mapped = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-    return xr.backends.NetCDF4DataStore(netCDF4.Dataset(_IN_MEMORY, memory=mapped))
+
+def _stand_in(file: Path, name: str) -> Path | None:
+    """On Windows, the library cannot open a path with letters beyond ASCII."""
+    if not _WINDOWS or str(file.resolve()).isascii():
+        return None
+    folder = _spare_folder().name
+    if sys.platform == "win32":  # The temporary folder holds the user's name, but has a short one.
+        short = ctypes.create_unicode_buffer(1024)
+        ctypes.windll.kernel32.GetShortPathNameW(folder, short, len(short))
+        folder = short.value or folder
+    return Path(folder, f"{name}.nc")
+
+
+@contextmanager
+def _blaming_locks(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if has_locks(file):
+            raise
+        raise InputError(
+            f"{file} could not be opened ({error.strerror}), on a file system without locks. Set "
+            f"{_LOCKING}=FALSE before Python starts. If that does not help, the file is damaged."
+        ) from error
+
+
+@contextmanager
+def readable(file: Path) -> Iterator[Path]:
+    """The path to open the file by, in this context."""
+    _library()
+    about = file.stat()
+    copy = _stand_in(file, digest(str(file.resolve()), about.st_mtime_ns, about.st_size))
+    if copy and not copy.exists():
+        os.replace(shutil.copyfile(file, copy.with_suffix(".part")), copy)
+    with _blaming_locks(file):
+        yield copy or file
 
 
 @contextmanager
 def created(file: Path) -> Iterator["netCDF4.Dataset"]:
-    import netCDF4
-
-    file.touch()
-    if _is_reachable(file):
-        with netCDF4.Dataset(file, "w") as dataset:
-            yield dataset
-        return
-    dataset = netCDF4.Dataset(_IN_MEMORY, "w", memory=1)
-    try:
+    stand_in = _stand_in(file, uuid.uuid4().hex)
+    with _blaming_locks(file):
+        dataset = _library().Dataset(stand_in or file, "w")
+    with dataset:
         yield dataset
-    finally:
-        content = dataset.close()
-    file.write_bytes(content)
+    if stand_in:
+        shutil.move(stand_in, file)

@@ -96,7 +96,7 @@ def panel_score(classes):
 def read(folder, crop):
     images = ensunc.read_images(folder, crop=crop or None)
     started = time.perf_counter()
-    images.check()
+    images.digest()
     for start in range(0, len(images), 10):
         images.read(range(start, start + 10), 224)
     return {"milliseconds": 1000 * (time.perf_counter() - started) / len(images)}
