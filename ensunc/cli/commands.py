@@ -1,6 +1,8 @@
 """One function for each command. Torch is loaded only by those that need it."""
 
 import argparse
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from ensunc.files import existing, paths_in
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.grades.summary import summarise
 from ensunc.inputs.feature_files import FeatureTable
+from ensunc.measures.split import threads
 from ensunc.measures.spread import threshold_for
 from ensunc.study.outputs import check_output
 
@@ -60,7 +63,16 @@ def _print_device(args: Args) -> None:
     print(f"Device: {describe_device(choose_device(args.get('device')))}.", flush=True)
 
 
+def _load_training() -> None:
+    """Torch takes seconds to import. On a first run, another core compiles meanwhile."""
+    if threads() > 1 and "torch" not in sys.modules:
+        code = "from ensunc.train.compiled import compile_ahead; compile_ahead()"
+        with subprocess.Popen([sys.executable, "-P", "-c", code], stderr=subprocess.DEVNULL):
+            import_module("ensunc.study.run")
+
+
 def demo(args: Args) -> None:
+    _load_training()
     import_module("ensunc.study.demo").demo(args.pop("out", "demo"), **args)
 
 
@@ -68,6 +80,7 @@ def study(args: Args) -> None:
     table = _take(args, TABLE)
     grades = ensunc.read_grades(args.pop("grades"), **table)
     _read_features(args, _rows(table))
+    _load_training()
     ensunc.run_study(grades, args.pop("out"), raters=args.pop("panel_size", None), **args)
 
 

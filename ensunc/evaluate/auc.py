@@ -9,8 +9,8 @@ import numpy as np
 from ensunc.evaluate.resample import Draws, bootstrap
 from ensunc.measures.split import threads
 
-# Below this many score-item-resamples, NumPy takes a tenth of a second and needs no compiler.
-COMPILED_FROM = 5_000_000
+# Below this many score-item-resamples, NumPy takes no time to speak of, and needs no compiler.
+COMPILED_FROM = 2_000_000
 
 
 @dataclass(frozen=True)

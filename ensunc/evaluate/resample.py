@@ -66,5 +66,6 @@ def interval(draws: np.ndarray, groups: int) -> np.ndarray:
     if groups < 2 or not defined.any():
         return ends
     tail = ndtr(np.sqrt(groups / (groups - 1)) * stdtrit(groups - 1, (1 - LEVEL) / 2))
-    ends[:, defined] = np.nanquantile(draws[defined], [tail, 1 - tail], axis=-1)
+    quantile = np.nanquantile if np.isnan(draws[defined]).any() else np.quantile  # Far faster.
+    ends[:, defined] = quantile(draws[defined], [tail, 1 - tail], axis=-1)
     return ends

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ import torch
 _RANDOM_STATE = threading.RLock()
 
 
+@lru_cache(1 << 14)
 def member_seed(seed: int, member: int, *more: int) -> int:
     """A function of the member's index alone, so it is the same wherever the member runs."""
     return int(np.random.SeedSequence(seed, spawn_key=(member, *more)).generate_state(1)[0])

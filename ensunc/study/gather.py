@@ -77,8 +77,10 @@ def write_predictions(
 def _labelled(ds: xr.Dataset, trained: Trained, part: str) -> xr.Dataset:
     grades, rows = trained.data.grades, trained.data.rows(part)
     ds = ds.assign(split=("case", np.full(len(rows), part, dtype=object)))
-    inputs = trained.data.inputs.take(rows)
-    ds[OUT_OF_RANGE] = ("case", trained.fitted.predictor.preprocessing.out_of_range(inputs))
+    far = np.zeros(len(rows), dtype=bool)
+    if trained.arm.name == MAIN:
+        far = trained.fitted.predictor.preprocessing.out_of_range(trained.data.inputs.take(rows))
+    ds[OUT_OF_RANGE] = ("case", far)
     if "fold" in grades:
         ds["fold"] = ("case", np.full(len(rows), trained.fold, dtype=np.int32))
     seen = ("case", np.full(len(rows), part != "test"))

@@ -116,7 +116,9 @@ class Ensembles:
                 raise CancelledError
 
         workers = fitter.workers.without_progress() if at_once else fitter.workers
-        extra = partial(self._fit_extra, replace(fitter, workers=workers, callback=stop_if_asked))
+        extra = partial(
+            self._fit_extra, replace(fitter, workers=workers, callback=stop_if_asked, kept=False)
+        )
         folds = [(arm, fold) for arm in others for fold in range(len(arm.splits))]
         # Compiled steps leave Python free, so one ensemble's steps overlap another's bookkeeping.
         pool = ThreadPoolExecutor(min(max(1, threads() - 1), _MOST_AT_ONCE))

@@ -288,3 +288,14 @@ def run(
                 of_bias = gradient[head.biases[k - 1] :]
                 _through_activation(values[k], slopes[k], of_bias, size, widths[k])
         _adam(head, state, gradient, steps, step)
+
+
+def compile_ahead() -> None:
+    """Fill numba's cache, by running a head on no batches."""
+    whole, floats, nothing = np.ones(2, int), np.ones((4, 4), float32), np.empty(0)
+    head = Head(whole, False, whole, whole, floats[0], 0.0, 0, 0.0)
+    cases, steps = (
+        Cases(floats, floats, floats[0]),
+        Schedule(whole, whole, nothing, nothing, 0.0, 0),
+    )
+    run(head, floats, cases, scratch(head, 2, 4, 1), steps, floats[0, :0])

@@ -35,13 +35,15 @@ class Fitted:
 class Fitter:
     """Trains the members, or `only` some, that a folder does not hold yet.
 
-    With `resume_only`, a missing member is an error.
+    With `resume_only`, a missing member is an error. Ensembles that are not `kept` predict their
+    test cases and no others, so they need no cut-offs and no record of what they saw.
     """
 
     workers: Workers
     only: Sequence[int] | None = None
     resume_only: bool = False
     callback: Callback | None = None
+    kept: bool = True
 
     def fit_stages(
         self,
@@ -59,19 +61,26 @@ class Fitter:
         self, settings: Settings, folder: Path | None, data: TrainingData, foundation: Foundation
     ) -> Fitted:
         wanted = list(range(settings.members) if self.only is None else self.only)
-        predictor, prepared, task = untrained(settings, data, foundation, wanted, self.workers)
+        predictor, prepared, task = untrained(
+            settings, data, foundation, wanted, self.workers, self.kept
+        )
         if folder and MemberStore(folder, predictor.fingerprint).strangers():
             # They may be the first release's, which carry on with that release's defaults.
             then = settings.as_first_release()
             data = replace(data, inputs=data.inputs.as_first_release())
-            predictor, prepared, task = untrained(then, data, foundation, wanted, self.workers)
+            predictor, prepared, task = untrained(
+                then, data, foundation, wanted, self.workers, self.kept
+            )
         store = None if folder is None else MemberStore(folder, predictor.fingerprint)
-        warn_of_data(predictor, data)
+        if self.kept:
+            warn_of_data(predictor, data)
         predictor = replace(predictor, members=self._members(Job(task, prepared, store), wanted))
         if self.only is not None:
             return Fitted(predictor, prepared)
         if store:
             store.sweep()
+        if not self.kept:
+            return Fitted(predictor, prepared)
         rows = data.rows("validation")
         device = self.workers.local_device()
         validation = predictor.dataset(prepared.take(rows), len(rows), None, device)
@@ -96,8 +105,9 @@ class Fitter:
             with bar(len(missing), f"training {name}", "member", self.workers.progress) as shown:
 
                 def after(epoch: Epoch) -> None:
-                    shown.set_postfix(epoch=epoch["epoch"], refresh=False)
-                    shown.update(0)
+                    if not shown.disable:
+                        shown.set_postfix(epoch=epoch["epoch"], refresh=False)
+                        shown.update(0)
                     if self.callback:
                         self.callback(epoch)
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -21,6 +21,7 @@ from ensunc.train.task import Progress, Task
 # Multiplications in a batch's forward pass. Past this, dispatch costs torch little, and it can
 # share one member among many threads.
 _MOST_WORK = 1 << 24
+_WORTH_A_THREAD = 1 << 21
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -35,10 +36,10 @@ def can_compile(task: Task) -> bool:
 
 
 class _OneBlasThread:
-    """The limit is the whole process's, so it holds until the last thread leaves."""
+    """Threads take whole members. The limit is the process's, and holds while any is `inside`."""
 
     def __init__(self) -> None:
-        self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock, self.inside, self._limit = threading.Lock(), 0, ExitStack()
 
     @cached_property
     def _libraries(self) -> ThreadpoolController:
@@ -46,24 +47,23 @@ class _OneBlasThread:
 
         return ThreadpoolController().select(user_api="blas")
 
-    def __enter__(self) -> int:
-        """How many threads are inside, this one included."""
+    def __enter__(self) -> None:
         with self._lock:
-            if not self._inside:
+            if not self.inside:
                 self._limit.enter_context(self._libraries.limit(limits=1))
-            self._inside += 1
-            return self._inside
+            self.inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._inside -= 1
-            if not self._inside:
+            self.inside -= 1
+            if not self.inside:
                 self._limit.close()
 
 
-_ONE_BLAS_THREAD = _OneBlasThread()
+ONE_BLAS_THREAD = _OneBlasThread()
 
 
+@lru_cache(64)
 def _edges(cases: int, batches: int) -> np.ndarray:
     """As `np.array_split` cuts."""
     size, larger = divmod(cases, batches)
@@ -112,7 +112,9 @@ class HeadSteps(Steps):
         self.batch = -(-len(task.train) // task.steps_an_epoch)
         sizes = targets.shape[1], sum(self.sizes), self.batch
         self.rooms = [compiled.scratch(self.head, *sizes) for _ in self.cases]
-        self.pool = ThreadPoolExecutor(min(threads(), len(self.cases)))
+        self.averages = {name: values.numpy() for name, values in average.state_dict().items()}
+        self.threads, self.work = threads(), sum(self.sizes) * self.batch
+        self.pool = ThreadPoolExecutor(min(self.threads, len(self.cases)))
 
     def _views(self, part: int) -> list[torch.Tensor]:
         pieces = self.state[:, part].split(self.sizes, dim=1)
@@ -134,11 +136,11 @@ class HeadSteps(Steps):
             steps, room = self.kernels.Schedule(orders[row], *shared), self.rooms[row]
             self.kernels.run(self.head, state[row], self.cases[row], room, steps, losses[row])
 
-        with _ONE_BLAS_THREAD as ensembles:
-            # Waking threads pays only for training, and where other ensembles leave cores free.
-            side_by_side = rates and len(orders) > 1 and threads() >= 2 * ensembles
-            each = self.pool.map if side_by_side else map
-            list(each(run, range(len(orders))))
+        # Waking threads pays only for many steps, and where other ensembles leave cores free.
+        has_cores = self.threads >= 2 * max(1, ONE_BLAS_THREAD.inside)
+        side_by_side = has_cores and len(orders) > 1 and len(rates) * self.work >= _WORTH_A_THREAD
+        each = self.pool.map if side_by_side else map
+        list(each(run, range(len(orders))))
         return losses.T
 
     @property
@@ -154,6 +156,10 @@ class HeadSteps(Steps):
         edges = _edges(len(rows), -(-len(rows) // self.batch))
         losses = self._run([rows] * len(self.cases), edges, [], [])
         return torch.from_numpy((np.diff(edges) @ losses / len(rows)).astype(np.float32))
+
+    def keep(self, best: State, rows: list[int]) -> None:
+        for name, average in self.averages.items():
+            best[name].numpy()[rows] = average[rows]
 
     def moments(self) -> dict[int, State]:
         step = {"step": torch.tensor(float(self._steps_before))}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -39,13 +40,20 @@ class EpochPlan:
     def of(cls, task: Task, progress: Progress) -> "EpochPlan":
         settings, epoch, count = task.spec.settings, progress.epoch, task.steps_an_epoch
         seeds = [member_seed(settings.seed, member, epoch) for member in progress.members]
-        order = np.stack([np.random.default_rng(seed).permutation(task.train) for seed in seeds])
+        order = np.stack(
+            [np.random.default_rng(_seed_sequence(seed)).permutation(task.train) for seed in seeds]
+        )
         blends = [0.0] * count
         for step in range(count - 1, -1, -_AVERAGE_EVERY):
             horizon = min(_AVERAGE_EPOCHS * count, (epoch * count + step + 1) / 2)
             blends[step] = min(1.0, _AVERAGE_EVERY / horizon)
         rates = [_rate(settings, epoch + step / count) for step in range(count)]
         return cls(order, seeds[0], rates, blends)
+
+
+@lru_cache(1 << 14)  # Every ensemble of a study has the same, and seeding is slower than shuffling.
+def _seed_sequence(seed: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence(seed)
 
 
 def _rate(settings: Settings, epochs_done: float) -> float:
@@ -63,6 +71,9 @@ class Steps(Protocol):
 
     def validate(self) -> torch.Tensor:
         """Each member's validation loss, with its averaged weights."""
+
+    def keep(self, best: State, rows: list[int]) -> None:
+        """Copy these members' averaged weights into `best`."""
 
     def moments(self) -> dict[int, State]:
         """The optimiser's state for each of `decayed_first`, as torch keeps it."""
@@ -155,6 +166,10 @@ class TorchSteps(Steps):
             out = infer(self.average, self.batches, rows, self.members, self.half)
         losses = self.task.objective.validation_loss(out, self.targets[rows])
         return (losses * self.weights[:, rows]).mean(1)
+
+    def keep(self, best: State, rows: list[int]) -> None:
+        for name, tensor in self.net.stacked(self.average.state_dict()).items():
+            best[name][rows] = tensor[rows]
 
     def moments(self) -> dict[int, State]:
         return self.optimizer.state_dict()["state"]

@@ -118,9 +118,7 @@ class Trainer:
         for row in rows:
             progress.best_loss[row], progress.best_epoch[row] = losses[row], progress.epoch
         if rows:
-            improved = slice(None) if len(rows) == len(losses) else torch.tensor(rows)
-            for name, tensor in self.net.stacked(self.average.state_dict()).items():
-                self.best[name][improved] = tensor[improved]
+            self.stepper.keep(self.best, rows)
 
     def _stops(self, row: int) -> bool:
         assert self.settings.patience and self.settings.epochs

@@ -1,7 +1,6 @@
 """An ensemble before its members train: its preprocessing, network and fingerprint."""
 
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 
 import numpy as np
 import torch
@@ -57,6 +56,7 @@ def untrained(
     foundation: Foundation,
     wanted: list[int],
     workers: Workers,
+    remember: bool = True,
 ) -> tuple[Predictor, Prepared, Task]:
     """All of a predictor but its members, and what they are to train on."""
     grades, scale = data.grades, GradeScale.of(data.grades)
@@ -97,7 +97,7 @@ def untrained(
         {},
         fingerprint,
         provenance | {"data_digest": data_digest},
-        data.seen(preprocessing.contents(inputs)),
+        data.seen(preprocessing.contents(inputs)) if remember else None,
     )
     targets = objective.targets(grades, train)
     weights = class_weights(objective, targets[train])
@@ -201,7 +201,7 @@ def _provenance(
 ) -> dict[str, object]:
     votes = grades.votes.values[train]
     sizes, counts = np.unique(votes.sum(1), return_counts=True)
-    libraries = {name: version(name) for name in ("torch", "numpy", "xarray")}
+    libraries = {each.__name__: str(each.__version__) for each in (torch, np, xr)}
     provenance: dict[str, object] = {
         "shared_backbone": False,
         "raters_per_case": dict(zip(map(str, sizes), counts.tolist(), strict=True)),

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from ensunc.models.preprocessing import Prepared
 from ensunc.models.store import Member, MemberStore
 from ensunc.train.cluster import Cluster, received
 from ensunc.train.gpus import GpuProcesses
-from ensunc.train.head_steps import can_compile
+from ensunc.train.head_steps import ONE_BLAS_THREAD, can_compile
 from ensunc.train.history import Callback, epochs_of
 from ensunc.train.loop import Checkpoint, TrainingError, train
 from ensunc.train.task import Task
@@ -46,13 +47,13 @@ def _train(job: Job, stacks: Stacks, device: Device | None, callback: Callback) 
     batches = job.inputs.batches(choose_device(device), reread=True)
     # A cluster's worker may not see the folder. Its members then come back without checkpoints.
     store = job.store if job.store and job.store.folder.is_dir() else None
-    for members, path in stacks:
-        for member in train(
-            job.task, batches, members, Checkpoint(path if store else None), callback
-        ):
-            if store:
-                store.put(member)
-            yield member
+    with ONE_BLAS_THREAD if can_compile(job.task) else nullcontext():
+        for members, path in stacks:
+            checkpoint = Checkpoint(path if store else None)
+            for member in train(job.task, batches, members, checkpoint, callback):
+                if store:
+                    store.put(member)
+                yield member
 
 
 def _train_elsewhere(

@@ -7,7 +7,7 @@ from helpers import NEW, VOTES, X, fitted
 
 import ensunc
 from ensunc.study import members
-from ensunc.train import head_steps, loop, trainer
+from ensunc.train import compiled, head_steps, loop, trainer
 from ensunc.train.head_steps import HeadSteps
 
 
@@ -32,13 +32,13 @@ def test_they_train_as_torch_does(monkeypatch, count_epochs, rng, method, grades
     logits = X @ rng.normal(size=(3, grades))
     votes = rng.multinomial(rng.integers(1, 5, len(X)), torch.tensor(logits).softmax(1))
     options = {"members": 2, "epochs": 3} | settings
-    compiled = ensunc.Ensemble(method, **options).fit(X, votes)
+    fast = ensunc.Ensemble(method, **options).fit(X, votes)
     assert isinstance(count_epochs[-1].stepper, HeadSteps)
     with_torch(monkeypatch)
     naive = ensunc.Ensemble(method, **options).fit(X, votes)
     assert not isinstance(count_epochs[-1].stepper, HeadSteps)
-    xr.testing.assert_allclose(compiled.history, naive.history, atol=1e-4)
-    xr.testing.assert_allclose(compiled.predict(NEW), naive.predict(NEW), atol=1e-3)
+    xr.testing.assert_allclose(fast.history, naive.history, atol=1e-4)
+    xr.testing.assert_allclose(fast.predict(NEW), naive.predict(NEW), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,7 @@ def test_either_resumes_the_others_checkpoint(tmp_path, monkeypatch, compiled_fi
 def test_a_member_is_the_same_to_the_bit_in_any_stack_and_thread(monkeypatch):
     alone = fitted("panel", members=1)._predictor.members[0].state
     monkeypatch.setattr(head_steps, "threads", lambda: 4)
+    monkeypatch.setattr(head_steps, "_WORTH_A_THREAD", 0)
     stacked = fitted("panel", members=4)._predictor.members[0].state
     assert all(torch.equal(alone[name], stacked[name]) for name in alone)
 
@@ -106,3 +107,9 @@ def test_extra_ensembles_in_threads_give_the_same_evidence_and_stop(clinic, tmp_
     assert study(tmp_path / "at once") == in_turn
     with pytest.raises(KeyboardInterrupt):
         study(tmp_path / "stopped", callback=stop, epochs=10**6, patience=10**6)
+
+
+def test_compiling_ahead_serves_training():
+    compiled.compile_ahead()
+    fitted("panel", epochs=1)
+    assert len(compiled.run.signatures) == 1
