@@ -18,8 +18,8 @@ from ensunc.grades.agreement import agreement
 from ensunc.grades.read import read_grades
 from ensunc.grades.splits import split_cases
 from ensunc.grades.votes import disagreement
+from ensunc.results.arrays import from_arrays
 from ensunc.results.combine import combine
-from ensunc.results.dataset import from_arrays
 from ensunc.results.foreign import read_predictions
 from ensunc.results.netcdf import load, save
 from ensunc.simulate import GaussianMixture

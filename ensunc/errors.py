@@ -35,6 +35,10 @@ class NothingToLearn(InputError):
     """The training cases hold no contrast for a method."""
 
 
+class NothingToJudge(InputError):
+    """The held-out cases hold no contrast."""
+
+
 class EnsuncWarning(UserWarning):
     """A result that was computed, but may not mean what it seems to.
 
@@ -50,6 +54,24 @@ class EnsuncWarning(UserWarning):
 
 
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
+
+
+_subject: ContextVar[str] = ContextVar("subject", default="")
+
+
+@contextmanager
+def concerning(finding: str | None) -> Iterator[None]:
+    """Begin warnings and errors with the finding that they are about, if there are several."""
+    prefix = f"{finding}: " if finding else ""
+    token = _subject.set(prefix)
+    try:
+        yield
+    except InputError as error:
+        if not str(error).startswith(prefix):
+            error.args = (f"{prefix}{error}",)
+        raise
+    finally:
+        _subject.reset(token)
 
 
 @contextmanager
@@ -70,7 +92,7 @@ def warn(message: str) -> None:
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, EnsuncWarning, stacklevel=level)
+    warnings.warn(_subject.get() + message, EnsuncWarning, stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -38,12 +38,13 @@ ArrayLike: TypeAlias = Array | Sequence[object]
 Rows: TypeAlias = np.ndarray | slice | list[int]
 Grade: TypeAlias = str | int | float
 Device: TypeAlias = str | int | TorchDevice
+# A tree has one dataset for each of several findings.
 # A dataset with `probability`, or an array (member, case, class).
-Predictions: TypeAlias = xr.Dataset | ArrayLike
+Predictions: TypeAlias = xr.Dataset | xr.DataTree | ArrayLike
 # A dataset with `votes`, a table or its path, or integer votes (case, grade).
-Grades: TypeAlias = xr.Dataset | pd.DataFrame | PathLike | ArrayLike
+Grades: TypeAlias = xr.Dataset | xr.DataTree | pd.DataFrame | PathLike | ArrayLike
 # Names to predictions or to one number a case; or one dataset, under its method's name.
-Scores: TypeAlias = Mapping[str, Predictions] | xr.Dataset | xr.DataArray
+Scores: TypeAlias = Mapping[str, Predictions] | xr.Dataset | xr.DataArray | xr.DataTree
 
 Method: TypeAlias = Literal["uvc", "dup", "panel"]
 Variant: TypeAlias = Literal[

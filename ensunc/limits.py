@@ -3,9 +3,12 @@
 TABLE_BYTES = 1 << 30
 TABLE_CELLS = 50_000_000
 GRADES = 2_000
+FINDINGS = 500
 VOTE_CELLS = 500_000_000
 CATEGORIES = 1_000
 PIXELS = 80_000_000
+FRAMES = 2_000
+VOXELS = 400_000_000
 UNPACKED_BYTES = 200 << 30
 # No real images or features shrink this much; an archive built to fill a disk does.
 PACKING_RATIO = 500

@@ -1,7 +1,7 @@
 """Everything that decides what an ensemble learns."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import PurePath
 from typing import Any, Literal, get_args
@@ -43,6 +43,13 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 }
 # Settings that came after the first release, with the values that do what it did.
 FIRST_RELEASE: dict[str, Any] = {"scaling": "plain", "diversity": "seeds"}
+# The settings that a study in two stages gives to its heads, in the first release and now. The
+# others are about the first stage's network and its optimiser.
+OF_FIRST_HEADS = ("members", "seed", "measure", "threshold", "raters", "components", "hidden")
+OF_HEADS = (
+    *OF_FIRST_HEADS,
+    *("shortcut", "mixture_gain", "calibrate", "min_raters", "diversity", "class_weights"),
+)
 # From this many inputs on, features are treated as a backbone's embedding.
 WIDE = 128
 _LOWEST = {
@@ -171,6 +178,11 @@ class Settings:
         """With that release's behaviour wherever a later setting is left to its default."""
         unset = {name: then for name, then in FIRST_RELEASE.items() if getattr(self, name) is None}
         return replace(self, **unset)
+
+    def for_heads(self, method: str, names: Iterable[str]) -> "Settings":
+        """With only these settings, for heads on a first stage that gets the others."""
+        reads = self.reads if self.reads_base else "prelogits"
+        return Settings(method, reads=reads, **{name: getattr(self, name) for name in names})
 
     def changed(self) -> dict[str, object]:
         """The settings that are not at their defaults."""

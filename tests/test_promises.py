@@ -19,7 +19,7 @@ from ensunc.variants import VARIANTS
 
 FORMAT1 = ROOT / "tests/format1"
 LAYERS = [
-    "version hints errors limits labels files writing manifests progress",
+    "version hints errors limits labels files writing manifests progress findings",
     "measures tables",
     "grades results inputs simulate",
     "analysis variants settings",

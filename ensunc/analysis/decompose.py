@@ -7,9 +7,11 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
+from ensunc.analysis.maps import as_maps, decompose_maps
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import IDENTIFIED, GradeModel, RaterModel, rater_model
 from ensunc.errors import InputError, listing, one_of, warn
+from ensunc.findings import each_finding
 from ensunc.grades.votes import as_grades, case_coords, values_of
 from ensunc.hints import Grades, Measure, Predictions
 from ensunc.measures.checks import copies
@@ -18,6 +20,7 @@ from ensunc.results.dataset import class_values, predictions_only
 from ensunc.results.marks import with_marks, without_marks
 
 
+@each_finding
 def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
     """Split each case's uncertainty into its sources. Entropy is in bits.
 
@@ -30,15 +33,17 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
 
     Args:
         ds: A dataset of predictions, or probabilities (member, case, class). A Dask-backed
-            dataset gives a lazy result.
+            dataset gives a lazy result, and one with further dimensions gives maps over them.
         measure: The measure U, as in `disagreement`.
 
     >>> parts = decompose([[[1.0, 0.0]], [[0.0, 1.0]]])
     >>> [parts[name].item() for name in ("total", "aleatoric", "epistemic")]
     [1.0, 0.0, 1.0]
     """
-    model = rater_model(ds)
     one_of("measure", measure, MEASURES)
+    if (maps := as_maps(ds)) is not None:
+        return decompose_maps(maps, measure)
+    model = rater_model(ds)
     if measure == "variance":
         need_order(class_values(model.ds), "variance")
     warn_about_members(model.ds)
@@ -81,6 +86,7 @@ def labelled_parts(
     return xr.Dataset(variables, case_coords(model.ds), attrs)
 
 
+@each_finding
 def bias(
     ds: Predictions,
     grades: Grades | None = None,

@@ -1,50 +1,27 @@
-"""`refer`: which cases get a second reading."""
+"""`refer`: which cases get a second reading, for one finding or for several."""
 
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from ensunc.analysis import cutoffs
-from ensunc.analysis.matching import readings_of
-from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
+from ensunc.analysis import referral
+from ensunc.analysis.rater_model import GradeModel, PanelModel, rater_model
+from ensunc.analysis.referral import Amount, parse_amount, refer_one
 from ensunc.analysis.score import scores_of
-from ensunc.analysis.seen import Marks, marks_of
-from ensunc.errors import InputError, at_least, counted, warn
-from ensunc.grades.votes import as_grades, names_raters, readings
+from ensunc.errors import InputError, concerning
+from ensunc.findings import by_finding, lone_nodes
+from ensunc.grades.votes import as_grades
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
-from ensunc.labels import as_text, locate, number, positions
-from ensunc.results.marks import OUT_OF_RANGE, SEEN_GROUP, flagged, marked
+from ensunc.labels import as_text
+from ensunc.results.marks import SEEN_GROUP, seen_cases
 
-Amount: TypeAlias = str | float | int
-
-
-def parse_amount(budget: Amount | None, rate: Amount | None) -> float | int:
-    """Whichever of the two is given: a share as a float, or a budget's count as an int."""
-    if (budget is None) == (rate is None):
-        raise InputError(
-            "Give either a budget (the top of this batch) or a rate (a fixed cut-off)."
-        )
-    name, amount = ("rate", rate) if budget is None else ("budget", budget)
-    value = _number_in(amount) if isinstance(amount, str) else amount
-    if isinstance(value, int | np.integer) and value >= 0 and name == "budget":
-        return int(value)
-    if isinstance(value, float | np.floating) and 0 <= value <= 1:
-        return float(value)
-    if value == 0:
-        return 0.0
-    counts = ", or a whole number of cases" if name == "budget" else ""
-    raise InputError(f"{name} is {amount!r}; give a share such as 10% or 0.1{counts}.")
-
-
-def _number_in(text: str) -> float | int | None:
-    value = number(text.removesuffix("%"))
-    if value is None:
-        return None
-    if text.endswith("%"):
-        return value / 100
-    return int(value) if text.strip().isdigit() else value
+# A finding is named if its chance of a dispute is at least this share of the case's highest.
+_NAMED_SHARE = 0.5
+_MOST_NAMED = 3
+# How many of a validation case's readings stand in for its first.
+_FIRST_READINGS = 12
 
 
 def refer(
@@ -52,9 +29,9 @@ def refer(
     *,
     budget: Amount | None = None,
     rate: Amount | None = None,
-    measure: MeasureOrPairs | None = None,
+    measure: MeasureOrPairs | Mapping[str, MeasureOrPairs | None] | None = None,
     given: Grades | None = None,
-    cutoff: Grade | None = None,
+    cutoff: Grade | Mapping[str, Grade] | None = None,
     enough: int | None = None,
     validation: Predictions | None = None,
 ) -> pd.DataFrame:
@@ -63,13 +40,17 @@ def refer(
     Cases that the ensemble saw in training are left out, since their scores are not held out. New
     cases of a group that it saw, such as a returning patient's, are kept and marked.
 
+    With a tree of findings there is still a row per case. Its score is its expected number of
+    disputed findings; `findings` names the likeliest, and `score_NAME` has each one's chance.
+
     Args:
         ds: A dataset of predictions, or probabilities (member, case, class).
         budget: Refer the top share ("10%", 0.1) or count (50) of these cases. Shares round down,
             and ties go to the earlier case.
         rate: Refer scores above the cut-off that this share of validation cases exceeds. A
             case's decision then does not depend on the others.
-        measure, given, cutoff: As in `score`; `given` holds the grades so far.
+        measure, given, cutoff: As in `score`; `given` holds the grades so far. With several
+            findings, `measure` and `cutoff` may be dicts by finding.
         enough: Leave out cases that already have this many readings.
         validation: Predictions for validation cases, with their votes if there is `given`. By
             default those that `ds` marks or remembers.
@@ -84,160 +65,115 @@ def refer(
     {0: True, 1: False}
     """
     amount = parse_amount(budget, rate)
-    so_far = informing = None if given is None else as_grades(given)
-    model = rater_model(ds, so_far)
-    if so_far is not None and not isinstance(model, GradeModel):
-        warn("A dup score ignores the grades so far. A uvc or panel dataset would use them.")
-        informing = None
-    scores = scores_of(model, measure, informing, cutoff)
-    if so_far is None and "votes" in model.ds:
-        so_far = as_grades(model.ds)
-    words, counts = _grades_so_far(model, so_far)
-    marks = marks_of(model.ds, so_far)
-    keep = _unseen(marks, model.ds)
-    if enough is not None:
-        at_least("enough", enough, 1)
-        if so_far is None:
-            raise InputError("enough counts the readings so far. Pass them with --grades (given=).")
-        keep &= counts < enough
-
-    columns = {
-        "case": model.ds["case"].values,
-        "score": scores,
-        "refer": False,
-        "grades": words,
-        "epistemic": model.entropy["epistemic"],
-        "doubtful": _doubtful(model, validation, keep),
+    arguments = {
+        "ds": ds,
+        "measure": measure,
+        "given": given,
+        "cutoff": cutoff,
+        "validation": validation,
     }
-    if marks.group is not None:
-        columns[SEEN_GROUP] = marks.group
-    table = pd.DataFrame(columns)[keep]
-    table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
-    table.attrs["seen_cases"] = int(marks.case.sum())
-    table.attrs["seen_group_cases"] = returning = int(np.sum(table.get(SEEN_GROUP, 0)))
-    if returning:
-        warn(
-            f"The list keeps {counted(returning, 'new case')} of groups that were in training, "
-            f"marked in {SEEN_GROUP}. Their scores may be too sure."
-        )
+    every = dict(by_finding(arguments))
+    if not every:
+        return refer_one(budget=budget, rate=rate, enough=enough, **lone_nodes(arguments))
+    lists = {}
+    for name, options in every.items():
+        with concerning(name):
+            options["measure"] = _measure_of_a_chance(options, first_grades=given is not None)
+            lists[name] = refer_one(budget=0, enough=enough, **options)
+    table = _joined(lists, every)
     if budget is None:
-        table.attrs["cutoff"] = _rate_cutoff(model, amount, validation, measure, informing, cutoff)
+        table.attrs["cutoff"] = _rate_cutoff(every, amount)
         table["refer"] = table["score"] > table.attrs["cutoff"]
     else:
-        count = amount if isinstance(amount, int) else int(amount * len(table) + 1e-9)
-        table["refer"] = table.index < count
+        table["refer"] = referral.within_budget(amount, len(table))
     return table
 
 
-def _unseen(marks: Marks, ds: xr.Dataset) -> np.ndarray:
-    by_content = "" if "case" in ds.coords else " Without ids, equal inputs count as one case."
-    if marks.case.all():
+def _measure_of_a_chance(options: Mapping[str, Any], first_grades: bool) -> MeasureOrPairs | None:
+    """Scores are added up, so each must be a chance. A classifier's spread is not one."""
+    model, measure = rater_model(options["ds"]), options["measure"]
+    is_classifier = isinstance(model, GradeModel) and not isinstance(model, PanelModel)
+    if is_classifier and measure not in (None, "pairs", "disagree"):
         raise InputError(
-            f"Every case was used in training, so no score is held out.{by_content} Predict other "
-            "cases."
+            f"{measure} is no chance, so it cannot be added over findings. Leave it out."
         )
-    if marks.case.any():
-        warn(
-            f"The list leaves out {counted(int(marks.case.sum()), 'case')} that the ensemble saw "
-            f"in training, whose scores are not held out.{by_content}"
-        )
-    return ~marks.case
+    if measure is None and isinstance(model, GradeModel) and (is_classifier or first_grades):
+        return "pairs"
+    return measure
 
 
-def _doubtful(model: RaterModel, validation: Predictions | None, keep: np.ndarray) -> np.ndarray:
-    epistemic, level = model.entropy["epistemic"], cutoffs.EPISTEMIC_QUANTILE
-    limit = cutoffs.epistemic_cutoff(model, validation, level)
-    if limit is None:
-        limit = float(np.quantile(epistemic[keep], level))
-        warn(
-            f"There are no validation cases, so doubtful marks the top {1 - level:.0%} of these "
-            "cases whatever they are like. Pass their predictions with --validation (validation=)."
-        )
-    cutoffs.warn_if_unlike(epistemic[keep] > limit, 1 - level, "high epistemic uncertainty")
-    return (epistemic > limit) | flagged(model.ds, OUT_OF_RANGE)
+def _joined(lists: dict[str, pd.DataFrame], every: dict[str, dict[str, Any]]) -> pd.DataFrame:
+    datasets = [rater_model(options["ds"]).ds for options in every.values()]
+    seen = {case for ds in datasets for case in ds["case"].values[seen_cases(ds)]}
+    listed = pd.concat({name: each.set_index("case") for name, each in lists.items()}, axis=1)
+    cases = pd.unique(np.concatenate([ds["case"].values for ds in datasets]))
+    listed = listed.loc[[case for case in cases if case in listed.index and case not in seen]]
+
+    def column(key: str) -> pd.DataFrame:
+        return pd.DataFrame(listed.xs(key, axis=1, level=1))
+
+    scores, names = column("score").fillna(0).to_numpy(float), np.array(list(lists), dtype=object)
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :_MOST_NAMED]
+    leading = np.take_along_axis(scores, order, 1)
+    is_named = (leading >= _NAMED_SHARE * leading[:, :1]) & (leading > 0)
+    doubtful = np.take_along_axis(column("doubtful").eq(True).to_numpy(), order, 1)
+    grades = column("grades").fillna("").to_numpy()
+    table = pd.DataFrame(
+        {
+            "case": listed.index,
+            "score": scores.sum(1),
+            "refer": False,
+            "findings": [
+                "; ".join(names[row[kept]]) for row, kept in zip(order, is_named, strict=True)
+            ],
+            "grades": [
+                " | ".join(f"{name}: {text}" for name, text in zip(names, row, strict=True) if text)
+                for row in grades
+            ],
+            "epistemic": column("epistemic").sum(axis=1).to_numpy(),
+            "doubtful": (doubtful & is_named).any(1),
+        }
+    )
+    if any(SEEN_GROUP in each for each in lists.values()):
+        table[SEEN_GROUP] = column(SEEN_GROUP).eq(True).any(axis=1).to_numpy()
+    table = pd.concat([table, column("score").add_prefix("score_").reset_index(drop=True)], axis=1)
+    table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+    table.attrs = {
+        "seen_cases": len(seen),
+        "seen_group_cases": int(np.sum(table.get(SEEN_GROUP, 0))),
+    }
+    return table
 
 
-def _grades_so_far(model: RaterModel, given: xr.Dataset | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each case's readings in words, and their number."""
-    cases = model.ds.sizes["case"]
-    words, counts = np.full(cases, "", dtype=object), np.zeros(cases)
-    if given is None:
-        return words, counts
-    so_far, labels = readings_of(model.ds, given), as_text(given.grade.values)
-    if isinstance(model, GradeModel):
-        so_far, labels = model.in_classes(so_far, given), as_text(model.ds["class"].values)
-    for case, grade, rater, times in so_far.itertuples(index=False):
-        text = labels[grade]
-        if rater:
-            text += f" ({rater})"
-        elif times > 1:
-            text += f" x{times}"
-        words[case] += f"; {text}" if counts[case] else text
-        counts[case] += times
-    return words, counts
+def _rate_cutoff(every: dict[str, dict[str, Any]], rate: float) -> float:
+    """From the sums of the validation cases' scores, since a case's findings go together."""
+    each = []
+    for name, options in every.items():
+        with concerning(name):
+            each.append(_validation_scores(options))
+    shared = each[0].index
+    for scores in each:
+        shared = shared.intersection(scores.index)
+    if shared.empty:
+        raise InputError("The findings share no validation case. Give them one split.")
+    referral.warn_of_few(rate, len(shared))
+    sums = np.sum([scores.loc[shared].to_numpy() for scores in each], axis=0)
+    return float(np.quantile(sums, 1 - rate, method="inverted_cdf"))
 
 
-def _rate_cutoff(
-    model: RaterModel,
-    rate: float,
-    validation: Predictions | None,
-    measure: MeasureOrPairs | None,
-    given: xr.Dataset | None,
-    cutoff: Grade | None,
-) -> float:
-    cases = cutoffs.validation_cases(model, validation)
-    # Saved quantiles are those of the usual score, so for another any marked cases have to do.
-    usual_score = measure is None and given is None and cutoff is None
-    if cases is None and not usual_score and (rows := marked(model.ds, "validation")).any():
-        cases = model.ds.isel(case=rows)
+def _validation_scores(options: Mapping[str, Any]) -> pd.DataFrame:
+    """(case, first reading). Readings go by their raters' names, alike for all findings."""
+    cases = referral.reference_cases(rater_model(options["ds"]), options["validation"], False)
     if cases is None:
-        limit, size = model.record.score_quantile(1 - rate), model.record.validation_cases
-        if limit is None or not usual_score:
-            raise InputError(
-                "A rate needs validation cases to set its cut-off. Pass their predictions with "
-                "--validation (validation=), or use a budget."
-            )
-    else:
-        size = cases.sizes["case"]
-        if given is None:
-            scores, weights = scores_of(rater_model(cases), measure, None, cutoff), np.ones(size)
-        else:
-            scores, weights = _after_each_reading(cases, given, cutoff)
-        order = np.argsort(scores)
-        below = np.cumsum(weights[order]) / weights.sum()
-        limit = float(scores[order][np.searchsorted(below[:-1], 1 - rate)])
-    if 0 < rate * size < 20:
-        warn(
-            f"The cut-off rests on {size:,} validation cases, so the share referred may be far "
-            f"from {rate:.0%}."
-        )
-    return limit
-
-
-def _after_each_reading(
-    cases: xr.Dataset, given: xr.Dataset, cutoff: Grade | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Validation cases' scores with each of their readings in turn as the first, and weights."""
-    if "votes" in cases:
-        graded = as_grades(cases)
-    elif "case" in cases.coords and "case" in given.coords:
-        graded = given.isel(case=positions(given.case.values, cases.case.values) >= 0)
-        if not graded.sizes["case"]:
-            raise InputError(
-                "A rate with first grades needs the validation cases' grades too. Add them to "
-                "the grades."
-            )
-        rows = locate(graded.case.values, cases.case.values, "the validation cases")
-        cases = cases.isel(case=rows)
-    else:
-        raise InputError(
-            "A rate with first grades needs the validation cases' votes. Add them to validation=."
-        )
-    model = rater_model(cases, graded)
-    if not isinstance(model, GradeModel):
-        raise InputError("The validation predictions are dup's. Give those of the same ensemble.")
-    first = model.in_classes(readings(graded), graded)
-    if not names_raters(given):
-        first["rater"] = ""
-    scores = model.after_one_reading(first, cutoff, model.training_rates(given, first, cutoff))
-    return scores, (first["count"] / graded.votes.values.sum(1)[first["case"]]).to_numpy()
+        raise InputError(referral.NEEDS_VALIDATION)
+    model, cutoff = rater_model(cases), options["cutoff"]
+    unread = scores_of(model, options["measure"], None, cutoff)
+    scores = pd.DataFrame(np.tile(unread[:, None], _FIRST_READINGS), as_text(cases["case"].values))
+    if options["given"] is not None and isinstance(model, GradeModel):
+        first = referral.after_each_reading(cases, as_grades(options["given"]), cutoff)
+        first = first.sample(frac=1, random_state=0).sort_values("rater", kind="stable")
+        reached = first.groupby("case")["weight"].cumsum()
+        for draw in scores:
+            chosen = first[reached > (int(draw) + 0.5) / _FIRST_READINGS].drop_duplicates("case")
+            scores.loc[as_text(chosen["case"]), draw] = chosen["score"].to_numpy()
+    return scores

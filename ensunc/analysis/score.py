@@ -5,12 +5,14 @@ import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel, PanelModel, RaterModel, rater_model
 from ensunc.errors import InputError, one_of
+from ensunc.findings import each_finding
 from ensunc.grades.votes import as_grades, case_coords
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
 from ensunc.measures.spread import MEASURES
 from ensunc.results.marks import with_marks
 
 
+@each_finding
 def score(
     ds: Predictions,
     *,

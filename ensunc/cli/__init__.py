@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Sequence
 
 from ensunc.cli import commands
-from ensunc.cli.flags import build_parser
+from ensunc.cli.flags import parse
 from ensunc.cli.streams import tolerant_streams
 from ensunc.errors import EnsuncWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = vars(build_parser().parse_args(argv))
+    args = parse(sys.argv[1:] if argv is None else argv)
     said: set[str] = set()
 
     def show(message: object, *_: object, **__: object) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,18 @@ import xarray as xr
 
 import ensunc
 from ensunc.cli.flags import PREDICTIONS, ROWS, TABLE, Flags
-from ensunc.errors import InputError
+from ensunc.errors import InputError, concerning
 from ensunc.evaluate.wording import as_lines, caveat, left_out_in_words
 from ensunc.files import existing, paths_in
+from ensunc.findings import findings_of
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.grades.summary import summarise
 from ensunc.inputs.feature_files import FeatureTable
 from ensunc.measures.split import threads
 from ensunc.measures.spread import threshold_for
+from ensunc.results.foreign import NETCDF
 from ensunc.study.outputs import check_output
+from ensunc.study.streaming import decompose_files, has_findings
 
 Args = dict[str, Any]
 _INPUT_FLAGS = ("source", "files", "grades", "adjudicated", "features", "images", "validation")
@@ -40,7 +44,9 @@ def _rows(options: Args) -> Args:
     return {name: options[name] for name in ("case", "where") if name in options}
 
 
-def _read_features(args: Args, rows: Args) -> None:
+def _read_inputs(args: Args, rows: Args) -> None:
+    if (level := args.pop("case_level", None)) is not None and "images" in args:
+        args["images"] = ensunc.read_images(args["images"], case_level=level)
     if "features" in args:
         args["features"] = FeatureTable(args["features"], **rows)
 
@@ -52,9 +58,56 @@ def _check_out(args: Args) -> None:
         check_output(args["out"], [path for given in named for path in paths_in(given)])
 
 
-def _write(ds: xr.Dataset, frame: pd.DataFrame, out: str | None) -> None:
-    if out:
-        ensunc.save(ds, out) if out.endswith(".nc") else ensunc.write_csv(frame, out)
+def _write(ds: xr.Dataset, table: Callable[[xr.Dataset], pd.DataFrame], out: str | None) -> None:
+    """As NetCDF, or as its table, with a column `finding` if there are several."""
+    if out and out.endswith(".nc"):
+        ensunc.save(ds, out)
+    elif out:
+        frames = {name: table(each) for name, each in _each(ds).items()}
+        joined = (
+            frames.get("") if "" in frames else pd.concat(frames, names=["finding"]).reset_index(0)
+        )
+        ensunc.write_csv(joined, out)
+
+
+def _each(ds: xr.Dataset | xr.DataTree) -> dict[str, xr.Dataset]:
+    return findings_of(ds) if isinstance(ds, xr.DataTree) else {"": ds}
+
+
+def _print_each(ds: xr.Dataset, lines: Callable[[xr.Dataset], Iterable[str]]) -> None:
+    for name, each in _each(ds).items():
+        with concerning(name):
+            print(*[f"\n{name}"] * bool(name), *lines(each), sep="\n")
+
+
+def _findings(options: Args) -> Args:
+    return {name: options[name] for name in ("finding", "findings") if name in options}
+
+
+def _read_scores(path: Path | str, options: Args) -> xr.Dataset:
+    """The flags for findings are about the grades too, and a tree of findings needs none."""
+    if Path(path).suffix.lower() in NETCDF and has_findings([str(path)], {}):
+        options = {name: value for name, value in options.items() if name not in _findings(options)}
+    return ensunc.read_predictions(path, **options)
+
+
+def _as_in_the_run(run: "ensunc.Study", table: Args) -> Args:
+    """The flags for a table of new grades, with the run's findings and cut points."""
+    datasets = _each(run.grades)
+    binned = {name: ds for name, ds in datasets.items() if "bins" in ds.attrs}
+    bins = {name: ds.attrs["bins"] for name, ds in binned.items()}
+    classes = {name: ds.grade.values.tolist() for name, ds in binned.items()}
+    stored: Args = (
+        {"bins": bins.get("", bins), "classes": classes.get("", classes)} if binned else {}
+    )
+    layouts = [ds.attrs["read_as"] for ds in datasets.values() if "read_as" in ds.attrs]
+    if layouts and "" not in datasets and not _findings(table):
+        stored |= (
+            layouts[0]
+            if "finding" in layouts[0]
+            else {"findings": [each["column"] for each in layouts]}
+        )
+    return stored | table
 
 
 def _print_device(args: Args) -> None:
@@ -79,7 +132,7 @@ def demo(args: Args) -> None:
 def study(args: Args) -> None:
     table = _take(args, TABLE)
     grades = ensunc.read_grades(args.pop("grades"), **table)
-    _read_features(args, _rows(table))
+    _read_inputs(args, _rows(table))
     _load_training()
     ensunc.run_study(grades, args.pop("out"), raters=args.pop("panel_size", None), **args)
 
@@ -96,7 +149,7 @@ def gather(args: Args) -> None:
 def predict(args: Args) -> None:
     _print_device(args)
     run = ensunc.Study(args.pop("run"), **_take(args, ["device"]))
-    _read_features(args, _take(args, ROWS))
+    _read_inputs(args, _take(args, ROWS))
     print("Wrote", ", ".join(map(str, run.predict(args.pop("out"), **args).values())))
 
 
@@ -112,24 +165,22 @@ def refer(args: Args) -> None:
         _print_device(args)
     run = ensunc.Study(source, **_take(args, ["device"])) if source.is_dir() else None
     if "grades" in args:
-        if run and "bins" in run.grades.attrs:
-            table = {
-                "bins": run.grades.attrs["bins"],
-                "classes": run.grades.grade.values.tolist(),
-            } | table
-        args["given"] = ensunc.read_grades(args.pop("grades"), **table)
-    if unused := _take(args, ["validation"] if run else ["images", "features", "method", "device"]):
+        flags = _as_in_the_run(run, table) if run else table
+        args["given"] = ensunc.read_grades(args.pop("grades"), **flags)
+    if unused := _take(
+        args, ["validation"] if run else ["images", "features", "method", "device", "case_level"]
+    ):
         raise InputError(
             f"--{next(iter(unused))} is for {'a file' if run else 'a run folder'}. Leave it out."
         )
     if run:
-        _read_features(args, _rows(table))
+        _read_inputs(args, _rows(table))
         listed = run.refer(**args)
     else:
-        reading |= _rows(table) | _take(table, ["classes"])
+        reading |= _rows(table) | _findings(table) | _take(table, ["classes"])
         if "validation" in args:
-            args["validation"] = ensunc.read_predictions(args["validation"], **reading)
-        listed = ensunc.refer(ensunc.read_predictions(source, **reading), **args)
+            args["validation"] = _read_scores(args["validation"], reading)
+        listed = ensunc.refer(_read_scores(source, reading), **args)
     ensunc.write_csv(listed, out)
     by = f" by {listed.attrs['method']}" if run else ""
     print(
@@ -145,15 +196,13 @@ def compare(args: Args) -> None:
         args.pop("out", None),
         _take(args, TABLE),
     )
-    reading = _take(args, PREDICTIONS) | _rows(table)
-    if table.keys() - {"case", "where"} and "grades" not in args:
+    reading = _take(args, PREDICTIONS) | _rows(table) | _findings(table)
+    if table.keys() - {"case", "where", "finding", "findings"} and "grades" not in args:
         raise InputError("Those flags describe a table of grades. Give it with --grades.")
     grades = ensunc.read_grades(args.pop("grades"), **table) if "grades" in args else None
     distinct = len({file.stem for file in files}) == len(files)
     scores = {
-        file.stem if distinct else str(file.with_suffix("")): ensunc.read_predictions(
-            file, **reading
-        )
+        file.stem if distinct else str(file.with_suffix("")): _read_scores(file, reading)
         for file in files
     }
     if "distance" in args:
@@ -162,49 +211,61 @@ def compare(args: Args) -> None:
                 f"--distance ranks cases, and takes no --{extra.pop()}. Leave one out."
             )
         judged = ensunc.rank(scores, grades, **args)
-        frame = judged.drop_dims("raters").to_dataframe()
-        print(
-            frame.round(3).to_string(),
-            "worth: the number of raters who rank the cases as well.",
-            *filter(None, [left_out_in_words(judged.attrs)]),
-            caveat(judged),
-            sep="\n",
-        )
+        _print_each(judged, _ranking_lines)
+        _write(judged, lambda ds: ds.drop_dims("raters").to_dataframe().reset_index(), out)
     else:
         judged = ensunc.compare(scores, grades, **args)
-        frame = judged.drop_dims("versus").to_dataframe()
-        frame.index = pd.MultiIndex.from_product(
-            [[judged.attrs["target"]], frame.index], names=["target", "score"]
-        )
-        print(*as_lines(judged), caveat(judged), sep="\n")
-    _write(judged, frame.reset_index(), out)
+        _print_each(judged, as_lines)
+        _write(judged, _comparison_table, out)
+    print(caveat(next(iter(_each(judged).values()))))
+
+
+def _ranking_lines(judged: xr.Dataset) -> list[str]:
+    return [
+        judged.drop_dims("raters").to_dataframe().round(3).to_string(),
+        "worth: the number of raters who rank the cases as well.",
+        *filter(None, [left_out_in_words(judged.attrs)]),
+    ]
+
+
+def _comparison_table(judged: xr.Dataset) -> pd.DataFrame:
+    frame = judged.drop_dims("versus").to_dataframe().reset_index()
+    frame.insert(0, "target", judged.attrs["target"])
+    return frame
 
 
 def decompose(args: Args) -> None:
-    from ensunc.study.streaming import decompose_files
-
     _check_out(args)
-    measure = args.pop("measure", "entropy")
-    cases, means = decompose_files(args.pop("files"), args.pop("out", None), measure, **args)
-    print(
-        f"Mean {measure}{' in bits' if measure == 'entropy' else ''} over {cases:,} cases:",
-        means.round(6).to_string(),
-        sep="\n",
-    )
+    measure, files, out = args.pop("measure", "entropy"), args.pop("files"), args.pop("out", None)
+    title = f"Mean {measure}{' in bits' if measure == 'entropy' else ''}"
+    if has_findings(files, args):
+        parts = ensunc.decompose(ensunc.read_predictions(files, **args), measure=measure)
+        _write(parts, lambda ds: ds.to_dataframe().reset_index(), out)
+        by_finding = {name: ds.mean().to_pandas() for name, ds in _each(parts).items()}
+        print(f"{title}:", pd.DataFrame(by_finding).T.round(6).to_string(), sep="\n")
+        return
+    cases, means = decompose_files(files, out, measure, **args)
+    print(f"{title} over {cases:,} cases:", means.round(6).to_string(), sep="\n")
 
 
 def grades(args: Args) -> None:
     _check_out(args)
     graded = ensunc.read_grades(args["grades"], **_take(args, TABLE))
     measure = args.get("measure", "disagree")
-    print(*summarise(graded, measure, threshold_for(measure, args.get("threshold"))), sep="\n")
-    warn_of_tie_breaks(graded)
-    if out := args.get("out"):
-        votes = graded.votes
-        columns = [f"votes_{grade}" for grade in graded.grade.values]
-        frame = pd.DataFrame(votes.values, columns=columns, copy=False)
-        frame.insert(0, "case", graded.case.values)
-        _write(graded, frame, out)
+
+    def lines(ds: xr.Dataset) -> list[str]:
+        warn_of_tie_breaks(ds)
+        return summarise(ds, measure, threshold_for(measure, args.get("threshold")))
+
+    _print_each(graded, lines)
+    _write(graded, _votes_table, args.get("out"))
+
+
+def _votes_table(graded: xr.Dataset) -> pd.DataFrame:
+    columns = [f"votes_{grade}" for grade in graded.grade.values]
+    frame = pd.DataFrame(graded.votes.values, columns=columns, copy=False)
+    frame.insert(0, "case", graded.case.values)
+    return frame
 
 
 def embed(args: Args) -> None:

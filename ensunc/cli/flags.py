@@ -2,9 +2,11 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from ensunc.evaluate.targets import TARGETS
+from ensunc.findings import OTHERS
 from ensunc.grades.layouts import LAYOUTS
 from ensunc.hints import Augment, Crop, Decoding, Diversity, Precision, Scaling, Schedule
 from ensunc.measures.spread import DISTANCES, MEASURES
@@ -46,9 +48,18 @@ ROWS: Flags = {
     "--case": _flag("the column of case ids, or several that together make one", "A[,B]"),
     "--where": _flag("keep only these rows; may be repeated", "COLUMN=VALUE", action="append"),
 }
-CLASSES: Flags = {"--classes": _flag("every grade of the scale", "A,B,C", type=_words)}
+CLASSES: Flags = {
+    "--classes": _flag(
+        "every grade of the scale; FINDING=A,B,C for one of several", "A,B,C", type=_words
+    )
+}
+FINDINGS: Flags = {
+    "--finding": _flag("the column that says which of several findings a row is about", "COLUMN"),
+    "--findings": _flag("the columns of several findings, one for each", "A,B", type=_words),
+}
 TABLE: Flags = (
     ROWS
+    | FINDINGS
     | CLASSES
     | {
         "--layout": _flag("a row per reading, a column per rater, or counts", choices=LAYOUTS),
@@ -60,7 +71,8 @@ TABLE: Flags = (
         "--split": _flag("a column of train, validation and test", "COLUMN"),
         "--order": _flag("the column that gives the order of readings", "COLUMN"),
         "--ordered": _flag(
-            "whether the grades run from lowest to highest", action=argparse.BooleanOptionalAction
+            "whether the grades run from lowest to highest; findings' names may follow",
+            action=argparse.BooleanOptionalAction,
         ),
         "--bins": _flag("cut points that turn scores into grades", "25,50,75", type=numbers),
         "--missing": _flag("further cells that mean no reading", "A,B", type=_words),
@@ -79,7 +91,20 @@ PREDICTIONS: Flags = {
         "NetCDF: its names for member, case, class. NumPy: their order", "A,B,C", type=_words
     ),
 }
-IMAGES: Flags = {"--images": _flag("folders, zips or NPZ files of images", "PATH", nargs="+")}
+IMAGES: Flags = {
+    "--images": _flag(
+        "folders, zips or NPZ files of images or scans, or a table of case and path",
+        "PATH",
+        nargs="+",
+    )
+}
+CASE_LEVEL: Flags = {
+    "--case-level": _flag(
+        "a case is a file (0), its folder (1) or the one above (2); by default as in training",
+        "N",
+        type=int,
+    )
+}
 INPUTS: Flags = IMAGES | {
     "--features": _flag("a CSV, XLSX or NPZ file with a row per case", "FILE")
 }
@@ -212,13 +237,14 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
     "gather": ("write a trained study's results and report", _RUN | DEVICE | THUMBNAILS, {}),
     "predict": (
         "predict new cases",
-        _RUN | INPUTS | _out("a folder for the NetCDF files", "DIR") | ROWS | DEVICE,
+        _RUN | INPUTS | CASE_LEVEL | _out("a folder for the NetCDF files", "DIR") | ROWS | DEVICE,
         {},
     ),
     "refer": (
         "list the cases that need a second reading",
         {"source": _flag("a run folder, or a file of predictions", "RUN|FILE")}
         | INPUTS
+        | CASE_LEVEL
         | _out("the list", "FILE.csv")
         | {
             "--budget": _flag("refer this share or count of the batch", "10%"),
@@ -256,7 +282,7 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
     "decompose": (
         "split uncertainty into its sources",
         _FILES | MEASURE | _out("write each case's parts", "FILE.nc|.csv", required=False),
-        {"reading predictions": PREDICTIONS | ROWS | CLASSES},
+        {"reading predictions": PREDICTIONS | ROWS | FINDINGS | CLASSES},
     ),
     "grades": (
         "say what a table holds and how well its raters agree",
@@ -269,6 +295,7 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
     "embed": (
         "turn images into a features file, once",
         {"--images": IMAGES["--images"] | {"required": True}}
+        | CASE_LEVEL
         | _out("the file (features.npz)", "FILE.npz", required=False)
         | BACKBONE
         | DEVICE,
@@ -295,7 +322,56 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+class _ByFinding(argparse.Action):
+    """Collects a dict by finding. `const` converts a value, or is the value of a switch."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        space: argparse.Namespace,
+        text: object,
+        flag: str | None = None,
+    ) -> None:
+        values = vars(space).setdefault(self.dest, {})
+        if isinstance(self.const, bool):
+            values |= dict.fromkeys(_words(text) if isinstance(text, str) else [OTHERS], self.const)
+            return
+        name, sign, value = str(text).partition("=")
+        try:
+            if sign and name and name[-1] not in "<>":
+                values[name] = self.const(value)
+            else:
+                values[OTHERS] = self.const(str(text))
+        except ValueError:
+            parser.error(f"argument {flag}: invalid value: {text!r}")
+
+
+def _by_finding(flags: Flags) -> Flags:
+    """With the flags that can each name a finding."""
+    flags = dict(flags)
+    for flag in flags.keys() & {"--classes", "--bins", "--cutoff"}:
+        convert = flags[flag].get("type", str)
+        flags[flag] = _flag(flags[flag]["help"], "[FINDING=]...", action=_ByFinding, const=convert)
+    if "--ordered" in flags:
+        for flag, value in {"--ordered": True, "--no-ordered": False}.items():
+            flags[flag] = _flag(
+                "for all findings, or these",
+                "A,B",
+                action=_ByFinding,
+                nargs="?",
+                const=value,
+                dest="ordered",
+            )
+    return flags
+
+
+def parse(argv: Sequence[str]) -> dict[str, Any]:
+    """Other flags name findings only beside --finding or --findings."""
+    several = any(word.partition("=")[0] in FINDINGS for word in argv)
+    return vars(build_parser(several).parse_args(argv))
+
+
+def build_parser(several_findings: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "ensunc", description="Find the cases that raters disagree on.", allow_abbrev=False
     )
@@ -314,6 +390,6 @@ def build_parser() -> argparse.ArgumentParser:
         command._negative_number_matcher = re.compile(r"-\.?\d")
         for title, flags in ({"": main_flags} | groups).items():
             group = command.add_argument_group(title) if title else command
-            for flag, options in flags.items():
+            for flag, options in (_by_finding(flags) if several_findings else flags).items():
                 group.add_argument(flag, **options)
     return parser

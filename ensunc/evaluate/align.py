@@ -13,6 +13,7 @@ from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.analysis.seen import marks_of
 from ensunc.errors import InputError, warn
 from ensunc.evaluate.wording import left_out_in_words
+from ensunc.findings import lone_nodes
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, Predictions, Scores
 from ensunc.labels import as_text, normalise_text, positions
@@ -52,7 +53,7 @@ class HeldOut:
 def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
     """Leaves out every case that a source has seen, or whose group it has."""
     every = None if grades is None else as_grades(grades)
-    sources = _named_sources(scores, every)
+    sources = _named_sources(lone_nodes({"scores": scores})["scores"], every)
     sources, every = _with_shared_ids(sources, _votes_in(sources) if every is None else every)
     sources, left_out = _unseen(sources, every)
     lead = next(iter(sources))

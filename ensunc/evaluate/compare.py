@@ -10,10 +10,12 @@ from ensunc.evaluate.auc import resampled
 from ensunc.evaluate.resample import RESAMPLES
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.wording import finding
+from ensunc.findings import each_finding
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.hints import Grade, Grades, Scores, TargetName
 
 
+@each_finding
 def compare(
     scores: Scores,
     grades: Grades | None = None,

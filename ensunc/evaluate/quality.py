@@ -13,6 +13,7 @@ from ensunc.errors import InputError, at_least
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.auc import Ranked, resampled
 from ensunc.evaluate.resample import RESAMPLES, Draws, bootstrap
+from ensunc.findings import each_finding
 from ensunc.grades.votes import group_codes
 from ensunc.hints import Grades, Predictions
 from ensunc.labels import as_text
@@ -23,6 +24,7 @@ _BINS = 10
 _LEAST = np.finfo(float).eps
 
 
+@each_finding
 def quality(
     ds: Predictions, grades: Grades | None = None, *, resamples: int = RESAMPLES, seed: int = 0
 ) -> xr.Dataset:

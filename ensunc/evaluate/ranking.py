@@ -8,6 +8,7 @@ from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.resample import RESAMPLES, bootstrap
 from ensunc.evaluate.scored import case_score, require_numbers
 from ensunc.evaluate.targets import adjudicated_places
+from ensunc.findings import each_finding
 from ensunc.grades.votes import group_codes, values_of
 from ensunc.hints import Distance, Grades, Scores
 from ensunc.measures import spread
@@ -16,6 +17,7 @@ _DRAWS = 20
 _MOST_RATERS = 20
 
 
+@each_finding
 def rank(
     scores: Scores,
     grades: Grades | None = None,

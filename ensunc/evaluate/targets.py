@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, one_of
+from ensunc.errors import InputError, NothingToJudge, one_of
 from ensunc.grades.pairs import disputed, sides
 from ensunc.grades.votes import first_votes, group_codes, values_of
 from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
@@ -104,7 +104,7 @@ def make_target(
     return Target(name, case, weight * share, weight * (1 - share), group, first, threshold)
 
 
-class NothingToPredict(InputError):
+class NothingToPredict(NothingToJudge):
     """The target is the same for every case."""
 
 

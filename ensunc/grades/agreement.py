@@ -4,12 +4,14 @@ import numpy as np
 import xarray as xr
 
 from ensunc.errors import warn
+from ensunc.findings import each_finding
 from ensunc.grades.pairs import disputed
 from ensunc.grades.votes import as_grades, first_votes, names_raters, states_order
 from ensunc.hints import Grades
 from ensunc.measures.spread import pair_share, spread
 
 
+@each_finding
 def agreement(grades: Grades) -> xr.Dataset:
     """Fleiss' kappa, Krippendorff's alpha and each rater's agreement with the rest.
 

@@ -1,26 +1,29 @@
 """`read_grades`: a table of raters' grades as a dataset of votes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc import limits
-from ensunc.errors import InputError, listing, warn
+from ensunc.errors import InputError, concerning, listing, warn
 from ensunc.files import file_digests
+from ensunc.findings import as_tree, for_finding, require_findings
 from ensunc.grades.case_columns import align_adjudicated, case_variables, read_adjudicated
+from ensunc.grades.findings import tables_by_finding, with_same_cases
 from ensunc.grades.layouts import COUNT_PREFIX, Roles, find_roles, read_counts, unstack
-from ensunc.grades.scale import Scale, find_scale
+from ensunc.grades.scale import NoGrades, Scale, find_scale
 from ensunc.grades.sources import Places, Tables, gather_tables
 from ensunc.hints import Grade, TableLayout
 from ensunc.labels import normalise_text, number
 from ensunc.tables import columns as named
 from ensunc.tables.columns import Columns
-from ensunc.tables.read import Table, Where, each_value, select_rows
+from ensunc.tables.read import Table, Where, each_value, read_table, select_rows
 
 
 def read_grades(
@@ -35,9 +38,11 @@ def read_grades(
     adjudicated: Table | None = None,
     split: str | None = None,
     order: str | None = None,
-    classes: Sequence[Grade] | None = None,
-    ordered: bool | None = None,
-    bins: Sequence[float] | None = None,
+    finding: str | None = None,
+    findings: Columns = None,
+    classes: Sequence[Grade] | Mapping[str, Sequence[Grade]] | None = None,
+    ordered: bool | Mapping[str, bool] | None = None,
+    bins: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
     missing: Sequence[Grade] = (),
     where: Where = None,
     header: bool | None = None,
@@ -57,6 +62,9 @@ def read_grades(
             the first column of an id of several.
         adjudicated: The column of reference grades, or a separate table of them.
         split: A column of "train", "validation" and "test".
+        finding, findings: For several findings: the column that says which a row is about, or the
+            columns of grades, one for each. The result is then a DataTree, and `classes`, `ordered`
+            and `bins` may be dicts by finding, with "*" for the others.
         classes: The whole scale. With `ordered=True`, from lowest to highest.
         ordered: By default numbers are ordered and words are not.
         bins: Cut points that turn scores into grades; each belongs to the grade above it.
@@ -72,12 +80,60 @@ def read_grades(
     >>> read_grades(table).votes.values.tolist()
     [[1, 1], [1, 0]]
     """
+    frame = select_rows(gather_tables(table, header, sheet, rater), where)
+    frame.attrs["digests"] = file_digests(table)
+    columns = {"rater": rater, "group": group, "split": split, "order": order}
+    read = partial(
+        _graded, layout=layout, case=case, raters=raters, columns=columns, missing=missing
+    )
+    scales = {"--classes": classes, "--ordered": ordered, "--bins": bins}
+    if finding is None and findings is None:
+        if by_name := [flag for flag, option in scales.items() if isinstance(option, Mapping)]:
+            raise InputError(f"{by_name[0]} names findings. Give --finding or --findings too.")
+        return read(frame, grade, adjudicated, where, *scales.values())  # type: ignore[arg-type]
+    reference = (
+        read_table(adjudicated)
+        if adjudicated is not None and _is_table(adjudicated, frame)
+        else adjudicated
+    )
+    parts, datasets = tables_by_finding(frame, finding, findings, grade, reference), {}
+    for flag, option in scales.items():
+        require_findings(option, list(parts), flag)
+    for name, part in parts.items():
+        scale = [for_finding(option, name) for option in scales.values()]
+        with concerning(name):
+            try:
+                ds = read(part.frame, part.grade, part.adjudicated, where, *scale)  # type: ignore[arg-type]
+            except NoGrades:
+                warn("It has no readings, and is left out.")
+                continue
+        datasets[name] = ds.assign_attrs(
+            read_as={"finding": finding} if finding else {"column": name}
+        )
+    if not datasets:
+        raise NoGrades("The table holds no grades. Check --finding and --grade, or --findings.")
+    return cast(xr.Dataset, as_tree(with_same_cases(datasets)))
+
+
+def _graded(
+    frame: pd.DataFrame,
+    grade: str | None,
+    adjudicated: Table | None,
+    where: Where,
+    classes: Sequence[Grade] | None,
+    ordered: bool | None,
+    bins: Sequence[float] | None,
+    *,
+    layout: TableLayout | None,
+    case: Columns,
+    raters: Columns,
+    columns: Mapping[str, str | None],
+    missing: Sequence[Grade],
+) -> xr.Dataset:
     if isinstance(classes, str):
         classes = classes.split(",")
-    frame = select_rows(gather_tables(table, header, sheet, rater), where)
     apart = _is_table(adjudicated, frame)
-    others: dict[str, Any] = {"rater": rater, "group": group, "split": split, "order": order}
-    others["adjudicated"] = None if apart else adjudicated
+    others = {**columns, "adjudicated": None if apart else cast(str | None, adjudicated)}
     roles = find_roles(
         frame,
         layout,
@@ -135,7 +191,7 @@ def read_grades(
         coords={"case": ids, "grade": np.array(scale.labels, dtype=object)},
         attrs={"columns": {k: v for k, v in asdict(roles).items() if v}, "blank_grades": blanks},
     )
-    if sources := file_digests(table) + (file_digests(adjudicated) if apart else []):
+    if sources := frame.attrs["digests"] + (file_digests(adjudicated) if apart else []):
         ds.attrs["sources"] = sources
     if scale.values is not None:
         ds["grade_value"] = ("grade", scale.values)

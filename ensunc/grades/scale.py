@@ -17,6 +17,10 @@ from ensunc.labels import cell_text, grade_key, normalise_text, number, require_
 from ensunc.tables.read import MISSING
 
 
+class NoGrades(InputError):
+    """Every cell is blank."""
+
+
 @dataclass(frozen=True)
 class Scale:
     labels: list[str]
@@ -96,7 +100,7 @@ def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
             spellings.setdefault(key, text if number(text) is None else key)
             counts[key] += count
     if not counts:
-        raise InputError("The table holds no grades. Name their column with --grade or --raters.")
+        raise NoGrades("The table holds no grades. Name their column with --grade or --raters.")
     numeric = sum(count for key, count in counts.items() if number(key) is not None)
     if numeric > counts.total() / 2:  # The few words are slips, which `codes` will point out.
         labels = sorted(

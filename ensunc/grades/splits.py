@@ -1,22 +1,65 @@
 """Training, validation and test cases: stratified, and never dividing a group."""
 
+from collections.abc import Mapping
+from typing import cast
+
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError, at_least, counted, listing
-from ensunc.grades.votes import as_grades, group_codes, values_of
+from ensunc.findings import as_tree, findings_of
+from ensunc.grades.findings import with_same_cases
+from ensunc.grades.votes import as_grades, case_coords, group_codes, values_of
 from ensunc.hints import Grades, Measure
 from ensunc.labels import as_text
-from ensunc.measures.spread import is_high, threshold_for, vote_spread
+from ensunc.measures.spread import is_high, pair_share, threshold_for, vote_spread
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
+SHARES_SPLIT = "shares_split"
 
 
 def strata(grades: xr.Dataset, measure: str, threshold: float) -> np.ndarray:
     """0 for cases with one rater, 1 for low and 2 for high ones."""
     spread = vote_spread(grades.votes.values, measure, values_of(grades))
     return np.where(np.isnan(spread), 0, 1 + is_high(spread, threshold))
+
+
+def _kinds(grades: xr.Dataset, measure: str, threshold: float) -> np.ndarray:
+    """What a split is stratified by. Findings that share one must not each have their own."""
+    if grades.attrs.get(SHARES_SPLIT):
+        return np.zeros(grades.sizes["case"], dtype=int)
+    return strata(grades, measure, threshold)
+
+
+def all_findings(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    """Made-up votes to split by, which differ where a case is disputed on more findings than most.
+
+    The datasets have the same cases.
+    """
+    first = next(iter(datasets.values()))
+    shares = np.array([pair_share(ds.votes.values) for ds in datasets.values()])
+    disputes = np.nansum(shares, axis=0)
+    high = (disputes > 0) & (disputes >= np.median(disputes))
+    votes = np.stack([np.where(np.isnan(shares).all(0) | high, 1, 2), high], axis=1)
+    kept = [name for name in ("group", "split", "fold") if name in first]
+    lead = first[kept].assign(votes=(("case", "grade"), votes), grade_value=("grade", [0.0, 1e6]))
+    return lead.assign_coords(case_coords(first))
+
+
+def with_split_of(lead: xr.Dataset, datasets: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    parts = {name: lead[name].variable for name in ("split", "fold") if name in lead}
+    return {
+        name: ds.drop_vars(["split", "fold"], errors="ignore")
+        .assign(parts)
+        .assign_coords(case_coords(lead))
+        .assign_attrs({SHARES_SPLIT: True})
+        for name, ds in datasets.items()
+    }
+
+
+def checked_findings(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return with_same_cases({name: as_grades(ds) for name, ds in findings_of(tree).items()})
 
 
 def deal(groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
@@ -92,7 +135,8 @@ def split_cases(
     """The grades with a `split` (80/20, then a tenth of the 80 for validation) or a `fold`.
 
     Groups stay whole, and each part gets its share of high, low and single-rater cases. A split
-    that the grades already have is kept. `Ensemble.fit` and `compare` both obey `split`.
+    that the grades already have is kept. `Ensemble.fit` and `compare` both obey `split`. Several
+    findings get one split.
 
     Args:
         grades: From `read_grades`, a table or its path, or integer votes (case, grade).
@@ -104,9 +148,13 @@ def split_cases(
     >>> [int((split == part).sum()) for part in ("train", "validation", "test")]
     [72, 8, 20]
     """
+    if isinstance(grades, xr.DataTree) and grades.children:
+        datasets = checked_findings(grades)
+        lead = split_cases(all_findings(datasets), folds=folds, seed=seed)
+        return cast(xr.Dataset, as_tree(with_split_of(lead, datasets)))
     grades = as_grades(grades)
     at_least("seed", seed, 0)
-    groups, kinds = group_codes(grades), strata(grades, measure, threshold_for(measure, threshold))
+    groups, kinds = group_codes(grades), _kinds(grades, measure, threshold_for(measure, threshold))
     if folds is not None:
         at_least("folds", folds, 2)
         fold = deal(groups, kinds, [1 / folds] * folds, seed).astype(np.int32)
@@ -136,7 +184,7 @@ def fold_split(
     pool = np.flatnonzero(every == (fold + 1) % folds)
     groups, share = group_codes(grades)[pool], VALIDATION_SHARE * (folds - 1)
     if share < 1 and (len(set(groups)) > 1 or folds == 2):
-        kinds = strata(grades, measure, threshold)[pool]
+        kinds = _kinds(grades, measure, threshold)[pool]
         pool = pool[deal(groups, kinds, [1 - share, share], seed) == 1]
     split[pool] = "validation"
     return grades.assign(split=("case", split))

@@ -6,6 +6,7 @@ import xarray as xr
 
 from ensunc.errors import InputError, warn
 from ensunc.files import paths_in
+from ensunc.findings import each_finding, one_finding
 from ensunc.grades.read import read_grades
 from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
 from ensunc.labels import as_text, locate, positions
@@ -14,10 +15,11 @@ from ensunc.measures.spread import pair_share, vote_spread
 
 def as_grades(grades: Grades) -> xr.Dataset:
     """A dataset with `votes` (case, grade), from one, a table or an array of integer votes."""
+    grades = one_finding(grades)
     if isinstance(grades, xr.DataArray):
         grades = grades.to_dataset(name="votes")
     elif isinstance(grades, pd.DataFrame) or paths_in(grades):
-        grades = read_grades(grades)
+        grades = one_finding(read_grades(grades))
     elif not isinstance(grades, xr.Dataset):
         votes = np.asarray(grades)
         if votes.ndim != 2:
@@ -122,6 +124,7 @@ def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
     return votes
 
 
+@each_finding
 def disagreement(grades: Grades, *, measure: MeasureOrPairs = "disagree") -> xr.DataArray:
     """Spread of each case's grades; NaN where fewer than two raters saw the case.
 

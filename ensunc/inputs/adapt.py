@@ -17,16 +17,18 @@ from ensunc.inputs.arrays import Arrays, Items
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import FeatureTable, features_in
 from ensunc.inputs.features import Features, from_numbers
-from ensunc.inputs.image_files import read_images
+from ensunc.inputs.image_files import is_table, lists_images, read_images
 from ensunc.inputs.images import Images
 from ensunc.inputs.items import carried_ids
 from ensunc.inputs.leaks import without_answers
+from ensunc.inputs.several import Several
 from ensunc.labels import as_ids, as_text, positions
 from ensunc.results.dataset import to_numpy
 
-InputsLike: TypeAlias = (
+OnePart: TypeAlias = (
     Inputs | FeatureTable | pd.DataFrame | PathLike | Sequence[PathLike] | Array | Indexable
 )
+InputsLike: TypeAlias = OnePart | Mapping[str, OnePart]
 # Text that an input carries may be its id as it is, or a path whose name or stem is.
 LabelForm: TypeAlias = Literal["whole", "name", "stem"]
 _Inputs = TypeVar("_Inputs", bound=Inputs)
@@ -51,10 +53,14 @@ def with_cases(inputs: _Inputs, cases: ArrayLike | None) -> _Inputs:
 
 
 def _of_its_kind(x: InputsLike, words: Collection[str]) -> Inputs:
+    if isinstance(x, Mapping) and all(isinstance(name, str) for name in x):
+        if len(x) < 2:
+            raise InputError("A dict of inputs names two or more parts. Pass one part as it is.")
+        return Several.of({name: as_inputs(part, words) for name, part in x.items()})
     if isinstance(x, FeatureTable):
         return x.read(words)
     if isinstance(x, pd.DataFrame):
-        return features_in(x, words=words)
+        return read_images(x) if lists_images(x) else features_in(x, words=words)
     if isinstance(x, xr.DataArray):
         x = x.transpose("case", ...) if "case" in x.dims else x
         return Arrays(x.values, as_text(x["case"].values) if "case" in x.coords else None)
@@ -81,9 +87,23 @@ def _holds_images(location: PathLike) -> bool:
     if path.suffix == ".npz":
         with open_zip(path) as archive:
             return "images.npy" in archive.namelist()
+    if is_table(path):
+        return lists_images(path)
     if path.suffix == ".npy":
         return stores.Npz(path).handle().ndim > 2
-    return path.is_dir() or path.suffix.lower() in (".zip", *stores.SUFFIXES)
+    return path.is_dir() or path.suffix.lower() == ".zip" or stores.is_image_file(path)
+
+
+def for_built_in_networks(inputs: Inputs) -> Inputs:
+    if not isinstance(inputs, Several):
+        return features_or_images(inputs)
+    several = inputs.each(features_or_images)
+    if sum(isinstance(part, Images) for part in several.parts.values()) > 1:
+        raise InputError(
+            "The built-in networks read one set of images. Give a case's views as its folder or in "
+            "a table of case and path, or pass your own module as network=."
+        )
+    return several
 
 
 def features_or_images(inputs: Inputs) -> Features | Images:
@@ -99,7 +119,7 @@ def features_or_images(inputs: Inputs) -> Features | Images:
     if len(first) > 1:
         raise InputError(
             "The built-in networks read one image, or a row of numbers, and these inputs have "
-            "several parts. Pass your own module as network=."
+            "several parts. Pass them as a dict, or your own module as network=."
         )
     return replace(read_images(_OneByOne(inputs), cases=inputs.ids), row_labels=inputs.row_labels)
 
@@ -118,6 +138,8 @@ class _OneByOne:
 
 def matched(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
     """The inputs of the graded cases, in their order, without columns that give the answer away."""
+    if isinstance(inputs, Several):
+        return cast(_Inputs, inputs.each(lambda part: matched(part, grades)))
     inputs = with_labels_as_ids(inputs, label_form(inputs, grades))
     if inputs.ids is None and inputs.row_labels is not None and "case" in grades.coords:
         _warn_if_not_in_order(inputs.row_labels, grades)

@@ -55,6 +55,10 @@ class Inputs(Protocol):
         """One fingerprint of all the cases, which stored members carry."""
         return digest(self.row_hashes())
 
+    def describe(self) -> str:
+        shapes = [part.shape[1:] for part in self.batch(np.arange(1)).values()]
+        return f"Inputs: {len(self):,} arrays of shape {' and '.join(map(str, shapes))}."
+
     def with_ids(self, ids: np.ndarray) -> Self:
         return replace(self, ids=ids)  # type: ignore[type-var]
 
@@ -96,6 +100,11 @@ class Inputs(Protocol):
     def in_memory(self) -> Parts | None:
         """Every case as one batch, if that takes no reading."""
         return None
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether a batch's shape would depend on its cases, so that each must go alone."""
+        return False
 
     @property
     def repeatable(self) -> bool:

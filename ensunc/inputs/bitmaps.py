@@ -6,16 +6,25 @@ import re
 import sys
 import threading
 import warnings
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from ensunc import limits
 from ensunc.errors import InputError
-from ensunc.inputs.pixels import CROPS, Picture, in_range, is_in_range, resized
+from ensunc.inputs.pixels import (
+    CROPS,
+    Picture,
+    in_range,
+    is_in_range,
+    require_within_limits,
+    resized,
+)
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _PHOTOMETRIC, _WHITE_IS_ZERO, _SAMPLE_FORMAT, _SIGNED = 262, 0, 339, 2
+_SUBFILE, _REDUCED = 254, 1
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 # Up to this many pixels on its shorter side, a JPEG is always decoded whole.
 _SMALL_JPEG = 512
@@ -30,18 +39,42 @@ def open_bitmap(data: bytes) -> Image.Image:
     with _OPENING, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    if image.width * image.height > limits.PIXELS:
-        raise InputError(
-            f"{image.width} x {image.height} is past {limits.PIXELS:,} pixels; tile it"
-        )
+    require_within_limits(1, image.height, image.width)
     return image
 
 
-def decode(data: bytes, full_range: bool) -> Picture:
-    image = open_bitmap(data)
-    if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-        raise InputError("a TIFF of several pages; save the graded page alone")
-    return _in_full_range(image) if full_range else _page(image, data)
+def decode(data: bytes, full_range: bool) -> tuple[Picture, bool]:
+    """A TIFF's pages are frames. Also, whether a fourth channel that varies was left out."""
+    image, pages = open_bitmap(data), []
+    size, dropped = image.size, False
+    for page in range(_count_pages(image)):
+        image.seek(page)
+        if page and getattr(image, "tag_v2", {}).get(_SUBFILE, 0) & _REDUCED:
+            continue
+        if page and image.size != size:
+            raise InputError("its pages differ in size; save those that were graded as files")
+        pages.append(_in_full_range(image) if full_range else _page(image, data))
+        if image.mode == "RGBA":
+            dropped |= len(set(image.getchannel("A").getextrema())) > 1
+    if len({(page.measured, page.frames.dtype, page.frames.shape) for page in pages}) > 1:
+        frames = [page.frames.astype(np.float32) for page in pages if page.frames.shape[-1] == 1]
+        if image.mode != "F" or len(frames) < len(pages):
+            raise InputError("its pages differ in their kind of pixels; save them as files")
+        return Picture(np.concatenate(frames), measured=True), dropped
+    frames = [page.frames for page in pages]
+    return replace(pages[0], frames=np.concatenate(frames) if frames[1:] else frames[0]), dropped
+
+
+def _count_pages(image: Image.Image) -> int:
+    if image.format != "TIFF":
+        return 1
+    for page in count(1):  # Not all at once: a file may claim millions.
+        require_within_limits(page, image.height, image.width)
+        try:
+            image.seek(page)
+        except EOFError:
+            break
+    return page
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -1,41 +1,47 @@
 """`read_images`: pictures in folders, zips and arrays, with the ids of their cases."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeAlias, cast
 
-import numpy as np
+import pandas as pd
 
-from ensunc.errors import InputError, one_of
+from ensunc.errors import InputError, at_least, counted, listing, one_of
 from ensunc.files import existing, paths_in
 from ensunc.hints import ArrayLike, Crop, Decoding, Indexable, PathLike, Window
+from ensunc.inputs.grouping import Grouping
 from ensunc.inputs.images import Images
 from ensunc.inputs.items import carried_ids
-from ensunc.inputs.locate import stem
 from ensunc.inputs.pixels import CROPS
 from ensunc.inputs.reading import Reading
-from ensunc.inputs.stores import InMemory, open_store
+from ensunc.inputs.stores import Folder, InMemory, Listed, open_store
 from ensunc.inputs.windows import window_text
-from ensunc.labels import as_ids, as_text, require_unique
+from ensunc.labels import as_ids
+from ensunc.tables import columns as named
+from ensunc.tables.read import read_table
 
-ImagesLike: TypeAlias = Images | PathLike | Sequence[PathLike] | Indexable
+ImagesLike: TypeAlias = Images | PathLike | Sequence[PathLike] | pd.DataFrame | Indexable
+_PATHS = ("path", "filepath", "imagepath", "file", "filename", "folder")
 
 
 def read_images(
-    source: PathLike | Sequence[PathLike] | Indexable,
+    source: PathLike | Sequence[PathLike] | pd.DataFrame | Indexable,
     *,
     cases: ArrayLike | None = None,
     crop: Crop | None = None,
     window: Window | None = None,
     decoding: Decoding | None = None,
+    case_level: int | None = None,
 ) -> Images:
     """Images in folders, zips or NPZ files, or in an array or torch Dataset. None is read yet.
 
-    A file's id is its name without the extension, with its folders if names repeat.
+    Files are PNG, JPEG, TIFF, DICOM or NIfTI. A file's id is its name without the extension, with
+    its folders if names repeat. A folder that is named like a case holds its series or views.
 
     Args:
         source: One path or several, or the array or Dataset. An NPZ holds `images` and `case`.
+            Or a table of `case` and `path`, with a row for each of a case's files or folders.
         cases: The ids of an array's or Dataset's images.
         crop: "fundus" cuts out a retina's disc; "centre" keeps the middle half of each side.
         window: For values of more than 8 bits: "lung", a centre and width such as (40, 400), or
@@ -43,38 +49,85 @@ def read_images(
             or else one that keeps the contrast of all the images. "full" is the type's range.
         decoding: "fast" decodes a large JPEG at reduced size, and "full" whole, which gives
             slightly other pixels. By default that of training, or else "fast".
+        case_level: Where no grades say what a case is: 0 for each file, 1 for each folder of files,
+            2 for the folder above. By default as in training, or else each file, or each subfolder
+            with one DICOM study.
 
     >>> read_images(np.zeros((2, 8, 8), np.uint8), cases=["a", "b"]).select(["b"]).read([0]).shape
     (1, 8, 8, 3)
     """
     one_of("crop", crop, (None, *CROPS))
-    reading, row_labels = Reading(crop, decoding, window_text(window)), None
-    if paths := paths_in(source):
+    if case_level is not None:
+        at_least("case_level", case_level, 0)
+    reading, row_labels, paths = (
+        Reading(crop, decoding, window_text(window)),
+        None,
+        paths_in(source),
+    )
+    if isinstance(source, pd.DataFrame) or (len(paths) == 1 and is_table(paths[0])):
+        grouping = _listed(source if isinstance(source, pd.DataFrame) else existing(paths[0]))
+        return Images(grouping, grouping.ids(), reading)
+    if paths:
         stores = tuple(open_store(existing(path).resolve()) for path in paths)
     else:
         stores = (InMemory(data := cast(Indexable, source)),)
         if cases is None:
             cases, row_labels = carried_ids(data)
-    if cases is not None:
-        if len(stores) != 1 or len(cases) != stores[0].count:
-            raise InputError(
-                f"There are {len(cases):,} ids for {stores[0].count:,} images. Give one each."
-            )
+    if cases is not None and (len(stores) != 1 or len(cases) != stores[0].count):
+        raise InputError(
+            f"There are {len(cases):,} ids for {stores[0].count:,} images. Give one each."
+        )
+    if cases is not None and not stores[0].has_files:
         stores[0].names = list(as_ids(cases))
-    places = np.array(
-        [(s, i) for s, store in enumerate(stores) for i in range(store.count)], dtype=int
-    )
-    images = Images(stores, places.reshape(-1, 2), None, reading, row_labels=row_labels)
-    if any(store.names is None for store in stores):
-        return images
-    ids = names = images.names()
-    if all(store.has_files for store in stores):
-        for shorten in (stem, lambda name: stem(name.rpartition("/")[2])):
-            short = [shorten(name) for name in names]
-            counts = Counter(short)
-            ids = [s if counts[s] == 1 else long for s, long in zip(short, ids, strict=True)]
-    require_unique(ids, "The images' names")
-    return replace(images, ids=as_text(np.array(ids, dtype=object)))
+    grouping = Grouping.of(stores, case_level if cases is None else 0)
+    ids = grouping.ids() if cases is None else as_ids(cases)
+    return Images(grouping, ids, reading, row_labels=row_labels)
+
+
+def is_table(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx")
+
+
+def lists_images(table: pd.DataFrame | Path) -> bool:
+    """Whether it has no other columns than ids and `path`, and so cannot be features."""
+    frame = table if isinstance(table, pd.DataFrame) else None
+    if frame is None and Path(str(table)).stat().st_size:
+        with open(str(table), "rb") as file:
+            if b"path" not in file.readline(1 << 12).replace(b"\0", b"").lower():
+                return False
+    names = [
+        named.key(str(name)) for name in (read_table(table) if frame is None else frame).columns
+    ]
+    return len(names) == 2 and "path" in names and all(map(named.is_usual, names))
+
+
+def _listed(table: pd.DataFrame | Path) -> Grouping:
+    frame = read_table(table)
+    column = next((name for name in frame.columns if named.key(name) in _PATHS), None)
+    if column is None:
+        raise InputError(
+            f"{named.source(frame)} has no column `path`. A table of images has `case` and `path`; "
+            "a table of numbers goes to --features."
+        )
+    ids = named.case_ids(frame, named.case_columns(frame.drop(columns=column), None))
+    location = None if isinstance(table, pd.DataFrame) else table.resolve()
+    root = location.parent if location else Path.cwd()
+    names: dict[str, int] = {}
+    cases: dict[str, list[tuple[int, int]]] = {}
+    paths = [Path(path).expanduser() for path in frame[column].str.replace("\\", "/")]
+    if absent := [str(path) for path in paths if not path.name or not (root / path).exists()]:
+        raise InputError(
+            f"{named.source(frame)} names {counted(len(absent), 'path')} that cannot be found: "
+            f"{listing(absent, 200)}. Correct them; they count from {root}."
+        )
+    for case, path in zip(ids, paths, strict=True):
+        inside = Folder(root / path).names if (root / path).is_dir() else [""]
+        if not inside:
+            raise InputError(f"{root / path} holds no images. Correct the path of case {case}.")
+        for name in ((path / each).as_posix() for each in inside):
+            cases.setdefault(case, []).append((0, names.setdefault(name, len(names))))
+    store = Listed(root, list(names), location)
+    return Grouping((store,), [tuple(files) for files in cases.values()], list(cases))
 
 
 def as_images(
@@ -82,9 +135,12 @@ def as_images(
     crop: Crop | None = None,
     window: Window | None = None,
     decoding: Decoding | None = None,
+    case_level: int | None = None,
 ) -> Images:
     if not isinstance(images, Images):
-        return read_images(images, crop=crop, window=window, decoding=decoding)
+        return read_images(
+            images, crop=crop, window=window, decoding=decoding, case_level=case_level
+        )
     given = images.reading
     text = window_text(window) or given.window
     return replace(images, reading=Reading(crop or given.crop, decoding or given.decoding, text))

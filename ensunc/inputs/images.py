@@ -6,22 +6,24 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from ensunc.errors import InputError
-from ensunc.files import digest
+from ensunc.errors import InputError, counted, listing, warn
+from ensunc.files import digest, to_json
 from ensunc.hints import ArrayLike, Crop, Rows
 from ensunc.inputs.ahead import ahead
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.cases import Case, Summary
+from ensunc.inputs.grouping import Grouping
 from ensunc.inputs.items import same_transforms
-from ensunc.inputs.locate import MissingImages, locate_files
+from ensunc.inputs.locate import MissingImages
 from ensunc.inputs.pixel_cache import PixelCache, stored_summaries, write_cache
 from ensunc.inputs.pixels import Picture, resized
 from ensunc.inputs.reading import Reading
-from ensunc.inputs.stores import Place, Store
+from ensunc.inputs.scans import MissingExtra
+from ensunc.inputs.stores import BITMAPS, Files
 from ensunc.inputs.windows import FULL, STORED, Windows, choose_span
 from ensunc.labels import as_text, locate
 from ensunc.measures.split import threads
@@ -29,9 +31,20 @@ from ensunc.measures.spread import blocks
 from ensunc.progress import bar
 
 _THUMBNAIL = 8
+_VOLUMES_AT_ONCE = 4
 
 
 _Result = TypeVar("_Result")
+
+
+class Stacking(NamedTuple):
+    step: float | None
+    depth: int
+
+
+def _require_one_size(stacks: Sequence[np.ndarray]) -> None:
+    if len({frames.shape[1:] for frames in stacks}) > 1:
+        raise InputError("The images differ in size. Give one with --image-size (image_size=).")
 
 
 def _cause(error: Exception) -> str:
@@ -47,30 +60,36 @@ def _unreadable(causes: dict[str, str]) -> InputError:
 class Images(Inputs):
     """Made by `read_images`. A batch is stretched to squares of `size`, if there is one."""
 
-    stores: tuple[Store, ...] = field(repr=False)
-    places: np.ndarray = field(repr=False)
+    grouping: Grouping = field(repr=False)
     ids: np.ndarray | None = None
     reading: Reading = field(default_factory=Reading)
     size: int | None = None
     row_labels: np.ndarray | None = field(default=None, repr=False)
     cache: PixelCache | None = field(default=None, repr=False)
     window_was_chosen: bool = False
+    # Whether ids have said what a case is, so that the files are not to be grouped again.
+    is_matched: bool = False
+    # For networks that read a case's frames together: how many, and the millimetres between them.
+    stacking: Stacking | None = None
     # What checking has found, shared with every selection of these images.
-    _checked: dict[tuple[Place, bool, bool], Summary] = field(default_factory=dict, repr=False)
+    _checked: dict[tuple[Files, bool, bool, bool], Summary] = field(
+        default_factory=dict, repr=False
+    )
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.grouping.files)
 
     def names(self) -> list[str]:
-        return [
-            str((self.stores[s].names or range(self.stores[s].count))[i])
-            for s, i in self.places.tolist()
-        ]
+        return list(self.grouping.names)
+
+    @property
+    def _has_files(self) -> bool:
+        return all(store.has_files for store in self.grouping.stores)
 
     def take(self, rows: Rows) -> "Images":
         return replace(
             self,
-            places=self.places[rows],
+            grouping=self.grouping.take(rows),
             ids=None if self.ids is None else self.ids[rows],
             row_labels=None,
         )
@@ -78,9 +97,9 @@ class Images(Inputs):
     def select(self, cases: ArrayLike) -> "Images":
         """The images of these cases, in their order."""
         if self.ids is not None and set(as_text(cases)) <= set(self.ids):
-            return self.take(locate(cases, self.ids, "the images"))
+            return replace(self.take(locate(cases, self.ids, "the images")), is_matched=True)
         try:
-            rows = locate_files(cases, self.names(), "the images")
+            grouping = self.grouping.matching(cases)
         except MissingImages as error:
             rest = [case for case in as_text(cases) if case not in error.cases]
             try:  # One message for every fault, so that the user mends them in one go.
@@ -88,24 +107,19 @@ class Images(Inputs):
             except InputError as also:
                 raise InputError(f"{error}\n{also}") from None
             raise
-        return replace(self, places=self.places[rows], ids=as_text(cases))
+        return replace(self, grouping=grouping, ids=as_text(cases), is_matched=True)
 
     @property
     def crop(self) -> Crop | None:
         return cast(Crop | None, self.reading.crop)
 
-    def _place(self, row: int) -> Place:
-        store, index = self.places[row].tolist()
-        return store, index
-
     def case(self, row: int) -> Case:
-        store, index = self._place(row)
-        return Case(self.stores[store].content(index), self.reading)
+        return Case(self.grouping.contents(row), self.reading)
 
     def _pictures(self, row: int, size: int | None) -> list[Picture]:
         cache = self.cache
         suits = cache is not None and (cache.crop, cache.size) == (self.crop, size)
-        if cache and suits and (pictures := cache.pictures(self._place(row))):
+        if cache and suits and (pictures := cache.pictures(self.grouping.files[row])):
             return pictures
         with self._naming(row):
             return self.case(row).pictures(size)
@@ -115,40 +129,78 @@ class Images(Inputs):
         try:
             yield
         except Exception as error:
-            if not self.stores[self._place(row)[0]].has_files:
+            if not self._has_files or isinstance(error, MissingExtra):
                 raise
-            raise _unreadable({self.take([row]).names()[0]: _cause(error)}) from error
+            raise _unreadable({self.grouping.names[row]: _cause(error)}) from error
 
     def _each(self, work: Callable[[int], _Result], rows: Iterable[int]) -> Iterator[_Result]:
         """Decoding leaves Python free, so files are read in threads, a few ahead."""
-        if threads() == 1 or not all(store.has_files for store in self.stores):
+        if threads() == 1 or not len(self) or not self._has_files:
             return map(work, rows)
-        return ahead(work, rows, threads())
+        # A volume can take a gigabyte while it is decoded, so few are read at once.
+        are_bitmaps = self.grouping.level == 0 and self.grouping.names[0].lower().endswith(BITMAPS)
+        return ahead(work, rows, threads() if are_bitmaps else min(threads(), _VOLUMES_AT_ONCE))
+
+    def frames(
+        self, rows: Iterable[int], size: int | None = None, step: float | None = None
+    ) -> Iterator[np.ndarray]:
+        """Each case's (frame, height, width, 3), view after view; with slices at any `step`."""
+        windows = Windows.of(self.reading.window)
+        for pictures in self._each(partial(self._pictures, size=size), rows):
+            if not windows.spans and any(picture.measured for picture in pictures):
+                windows = Windows.of(self.settled().reading.window)
+            views = [picture.rgb(windows) for picture in pictures]
+            if step:
+                views = [view[p.at_step(step)] for view, p in zip(views, pictures, strict=True)]
+            _require_one_size(views)
+            yield np.concatenate(views) if views[1:] else views[0]
 
     def read(self, rows: Iterable[int], size: int | None = None) -> np.ndarray:
-        """A batch (image, height, width, 3) of float32 from 0 to 1."""
-        cases = list(self._each(partial(self._pictures, size=size), rows))
-        windows = Windows.of(self.reading.window)
-        if not windows.spans and any(picture.measured for case in cases for picture in case):
-            windows = Windows.of(self.settled().reading.window)
-        batch = [case[0].rgb(windows)[0] for case in cases]
-        if len({image.shape for image in batch}) > 1:
-            raise InputError("The images differ in size. Give one with --image-size (image_size=).")
-        return np.stack(batch)
+        """A batch (image, height, width, 3) of float32 from 0 to 1.
+
+        With several slices or views a case, (case, frame, height, width, 3), padded with 0.
+        """
+        step, depth = self.stacking or (None, 1)
+        cases = list(self.frames(rows, size, step))
+        _require_one_size(cases)
+        depth = max(depth, *map(len, cases))
+        if depth == 1:
+            return np.concatenate(cases)
+        batch = np.zeros((len(cases), depth, *cases[0].shape[1:]), np.float32)
+        for place, frames in zip(batch, cases, strict=True):
+            place[: len(frames)] = frames
+        return batch
+
+    def most_frames(self, step: float | None = None) -> int:
+        return max(summary.frames_at(step) for summary in self.summaries())
+
+    def stacked(self, evenly: bool) -> "Images":
+        """For training. `evenly` repeats thick slices, until all are as thin as the thinnest."""
+        steps = [step for summary in self.summaries() for _, step in summary.volumes]
+        step = min(steps) if steps and evenly else None
+        return replace(self, stacking=Stacking(step, self.most_frames(step)))
+
+    @property
+    def is_ragged(self) -> bool:
+        return (
+            self.stacking is not None and self.most_frames(self.stacking.step) > self.stacking.depth
+        )
 
     def thumbnails(self, rows: Iterable[int], size: int) -> np.ndarray:
-        """As `read`, but from any cache that is about large enough, and for looking at."""
-        cached = self.cache and self.cache.size
-        if not cached or cached < 0.75 * size:
-            return self.read(rows, size)
-        return np.stack([resized(image, size) for image in self.read(rows, cached)]).clip(0, 1)
+        """Each case's middle frame, from any cache that is about large enough."""
+        cached = (self.cache and self.cache.size) or 0
+        cases = self.frames(rows, cached if cached >= 0.75 * size else size)
+        return np.stack([resized(frames[len(frames) // 2], size) for frames in cases]).clip(0, 1)
 
     @property
     def repeatable(self) -> bool:
-        return all(store.repeatable for store in self.stores)
+        return all(store.repeatable for store in self.grouping.stores)
 
-    def _key(self, row: int) -> tuple[Place, bool, bool]:
-        return self._place(row), self.reading.decoding == "full", self.reading.window == FULL
+    def _key(self, row: int) -> tuple[Files, bool, bool, bool]:
+        """With what of the reading changes a summary."""
+        decoding, window = self.reading.decoding, self.reading.window
+        takes_own = window is None or window.startswith(STORED)
+        return self.grouping.files[row], decoding == "full", window == FULL, takes_own
 
     def _examined(
         self, rows: Sequence[int], progress: bool, keep: bool = False
@@ -160,6 +212,8 @@ class Images(Inputs):
                 with nullcontext() if self.repeatable else same_transforms():
                     case = self.case(row)
                 return case.summary(), case.pictures(self.size) if keep else []
+            except MissingExtra:
+                raise
             except Exception as error:  # Each decoder has errors of its own.
                 return _cause(error)
 
@@ -167,13 +221,20 @@ class Images(Inputs):
         with bar(len(rows), "checking images", "image", progress and len(rows) > 0) as shown:
             for row, examined in zip(rows, self._each(examine, rows), strict=True):
                 if isinstance(examined, str):
-                    causes[self.take([row]).names()[0]] = examined
+                    causes[self.grouping.names[row]] = examined
                 else:
                     self._checked[self._key(row)] = examined[0]
                     yield examined
                 shown.update()
         if causes:
             raise _unreadable(causes)
+        if dropped := [row for row in rows if self._checked[self._key(row)].has_fourth_channel]:
+            warn(
+                f"A fourth channel is left out of {counted(len(dropped), 'image')} "
+                f"({listing((self.grouping.names[row] for row in dropped), 3)}). If it is more "
+                "than transparency, save it as a view of its case, or pass arrays to your own "
+                "module."
+            )
 
     def check(self, progress: bool = False) -> None:
         if rows := [row for row in range(len(self)) if self._key(row) not in self._checked]:
@@ -191,9 +252,10 @@ class Images(Inputs):
             return self
         own = any(summary.has_own_window for summary in summaries)
         chosen = Windows((choose_span(ends),), own or self.reading.window is not None)
-        return replace(
-            self, reading=replace(self.reading, window=str(chosen)), window_was_chosen=True
-        )
+        reading = replace(self.reading, window=str(chosen))
+        settled = replace(self, reading=reading, window_was_chosen=True)
+        self._checked.update(zip(map(settled._key, range(len(self))), summaries, strict=True))
+        return settled
 
     def record(self) -> Reading:
         """How these settled images are read, as far as that makes a difference to them."""
@@ -202,7 +264,7 @@ class Images(Inputs):
             decoding = "fast" if any(summary.is_large_jpeg for summary in summaries) else None
         if window != FULL and not any(summary.ends for summary in summaries):
             window = STORED if any(summary.has_own_window for summary in summaries) else None
-        return Reading(self.crop, decoding, window)
+        return Reading(self.crop, decoding, window, self.grouping.level)
 
     def read_as(self, trained: Reading) -> "Images":
         """With the reading of training, unless they were given another, which is an error."""
@@ -216,7 +278,16 @@ class Images(Inputs):
         crop = given.crop if trained.crop == "any" else trained.crop
         window = given.window if trained.window in (None, STORED) else trained.window
         reading = Reading(crop, trained.decoding or given.decoding, window or trained.window)
-        return replace(self, reading=reading)
+        images, grouping = replace(self, reading=reading), self.grouping
+        if (
+            self.is_matched
+            or grouping.is_fixed
+            or grouping.level is None
+            or trained.level in (None, grouping.level)
+        ):
+            return images
+        grouping = grouping.at_level(trained.level)
+        return replace(images, grouping=grouping, ids=grouping.ids())
 
     def as_first_release(self) -> "Images":
         window = None if self.window_was_chosen else self.reading.window
@@ -235,7 +306,7 @@ class Images(Inputs):
     def is_worth_caching(self) -> bool:
         if not self.repeatable:
             return False
-        if any(store.has_files for store in self.stores):
+        if self._has_files:
             return True
         return self.size is not None and self.longest_side() > self.size
 
@@ -244,14 +315,16 @@ class Images(Inputs):
 
         One that is there is `trusted`, or else compared with the images.
         """
-        first_release = self._key(0)[1:]
-        key = digest(self.ids, self.crop, self.size, first_release)
+        window = self.reading.window
+        key = digest(
+            self.ids, self.crop, self.size, self.reading.decoding == "full", window == FULL
+        )
         stored = stored_summaries(path, key)
         if stored and trusted:
             self._checked.update(zip(map(self._key, range(len(self))), stored, strict=True))
-        elif not stored or [each.hash for each in stored] != self.row_hashes():
+        elif not stored or to_json(stored) != to_json(self.summaries()):
             write_cache(path, key, self._examined(range(len(self)), progress, keep=True))
-        rows = {self._place(row): row for row in range(len(self))}
+        rows = {self.grouping.files[row]: row for row in range(len(self))}
         return replace(self, cache=PixelCache(path, self.crop, self.size, rows))
 
     def remove_cache(self) -> None:
@@ -276,10 +349,12 @@ class Images(Inputs):
 
     def describe(self) -> str:
         cropped = f", cropped to the {self.crop}" if self.crop else ""
-        return f"Inputs: {len(self):,} images{cropped}."
+        files = sum(map(len, self.grouping.files))
+        what = "images" if files == len(self) else f"cases in {files:,} files"
+        return f"Inputs: {len(self):,} {what}{cropped}."
 
     def batch(self, rows: np.ndarray) -> Parts:
-        return {SOLE_PART: self.read(rows, self.size).transpose(0, 3, 1, 2)}
+        return {SOLE_PART: np.moveaxis(self.read(rows, self.size), -1, 1)}
 
     @property
     def from_images(self) -> bool:
@@ -293,5 +368,5 @@ class Images(Inputs):
 
     def locations(self) -> list[str] | None:
         """Where the files are, unless some of the images are not in files."""
-        paths = [str(store.location) for store in self.stores if store.location]
-        return paths if len(paths) == len(self.stores) else None
+        paths = [str(store.location) for store in self.grouping.stores if store.location]
+        return paths if len(paths) == len(self.grouping.stores) else None

@@ -1,17 +1,19 @@
 """What an item of a torch Dataset holds: the input, and perhaps its case's id."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, listing, warn
 from ensunc.hints import Indexable
 from ensunc.labels import as_text
 from ensunc.results.dataset import to_numpy
 
 ID_KEYS = ("case", "case_id")
+_LABELS = re.compile(r"label|target|grade|vote|^y$")
 
 
 def item(data: Indexable, index: int) -> np.ndarray:
@@ -51,7 +53,29 @@ class CarriedIds(NamedTuple):
     row_labels: np.ndarray | None = None
 
 
+def _warn_of_dropped(entry: object) -> None:
+    """The last part of a tuple is taken for its label, and so is what a dict calls one."""
+    fields, kept = dict(fields_of(entry)), input_of(entry)
+    if isinstance(entry, tuple):
+        fields.popitem()
+    dropped = [
+        name
+        for name, part in fields.items()
+        if part is not kept
+        and len(getattr(part, "shape", ())) > 0
+        and not _LABELS.search(str(name).lower())
+    ]
+    if dropped:
+        warn(
+            f"Only one part of the Dataset's items is an input; part {listing(dropped)} is left "
+            'out. To use several, pass a dict such as {"image": images, "table": table}, or give a '
+            "study images= and features=."
+        )
+
+
 def carried_ids(data: Indexable) -> CarriedIds:
+    if len(data) and not hasattr(data, "shape"):
+        _warn_of_dropped(data[0])
     first = fields_of(data[0]) if len(data) else {}
     named: list[object] = [key for key in ID_KEYS if key in first]
     keys = named or [key for key, value in first.items() if _could_be_an_id(value)]

@@ -1,14 +1,14 @@
 """Finding case ids among the names of files."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from ensunc.errors import InputError, listing
 from ensunc.hints import ArrayLike
-from ensunc.inputs.stores import SUFFIXES
+from ensunc.inputs.stores import BITMAPS, SUFFIXES
 from ensunc.labels import as_text, require_unique
 
 
@@ -19,7 +19,8 @@ class MissingImages(InputError):
 
 
 def stem(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
+    suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
+    return name[: len(name) - len(suffix)]
 
 
 def _plain(name: str) -> str:
@@ -27,8 +28,8 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
-def locate_files(wanted: ArrayLike, names: Sequence[str], source: str) -> np.ndarray:
-    """Find each id among file names, with or without their folders and extension."""
+def _finder(names: Sequence[str]) -> Callable[[str], list[int]]:
+    """Which of these paths an id could be, with or without their folders and extension."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(names):
@@ -51,8 +52,12 @@ def locate_files(wanted: ArrayLike, names: Sequence[str], source: str) -> np.nda
                 return whole or candidates
         return []
 
-    ids = as_text(wanted)
-    matches = [find(case) for case in ids]
+    return find
+
+
+def _require_one_each(
+    ids: np.ndarray, matches: list[list[str]], names: Sequence[str], source: str
+) -> None:
     if missing := [case for case, candidates in zip(ids, matches, strict=True) if not candidates]:
         raise MissingImages(
             f"{len(missing):,} of {len(ids):,} cases are missing from {source}: "
@@ -63,9 +68,47 @@ def locate_files(wanted: ArrayLike, names: Sequence[str], source: str) -> np.nda
     for case, candidates in zip(ids, matches, strict=True):
         if len(candidates) > 1:
             raise InputError(
-                f"Case {case} could be any of {listing(names[i] for i in candidates)}. Put the "
-                "folder or the extension in the id, or remove the spare files."
+                f"Case {case} could be any of {listing(candidates)}. Put the folder or the "
+                "extension in the id, or remove the spare files."
             )
-    positions = np.array([candidates[0] for candidates in matches], dtype=int)
-    require_unique([names[i] for i in positions], "The files that different cases point to")
-    return positions
+    require_unique([each[0] for each in matches], "The files that different cases point to")
+
+
+def locate_files(wanted: ArrayLike, names: Sequence[str], source: str) -> np.ndarray:
+    """Each id's place among the names that images had when they were embedded."""
+    ids, find = as_text(wanted), _finder(names)
+    matches = [find(case) for case in ids]
+    for case, candidates in zip(ids, matches, strict=True):
+        if not candidates and (inside := [name for name in names if f"/{case}/" in f"/{name}"]):
+            raise InputError(
+                f"Case {case} is a folder, and each file in it was embedded as a case. Embed the "
+                f"images again with --case-level {inside[0].partition(case)[2].count('/')}."
+            )
+        if not candidates:
+            break
+    _require_one_each(ids, [[names[i] for i in each] for each in matches], names, source)
+    return np.array([candidates[0] for candidates in matches], dtype=int)
+
+
+def locate_cases(wanted: ArrayLike, names: Sequence[str]) -> tuple[list[str], list[list[int]]]:
+    """Each id's file, or else its folder; and the places of the files in that."""
+    ids, find_file = as_text(wanted), _finder(names)
+    within: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        for folder in PurePosixPath(name).parents[:-1]:
+            within.setdefault(str(folder), []).append(place)
+    folders = list(within)
+    find_folder, labels, files = _finder(folders), [], []
+    for case in ids:
+        places = find_file(case)
+        # A picture that was exported beside its scan is the one that earlier versions read.
+        places = [place for place in places if names[place].lower().endswith(BITMAPS)] or places
+        if places:
+            labels.append([names[place] for place in places])
+            files.append(places)
+        else:
+            labels.append([folders[place] for place in find_folder(case)])
+            files.append(within[labels[-1][0]] if labels[-1] else [])
+    _require_one_each(ids, labels, names, "the images")
+    require_unique([names[i] for each in files for i in each], "The files of different cases")
+    return [each[0] for each in labels], files

@@ -14,12 +14,14 @@ from ensunc.errors import InputError
 from ensunc.files import to_json
 from ensunc.inputs.cases import Summary
 from ensunc.inputs.pixels import Picture
-from ensunc.inputs.stores import Place
+from ensunc.inputs.stores import Files
 from ensunc.writing import replacing
 
 PIXELS = "pixels.cache"
 _INDEX = "index.json"
 _OPENING = threading.Lock()
+# A picture's shape and type, whether it is measured and inverted, and its places.
+_Layout = tuple[list[int], str, bool, bool, list[float] | None]
 
 
 def write_cache(path: Path, key: str, cases: Iterable[tuple[Summary, list[Picture]]]) -> None:
@@ -30,7 +32,10 @@ def write_cache(path: Path, key: str, cases: Iterable[tuple[Summary, list[Pictur
             archive.writestr(str(row), b"".join(picture.frames.tobytes() for picture in pictures))
             summaries.append(summary)
             layouts.append(
-                [(p.frames.shape, p.frames.dtype.name, p.measured, p.inverted) for p in pictures]
+                [
+                    (p.frames.shape, p.frames.dtype.name, p.measured, p.inverted, p.places)
+                    for p in pictures
+                ]
             )
         archive.writestr(_INDEX, to_json({"key": key, "summaries": summaries, "layouts": layouts}))
 
@@ -52,11 +57,11 @@ class PixelCache:
     path: Path
     crop: str | None
     size: int | None
-    rows: dict[Place, int]
+    rows: dict[Files, int]
     _archive: zipfile.ZipFile | None = None
-    _layouts: list[list[tuple[list[int], str, bool, bool]]] = field(default_factory=list)
+    _layouts: list[list[_Layout]] = field(default_factory=list)
 
-    def pictures(self, place: Place) -> list[Picture] | None:
+    def pictures(self, place: Files) -> list[Picture] | None:
         """None if the file is not there, as on a worker that sees the images alone."""
         try:
             if (archive := self._opened()) is None:
@@ -66,9 +71,9 @@ class PixelCache:
             raise InputError(
                 f"{self.path} is damaged ({error}). Delete it: it is made again from the images."
             ) from error
-        for shape, kind, measured, inverted in self._layouts[row]:
+        for shape, kind, measured, inverted, places in self._layouts[row]:
             frames = np.frombuffer(data, kind, int(np.prod(shape)), start).reshape(shape)
-            pictures.append(Picture(frames, measured, inverted))
+            pictures.append(Picture(frames, measured, inverted, places=places))
             start += frames.nbytes
         return pictures
 

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 from PIL import Image
 
+from ensunc import limits
 from ensunc.errors import InputError
 from ensunc.inputs.windows import Windows
 
@@ -15,18 +16,32 @@ from ensunc.inputs.windows import Windows
 class Picture:
     """`frames` are (frame, height, width, 1 or 3): uint8, float32 from 0 to 1, or `measured`.
 
-    Measured values still need a window, and where they are `inverted`, low is white.
+    Measured values still need a window, and where they are `inverted`, low is white. A scan has
+    the `aspect` of its pixels, height over width, and perhaps its frames' `places` in millimetres.
     """
 
     frames: np.ndarray
     measured: bool = False
     inverted: bool = False
+    aspect: float | None = None
+    places: list[float] | None = None
 
     def fitted(self, crop: str | None, size: int | None) -> "Picture":
-        frames = [resized(CROPS[crop](frame) if crop else frame, size) for frame in self.frames]
+        frames = [self._fit(CROPS[crop](frame) if crop else frame, size) for frame in self.frames]
         if len({frame.shape for frame in frames}) > 1:
             raise InputError("The frames differ in size once cropped. Give --image-size.")
         return replace(self, frames=np.stack(frames))
+
+    def _fit(self, frame: np.ndarray, size: int | None) -> np.ndarray:
+        """A photograph is stretched to a square. A scan keeps its proportions, and is padded."""
+        if self.aspect is None or (size is None and not self.places):
+            return resized(frame, size)
+        sides = np.array(frame.shape[:2]) * [max(self.aspect, 1), max(1 / self.aspect, 1)]
+        height, width = np.maximum(1, np.round(sides * (size / sides.max() if size else 1)))
+        frame = stretched(frame, int(height), int(width))
+        gaps = [(size or side) - side for side in frame.shape[:2]]
+        margins = [*((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)]
+        return np.pad(frame, margins, constant_values=np.nan if self.measured else 0)
 
     def rgb(self, windows: Windows) -> np.ndarray:
         if self.measured:
@@ -35,7 +50,30 @@ class Picture:
             shown = self.frames * np.float32(1 / 255)
         else:
             shown = self.frames.clip(0, 1)
-        return np.broadcast_to(1 - shown if self.inverted else shown, (*shown.shape[:3], 3))
+        if self.inverted:
+            shown = 1 - shown
+        if self.measured:
+            shown = np.nan_to_num(shown)
+        return np.broadcast_to(shown, (*shown.shape[:3], 3))
+
+    def at_step(self, step: float | None) -> np.ndarray:
+        """The frame nearest to every multiple of `step` millimetres."""
+        if step is None or not self.places:
+            return np.arange(len(self.frames))
+        places = np.array(self.places) - self.places[0]
+        grid = np.arange(round(places[-1] / step) + 1) * step
+        return np.searchsorted((places[1:] + places[:-1]) / 2, grid)
+
+
+def require_within_limits(frames: int, height: int, width: int) -> None:
+    """Asked of a header, before anything is decoded."""
+    if height * width > limits.PIXELS:
+        raise InputError(f"{width} x {height} is past {limits.PIXELS:,} pixels; tile it")
+    if frames > limits.FRAMES or frames * height * width > limits.VOXELS:
+        raise InputError(
+            f"{frames:,} frames of {width} x {height} are past {limits.FRAMES:,} frames or "
+            f"{limits.VOXELS:,} voxels a case; crop or thin them"
+        )
 
 
 def hash_pixels(frames: np.ndarray) -> str:
@@ -59,23 +97,30 @@ def is_in_range(pixels: np.ndarray) -> bool:
     return bool(pixels.min() >= -0.01 and pixels.max() <= 1.01)
 
 
-def channels_last(pixels: np.ndarray) -> np.ndarray:
-    """(height, width, channel) from an array that is grey, or has its channels first or last."""
+def as_frames(pixels: np.ndarray) -> np.ndarray:
+    """(frame, height, width, channel) from an image or a stack, wherever its channels are."""
+    channels = (1, 3, 4)
     if pixels.ndim == 2:
-        pixels = pixels[..., None]
-    if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4) and pixels.shape[0] in (1, 3, 4):
-        pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+        return pixels[None, ..., None]
+    if pixels.ndim in (3, 4) and pixels.shape[-1] not in channels and len(pixels) in channels:
+        pixels = np.moveaxis(pixels, 0, -1)
+    if pixels.ndim == 3:
+        return pixels[None] if pixels.shape[-1] in channels else pixels[..., None]
+    if pixels.ndim != 4 or pixels.shape[-1] not in channels:
         raise InputError(
-            f"An input of shape {pixels.shape} is not an image. Give (height, width, 1 or 3), or "
-            "pass your own module as network=."
+            f"An input of shape {pixels.shape} is not an image. Give (height, width, 1 or 3) or a "
+            "stack of those, or pass your own module as network=."
         )
     return pixels
 
 
-def from_array(pixels: np.ndarray, full_range: bool, windowed: bool) -> Picture:
+def is_plain_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
+
+
+def from_array(stack: np.ndarray, full_range: bool, windowed: bool) -> Picture:
     """Floats outside 0 to 1 are usually normalised by mistake, unless they are to be `windowed`."""
-    frames = pixels[None, ..., :3]
+    frames = stack[..., :3]
     if frames.dtype == np.uint8:
         return Picture(frames)
     whole = frames.dtype.kind in "iu"

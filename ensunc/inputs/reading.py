@@ -20,6 +20,8 @@ class Reading:
     crop: Crop | Literal["any"] | None = None
     decoding: Decoding | None = None
     window: str | None = None
+    # How many folders above its files a case lies; see `Grouping`.
+    level: int | None = None
 
     def __post_init__(self) -> None:
         one_of("crop", self.crop, (None, "any", *get_args(Crop)))
@@ -35,6 +37,7 @@ class Reading:
             cast(Crop | None, record.get("crop", crop)),
             cast(Decoding | None, record.get("decoding", "full")),
             cast(str | None, record.get("window", FULL)),
+            cast(int | None, record.get("level", 0)),
         )
 
     def describe(self) -> list[str]:

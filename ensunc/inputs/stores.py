@@ -1,35 +1,58 @@
 """Places that hold images. Each opens its files when first read, so it can travel to a worker."""
 
+import re
 import shutil
 import tempfile
 import threading
 import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from ensunc.errors import InputError, listing
 from ensunc.files import damaged, open_zip, read_arrays
 from ensunc.hints import Indexable
+from ensunc.inputs import dicom, nifti
 from ensunc.inputs.items import item
 from ensunc.labels import as_text
 from ensunc.writing import NO_ROOM
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+BITMAPS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+SUFFIXES = (*BITMAPS, *nifti.SUFFIXES, *dicom.SUFFIXES)
+# DICOM files often have no extension, or a name of numbers and dots.
+_WITHOUT_EXTENSION = re.compile(r"[^.]*|.*\.\d+")
 ID_ARRAYS = ("case", "cases", "id", "ids")
-# A store's number, and that of an image in it.
-Place = tuple[int, int]
+# Those of one case: each a store's number, and that of a file or array in it.
+Files = tuple[tuple[int, int], ...]
 _LARGEST_FILE = 1 << 30
 _OPENING = threading.Lock()
 
 
-def _is_image(name: str) -> bool:
-    hidden = any(
-        part == "__MACOSX" or (part[0] == "." and part != "..")
-        for part in PurePosixPath(name).parts
-    )
-    return name.lower().endswith(SUFFIXES) and not hidden
+def _images_among(names: Iterable[str], opened: Callable[[str], IO[bytes]]) -> list[str]:
+    def is_image(name: str) -> bool:
+        parts = PurePosixPath(name).parts
+        hidden = any(part == "__MACOSX" or (part[0] == "." and part != "..") for part in parts)
+        if hidden or name.endswith("/") or parts[-1] == "DICOMDIR":
+            return False
+        if not _WITHOUT_EXTENSION.fullmatch(parts[-1]):
+            return name.lower().endswith(SUFFIXES)
+        with suppress(OSError), opened(name) as file:
+            return dicom.is_dicom(file.read(132))
+        return False
+
+    return sorted(filter(is_image, names))
+
+
+def is_image_file(path: Path) -> bool:
+    return bool(_images_among([path.name], lambda _: open(path, "rb")))
+
+
+def is_dicom_name(name: str) -> bool:
+    """Of the names in a store."""
+    return not name.lower().endswith((*BITMAPS, *nifti.SUFFIXES))
 
 
 def _require_small(size: int) -> None:
@@ -71,9 +94,8 @@ class Folder(Store):
         self.location = path
         self.root = path if path.is_dir() else path.parent
         files = [p for p in path.rglob("*") if not p.is_dir()] if path.is_dir() else [path]
-        self.names: list[str] = sorted(
-            filter(_is_image, (p.relative_to(self.root).as_posix() for p in files))
-        )
+        names = (file.relative_to(self.root).as_posix() for file in files)
+        self.names: list[str] = _images_among(names, lambda name: (self.root / name).open("rb"))
         self.count = len(self.names)
 
     def content(self, index: int) -> bytes:
@@ -82,12 +104,19 @@ class Folder(Store):
         return path.read_bytes()
 
 
+class Listed(Folder):
+    """The files that a table names, each relative to the table's folder or absolute."""
+
+    def __init__(self, root: Path, names: list[str], table: Path | None) -> None:
+        self.root, self.names, self.count, self.location = root, names, len(names), table
+
+
 class Zip(Store):
     has_files = True
 
     def __init__(self, path: Path) -> None:
         self.location = self.path = path
-        self.names: list[str] = sorted(filter(_is_image, self.handle().namelist()))
+        self.names: list[str] = _images_among(self.handle().namelist(), self.handle().open)
         self.count = len(self.names)
 
     def _open(self) -> zipfile.ZipFile:
@@ -165,7 +194,7 @@ class InMemory(Store):
 
 
 def open_store(path: Path) -> Store:
-    if path.is_dir() or path.suffix.lower() in SUFFIXES:
+    if path.is_dir() or is_image_file(path):
         store: Store = Folder(path)
     elif path.suffix in (".npz", ".npy"):
         store = Npz(path)
@@ -175,6 +204,6 @@ def open_store(path: Path) -> Store:
         raise InputError(f"{path} is not a folder, zip, NPZ or image. For a table, use --features.")
     if not store.count:
         raise InputError(
-            f"{path} holds no PNG, JPEG or TIFF images. Check the path, or convert them."
+            f"{path} holds no PNG, JPEG, TIFF, DICOM or NIfTI. Check the path, or convert them."
         )
     return store

@@ -51,7 +51,7 @@ class Windows:
             raise InputError("Several windows need grey images, and these have colour. Give one.")
         spans = self.spans + self.spans[-1:] * (len(self.spans) == 2)
         centre, width = np.array(spans, np.float32).T
-        return np.nan_to_num((values - (centre - width / 2)) / width).clip(0, 1)
+        return ((values - (centre - width / 2)) / width).clip(0, 1)
 
 
 def _span(word: str) -> tuple[float, float]:

@@ -20,6 +20,7 @@ _LEVELS = 255 * 128
 
 class Batches(Protocol):
     device: torch.device
+    is_ragged: bool
 
     def shapes(self) -> Shapes: ...
 
@@ -36,7 +37,7 @@ class SharedBatches:
     """Every member reads the same inputs. With `reread`, they are needed many times."""
 
     def __init__(self, inputs: Inputs, device: torch.device, reread: bool = False) -> None:
-        self.inputs, self.device = inputs, device
+        self.inputs, self.device, self.is_ragged = inputs, device, inputs.is_ragged
         self.held = self._held(reread)
 
     def _held(self, reread: bool) -> Batch | None:
@@ -50,8 +51,8 @@ class SharedBatches:
         elif (
             reread and self.inputs.repeatable and self.inputs.from_images and device.type == "cuda"
         ):
-            values = sum(int(np.prod(shape)) for shape in self.shapes().values())
-            if fits(device, 2 * values * len(every_row)):
+            shape, *others = self.shapes().values()
+            if not others and fits(device, 2 * int(np.prod(shape)) * len(every_row)):
                 blocks = np.array_split(every_row[None], -(-len(every_row) // 64), axis=1)
                 return {SOLE_PART: torch.cat([*map(packed, self._read_ahead(blocks))])}
         return None
@@ -128,7 +129,7 @@ class MemberBatches:
     """Each member reads its own array (case, feature)."""
 
     def __init__(self, arrays: dict[int, np.ndarray], device: torch.device) -> None:
-        self.device = device
+        self.device, self.is_ragged = device, False
         self.held = {member: torch.as_tensor(x, device=device) for member, x in arrays.items()}
 
     def shapes(self) -> Shapes:

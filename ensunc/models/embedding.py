@@ -2,12 +2,14 @@
 
 from dataclasses import asdict
 from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from ensunc.files import digest, read_arrays
+from ensunc.inputs.arrays import Arrays
 from ensunc.inputs.base import SOLE_PART
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
@@ -22,6 +24,12 @@ from ensunc.progress import bar
 from ensunc.writing import replacing
 
 PART = 512
+_FRAMES_AT_ONCE = 128
+
+
+def pool(features: np.ndarray) -> np.ndarray:
+    """From (frame, feature): each one's mean, and its highest, which one slice alone can raise."""
+    return np.concatenate([features.mean(0), features.max(0)])
 
 
 def embedded(
@@ -36,7 +44,8 @@ def embedded(
     images = images.settled(progress)
     reading = asdict(images.record())
     half = half_type(device, precision)
-    batches = SharedBatches(images.resized(backbone.size), device)
+    counts = np.array([summary.frames for summary in images.summaries()])
+    pooled = bool(counts.max() > 1)
 
     @cache
     def embedder() -> Embedder:
@@ -45,14 +54,26 @@ def embedded(
     def forward(batch: Batch) -> torch.Tensor:
         return embedder()(batch[SOLE_PART][0].float())[None]
 
+    def of_frames(frames: np.ndarray) -> np.ndarray:
+        batches = SharedBatches(Arrays(frames.transpose(0, 3, 1, 2)), device)
+        return infer(forward, batches, np.arange(len(frames)), [0], half)[0].cpu().numpy()
+
     def compute(block: slice) -> np.ndarray:
         rows = np.arange(block.start, block.stop)
-        return infer(forward, batches, rows, [0], half)[0].cpu().numpy()
+        if not pooled:
+            batches = SharedBatches(images.resized(backbone.size), device)
+            return infer(forward, batches, rows, [0], half)[0].cpu().numpy()
+        every = chain.from_iterable(images.frames(rows.tolist(), backbone.size))
+        pieces = iter(lambda: list(islice(every, _FRAMES_AT_ONCE)), [])
+        features = np.concatenate([of_frames(np.stack(frames)) for frames in pieces])
+        return np.stack([pool(each) for each in np.split(features, counts[block].cumsum()[:-1])])
 
     pieces = []
     with bar(len(images), "embedding", "image", progress) as shown:
         for block in blocks(len(images), 1, PART):
-            key = digest(backbone.about, str(half), images.take(block).digest())
+            key = digest(
+                backbone.about, str(half), images.take(block).digest(), *["pooled"] * pooled
+            )
             file = None if parts is None else parts / f"{key}.npy"
             if file and file.exists():
                 piece = read_arrays(file)["array"]
@@ -66,7 +87,7 @@ def embedded(
     return Features(
         np.concatenate(pieces),
         images.ids,
-        backbone=backbone.about | {"precision": precision} | reading,
+        backbone=backbone.about | {"precision": precision, "pooled": pooled} | reading,
         files=None if images.ids is None else np.array(images.names(), dtype=object),
         pixels=np.array(images.row_hashes()),
     )

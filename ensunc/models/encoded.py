@@ -1,7 +1,7 @@
 """The preprocessing of heads: a frozen backbone if there are images, then an `Encoder`."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,9 +15,16 @@ from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.inputs.reading import Reading
+from ensunc.inputs.several import require_one_part
 from ensunc.models.backbone import Backbone
 from ensunc.models.embedding import embedded
-from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing, SharedInputs
+from ensunc.models.preprocessing import (
+    SEVERAL_FRAMES,
+    OnPixels,
+    Prepared,
+    Preprocessing,
+    SharedInputs,
+)
 from ensunc.models.seen import Contents
 from ensunc.settings import Settings
 
@@ -29,6 +36,8 @@ _EMBEDDING_FLAGS = {
     "size": "--image-size",
     "weights": "--weights",
     "crop": "--crop",
+    "arguments": "--network",
+    "statistics": "--network",
 }
 
 
@@ -61,15 +70,27 @@ class Encoded(Preprocessing):
         return self.backbone.size if self.backbone else None
 
     def accept(self, inputs: Inputs) -> Inputs:
+        require_one_part(inputs)
         inputs = features_or_images(inputs)
         if isinstance(inputs, Features):
             self._check_embedding(inputs.backbone)
-            return inputs
+            return self._pooled_alike(inputs)
         if self.backbone is None or self.embedding is None:
             raise InputError(
                 "This ensemble was trained on features. Give features (--features), not images."
             )
         return inputs.read_as(Reading.stored_in(self.embedding))
+
+    def _pooled_alike(self, features: Features) -> Features:
+        if features.backbone is None or self.embedding is None:
+            return features
+        given, trained = (bool(each.get("pooled")) for each in (features.backbone, self.embedding))
+        if given and not trained:
+            raise InputError(SEVERAL_FRAMES)
+        if trained and not given:  # The mean and the highest of one frame are that frame.
+            about = features.backbone | {"pooled": True}
+            return replace(features, values=np.tile(features.values, 2), backbone=about)
+        return features
 
     def _check_embedding(self, embedding: dict[str, object] | None) -> None:
         if embedding is None or self.embedding is None:
@@ -91,7 +112,9 @@ class Encoded(Preprocessing):
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
     ) -> Prepared:
         if self.backbone and isinstance(inputs, Images):
-            inputs = embedded(self.backbone, inputs, device, self.precision, progress)
+            inputs = self._pooled_alike(
+                embedded(self.backbone, inputs, device, self.precision, progress)
+            )
         return SharedInputs(inputs, self.encoder)
 
     def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:

@@ -24,7 +24,8 @@ from ensunc.inputs.items import ID_KEYS, fields_of, input_of
 from ensunc.labels import as_text
 from ensunc.models.device import CPU, choose_device
 from ensunc.models.seeds import seeded
-from ensunc.results.dataset import from_arrays, to_numpy
+from ensunc.results.arrays import from_arrays
+from ensunc.results.dataset import to_numpy
 
 _BATCH = 64
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
@@ -37,6 +38,8 @@ def from_models(
     classes: ArrayLike | None = None,
     dropout: int = 0,
     device: Device | None = None,
+    *,
+    findings: Sequence[str] | None = None,
 ) -> xr.Dataset:
     """The predictions of trained torch modules, each a member. They are left as they were found.
 
@@ -51,6 +54,8 @@ def from_models(
         dropout: Sample this many members from each module, with only its dropout layers in
             training mode. The draws are the same in every call.
         device: Where to run. By default where each module is.
+        findings: The names of a multi-label module's outputs, each a logit or from a last
+            `nn.Sigmoid`. The result is then a tree.
 
     >>> net = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 3))
     >>> dict(from_models(net, torch.randn(10, 4), dropout=5).sizes)
@@ -79,6 +84,11 @@ def from_models(
     elif cases is not None and list(as_text(to_numpy(cases))) != ids:
         raise InputError("The inputs carry other ids than cases, or in another order. Give one.")
     members = (module for module in modules for _ in range(max(1, dropout)))
+    if findings is not None:
+        stacks = zip(map(torch.cat, outputs), members, strict=True)
+        chances = [out if _ends_in_sigmoid(module) else out.sigmoid() for out, module in stacks]
+        names = {"cases": ids or cases, "classes": classes, "members": range(len(chances))}
+        return from_arrays(positive=chances, findings=findings, **names)  # type: ignore[arg-type]
     logits = [
         _logits(torch.cat(each), module) for each, module in zip(outputs, members, strict=True)
     ]
@@ -199,12 +209,12 @@ def _logits(out: torch.Tensor, module: nn.Module) -> torch.Tensor:
         if within and _ends_in_sigmoid(module):
             raise InputError(
                 f"{type(module).__name__} gives a sigmoid for each output, which a softmax would "
-                "distort. Wrap it so that it returns one of them."
+                "distort. Name them with findings=."
             )
         if within and len(out) >= 20:
             warn(
                 f"Every output of {type(module).__name__} lies between 0 and 1, and they are "
-                "taken for logits. If they are sigmoids, return one of them, before its sigmoid."
+                "taken for logits. If they are sigmoids, end it in nn.Sigmoid and give findings=."
             )
         return out
     if within and _ends_in_sigmoid(module):

@@ -21,7 +21,7 @@ def infer(
     """Outputs (member, case, ...) on the device. Out of memory halves the batch and tries again."""
     values = 1 << (23 if batches.device.type == "cuda" else 20)
     per_case = sum(np.prod(shape) for shape in batches.shapes().values())
-    size = int(np.clip(values // per_case, 1, 4096))
+    size = 1 if batches.is_ragged else int(np.clip(values // per_case, 1, 4096))
     while True:
         try:
             with torch.no_grad(), autocast(batches.device, half):

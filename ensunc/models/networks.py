@@ -3,13 +3,14 @@
 `stacked` gives a network's state with every tensor led by `member`, and `unstacked` undoes that.
 """
 
+import inspect
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 import torch
 from torch import nn
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, listing
 from ensunc.models.tensors import Batch, State
 
 DAMPING = 0.3
@@ -80,6 +81,27 @@ class Stack(nn.Module):
         return state
 
 
+def gains_of(widths: Sequence[int]) -> list[float]:
+    """Factors that give each part of an input as much variance as its widest has.
+
+    Otherwise a table's one telling column would drown among a thousand features of an image.
+    """
+    return [(max(widths) / width) ** 0.5 for width in widths]
+
+
+class SideBySide(nn.Module):
+    """A backbone's features of the images, beside the rows of numbers that come with them."""
+
+    def __init__(self, embedder: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.embedder, self.head = embedder, head
+
+    def forward(self, *parts: torch.Tensor) -> torch.Tensor:
+        rows = [self.embedder(part).float() if part.ndim > 2 else part for part in parts]
+        gains = gains_of([each.shape[1] for each in rows])
+        return self.head(torch.cat([x * gain for x, gain in zip(rows, gains, strict=True)], dim=1))
+
+
 class SingleMember(nn.Module):
     """One member of any architecture, with batch statistics of its own.
 
@@ -102,7 +124,8 @@ class SingleMember(nn.Module):
         parts = {}
         for name, part in batch.items():
             typed = part[0].long() if name in self.integers else part[0].float()
-            parts[name] = typed.contiguous(memory_format=self.layout)
+            layout = self.layout if typed.ndim == 4 else torch.contiguous_format
+            parts[name] = typed.contiguous(memory_format=layout)
         out = self._prelogits(parts) if prelogits else self._logits(parts)
         return out[None].float()
 
@@ -139,4 +162,17 @@ Network = Stack | SingleMember
 
 
 def call_module(module: nn.Module, parts: Batch) -> object:
-    return module(*parts.values()) if len(parts) == 1 else module(**parts)
+    """Several parts go by name if the module knows their names, and otherwise in order."""
+    if len(parts) > 1:
+        arguments = inspect.signature(module.forward).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in arguments.values())
+        if takes_any or parts.keys() <= arguments.keys():
+            return module(**parts)
+        if len(arguments) < len(parts) and not any(
+            a.kind is a.VAR_POSITIONAL for a in arguments.values()
+        ):
+            raise InputError(
+                f"The inputs have the parts {listing(parts)}, and the network's forward takes "
+                f"{listing(arguments)}. Give it an argument for each."
+            )
+    return module(*parts.values())

@@ -13,7 +13,7 @@ from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import SOLE_PART, Inputs
-from ensunc.inputs.images import Images
+from ensunc.inputs.several import images_in
 from ensunc.measures.checks import row_sums
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
@@ -57,10 +57,11 @@ class Predictor:
         inputs = with_labels_as_ids(inputs, self.seen.label_form if self.seen else None)
         accepted = self.preprocessing.accept(inputs)
         inputs = accepted.settled(progress)
-        if isinstance(inputs, Images) and inputs is not accepted:
+        before, images = images_in(accepted), images_in(inputs)
+        if before and images and images.reading != before.reading:
             warn(
                 f"Training needed no window, and some of these images do. They get "
-                f"{inputs.reading.window}, which depends on the batch; check that they are of the "
+                f"{images.reading.window}, which depends on the batch; check that they are of the "
                 "same kind."
             )
         self.preprocessing.warn_of_changes(inputs)

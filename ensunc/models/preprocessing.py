@@ -14,8 +14,9 @@ from ensunc.inputs.arrays import Arrays
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images
+from ensunc.inputs.images import Images, Stacking
 from ensunc.inputs.reading import Reading
+from ensunc.inputs.several import require_one_part
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches, SharedBatches
 from ensunc.models.seen import Contents, Seen
@@ -23,6 +24,12 @@ from ensunc.settings import Settings
 
 # Pixels (case, 3, height, width) to what members read, (member or 1, case, ...), with gradients.
 OnPixels = Callable[[torch.Tensor], torch.Tensor]
+
+
+SEVERAL_FRAMES = (
+    "These cases have several slices or views, and those of training had one. Give a single image "
+    "a case; if each file is one, add --case-level 0."
+)
 
 
 class Prepared(Protocol):
@@ -48,11 +55,14 @@ class SharedInputs:
     def take(self, rows: np.ndarray) -> "SharedInputs":
         return replace(self, inputs=self.inputs.take(rows))
 
-    def batches(self, device: torch.device, reread: bool = False) -> Batches:
+    def encoded(self) -> Inputs:
         if self.encoder is None:
-            return SharedBatches(self.inputs, device, reread)
+            return self.inputs
         assert isinstance(self.inputs, Features)
-        return SharedBatches(Arrays(self.encoder(self.inputs)), device)
+        return Arrays(self.encoder(self.inputs))
+
+    def batches(self, device: torch.device, reread: bool = False) -> Batches:
+        return SharedBatches(self.encoded(), device, reread)
 
     def serves(self, members: Sequence[int]) -> bool:
         return True
@@ -117,6 +127,7 @@ class EndToEnd(Preprocessing):
     size: int | None
     needs_images: bool
     reading: Reading
+    stacking: Stacking | None = None
 
     @classmethod
     def of(cls, settings: Settings, backbone: Backbone | None, reading: Reading) -> "EndToEnd":
@@ -129,10 +140,12 @@ class EndToEnd(Preprocessing):
         return self.size
 
     def accept(self, inputs: Inputs) -> Inputs:
+        require_one_part(inputs)
         if self.needs_images:
             inputs = features_or_images(inputs)
         if isinstance(inputs, Images):
-            return inputs.resized(self.size).read_as(self.reading)
+            images = inputs.resized(self.size).read_as(self.reading)
+            return replace(images, stacking=self.stacking)
         if self.needs_images:
             raise InputError(
                 "This ensemble was trained end to end on images. Give images (--images)."
@@ -142,6 +155,8 @@ class EndToEnd(Preprocessing):
     def prepare(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
     ) -> Prepared:
+        if isinstance(inputs, Images) and self.stacking is None and inputs.most_frames() > 1:
+            raise InputError(SEVERAL_FRAMES)
         return SharedInputs(inputs)
 
     def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:

@@ -1,17 +1,21 @@
 """A `Predictor` to and from its folder: a manifest in JSON, and a file for each member."""
 
 import re
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ensunc.errors import warn
 from ensunc.files import damaged
 from ensunc.inputs.base import SOLE_PART
 from ensunc.inputs.encoding import Encoder
+from ensunc.inputs.images import Stacking
 from ensunc.inputs.reading import Reading
 from ensunc.manifests import read_json, write_json
 from ensunc.models.backbone import Backbone
 from ensunc.models.encoded import Encoded
+from ensunc.models.joint import Joint, steps_of
 from ensunc.models.predictor import Predictor
 from ensunc.models.preprocessing import EndToEnd, Preprocessing
 from ensunc.models.probe import has_changed
@@ -43,9 +47,42 @@ _TYPES = {
 
 
 def backbone_of(predictor: Predictor) -> Backbone | None:
-    if isinstance(predictor.preprocessing, Encoded):
-        return predictor.preprocessing.backbone
+    for step in steps_of(predictor.preprocessing):
+        if isinstance(step, Encoded) and step.backbone:
+            return step.backbone
     return predictor.spec.source if isinstance(predictor.spec.source, Backbone) else None
+
+
+def _stored(preprocessing: Preprocessing) -> dict[str, object]:
+    if isinstance(preprocessing, EndToEnd):
+        return asdict(preprocessing.reading) | {"stacking": preprocessing.stacking}
+    if isinstance(preprocessing, Encoded):
+        return {
+            "encoder": asdict(preprocessing.encoder),
+            "typical": preprocessing.typical,
+            "embedding": preprocessing.embedding,
+        }
+    if isinstance(preprocessing, Joint):
+        return {"joint": {name: _stored(part) for name, part in preprocessing.parts.items()}}
+    return {}
+
+
+def _restored(
+    stored: Mapping[str, Any], settings: Settings, backbone: Backbone | None
+) -> Preprocessing:
+    if joint := stored.get("joint"):
+        parts = {name: _restored(part, settings, backbone) for name, part in joint.items()}
+        return Joint(parts, settings.is_head)
+    if stored.get("encoder"):
+        embedding, typical = stored["embedding"], float(stored["typical"])
+        embedder = backbone if embedding and settings.is_head else None
+        return Encoded(
+            Encoder(**stored["encoder"]), typical, embedding, embedder, settings.precision
+        )
+    whole = EndToEnd.of(settings, backbone, Reading.stored_in(stored, "any"))
+    return (
+        replace(whole, stacking=Stacking(*stored["stacking"])) if stored.get("stacking") else whole
+    )
 
 
 def manifest_of(predictor: Predictor) -> dict[str, object]:
@@ -64,25 +101,22 @@ def manifest_of(predictor: Predictor) -> dict[str, object]:
         "integers": predictor.spec.integers,
         "seen": predictor.seen and asdict(predictor.seen),
     }
-    if isinstance(preprocessing, EndToEnd):
-        manifest |= asdict(preprocessing.reading)
-    if isinstance(preprocessing, Encoded):
-        manifest["encoder"] = asdict(preprocessing.encoder)
-        manifest["typical"] = preprocessing.typical
-        manifest["embedding"] = preprocessing.embedding
-    return {"format": FORMAT} | manifest
+    return {"format": FORMAT} | manifest | _stored(preprocessing)
 
 
 def write_manifest(predictor: Predictor, folder: Path) -> None:
     write_json(manifest_of(predictor), folder / MANIFEST)
 
 
-def save_predictor(predictor: Predictor, folder: Path) -> None:
-    """The manifest goes last, so an earlier ensemble here stays whole until this one is."""
+def save_predictor(predictor: Predictor, folder: Path, alone: bool = False) -> None:
+    """The manifest goes last, so an earlier ensemble here stays whole until this one is.
+
+    `alone` leaves out the base and the backbone, which the caller keeps for several.
+    """
     store = MemberStore(folder, predictor.fingerprint)
-    if isinstance(predictor.preprocessing, FromBase):
+    if isinstance(predictor.preprocessing, FromBase) and not alone:
         save_predictor(predictor.preprocessing.base, folder / BASE)
-    if backbone := backbone_of(predictor):
+    if (backbone := backbone_of(predictor)) and not alone:
         backbone.save(store.path("backbone"))
     for member in predictor.members.values():
         store.put(member)
@@ -103,14 +137,13 @@ def load_predictor(
     try:
         settings = Settings(**manifest["settings"]).as_first_release()
         seen = Seen(**manifest["seen"]) if manifest.get("seen") else None
-        encoder = manifest["encoder"] and Encoder(**manifest["encoder"])
         scale = GradeScale(manifest["grades"], manifest["labels"], manifest["values"])
         objective = objective_class(settings.method)(settings, scale)
         parts = manifest.get("parts") or {SOLE_PART: manifest["shape"]}
         shapes = {name: tuple(shape) for name, shape in parts.items()}
         indices, gains = [int(member) for member in manifest["members"]], objective.gains()
-        if not indices or (encoder and manifest["typical"] is None):
-            raise ValueError("it lacks its members, or their scaling")
+        if not indices:
+            raise ValueError("it lacks its members")
     except (TypeError, ValueError) as error:
         raise damaged(path, error) from error
     if not re.fullmatch("[0-9a-f]+", str(manifest["fingerprint"])):
@@ -123,12 +156,11 @@ def load_predictor(
     if settings.reads_base:
         base = base or load_predictor(folder / BASE, factory)
         preprocessing = FromBase(base, settings.reads == "prelogits")
-    elif encoder:
-        preprocessing = Encoded(
-            encoder, manifest["typical"], manifest["embedding"], backbone, settings.precision
-        )
     else:
-        preprocessing = EndToEnd.of(settings, backbone, Reading.stored_in(manifest, "any"))
+        try:
+            preprocessing = _restored(manifest, settings, backbone)
+        except (TypeError, ValueError, KeyError) as error:
+            raise damaged(path, error) from error
     source = network_source(settings, factory, backbone)
     spec = NetworkSpec(settings, shapes, gains, source, tuple(manifest.get("integers", ())))
     members = {member: store.get(member) for member in indices}

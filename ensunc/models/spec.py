@@ -10,7 +10,7 @@ from torch import nn
 from ensunc.errors import InputError
 from ensunc.models.backbone import Backbone
 from ensunc.models.device import CPU, half_type, image_layout
-from ensunc.models.networks import Network, SingleMember, Stack, call_module
+from ensunc.models.networks import Network, SideBySide, SingleMember, Stack, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
 from ensunc.settings import CUSTOM, Settings
@@ -81,7 +81,10 @@ class NetworkSpec:
         layers: list[nn.Module] = [backbone.module(centre=False)]
         for width in self.settings.hidden or ():
             layers += [nn.LazyLinear(width), nn.ReLU()]
-        return nn.Sequential(*layers, nn.LazyLinear(self.outputs))
+        layers.append(nn.LazyLinear(self.outputs))
+        if len(self.shapes) > 1:
+            return SideBySide(layers[0], nn.Sequential(*layers[1:]))
+        return nn.Sequential(*layers)
 
     def _from_factory(self, factory: Factory) -> nn.Module:
         arguments = inspect.signature(factory).parameters

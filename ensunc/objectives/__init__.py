@@ -14,13 +14,19 @@ if TYPE_CHECKING:
     from ensunc.objectives.base import Objective
 
 
+TRUNK = "trunk"
+
+
 def method_names() -> list[str]:
-    files = [module.name for module in pkgutil.iter_modules(__path__) if module.name != "base"]
+    files = [
+        each.name for each in pkgutil.iter_modules(__path__) if each.name not in ("base", TRUNK)
+    ]
     return list(dict.fromkeys([*get_args(Method), *files]))
 
 
 def objective_class(method: str) -> "type[Objective]":
-    one_of("method", method, method_names())
+    if method != TRUNK:
+        one_of("method", method, method_names())
     return import_module(f"{__name__}.{method}").OBJECTIVE
 
 

@@ -20,6 +20,7 @@ from ensunc.grades.votes import as_grades, disagreement
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
 from ensunc.labels import locate
 from ensunc.plot import classifier, draw, training
+from ensunc.plot.segmentation import maps
 from ensunc.results.dataset import as_predictions, same_cases
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "calibration",
     "confusion",
     "history",
+    "maps",
     "members",
     "reliability",
     "risk_coverage",

@@ -1,10 +1,11 @@
 """The page, from comparisons that are already made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import jinja2
 import pandas as pd
 import xarray as xr
+from markupsafe import Markup
 
 from ensunc.evaluate import decision
 from ensunc.evaluate.comparisons import Comparisons
@@ -30,8 +31,7 @@ _QUESTIONS = {
 }
 
 
-def write_page(
-    path: PathLike,
+def part_of_page(
     comparisons: Comparisons,
     grades: xr.Dataset,
     *,
@@ -44,8 +44,12 @@ def write_page(
     curve: pd.DataFrame | None = None,
     withheld: xr.Dataset | None = None,
     history: pd.DataFrame | None = None,
-) -> None:
-    """`grades` are those of every case; `chosen` is the score without and with a first grade."""
+    brief: bool = False,
+) -> sections.Section:
+    """`grades` are those of every case; `chosen` is the score without and with a first grade.
+
+    One of several findings is `brief`: it leaves out the parts on the members and the classifier.
+    """
     lead, scored = next(iter(comparisons.scored.items()))
     main, models = list(comparisons.held_out.sources), comparisons.held_out.models
     curves = main + [
@@ -55,7 +59,7 @@ def write_page(
     ]
     columns, further_columns = sections.columns_to_show(scored.grades, by)
     content: sections.Section = {
-        "version": __version__,
+        "overview": sections.overview(comparisons, chosen),
         "questions": _QUESTIONS,
         "caveat": caveat(comparisons.tables[lead]),
         "summary": summary,
@@ -68,8 +72,8 @@ def write_page(
             for table in comparisons.tables.values()
         ],
         "roc": figure(draw.roc, scored, curves),
-        "calibration": sections.calibration(comparisons, measure),
-        "sources": models and sections.sources(scored, comparisons.tables[lead]),
+        "calibration": [] if brief else sections.calibration(comparisons, measure),
+        "sources": models and not brief and sections.sources(scored, comparisons.tables[lead]),
         "by": sections.by_column(scored, chosen["unread"], columns),
         "further_columns": further_columns,
         "raters": sections.raters(grades),
@@ -78,17 +82,28 @@ def write_page(
     }
     if classifier := comparisons.held_out.classifier:
         content["central"] = evidence.central(comparisons, withheld, chosen["unread"])
-        content["reliance"] = evidence.reliance(scored, classifier, chosen["unread"])
+        if not brief:
+            content["reliance"] = evidence.reliance(scored, classifier, chosen["unread"])
         if curve is not None:
             content["curve"] = evidence.curve(curve, classifier, chosen["unread"])
-    if comparisons.qualities:
+    if comparisons.qualities and not brief:
         content["quality"] = evidence.quality(comparisons)
-    if history is not None:
+    if history is not None and not brief:
         content["histories"] = evidence.histories(history)
     if "second" in comparisons.scored and "read" in chosen:
         second = comparisons.scored["second"]
         names = [chosen["read"], *(name for name in BASELINES[1:] if name in second.scores)]
         content["after_first"] = sections.budget(comparisons, "second", names, chosen["read"])
+    return content
+
+
+def write_page(
+    path: PathLike,
+    parts: Mapping[str, sections.Section],
+    summary: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> None:
+    """`parts` are by finding, and the rest is about them all. A single one is under ""."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ensunc", "report"),
         autoescape=True,
@@ -102,10 +117,13 @@ def write_page(
         "short": _formatter("{:z.2f}"),
         "count": "{:,}".format,
     }
+    template = environment.get_template("finding.html")
+    bodies = {name: Markup(template.render(part, finding=name)) for name, part in parts.items()}
+    page = environment.get_template("page.html").render(
+        parts=parts, bodies=bodies, summary=summary, notes=notes, version=__version__
+    )
     with replacing(path) as temporary:
-        temporary.write_text(
-            environment.get_template("page.html").render(content), encoding="utf-8"
-        )
+        temporary.write_text(page, encoding="utf-8")
 
 
 def _formatter(style: str) -> Callable[[float], str]:

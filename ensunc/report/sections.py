@@ -40,6 +40,19 @@ def budget(comparisons: Comparisons, target: str, names: list[str], chosen: str)
     return {"score": chosen, "figure": figure(draw.budget, caught), "rows": rows, "tenth": rows[1]}
 
 
+def overview(comparisons: Comparisons, chosen: dict[str, str]) -> Section:
+    """A finding's row in the table of them all."""
+
+    def auc(table: xr.Dataset | None, score: str | None) -> str:
+        if table is None or score is None:
+            return ""
+        return "too few cases" if wording.too_few(table) else wording.with_interval(table, score)
+
+    lead, second = next(iter(comparisons.tables.values())), comparisons.tables.get("second")
+    aucs = {"auc": auc(lead, chosen["unread"]), "second": auc(second, chosen.get("read"))}
+    return lead.attrs | aucs | {"score": chosen["unread"]}
+
+
 def comparison(table: xr.Dataset, held_out: HeldOut) -> Section:
     headline = wording.headline_scores(table, held_out.models, held_out.classifier)
     best = wording.contenders(table)[0]

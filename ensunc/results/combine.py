@@ -7,6 +7,7 @@ import xarray as xr
 
 from ensunc.errors import InputError, listing, warn
 from ensunc.files import to_json
+from ensunc.findings import each_finding
 from ensunc.labels import as_text, locate_grades
 from ensunc.results.dataset import as_predictions, same_cases
 from ensunc.results.layout import Layout, layout_of
@@ -31,6 +32,7 @@ _MEANING = {
 }
 
 
+@each_finding
 def combine(datasets: Sequence[xr.Dataset]) -> xr.Dataset:
     """Join the members of datasets that predict the same cases, aligned by id and class name.
 

@@ -6,7 +6,8 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError, counted, one_of, warn
+from ensunc.errors import InputError, counted, listing, one_of, warn
+from ensunc.findings import one_finding
 from ensunc.hints import ArrayLike, Predictions
 from ensunc.labels import (
     as_text,
@@ -24,6 +25,7 @@ from ensunc.results.layout import (
     LOW_HIGH,
     PREDICTED,
     Layout,
+    further_dims,
     layout_of,
     low_then_high,
     warn_if_high_low,
@@ -56,7 +58,7 @@ def to_numpy(array: Any) -> np.ndarray:
         ) from error
 
 
-def from_arrays(
+def dataset_of(
     probability: ArrayLike | None = None,
     *,
     logits: ArrayLike | None = None,
@@ -67,23 +69,8 @@ def from_arrays(
     method: Literal["uvc", "dup"] | None = None,
     ordered: bool | None = None,
 ) -> xr.Dataset:
-    """A dataset from any ensemble's outputs. Give exactly one of the first three.
-
-    Args:
-        probability: (member, case, class). Rows that rounding took off 1 are renormalised.
-        logits: (member, case, class), to go through a softmax.
-        positive: (member, case), the second class's probability, as from a sigmoid.
-        cases, classes, members: Labels. Without them, matching is by position.
-        method: "uvc" if the classes are grades, "dup" if they are low and high disagreement.
-            By default "dup" for the classes ("low", "high") alone.
-        ordered: Whether the classes rise in order. By default numbers do and words do not.
-
-    >>> from_arrays(logits=[[[0.2, 0.8]]]).probability.values.round(3).tolist()
-    [[[0.354, 0.646]]]
-    """
+    """`from_arrays` for one finding, with no further dimensions."""
     given = [array for array in (probability, logits, positive) if array is not None]
-    if len(given) != 1:
-        raise InputError("Give exactly one of probability, logits= and positive=.")
     array, dims = given[0], DIMS if positive is None else DIMS[:2]
     labels = {"member": members, "case": cases, "class": classes}
     named = array if isinstance(array, xr.DataArray) else None
@@ -102,7 +89,7 @@ def from_arrays(
     elif p.shape[2] == 1:
         raise InputError("There is only one class. Pass a sigmoid's probabilities as positive=.")
     coords = {
-        dim: _labels(dim, names, p.shape) for dim, names in labels.items() if names is not None
+        dim: labels_of(dim, names, p.shape) for dim, names in labels.items() if names is not None
     }
     names = coords.get("member"), coords.get("case")
     if named is None and members is None and cases is None:
@@ -110,7 +97,7 @@ def from_arrays(
     p = _checked(p, *names) if logits is None else _from_logits(p, *names)
 
     ds = xr.Dataset({"probability": (DIMS, p)}, coords)
-    ds = _with_method(ds, method, ordered)
+    ds = with_method(ds, method, ordered)
     return ds if named is None else with_marks(ds, named)
 
 
@@ -122,7 +109,7 @@ def _warn_if_transposed(shape: tuple[int, ...]) -> None:
         )
 
 
-def _with_method(ds: xr.Dataset, method: str | None, ordered: bool | None) -> xr.Dataset:
+def with_method(ds: xr.Dataset, method: str | None, ordered: bool | None) -> xr.Dataset:
     named, classes = "class" in ds.coords, as_text(ds["class"].values)
     keys = tuple(map(normalise_text, classes))
     if method is None:
@@ -144,7 +131,7 @@ def _with_method(ds: xr.Dataset, method: str | None, ordered: bool | None) -> xr
     return ds
 
 
-def _labels(dim: str, labels: ArrayLike, shape: Sequence[int]) -> np.ndarray:
+def labels_of(dim: str, labels: ArrayLike, shape: Sequence[int]) -> np.ndarray:
     values = to_numpy(labels)
     if values.shape != (shape[DIMS.index(dim)],):
         raise InputError(
@@ -205,16 +192,22 @@ def _in_order(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
 
 def as_predictions(ds: Predictions) -> xr.Dataset:
     """A dataset whose `probability` is ordered (member, case, class)."""
+    ds = one_finding(ds)
     if isinstance(ds, xr.DataArray):
         ds = with_seen_groups(ds.to_dataset(name="probability"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
-        return from_arrays(ds)
+        return dataset_of(ds)
     if "ensunc_json" in ds.attrs:  # It was opened by xarray, and not by `load`.
         ds = ds.drop_attrs(deep=False).assign_attrs(decode_attributes(ds.attrs))
     if "probability" not in ds:
         raise InputError(
             f"The dataset has no variable 'probability', only {list(ds.data_vars)}. Build it with "
             "ensunc.from_arrays or ensunc.read_predictions."
+        )
+    if further := further_dims(ds.probability):
+        raise InputError(
+            f"The predictions are maps over {listing(further)}, which only decompose, save and "
+            "plot.maps take. Select or average over those, or rename them if they are members."
         )
     if ds.probability.dims != DIMS:
         for dim in ("member", "case"):  # Selecting a single one drops its dimension.

@@ -1,19 +1,23 @@
 """Other people's predictions: NumPy files, a file per member, tables and any NetCDF."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, listing, warn
+from ensunc.errors import InputError, concerning, listing, warn
 from ensunc.files import as_list, existing, read_arrays
+from ensunc.findings import as_tree, findings_of, for_finding, named_finding
+from ensunc.grades.findings import rows_by_finding
 from ensunc.hints import Grade, PathLike
 from ensunc.labels import as_text
+from ensunc.results.arrays import FINDING, from_arrays, split_findings, with_zero_logit
 from ensunc.results.combine import combine
-from ensunc.results.dataset import as_predictions, from_arrays, same_cases
-from ensunc.results.layout import DIMS
+from ensunc.results.dataset import as_predictions, same_cases
+from ensunc.results.layout import DIMS, further_dims
 from ensunc.results.marks import with_marks
 from ensunc.results.netcdf import load
 from ensunc.tables import columns as named
@@ -57,6 +61,8 @@ def read_predictions(
     dims: Sequence[str] | None = None,
     case: named.Columns = None,
     where: Where = None,
+    finding: str | None = None,
+    findings: named.Columns = None,
 ) -> xr.Dataset:
     """Read an ensemble from .nc, .npy or .npz files or tables. Several files are its members.
 
@@ -73,6 +79,9 @@ def read_predictions(
         dims: For NetCDF, the file's names for member, case and class, in that order. For NumPy
             files, the order of the axes, such as ("case", "member", "class").
         case, where: For tables, as in `read_grades`.
+        finding, findings: For a multi-label model: the column or dimension that says which finding
+            a score is for; or the columns of scores, or the names of an array's last axis. Each is
+            a sigmoid of its own, and the result is a tree.
 
     >>> np.save("members.npy", np.full((2, 5, 4), 0.25))
     >>> dict(read_predictions("members.npy").sizes)
@@ -84,9 +93,33 @@ def read_predictions(
         files = sorted(p for p in files[0].iterdir() if p.suffix in known and p.name[0] != ".")
     if not files:
         raise InputError(f"There are no prediction files in {paths}. Check the path.")
+    single = len(files) > 1
+    contents = [
+        _read(path, variable, dims, case, where, single, finding, findings) for path in files
+    ]
+    if all(list(content) == [""] for content in contents):
+        return _ensemble(files, [content[""] for content in contents], logits, classes, members)
+    datasets = {}
+    for name in contents[0]:
+        with concerning(name):
+            parts = [named_finding(content, name) for content in contents]
+            if any(len(content) != len(contents[0]) for content in contents) or any(
+                p is None for p in parts
+            ):
+                raise InputError("The files hold different findings. Give each the same.")
+            datasets[name] = _ensemble(files, parts, logits, for_finding(classes, name), members)  # type: ignore[arg-type]
+    return cast(xr.Dataset, as_tree(datasets))
+
+
+def _ensemble(
+    files: list[Path],
+    contents: list[xr.Dataset | xr.DataArray],
+    logits: bool,
+    classes: Sequence[Grade] | None,
+    members: Sequence[Grade] | None,
+) -> xr.Dataset:
     parts, names = [], []
-    for path in files:
-        content = _read(path, variable, dims, case, where, single=len(files) > 1)
+    for path, content in zip(files, contents, strict=True):
         if "member" not in content.dims:
             content = content.expand_dims(member=[path.stem])
         names += list(each := as_text(content["member"].values))
@@ -119,20 +152,70 @@ def _read(
     case: named.Columns,
     where: Where,
     single: bool,
-) -> xr.Dataset | xr.DataArray:
+    finding: str | None,
+    findings: named.Columns,
+) -> Mapping[str, xr.Dataset | xr.DataArray]:
+    """By finding; a file without any has its predictions under ""."""
+    names = findings.split(",") if isinstance(findings, str) else findings
     if path.suffix.lower() in NETCDF:
-        ds = load(path)
-        return (
-            as_predictions(ds) if is_own(ds, variable) else netcdf_array(ds, path, variable, dims)
-        )
+        return _netcdf_findings(load(path), path, variable, dims, finding, names)
     if path.suffix.lower() in (".npy", ".npz"):
-        return _numpy_array(path, variable, dims, single)
-    return _table_array(select_rows(read_table(path), where, only_present=True), variable, case)
+        if finding is not None:
+            raise InputError(f"{path.name} has no columns. Name its last axis with --findings.")
+        array = _numpy_array(path, variable, dims, single)
+        if names is None:
+            return {"": array}
+        if "class" not in array.dims:
+            raise InputError(f"{path.name} has no axis for the findings. Call it class in --dims.")
+        return split_findings(
+            array.drop_vars("class", errors="ignore").rename({"class": FINDING}), names
+        )
+    frame = select_rows(read_table(path), where, only_present=True)
+    if finding is not None:
+        parts = rows_by_finding(frame, finding)
+        return {name: _table_array(rows, variable, case) for name, rows in parts.items()}
+    if findings is not None:
+        columns = named.columns(frame, findings, "--findings")
+        return {name: _table_array(frame, name, case).rename("score") for name in columns}
+    return {"": _table_array(frame, variable, case)}
+
+
+def _netcdf_findings(
+    ds: xr.Dataset | xr.DataTree,
+    path: Path,
+    variable: str | None,
+    dims: Sequence[str] | None,
+    finding: str | None,
+    names: Sequence[str] | None,
+) -> dict[str, xr.Dataset | xr.DataArray]:
+    if isinstance(ds, xr.DataTree):
+        datasets = findings_of(ds)
+    elif (dim := finding or FINDING) in ds.dims:
+        labels = as_text(ds[dim].values if names is None or dim in ds.coords else names)
+        datasets = {name: ds.isel({dim: i}, drop=True) for i, name in enumerate(labels)}
+    elif finding is not None or names is not None:
+        raise InputError(
+            f"{path.name} has no dimension {dim}. Give --finding one of {listing(ds.dims)}."
+        )
+    else:
+        datasets = {"": ds}
+    contents: dict[str, xr.Dataset | xr.DataArray] = {}
+    for name, each in datasets.items():
+        if not is_own(each, variable):
+            contents[name] = netcdf_array(each, path, variable, dims)
+        else:
+            contents[name] = each if further_dims(each.probability) else as_predictions(each)
+    return contents
 
 
 def is_own(ds: xr.Dataset, variable: str | None) -> bool:
     """Whether a file's dataset is already in format 1, whoever wrote it."""
-    return variable is None and "probability" in ds and set(ds.probability.dims) == set(DIMS)
+    return (
+        variable is None
+        and "probability" in ds
+        and set(DIMS) <= set(ds.probability.dims)
+        and FINDING not in ds.dims
+    )
 
 
 def as_dataset(
@@ -145,9 +228,7 @@ def as_dataset(
             None if logits else array, logits=array if logits else None, classes=classes
         )
     if logits:
-        return from_arrays(
-            logits=xr.concat([xr.zeros_like(array), array], "class"), classes=classes
-        )
+        return from_arrays(logits=with_zero_logit(array), classes=classes)
     if (outside := ((array < 0) | (array > 1)).any("case")).any():
         warn(
             f"In {path.name}, the scores of {listing(array['member'].values[outside.values])} lie "

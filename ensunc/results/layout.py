@@ -88,3 +88,10 @@ def laid_out(predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale
     if scale.values is not None:
         ds["grade_value"] = ("grade", scale.values)
     return ds
+
+
+def further_dims(array: xr.DataArray) -> list[str]:
+    """Those of a map, such as y and x, beside case, class and any member."""
+    if not {"case", "class"} <= set(array.dims) or ("member" not in array.dims and array.ndim < 4):
+        return []
+    return [str(dim) for dim in array.dims if dim not in DIMS]

@@ -1,10 +1,11 @@
-"""Reading and writing format 1. docs/file-format.md gives the reasons for each choice."""
+"""Reading and writing results. docs/file-format.md gives the reasons for each choice."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import xarray as xr
 
 from ensunc.errors import InputError
 from ensunc.files import damaged, digest, existing, to_json
+from ensunc.findings import one_finding
 from ensunc.hints import PathLike
 from ensunc.labels import as_text
 from ensunc.manifests import check_format
@@ -32,7 +34,9 @@ if TYPE_CHECKING:
     import netCDF4
 
 Chunks = int | Literal["auto"] | Mapping[str, int] | None
-FORMAT = 1
+# Format 2 is a group for each finding. A single dataset is still written as format 1.
+FORMAT = 2
+_FINDINGS = "ensunc_findings"
 _CHUNK_CASES = 4096
 _BLOCK_CELLS = 1 << 23
 _NAME = re.compile(r"[^\W_][^/\x00-\x1f]*(?<! )")
@@ -49,18 +53,23 @@ _LONG_NAMES = {
 }
 
 
-def save(ds: xr.Dataset | xr.DataArray, path: PathLike) -> None:
+def save(ds: xr.Dataset | xr.DataArray | xr.DataTree, path: PathLike) -> None:
     """Write predictions, grades or any result as NetCDF-4.
 
     Args:
         ds: Its attributes may be None, booleans, lists and dicts. Dask-backed data is written
-            block by block.
+            block by block. A tree of findings becomes a group for each.
         path: A file that is there is replaced only once the new one is whole.
 
     >>> save(xr.Dataset({"score": ("case", [0.1, 0.9])}, {"case": ["a", "b"]}), "scores.nc")
     >>> load("scores.nc").score.sel(case="b").item()
     0.9
     """
+    if isinstance(ds, xr.DataTree) and ds.children:
+        with appending(path, growing=False) as append:
+            append(ds)
+        return
+    ds = one_finding(ds)
     if isinstance(ds, xr.DataArray):
         ds = with_seen_groups(ds.to_dataset(name=ds.name or "score"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
@@ -87,20 +96,32 @@ def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dat
 
 
 @contextmanager
-def appending(path: PathLike, growing: bool = True) -> Iterator[Callable[[xr.Dataset], None]]:
+def appending(
+    path: PathLike, growing: bool = True
+) -> Iterator[Callable[[xr.Dataset | xr.DataTree], None]]:
     """Yield a function that adds a dataset's cases to the file, which appears once all are in."""
-    start = 0
+    written: Counter[str] = Counter()
 
-    def append(ds: xr.Dataset) -> None:
-        nonlocal start
+    def add(group: "netCDF4.Dataset", ds: xr.Dataset, version: int) -> None:
+        if not (start := written[group.path]):
+            format_ = {"ensunc_format": np.int32(version)}
+            group.setncatts(_OWN | _encode_attributes(ds.attrs) | format_)
+        for name, variable in ds.variables.items():
+            if not start or "case" in variable.dims:
+                _write(group, str(name), variable, start, growing)
+        written[group.path] += ds.sizes.get("case", 0)
+
+    def append(ds: xr.Dataset | xr.DataTree) -> None:
         with _writing(path):
-            if not start:
-                version = {"ensunc_format": np.int32(FORMAT)}
-                file.setncatts(_OWN | _encode_attributes(ds.attrs) | version)
-            for name, variable in ds.variables.items():
-                if not start or "case" in variable.dims:
-                    _write(file, str(name), variable, start, growing)
-        start += ds.sizes.get("case", 0)
+            if isinstance(ds, xr.Dataset):
+                return add(file, ds, 1)
+            add(file, ds.to_dataset().assign_attrs({_FINDINGS: list(ds.children)}), FORMAT)
+            for name, node in ds.children.items():
+                if node.children or not _NAME.fullmatch(name):
+                    raise InputError(
+                        f"{name!r} cannot be saved as a finding. Rename or flatten it."
+                    )
+                add(file.createGroup(name), node.to_dataset(inherit=False), FORMAT)
 
     with replacing(path) as temporary, ExitStack() as opened:
         with _writing(path):
@@ -215,13 +236,18 @@ def reading(path: PathLike) -> Iterator[None]:
         raise damaged(path, error) from error
 
 
-def open_lazily(path: PathLike, chunks: Chunks = None) -> xr.Dataset:
+def open_lazily(path: PathLike, chunks: Chunks = None, group: str | None = None) -> xr.Dataset:
     """A file's dataset with nothing read yet, not even the ids."""
     file = existing(path)
     with reading(path):
         with readable(file) as source:
             ds = xr.open_dataset(
-                source, engine="netcdf4", chunks=chunks, cache=False, create_default_indexes=False
+                source,
+                engine="netcdf4",
+                group=group,
+                chunks=chunks,
+                cache=False,
+                create_default_indexes=False,
             )
         try:
             check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)
@@ -235,7 +261,7 @@ def open_lazily(path: PathLike, chunks: Chunks = None) -> xr.Dataset:
 
 
 def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset:
-    """Read a file written by `save`, whole, and close it.
+    """Read a file written by `save`, whole, and close it. Several findings come back as a tree.
 
     Args:
         path: The NetCDF file.
@@ -245,7 +271,20 @@ def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset:
     >>> load("empty.nc").attrs["tuned"]
     {'rate': None}
     """
-    ds = open_lazily(path, chunks)
+    root = _loaded(path, chunks, None)
+    if not (names := root.attrs.pop(_FINDINGS, None)):
+        return root
+    nodes = {name: _loaded(path, chunks, name) for name in names}
+    return cast(xr.Dataset, xr.DataTree.from_dict({"/": root} | nodes))
+
+
+def holds_findings(ds: xr.Dataset) -> bool:
+    """Of a file that is opened lazily."""
+    return _FINDINGS in ds.attrs
+
+
+def _loaded(path: PathLike, chunks: Chunks, group: str | None) -> xr.Dataset:
+    ds = open_lazily(path, chunks, group)
     with reading(path):
         if chunks is None:
             with ds:

@@ -8,8 +8,8 @@ import xarray as xr
 
 from ensunc.errors import NothingToLearn
 from ensunc.files import digest
+from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images
 from ensunc.study import subsets
 from ensunc.study.plan import StudyPlan
 from ensunc.study.withhold import Kind, coordinates, named_kind, outer_region
@@ -38,7 +38,7 @@ class Arm:
 class Arms:
     plan: StudyPlan
     grades: xr.Dataset
-    inputs: Features | Images
+    inputs: Inputs
 
     @property
     def every(self) -> list[Arm]:

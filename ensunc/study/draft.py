@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, NothingToLearn, listing, warn
+from ensunc.errors import InputError, NothingToLearn, concerning, listing, muted, warn
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.grades.splits import check_groups
+from ensunc.grades.splits import all_findings, check_groups, checked_findings, with_split_of
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import group_codes
 from ensunc.inputs.adapt import matched
-from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images
+from ensunc.inputs.base import Inputs
+from ensunc.inputs.several import images_in
 from ensunc.labels import as_text
 from ensunc.measures.spread import pair_share
 from ensunc.objectives import objective_class
@@ -38,12 +39,14 @@ class Draft:
 
     plan: StudyPlan
     grades: xr.Dataset
-    inputs: Features | Images
+    inputs: Inputs
+    # With several findings, the study of each. `grades` are then only what they are split by.
+    findings: dict[str, "Draft"] = field(default_factory=dict)
 
 
 def draft_study(
     grades: xr.Dataset,
-    inputs: Features | Images,
+    inputs: Inputs,
     settings: Settings,
     methods: Sequence[str],
     folds: int | None,
@@ -51,11 +54,11 @@ def draft_study(
     earlier: StudyPlan | None,
 ) -> Draft:
     """A study that is resumed keeps the format of its `earlier` plan."""
-    images = inputs if isinstance(inputs, Images) else None
+    images = images_in(inputs)
     settings.check_suits(images is not None)
     settings.warn_of_ignored(images is not None, two_stage)
     if not (pair_share(grades.votes.values) > 0).any():
-        raise InputError(
+        raise NothingToLearn(
             "No two raters differ on any case, so there is no disagreement to predict. Check that "
             "the table has each rater's grade and not a consensus."
         )
@@ -84,6 +87,63 @@ def draft_study(
     summary = summarise(grades, plan.measure, plan.threshold)
     summary += [inputs.describe(), _describe_split(grades, as_given)]
     return Draft(_with_methods(replace(plan, summary=summary), grades), grades, inputs)
+
+
+def draft_findings(
+    tree: xr.DataTree,
+    inputs: Inputs,
+    settings: Settings,
+    methods: Sequence[str],
+    folds: int | None,
+    two_stage: bool,
+) -> Draft:
+    """One split and one set of inputs for all. Fine-tuned findings are heads on one trunk."""
+    datasets, two_stage = checked_findings(tree), two_stage or settings.finetune
+    for grades in datasets.values():  # Any finding's answers may be among the features.
+        inputs = matched(inputs, grades)
+    whole = draft_study(all_findings(datasets), inputs, settings, ["uvc"], folds, two_stage, None)
+    shared, drafts, notes = whole.plan.summary[-2:], {}, []
+    for name, grades in with_split_of(whole.grades, datasets).items():
+        try:
+            with muted():
+                draft = draft_study(grades, whole.inputs, settings, methods, None, two_stage, None)
+            _require_test_disputes(draft.grades)
+        except NothingToLearn as error:
+            notes.append(f"{name} is left out. {error}")
+            continue
+        with concerning(name):
+            warn_of_tie_breaks(draft.grades)
+        summary = draft.plan.summary[:-2]
+        plan = replace(
+            draft.plan, finding=name, summary=summary, split_given=whole.plan.split_given
+        )
+        drafts[name] = replace(draft, plan=replace(plan, has_ids=whole.plan.has_ids))
+    if not drafts:
+        raise NothingToLearn(" ".join(["No finding has anything to learn.", *notes]))
+    asked = list(dict.fromkeys(methods))
+    plan = replace(
+        whole.plan,
+        asked=asked,
+        methods=[m for m in asked if any(m in each.plan.methods for each in drafts.values())],
+        findings=list(drafts),
+        summary=[f"Findings: {listing(drafts, 50)}; {len(whole.inputs):,} cases.", *shared],
+        notes=notes
+        + [f"{name}: {note}" for name, each in drafts.items() for note in each.plan.notes],
+    )
+    return replace(whole, plan=plan, findings=drafts)
+
+
+def _require_test_disputes(grades: xr.Dataset) -> None:
+    tested = (
+        grades.votes.values[grades.split.values == "test"]
+        if "split" in grades
+        else grades.votes.values
+    )
+    shares = pair_share(tested)
+    if not (shares > 0).any() or not (shares < 1).any():
+        raise NothingToLearn(
+            "Its raters differ on none of the test cases, or on all; --folds tests more."
+        )
 
 
 def as_first_released(grades: xr.Dataset, stored: xr.Dataset) -> xr.Dataset:
@@ -195,11 +255,16 @@ def with_extras(draft: Draft, evidence: bool | None, withhold: str | None, repea
     if withhold is not None and plan.members < 2:
         raise InputError("--withhold tests how members differ. Give --members of at least 2.")
     if evidence is None:
-        cheap = not plan.trains_on_images
+        cheap = not plan.trains_on_images and not draft.findings
         evidence = withhold is not None or (cheap and plan.format > 1)
     plan = replace(plan, evidence=evidence, withhold=withhold, repeats=repeats)
     if withhold is not None:
         kind = named_kind(withhold, draft.grades, coordinates(draft.inputs))
         if reason := unusable(kind.cases, judged_splits(plan.splits(draft.grades))):
             raise InputError(f"--withhold {withhold}: {reason}. Choose another kind of case.")
-    return replace(draft, plan=plan)
+    extras: dict[str, Any] = {"evidence": evidence, "withhold": withhold, "repeats": repeats}
+    findings = {
+        name: replace(each, plan=replace(each.plan, **extras))
+        for name, each in draft.findings.items()
+    }
+    return replace(draft, plan=plan, findings=findings)

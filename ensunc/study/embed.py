@@ -11,9 +11,10 @@ from ensunc.hints import Crop, Decoding, Device, PathLike, Precision, Window
 from ensunc.inputs.features import Features
 from ensunc.inputs.image_files import ImagesLike, as_images
 from ensunc.inputs.images import Images
-from ensunc.models.backbone import Backbone, fetch
+from ensunc.models.backbone import Backbone
 from ensunc.models.device import choose_device
 from ensunc.models.embedding import embedded
+from ensunc.models.published import fetch
 from ensunc.settings import Settings
 from ensunc.study.outputs import check_output
 from ensunc.writing import locked
@@ -29,6 +30,7 @@ def embed(
     crop: Crop | None = None,
     window: Window | None = None,
     decoding: Decoding | None = None,
+    case_level: int | None = None,
     precision: Precision = "auto",
     device: Device | None = None,
     progress: bool = True,
@@ -36,7 +38,7 @@ def embed(
     """Each image's features from a frozen backbone, for `Ensemble.fit` or `--features`.
 
     Args:
-        images, crop, window, decoding: As `read_images` takes them, or its result.
+        images, crop, window, decoding, case_level: As `read_images` takes them, or its result.
         out: An NPZ file to write. A call that was stopped then carries on where it was.
         network: A timm name, hub id or folder. By default DINOv2-small.
         weights: A local file of weights for that network, or "none" for random ones.
@@ -55,7 +57,7 @@ def embed(
         raise InputError(f"Features are written as NPZ. End the name {out} with .npz.")
     if out is not None:
         check_output(out, paths_in(images))
-    images, chosen = as_images(images, crop, window, decoding), choose_device(device)
+    images, chosen = as_images(images, crop, window, decoding, case_level), choose_device(device)
     images = images.settled(progress)
     if progress and (lines := images.record().describe()):
         print(*lines, flush=True)

@@ -1,7 +1,7 @@
 """The run folder: what lies where, and who may write to it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
@@ -11,6 +11,7 @@ import xarray as xr
 
 from ensunc.errors import InputError
 from ensunc.files import damaged, existing
+from ensunc.findings import folder_of, is_tree
 from ensunc.grades.votes import as_grades
 from ensunc.hints import PathLike
 from ensunc.inputs.pixel_cache import PIXELS
@@ -25,7 +26,16 @@ _LOCK = ".study.lock"
 _WRITTEN = (
     *("settings.json", "choice.json", "grades.nc", "features.npz", "backbone.safetensors"),
     *("cases.csv", "comparison.csv", "report.html", "models", "validation"),
-    *("quality.csv", "history.csv", "curve.csv", "withheld.csv", "evidence", PIXELS),
+    *(
+        "quality.csv",
+        "history.csv",
+        "curve.csv",
+        "withheld.csv",
+        "evidence",
+        "table.npz",
+        "findings",
+        PIXELS,
+    ),
 )
 
 
@@ -40,11 +50,16 @@ class Choice:
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()
+        # A finding's own study takes its inputs and any trunk from the study of all findings.
+        above = self.path.resolve().parent
+        is_part = above.name == "findings" and (above.parent / "settings.json").exists()
+        self.shared = above.parent if is_part else self.path
         self.settings_file = self.path / "settings.json"
         self.grades_file = self.path / "grades.nc"
-        self.features_file = self.path / "features.npz"
-        self.backbone_file = self.path / "backbone.safetensors"
-        self.pixels_file = self.path / PIXELS
+        self.features_file = self.shared / "features.npz"
+        self.table_file = self.shared / "table.npz"
+        self.backbone_file = self.shared / "backbone.safetensors"
+        self.pixels_file = self.shared / PIXELS
         self.choice_file = self.path / "choice.json"
         self.models = self.path / "models"
         self.history_file = self.path / "history.csv"
@@ -52,8 +67,17 @@ class RunFolder:
         self.report_file = self.path / "report.html"
 
     def model(self, method: str, fold: int, arm: str = "") -> Path:
-        place = self.models / "extra" / arm if arm else self.models
+        models = self.shared / "models" if method == "base" else self.models
+        place = models / "extra" / arm if arm else models
         return place / method / (f"fold-{fold}" if self.plan.folds else "")
+
+    def of_finding(self, finding: str, names: Sequence[str] = ()) -> "RunFolder":
+        return RunFolder(folder_of(self.path, names or self.plan.findings, finding))
+
+    @cached_property
+    def findings(self) -> dict[str, "RunFolder"]:
+        """Each finding's own study, if there are several."""
+        return {name: self.of_finding(name) for name in self.plan.findings}
 
     def held_out(self, method: str) -> Path:
         return self.path / f"{method}.nc"
@@ -129,7 +153,9 @@ class RunFolder:
 
     @cached_property
     def grades(self) -> xr.Dataset:
-        return as_grades(load(self.grades_file))
+        """A tree, for several findings."""
+        stored = load(self.grades_file)
+        return stored if is_tree(stored) else as_grades(stored)
 
     def write_choice(self, choice: Choice) -> None:
         write_json({"format": self.plan.format} | asdict(choice), self.choice_file)

@@ -13,10 +13,11 @@ import xarray as xr
 from ensunc.analysis.rater_model import rater_model
 from ensunc.errors import InputError, NothingToLearn, muted, warn
 from ensunc.files import damaged
+from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import read_features
-from ensunc.inputs.features import Features
 from ensunc.inputs.image_files import read_images
 from ensunc.inputs.images import Images
+from ensunc.inputs.several import IMAGE, TABLE, Several, images_in
 from ensunc.labels import as_text
 from ensunc.measures.split import threads
 from ensunc.models.backbone import Backbone
@@ -28,8 +29,10 @@ from ensunc.results.netcdf import open_lazily
 from ensunc.study.arms import Arm, Arms
 from ensunc.study.draft import refusal
 from ensunc.study.folder import RunFolder
+from ensunc.study.inputs import study_parts
 from ensunc.train.augment import AugmentFunction
 from ensunc.train.data import TrainingData
+from ensunc.train.findings import fit_trunk
 from ensunc.train.fit import Fitted, Fitter
 from ensunc.train.history import Epoch
 from ensunc.train.untrained import Foundation
@@ -53,40 +56,64 @@ class Trained:
 
 @dataclass(frozen=True)
 class Ensembles:
-    """`images` are those that the study was just given, which need not be in files."""
+    """`given` are the inputs that the study was just called with, which need not be in files."""
 
     folder: RunFolder
     factory: Factory | None = None
-    images: Images | None = None
+    given: Inputs | None = None
     augment: AugmentFunction | None = None
+
+    # For one of several findings: the first's ensembles, whose inputs and networks it shares.
+    first: "Ensembles | None" = None
+
+    @cached_property
+    def each(self) -> dict[str, "Ensembles"]:
+        """By finding. A study of one is under ""."""
+        each: dict[str, Ensembles] = {}
+        for name, folder in self.folder.findings.items():
+            each[name] = replace(self, folder=folder, first=next(iter(each.values()), None))
+        return each or {"": self}
 
     @cached_property
     def backbone(self) -> Backbone | None:
+        if self.first:
+            return self.first.backbone
         return Backbone.load(self.folder.backbone_file) if self.folder.plan.has_backbone else None
 
     @cached_property
-    def inputs(self) -> Features | Images:
+    def inputs(self) -> Inputs:
+        if self.first:
+            return self.first.inputs
         folder, plan = self.folder, self.folder.plan
-        inputs: Features | Images
+        inputs: Inputs
         if folder.features_file.exists():
             inputs = replace(read_features(folder.features_file), files=None)
-            if plan.has_backbone:
-                return inputs
-        elif self.images is not None:
-            inputs = self.images
+        elif self.given is not None:
+            inputs = study_parts(self.given)[0]
         elif plan.images:
             inputs = self._stored_images()
         else:
             raise InputError(
-                f"{folder.path} holds neither features nor the place of its images. Run the "
-                "study again."
+                f"{folder.path} holds neither features nor the place of its images. Run the study "
+                "again."
             )
-        if plan.data is None or inputs.digest() != plan.data["inputs"]:
+        if folder.table_file.exists():
+            inputs = Several.of({IMAGE: inputs, TABLE: read_features(folder.table_file)})
+        embedded = plan.has_backbone and folder.features_file.exists()
+        if not embedded and (plan.data is None or inputs.digest() != plan.data["inputs"]):
+            if images := images_in(inputs):
+                images.remove_cache()
             raise InputError(
                 f"The inputs have changed since {folder.path} was prepared. Restore them, or "
                 "start a new study."
             )
         return inputs
+
+    @property
+    def images(self) -> Images | None:
+        """Those at hand, for the report."""
+        images = images_in(self.inputs)
+        return images_in(self.given) if images is None and self.given is not None else images
 
     def _stored_images(self) -> Images:
         folder, plan = self.folder, self.folder.plan
@@ -95,11 +122,8 @@ class Ensembles:
         if not images.is_worth_caching:
             return images
         # Of an array's jobs, the first writes a cache that is missing, and the others wait for it.
-        with locked(folder.path / ".pixels.lock", "reading the images", _CACHING_SECONDS):
-            cached = images.cached(folder.pixels_file, trusted=True)
-            if plan.data and cached.digest() != plan.data["inputs"]:
-                cached.remove_cache()
-        return cached
+        with locked(folder.shared / ".pixels.lock", "reading the images", _CACHING_SECONDS):
+            return images.cached(folder.pixels_file, trusted=True)
 
     @cached_property
     def arms(self) -> Arms:
@@ -125,7 +149,7 @@ class Ensembles:
         try:
             extras = pool.map(extra, folds) if at_once else map(extra, folds)
             for fold in range(len(main.splits)):
-                yield from self._fit(_telling_fold(fitter, fold), main, fold, plan.methods)
+                yield from self._fit(_telling(fitter, fold, plan.finding), main, fold, plan.methods)
             yield from chain.from_iterable(extras)
         finally:
             stopping.set()
@@ -142,15 +166,34 @@ class Ensembles:
     def _fit(self, fitter: Fitter, arm: Arm, fold: int, methods: list[str]) -> Iterator[Trained]:
         plan, on_images = arm.plan, not self.folder.features_file.exists()
         settings = {method: plan.settings_of(method, on_images) for method in methods}
-        if plan.two_stage and methods:
+        if plan.two_stage and methods and not plan.finding:
             settings = {BASE: plan.base_settings(on_images)} | settings
         foundation = Foundation(
             self.factory, self.backbone if on_images else None, augment=self.augment
         )
         data = self._data(arm.splits[fold])
+        if plan.two_stage and methods and plan.finding:
+            place, findings = self.folder.model(BASE, fold, arm.name), self._every_finding
+            trunk = fit_trunk(
+                fitter, plan.base_settings(on_images), place, data, findings, foundation
+            )
+            foundation = replace(foundation, base=trunk.predictor)
+            yield Trained(arm, BASE, fold, data, trunk)
         stages = [(settings[name], self.folder.model(name, fold, arm.name)) for name in settings]
         for name, stage in zip(settings, fitter.fit_stages(stages, data, foundation), strict=True):
             yield Trained(arm, name, fold, data, stage)
+
+    @cached_property
+    def _every_finding(self) -> list[xr.Dataset]:
+        return [each.grades for each in RunFolder(self.folder.shared).findings.values()]
+
+    @cached_property
+    def _base(self) -> Predictor | None:
+        if self.first:
+            return self.first._base
+        if not self.folder.plan.two_stage:
+            return None
+        return load_predictor(self.folder.model(BASE, 0), self.factory, None, self.backbone)
 
     def _data(self, split: xr.Dataset) -> TrainingData:
         ids = as_text(split.case.values) if self.folder.plan.has_ids else None
@@ -161,11 +204,10 @@ class Ensembles:
         folder = self.folder
         folder.choice()
 
-        def load(name: str, base: Predictor | None) -> Predictor:
-            return load_predictor(folder.model(name, 0), self.factory, base, self.backbone)
-
-        base = load(BASE, None) if folder.plan.two_stage else None
-        predictors = {method: load(method, base) for method in methods}
+        predictors = {
+            method: load_predictor(folder.model(method, 0), self.factory, self._base, self.backbone)
+            for method in methods
+        }
         for method, predictor in predictors.items():
             self._check_members(method, predictor)
             if predictor.seen is None:
@@ -204,7 +246,9 @@ class Ensembles:
             return Seen.of([], None, grades)
 
 
-def _telling_fold(fitter: Fitter, fold: int) -> Fitter:
+def _telling(fitter: Fitter, fold: int, finding: str | None) -> Fitter:
     if (callback := fitter.callback) is None:
         return fitter
-    return replace(fitter, callback=lambda epoch: callback({**epoch, "fold": fold}))
+    if finding is None:
+        return replace(fitter, callback=lambda epoch: callback({**epoch, "fold": fold}))
+    return replace(fitter, callback=lambda e: callback({**e, "fold": fold, "finding": finding}))

@@ -1,12 +1,13 @@
 """What a finished study does with cases: predict them, and say which to refer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 import xarray as xr
 
+from ensunc.findings import as_tree
 from ensunc.grades.votes import select_cases
 from ensunc.inputs.base import Inputs
 from ensunc.measures.spread import blocks
@@ -18,35 +19,47 @@ from ensunc.study.gather import join_cases
 from ensunc.study.outputs import check_output
 
 BLOCK = 8192
+# Predictions by finding, which is "" in a study of one, and then by method.
+ByFinding = dict[str, dict[str, xr.Dataset]]
 
 
 def predictions(
-    predictors: dict[str, Predictor], inputs: Inputs, device: torch.device, progress: bool
-) -> Iterator[dict[str, xr.Dataset]]:
-    """Each method's predictions, a block of cases at a time. A block is embedded once."""
-    first, *_ = predictors
-    inputs = predictors[first].accept(inputs, progress)
+    predictors: dict[str, dict[str, Predictor]],
+    inputs: Inputs,
+    device: torch.device,
+    progress: bool,
+) -> Iterator[ByFinding]:
+    """By finding and method, a block of cases at a time. A block is embedded once."""
+    first = next(iter(next(iter(predictors.values())).values()))
+    inputs = first.accept(inputs, progress)
     with bar(len(inputs), "predicting", "case", progress) as shown:
         for rows in blocks(len(inputs), 1, BLOCK):
             block = inputs.take(rows)
             yield {
-                name: predictor.predict(block, device, progress, check=name == first)
-                for name, predictor in predictors.items()
+                finding: {
+                    method: predictor.predict(block, device, progress, check=predictor is first)
+                    for method, predictor in of_finding.items()
+                }
+                for finding, of_finding in predictors.items()
             }
             shown.update(len(block))
 
 
-def write_predictions(
-    every: Iterator[dict[str, xr.Dataset]], methods: list[str], out: Path
-) -> dict[str, Path]:
+def as_result(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset | xr.DataTree:
+    return datasets[""] if "" in datasets else as_tree(datasets)
+
+
+def write_predictions(every: Iterator[ByFinding], methods: list[str], out: Path) -> dict[str, Path]:
     paths = {method: out / f"{method}.nc" for method in methods}
     for path in (out, *paths.values()):
         check_output(path)
     with ExitStack() as files:
         append = {method: files.enter_context(appending(path)) for method, path in paths.items()}
         for block in every:
-            for method, ds in block.items():
-                append[method](ds)
+            for method in methods:
+                append[method](
+                    as_result({n: each[method] for n, each in block.items() if method in each})
+                )
     return paths
 
 

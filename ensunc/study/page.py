@@ -1,6 +1,7 @@
 """`write_report`: the page for a run folder, or for any scores."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -8,17 +9,19 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
-from ensunc.errors import InputError, warn
+from ensunc.errors import InputError, NothingToJudge, concerning, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.comparisons import Comparisons, compare_all, default_score
 from ensunc.files import as_list, paths_in
+from ensunc.findings import by_finding
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, PathLike, Scores
 from ensunc.inputs.image_files import ImagesLike, as_images
 from ensunc.inputs.images import Images
 from ensunc.measures.spread import threshold_for
-from ensunc.report.page import write_page
+from ensunc.report.page import part_of_page, write_page
+from ensunc.report.sections import Section
 from ensunc.study.evidence import Evidence
 from ensunc.study.folder import RunFolder
 from ensunc.study.outputs import check_output
@@ -55,17 +58,38 @@ def write_report(
     'mine.html'
     """
     columns = None if by is None else as_list(by)
-    if not isinstance(source, Mapping | xr.DataArray):
+    if not isinstance(source, Mapping | xr.DataArray | xr.DataTree):
         folder = RunFolder(source.folder if hasattr(source, "folder") else source)
         path = Path(out or folder.report_file)
         check_output(
             path, [folder.path, *paths_in(images), *(folder.plan.images or ())], folder.report_file
         )
         gallery = gallery_of(folder, images) if thumbnails else None
-        evidence = Evidence.read(folder)
-        return report_run(folder, compare_run(folder, evidence), evidence, path, gallery, columns)
+        folder.choice()
+        judged = {}
+        for name, each in (folder.findings or {"": folder}).items():
+            with concerning(name):
+                judged[name] = Judged.of(each)
+        return report_run(folder, judged, path, gallery, columns)
     path = Path(out or "report.html")
     check_output(path, [*paths_in(images), *paths_in(grades)])
+    gallery = as_images(images) if thumbnails and images is not None else None
+    parts = {}
+    for name, given in by_finding({"scores": source, "grades": grades}):
+        with concerning(name):
+            try:
+                parts[name] = _part_of_scores(
+                    given["scores"], given["grades"], gallery, columns, True
+                )
+            except NothingToJudge as error:
+                warn(f"{error} It is left out.")
+    write_page(path, parts or {"": _part_of_scores(source, grades, gallery, columns, False)})
+    return path
+
+
+def _part_of_scores(
+    source: Scores, grades: Grades | None, images: Images | None, by: list[str] | None, brief: bool
+) -> Section:
     held_out = align_held_out(source, grades)
     models = held_out.models
     record = next((model.record for model in models.values() if model.record.measure), None)
@@ -75,27 +99,38 @@ def write_report(
     chosen = {"unread": default_score(held_out.sources)}
     if of_grades := [name for name, model in models.items() if isinstance(model, GradeModel)]:
         chosen["read"] = default_score(of_grades)
-    write_page(
-        path,
+    return part_of_page(
         compare_all(held_out, measure, threshold),
         every,
         measure=measure,
         chosen=chosen,
         summary=summarise(every, measure, threshold),
         notes=[],
-        images=as_images(images) if thumbnails and images is not None else None,
-        by=columns,
+        images=images,
+        by=by,
+        brief=brief,
     )
-    return path
 
 
-def compare_run(folder: RunFolder, evidence: Evidence) -> Comparisons:
-    plan, held_out = folder.plan, align_held_out(folder.results(), folder.grades)
-    repeats = [
-        align_held_out(results, folder.grades.drop_vars(["split", "fold"], errors="ignore"))
-        for results in evidence.repeats
-    ]
-    return compare_all(held_out, plan.measure, plan.threshold, plan.seed, repeats)
+@dataclass(frozen=True)
+class Judged:
+    """A finished study of one finding, with what its results show."""
+
+    folder: RunFolder
+    comparisons: Comparisons
+    evidence: Evidence
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> "Judged":
+        plan, evidence = folder.plan, Evidence.read(folder)
+        held_out = align_held_out(folder.results(), folder.grades)
+        unsplit = folder.grades.drop_vars(["split", "fold"], errors="ignore")
+        repeats = [align_held_out(results, unsplit) for results in evidence.repeats]
+        return cls(
+            folder,
+            compare_all(held_out, plan.measure, plan.threshold, plan.seed, repeats),
+            evidence,
+        )
 
 
 def _history(folder: RunFolder) -> pd.DataFrame | None:
@@ -129,12 +164,21 @@ def gallery_of(folder: RunFolder, images: ImagesLike | None) -> Images | None:
 
 def report_run(
     folder: RunFolder,
-    comparisons: Comparisons,
-    evidence: Evidence,
+    judged: Mapping[str, Judged],
     path: Path,
     gallery: Images | None,
     by: list[str] | None = None,
 ) -> Path:
+    """`judged` is by finding; a study of one has it under ""."""
+    parts = {name: _part_of_run(each, gallery, by, bool(name)) for name, each in judged.items()}
+    write_page(path, parts, folder.plan.summary, folder.plan.notes)
+    return path
+
+
+def _part_of_run(
+    judged: Judged, gallery: Images | None, by: list[str] | None, brief: bool
+) -> Section:
+    folder, comparisons, evidence = judged.folder, judged.comparisons, judged.evidence
     plan, models = folder.plan, comparisons.held_out.models
     members = next(iter(models.values())).ds.sizes["member"]
     bootstrapped = plan.settings_of(plan.methods[0], False).diversity != "seeds"
@@ -150,8 +194,7 @@ def report_run(
         f"The study uses {default_score(models)} unless another score beats it on validation "
         "cases beyond noise.",
     ]
-    write_page(
-        path,
+    return part_of_page(
         comparisons,
         folder.grades,
         measure=plan.measure,
@@ -163,5 +206,5 @@ def report_run(
         withheld=evidence.withheld,
         history=_history(folder),
         by=by,
+        brief=brief,
     )
-    return path

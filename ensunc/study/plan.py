@@ -14,24 +14,9 @@ from ensunc.inputs.reading import Reading
 from ensunc.inputs.windows import FULL
 from ensunc.measures.spread import MEASURES
 from ensunc.objectives import method_names, objective_class, without_foreign_options
-from ensunc.settings import CUSTOM, FIRST_RELEASE, Settings
+from ensunc.settings import CUSTOM, FIRST_RELEASE, OF_FIRST_HEADS, OF_HEADS, Settings
 
 FORMAT = 2
-# The settings that a two-stage study gives to its heads, by its format. The others are about the
-# first stage's network and its optimiser.
-_OF_FIRST_HEADS = ("members", "seed", "measure", "threshold", "raters", "components", "hidden")
-_OF_HEADS = {
-    1: _OF_FIRST_HEADS,
-    2: (
-        *_OF_FIRST_HEADS,
-        "shortcut",
-        "mixture_gain",
-        "calibrate",
-        "min_raters",
-        "diversity",
-        "class_weights",
-    ),
-}
 STORED_TYPES = {
     **dict.fromkeys(("members", "folds", "seed"), int),
     **dict.fromkeys(("asked", "methods", "summary", "notes"), list),
@@ -85,6 +70,10 @@ class StudyPlan:
     # With the crop, how its images are read. A plan that does not say is the first release's.
     decoding: Decoding | None = "full"
     window: str | None = FULL
+    level: int | None = 0
+    # A study of several findings names them all, and is a study of one `finding` for each.
+    findings: list[str] = field(default_factory=list)
+    finding: str | None = None
 
     @classmethod
     def of(
@@ -121,7 +110,7 @@ class StudyPlan:
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.crop, self.decoding, self.window)
+        return Reading(self.crop, self.decoding, self.window, self.level)
 
     @property
     def image_size(self) -> int | None:
@@ -156,11 +145,8 @@ class StudyPlan:
     def settings_of(self, method: str, on_images: bool) -> Settings:
         settings = self._settings()
         if self.two_stage:
-            names = (*_OF_HEADS[self.format], *objective_class(method).options)
-            reads = settings.reads if settings.reads_base else "prelogits"
-            heads = Settings(
-                method, reads=reads, **{name: getattr(settings, name) for name in names}
-            )
+            names = OF_FIRST_HEADS if self.format == 1 else OF_HEADS
+            heads = settings.for_heads(method, (*names, *objective_class(method).options))
             return heads.as_first_release() if self.format == 1 else heads
         if not on_images and not self.has_users_network:  # Any backbone has done its work.
             settings = replace(settings, network=None, weights=None)
@@ -196,7 +182,9 @@ class StudyPlan:
         return [key for key in now if key in before and to_json(now[key]) != to_json(before[key])]
 
     def _decisive(self) -> dict[str, object]:
-        chosen = {key: getattr(self, key) for key in ("folds", "two_stage", "crop", "asked")}
+        chosen = {
+            key: getattr(self, key) for key in ("folds", "two_stage", "crop", "asked", "findings")
+        }
         data = {f"the {key}": value for key, value in (self.data or {}).items()}
         options = asdict(self._settings())
         del options["members"]

@@ -5,54 +5,76 @@ from dataclasses import replace
 import torch
 import xarray as xr
 
-from ensunc.errors import InputError, listing
+from ensunc.errors import InputError, listing, warn
 from ensunc.files import digest
+from ensunc.findings import as_tree
+from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.inputs.leaks import warn_of_twins
-from ensunc.models.backbone import Backbone, fetch
+from ensunc.inputs.several import images_in, with_images
+from ensunc.models.backbone import Backbone
+from ensunc.models.published import fetch
 from ensunc.results.netcdf import save
 from ensunc.settings import Settings
 from ensunc.study.draft import Draft
 from ensunc.study.embed import embed_to
 from ensunc.study.folder import RunFolder
+from ensunc.study.inputs import study_parts
 from ensunc.study.plan import Digests, StudyPlan
+
+# What each finding's plan takes from that of all findings.
+_SHARED = ("data", "images", "decoding", "window", "level", "sources")
 
 
 def prepare(
     folder: RunFolder, draft: Draft, settings: Settings, device: torch.device, progress: bool
-) -> Images | None:
+) -> Inputs:
     """The folder must be claimed. `settings` have the whole paths that the plan cuts short.
 
-    Returns any images, as the study reads them.
+    Returns the inputs as the study reads them.
     """
     plan, inputs, backbone = draft.plan, draft.inputs, None
-    if isinstance(inputs, Images):
-        plan, inputs, backbone = _with_images(folder, plan, inputs, settings, progress)
+    if images := images_in(inputs):
+        plan, images, backbone = _with_images(folder, plan, images, settings, progress)
+        inputs = with_images(inputs, images)
     if progress and (lines := plan.summary[len(draft.plan.summary) :]):
         print(*lines, sep="\n", flush=True)
     plan = _with_digests(plan, draft.grades, inputs, backbone)
+    if draft.findings and plan.data:
+        graded = digest({name: _digest_of(each.grades) for name, each in draft.findings.items()})
+        plan = replace(plan, data={**plan.data, "grades": graded})
     if folder.is_prepared():
         if changed := plan.differences(folder.plan):
-            if isinstance(inputs, Images):
-                inputs.remove_cache()
+            if images:
+                images.remove_cache()
             raise InputError(
                 f"{folder.path} holds a study that differs in {listing(changed)}, and old members "
                 "are never mixed with new ones. Give another --out, or delete that folder."
             )
     else:
-        folder.features_file.unlink(missing_ok=True)  # Of an attempt that was stopped.
-        save(draft.grades, folder.grades_file)
-        if isinstance(inputs, Features):
-            inputs.save(folder.features_file)
-        elif backbone:
+        for file in (folder.features_file, folder.table_file):  # Of an attempt that was stopped.
+            file.unlink(missing_ok=True)
+        tree = {name: each.grades for name, each in draft.findings.items()}
+        save(as_tree(tree) if tree else draft.grades, folder.grades_file)
+        for part, file in zip(
+            study_parts(inputs), (folder.features_file, folder.table_file), strict=False
+        ):
+            if isinstance(part, Features):
+                part.save(file)
+        if backbone and images:
             backbone.save(folder.backbone_file)
             if not plan.trains_backbone:
                 embed_to(
-                    folder.features_file, backbone, inputs, device, settings.precision, progress
+                    folder.features_file, backbone, images, device, settings.precision, progress
                 )
+    for name, each in draft.findings.items():
+        own = folder.of_finding(name, plan.findings)
+        if not folder.is_prepared():
+            save(each.grades, own.grades_file)
+        own.write_plan(replace(each.plan, **{key: getattr(plan, key) for key in _SHARED}))
     folder.write_plan(plan)
-    return inputs if isinstance(inputs, Images) else None
+    return inputs
 
 
 def _with_images(
@@ -65,6 +87,8 @@ def _with_images(
         images.check(progress)  # Before any download.
     if not plan.has_users_network:
         backbone = fetch(replace(settings, finetune=plan.trains_backbone), images)
+        if folder.is_prepared() and folder.plan.format == 1 and folder.plan.has_backbone:
+            backbone = _as_first_released(backbone, Backbone.load(folder.backbone_file), settings)
         lines.append(f"Backbone: {backbone.architecture} at {backbone.size} px.")
     images = images.resized(backbone.size if backbone else settings.image_size)
     if plan.trains_on_images and images.is_worth_caching:
@@ -72,18 +96,37 @@ def _with_images(
     images = images.settled(progress)
     reading = images.record()
     plan = replace(
-        plan, images=images.locations(), decoding=reading.decoding, window=reading.window
+        plan,
+        images=images.locations(),
+        decoding=reading.decoding,
+        window=reading.window,
+        level=reading.level,
     )
     return replace(plan, summary=plan.summary + lines + reading.describe()), images, backbone
 
 
+def _as_first_released(fetched: Backbone, stored: Backbone, settings: Settings) -> Backbone:
+    """That release passed over a model's own configuration. Its runs keep what they began with."""
+    if (fetched.arguments or fetched.statistics) and not (stored.arguments or stored.statistics):
+        warn(
+            f"This study began without the configuration of {settings.network}, and goes on so. A "
+            "new --out uses the network as it was published."
+        )
+        return stored
+    return fetched
+
+
+def _digest_of(grades: xr.Dataset) -> str:
+    return digest(*(grades[name].values for name in sorted(map(str, grades.variables))))
+
+
 def _with_digests(
-    plan: StudyPlan, grades: xr.Dataset, inputs: Features | Images, backbone: Backbone | None
+    plan: StudyPlan, grades: xr.Dataset, inputs: Inputs, backbone: Backbone | None
 ) -> StudyPlan:
     if pixels := inputs.pixel_hashes():
         warn_of_twins(pixels, grades)
     data: Digests = {
-        "grades": digest(*(grades[name].values for name in sorted(map(str, grades.variables)))),
+        "grades": _digest_of(grades),
         "inputs": inputs.digest(),
         "backbone": backbone.about if backbone else None,
     }

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
+import xarray as xr
+
 from ensunc.errors import suggests_keywords, warn
 from ensunc.files import file_digests
 from ensunc.grades.votes import as_grades
@@ -32,12 +34,13 @@ from ensunc.inputs.image_files import ImagesLike, as_images
 from ensunc.models.spec import Factory
 from ensunc.objectives import check_options
 from ensunc.settings import Settings
-from ensunc.study.draft import as_first_released, draft_study, with_extras
+from ensunc.study.draft import as_first_released, draft_findings, draft_study, with_extras
 from ensunc.study.folder import RunFolder
+from ensunc.study.inputs import are_pictures, study_inputs
 from ensunc.study.members import Ensembles
 from ensunc.study.outputs import check_output
 from ensunc.study.prepare import prepare
-from ensunc.study.stages import finish, study_inputs
+from ensunc.study.stages import finish
 from ensunc.study.study import Study, open_study
 from ensunc.train.augment import AugmentFunction
 from ensunc.train.fit import Fitter
@@ -108,9 +111,12 @@ def run_study(
     A setting left at None has its default.
 
     Args:
-        grades: A table, the dataset from `read_grades`, or integer votes.
+        grades: A table, the dataset from `read_grades`, or integer votes. With a tree of
+            findings, one split and one embedding serve them all, and `finetune` trains one trunk.
         out: The run folder: new, empty, or this study's.
-        images, features: The inputs, as `read_images` or `read_features` take them. Give one.
+        images, features: The inputs, as `read_images` or `read_features` take them; one or
+            both. `images` may be what `embed` made. Arrays that are no 2-D images, such as volumes,
+            reach your own network unchanged, and so does a dict of them as `features`.
         crop: Keep a retina's disc ("fundus"), or the middle half of each side ("centre").
         window, decoding: As in `read_images`. The run keeps them for new cases.
         methods: Some of "uvc", "dup" and "panel", which `Ensemble` describes.
@@ -120,7 +126,8 @@ def run_study(
             on its prelogits, member by member. The settings of the network and the optimiser are
             then the classifier's, and `hidden` is the heads'. Giving `reads` implies it.
         evidence: Train extra ensembles for a learning curve and a withheld kind of case. By
-            default only for cheap members, which are heads on features or on a frozen backbone.
+            default only for cheap members, which are heads on features or on a frozen backbone,
+            and for a single finding.
         withhold: That kind, by a feature or a case column: "diameter_mm>15" or "site=B". By default
             the cases at one end of a leading principal component of the inputs.
         repeats: Run the study this many times, with other seeds and splits, and add their variance
@@ -143,17 +150,22 @@ def run_study(
     asked = methods.split(",") if isinstance(methods, str) else list(methods)
     check_options(settings, asked)
     check_output(out, but=folder.path if folder.is_run() else None)
-    if images is not None:
+    pictures = images is not None and are_pictures(images, factory is not None)
+    if images is not None and pictures:
         images = as_images(images, crop, window, decoding)
     for name, given in {"crop": crop, "window": window, "decoding": decoding}.items():
-        if given is not None and images is None:
+        if given is not None and not pictures:
             warn(f"{name} has no effect, since the inputs are not images. Leave it out.")
-    inputs, graded = study_inputs(images, features), as_grades(grades)
-    earlier = folder.earlier_plan()
-    if earlier and earlier.format == 1:
-        graded = as_first_released(graded, folder.grades)
+    inputs, earlier = study_inputs(images, features, factory is not None), folder.earlier_plan()
     two_stage = two_stage or settings.reads_base
-    draft = draft_study(graded, inputs, settings, asked, folds, two_stage, earlier)
+    if isinstance(grades, xr.DataTree) and grades.children:
+        draft = draft_findings(grades, inputs, settings, asked, folds, two_stage)
+        graded = next(iter(draft.findings.values())).grades
+    else:
+        graded = as_grades(grades)
+        if earlier and earlier.format == 1:
+            graded = as_first_released(graded, folder.grades)
+        draft = draft_study(graded, inputs, settings, asked, folds, two_stage, earlier)
     draft = with_extras(draft, evidence, withhold, repeats)
     tables = features.path if isinstance(features, FeatureTable) else features
     sources = [*graded.attrs.get("sources", ()), *file_digests(tables)]

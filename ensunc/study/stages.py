@@ -1,65 +1,59 @@
 """A study's stages in order, as `run_study` and `Study` both go through them."""
 
-from collections.abc import Collection
 from contextlib import closing
 
-import numpy as np
+import pandas as pd
 
-from ensunc.errors import InputError
+from ensunc.errors import concerning
 from ensunc.evaluate.answer import answer
-from ensunc.evaluate.comparisons import Comparisons
-from ensunc.evaluate.wording import as_lines, caveat, headline_scores
-from ensunc.hints import Crop
-from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images
-from ensunc.inputs.features import Features
-from ensunc.inputs.image_files import ImagesLike, as_images
-from ensunc.inputs.images import Images
-from ensunc.study import gather, page
-from ensunc.study.evidence import Evidence
-from ensunc.study.folder import Choice
+from ensunc.evaluate.wording import as_lines, caveat, headline_scores, too_few, with_interval
+from ensunc.study import gather, joining, page
 from ensunc.study.members import Ensembles
 from ensunc.train.fit import Fitter
 
 
-def study_inputs(
-    images: ImagesLike | None,
-    features: InputsLike | None,
-    crop: Crop | None = None,
-    words: Collection[str] = (),
-) -> Features | Images:
-    if images is not None and features is None:
-        return as_images(images, crop)
-    if images is not None or features is None:
-        raise InputError("Give the inputs as either images (--images) or features (--features).")
-    given = as_inputs(features, words)
-    if len(given.batch(np.arange(1))) > 1:
-        raise InputError(
-            "A study takes one row of features a case. For several parts, use Ensemble."
-        )
-    inputs = features_or_images(given)
-    if isinstance(inputs, Images):
-        raise InputError("These features are images. Give them as --images.")
-    return inputs
-
-
 def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
     """Train what the fitter may, then write the results. The folder must be claimed."""
-    folder, workers = ensembles.folder, fitter.workers
-    with closing(workers), closing(ensembles.fit(fitter)) as trained:
-        gather.write_predictions(folder, ensembles.arms, trained, workers.local_device())
-    evidence = Evidence.read(folder)
-    comparisons = page.compare_run(folder, evidence)
-    gather.write_tables(folder, comparisons)
-    images = ensembles.inputs if isinstance(ensembles.inputs, Images) else ensembles.images
+    folder, workers, judged = ensembles.folder, fitter.workers, {}
+    with closing(workers):
+        for name, each in ensembles.each.items():
+            with concerning(name), closing(each.fit(fitter)) as trained:
+                gather.write_predictions(each.folder, each.arms, trained, workers.local_device())
+                if name:  # Until all findings are joined again, the whole counts as unfinished.
+                    folder.choice_file.unlink(missing_ok=True)
+                judged[name] = page.Judged.of(each.folder)
+                gather.write_tables(each.folder, judged[name].comparisons)
+    if folder.findings:
+        joining.join_findings(folder)
+    images = next(iter(ensembles.each.values())).images
     gallery = page.gallery_of(folder, images) if thumbnails else None
-    path = page.report_run(folder, comparisons, evidence, folder.report_file, gallery)
+    path = page.report_run(folder, judged, folder.report_file, gallery)
     if images:
         images.remove_cache()  # A finished run holds no pixels.
     if workers.progress:
-        print("", *_summary(comparisons, evidence, folder.choice()), f"Report: {path}", sep="\n")
+        lines = _overview(judged) if folder.findings else _summary(judged[""])
+        print("", *lines, f"Report: {path}", sep="\n")
 
 
-def _summary(comparisons: Comparisons, evidence: Evidence, choice: Choice) -> list[str]:
+def _overview(judged: dict[str, page.Judged]) -> list[str]:
+    rows = {}
+    for name, each in judged.items():
+        tables, scores = each.comparisons.tables, each.folder.choice().scores
+        target, table = next(iter(tables.items()))
+        rows[name] = {
+            "target": target,
+            "score": scores["unread"],
+            "AUC (95% interval)": "too few cases"
+            if too_few(table)
+            else with_interval(table, scores["unread"]),
+        }
+        if "second" in tables and "read" in scores and not too_few(tables["second"]):
+            rows[name]["after a first grade"] = with_interval(tables["second"], scores["read"])
+    return [pd.DataFrame.from_dict(rows, orient="index").fillna("").to_string(), caveat(table)]
+
+
+def _summary(judged: page.Judged) -> list[str]:
+    comparisons, evidence, choice = judged.comparisons, judged.evidence, judged.folder.choice()
     table, held_out = next(iter(comparisons.tables.values())), comparisons.held_out
     lines = as_lines(table.sel(score=headline_scores(table, held_out.models, held_out.classifier)))
     if evidence.withheld is not None:

@@ -1,6 +1,6 @@
 """`ensunc decompose`: the split of a file of any size, a block of cases at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from ensunc.files import existing
 from ensunc.hints import Measure
 from ensunc.results.dataset import as_predictions, predictions_only
 from ensunc.results.foreign import NETCDF, as_dataset, is_own, netcdf_array, read_predictions
+from ensunc.results.layout import further_dims
 from ensunc.results.marks import with_marks
-from ensunc.results.netcdf import appending, case_blocks, open_lazily
+from ensunc.results.netcdf import appending, case_blocks, holds_findings, open_lazily
 from ensunc.tables.write import guarded
 from ensunc.writing import replacing
 
@@ -27,7 +28,9 @@ def _pieces(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Datas
         return
     with open_lazily(paths[0]) as ds:
         if is_own(ds, options.get("variable")):
-            yield from case_blocks(as_predictions(predictions_only(ds)), paths[0])
+            is_map = further_dims(ds.probability)
+            own = predictions_only(ds)
+            yield from case_blocks(own if is_map else as_predictions(own), paths[0])
             return
         array = netcdf_array(ds, paths[0], options.get("variable"), options.get("dims"))
         for piece in case_blocks(array.to_dataset(), paths[0]):
@@ -37,6 +40,15 @@ def _pieces(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Datas
                 else piece[array.name].expand_dims("member")
             )
             yield as_dataset(block, paths[0], options.get("logits", False), options.get("classes"))
+
+
+def has_findings(paths: Sequence[str], options: Mapping[str, object]) -> bool:
+    if options.keys() & {"finding", "findings"}:
+        return True
+    if (path := existing(paths[0])).suffix.lower() not in NETCDF:
+        return False
+    with open_lazily(path) as ds:
+        return holds_findings(ds) or "finding" in ds.dims
 
 
 def decompose_files(
@@ -56,7 +68,11 @@ def decompose_files(
                 )
             if "case" not in piece.coords:
                 piece = piece.assign_coords(case=np.arange(cases, cases + piece.sizes["case"]))
-            parts = parts_of(piece, measure) if cases else decompose(piece, measure=measure)
+            further = further_dims(piece.probability)
+            if further and as_csv:
+                raise InputError("Maps do not fit in a table. End the name of --out with .nc.")
+            checked = further or not cases
+            parts = decompose(piece, measure=measure) if checked else parts_of(piece, measure)
             parts = with_marks(parts, piece, even_if_none=True)  # Every block has the same columns.
             if as_csv:
                 table = pd.DataFrame(
@@ -70,7 +86,7 @@ def decompose_files(
                 write(parts)
             cases, sums = (
                 cases + parts.sizes["case"],
-                sums.add(parts.sum().to_pandas(), fill_value=0),
+                sums.add(parts.mean(further).sum().to_pandas(), fill_value=0),
             )
         if not cases:
             raise InputError(f"{files[0]} holds no cases. Check that it is the right file.")

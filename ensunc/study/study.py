@@ -1,14 +1,16 @@
 """`Study`: a run folder, opened to train, gather, predict and refer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.refer import Amount, parse_amount, refer
-from ensunc.errors import at_least, one_of
+from ensunc.analysis.refer import refer
+from ensunc.analysis.referral import Amount, parse_amount
+from ensunc.errors import at_least, concerning, one_of
+from ensunc.findings import for_finding
 from ensunc.hints import Device, Grade, Grades, MeasureOrPairs, Method, PathLike
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.image_files import ImagesLike
@@ -20,8 +22,9 @@ from ensunc.study import new_cases
 from ensunc.study.arms import MAIN
 from ensunc.study.folder import RunFolder
 from ensunc.study.gather import join_cases
+from ensunc.study.inputs import study_inputs
 from ensunc.study.members import Ensembles
-from ensunc.study.stages import finish, study_inputs
+from ensunc.study.stages import finish
 from ensunc.train.augment import AugmentFunction
 from ensunc.train.fit import Fitter
 from ensunc.train.workers import Workers
@@ -69,7 +72,7 @@ class Study:
 
     @property
     def grades(self) -> xr.Dataset:
-        """The grades, with their `split` or `fold`."""
+        """The grades, with their `split` or `fold`; a tree if there are several findings."""
         return self._folder.grades
 
     @property
@@ -79,8 +82,13 @@ class Study:
 
     @property
     def chosen(self) -> dict[str, str]:
-        """The method that `refer` uses for "unread" cases, and for those already "read"."""
-        return self._folder.choice().scores
+        """The method that `refer` uses for "unread" cases, and for those already "read".
+
+        With several findings, the keys are "FINDING: unread" and "FINDING: read".
+        """
+        scores, findings = self._folder.choice().scores, self._folder.findings.items()
+        each = {f"{n}: {k}": v for n, folder in findings for k, v in folder.choice().scores.items()}
+        return each or scores
 
     def train(
         self, member: int | None = None, *, jobs: int | None = None, scheduler: str | None = None
@@ -98,12 +106,14 @@ class Study:
             if self._progress:
                 print(workers.describe(not self._folder.plan.trains_on_images), flush=True)
             fitter = Fitter(workers, None if member is None else [member])
-            for trained in self._ensembles.fit(fitter):
-                # A finished study's ensembles change only with its cut-offs, in `gather`.
-                whole = member is None and trained.arm.name == MAIN
-                if whole and not self._folder.choice_file.exists():
-                    place = self._folder.model(trained.method, trained.fold)
-                    write_manifest(trained.fitted.predictor, place)
+            for name, each in self._ensembles.each.items():
+                with concerning(name), closing(each.fit(fitter)) as every:
+                    for trained in every:
+                        # A finished study's ensembles change only with its cut-offs, in `gather`.
+                        whole = member is None and trained.arm.name == MAIN
+                        if whole and not each.folder.choice_file.exists():
+                            place = each.folder.model(trained.method, trained.fold)
+                            write_manifest(trained.fitted.predictor, place)
 
     def gather(self, *, thumbnails: bool = True) -> None:
         """Write the NetCDF files, the tables and the report, once every member is trained.
@@ -116,14 +126,15 @@ class Study:
             finish(self._ensembles, Fitter(workers, resume_only=True), thumbnails)
 
     def _predict(
-        self, methods: list[str], images: ImagesLike | None, features: InputsLike | None
-    ) -> Iterator[dict[str, xr.Dataset]]:
-        predictors = self._ensembles.load(methods)
-        words = predictors[methods[0]].preprocessing.words
-        inputs = study_inputs(images, features, self._folder.plan.crop, words)
-        return new_cases.predictions(
-            predictors, inputs, choose_device(self._device), self._progress
-        )
+        self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None
+    ) -> Iterator[new_cases.ByFinding]:
+        """`methods` are by finding."""
+        self._folder.choice()
+        predictors = {name: each.load(methods[name]) for name, each in self._ensembles.each.items()}
+        words = next(iter(next(iter(predictors.values())).values())).preprocessing.words
+        inputs = study_inputs(images, features, self._folder.plan.has_users_network, words)
+        device = choose_device(self._device)
+        return new_cases.predictions(predictors, inputs, device, self._progress)
 
     def predict(
         self, out: PathLike, *, images: ImagesLike | None = None, features: InputsLike | None = None
@@ -134,9 +145,10 @@ class Study:
 
         Args:
             out: The folder for the files.
-            images, features: The cases, as `read_images` or `read_features` take them. Give one.
+            images, features: The cases, as `read_images` or `read_features` take them.
         """
-        blocks = self._predict(self._methods, images, features)
+        methods = {name: each.folder.plan.methods for name, each in self._ensembles.each.items()}
+        blocks = self._predict(methods, images, features)
         return new_cases.write_predictions(blocks, self._methods, Path(out).expanduser())
 
     def refer(
@@ -149,7 +161,7 @@ class Study:
         rate: Amount | None = None,
         measure: MeasureOrPairs | None = None,
         given: Grades | None = None,
-        cutoff: Grade | None = None,
+        cutoff: Grade | Mapping[str, Grade] | None = None,
         enough: int | None = None,
     ) -> pd.DataFrame:
         """The list of `ensunc.refer`, with the study's cut-offs. Give `budget` or `rate`.
@@ -165,30 +177,41 @@ class Study:
             cutoff: Count only differences across this grade, such as the first referable one.
             enough: Leave out cases that already have this many readings.
         """
-        choice, new = self._folder.choice(), images is not None or features is not None
+        self._folder.choice()
         parse_amount(budget, rate)  # Before any image is read.
-        about_pairs = given is not None or cutoff is not None
-        name = method or choice.scores["unread"]
-        if about_pairs and method is None:
-            name = choice.scores.get("read", name)
-        one_of("method", name, self._methods)
+        if method is not None:
+            one_of("method", method, self._methods)
+        new, methods = images is not None or features is not None, {}
+        measures: dict[str, MeasureOrPairs | None] = {}
+        folders = self._folder.findings or {"": self._folder}
+        for name, folder in folders.items():
+            about_pairs = given is not None or for_finding(cutoff, name) is not None
+            choice = folder.choice()
+            methods[name] = choice.scores["unread"]
+            if about_pairs:
+                methods[name] = choice.scores.get("read", methods[name])
+            if method in folder.plan.methods:
+                methods[name] = str(method)
+            is_pairs = choice.target == "pairs" and not about_pairs and measure is None
+            measures[name] = "pairs" if is_pairs else measure
         if new:
-            ds = join_cases([block[name] for block in self._predict([name], images, features)])
+            asked = {name: [chosen] for name, chosen in methods.items()}
+            blocks = list(self._predict(asked, images, features))
+            predicted = {n: join_cases([block[n][methods[n]] for block in blocks]) for n in folders}
         else:
-            ds = load(self._folder.held_out(name))
-        if choice.target == "pairs" and not about_pairs and measure is None:
-            measure = "pairs"
+            predicted = {name: load(each.held_out(methods[name])) for name, each in folders.items()}
+        references = {n: new_cases.reference(each, methods[n], new) for n, each in folders.items()}
         table = refer(
-            ds,
+            new_cases.as_result(predicted),
             budget=budget,
             rate=rate,
-            measure=measure,
+            measure=measures.get("", measures),
             given=given,
             cutoff=cutoff,
             enough=enough,
-            validation=new_cases.reference(self._folder, name, new),
+            validation=new_cases.as_result(references),
         )
-        table.attrs["method"] = name
+        table.attrs["method"] = ", ".join(dict.fromkeys(methods.values()))
         return table
 
 

@@ -2,25 +2,28 @@
 
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError, listing
 from ensunc.grades.case_columns import variable_name
+from ensunc.inputs.base import Inputs
 from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.inputs.strays import range_without_strays
 from ensunc.labels import as_text, grade_key, normalise_text, number
 from ensunc.measures.spread import blocks
+from ensunc.study.inputs import study_parts
 
 _CONDITION = re.compile(r"\s*(.+?)\s*(>=|<=|!=|==|=|>|<)\s*(.+?)\s*")
 _ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _REGION_SHARE = 0.15
 _MOST_FOR_DIRECTION = 5000
 _COMPONENTS = 3
+_MOST_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,21 @@ def _nearest(cases: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(squares, 0))
 
 
-def coordinates(inputs: Features | Images) -> Features:
-    """The cases as points: their features, or else a few pixels of their images."""
-    return inputs if isinstance(inputs, Features) else Features(inputs.points())
+def coordinates(inputs: Inputs) -> Features:
+    """The cases as points: their features, a few pixels of their images, or both."""
+    if isinstance(inputs, Features):
+        return inputs
+    if isinstance(inputs, Images):
+        return Features(inputs.points())
+    first, *others = study_parts(inputs)
+    if others:
+        image, table = coordinates(first), coordinates(others[0])
+        names = table.columns or [f"feature {j}" for j in range(table.values.shape[1])]
+        names = [*names, *(f"image feature {j}" for j in range(image.values.shape[1]))]
+        values = np.hstack([table.values, image.values])
+        return replace(table, values=values, columns=names, residual=None, backbone=image.backbone)
+    rows = []
+    for row in range(len(inputs)):
+        flat = [part.ravel() for part in inputs.batch(np.array([row])).values()]
+        rows.append(np.concatenate([each[:: -(-len(each) // _MOST_VALUES)] for each in flat]))
+    return Features(np.array(rows, np.float32))

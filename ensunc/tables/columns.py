@@ -136,7 +136,8 @@ def advice(frame: pd.DataFrame, names: Sequence[str], apart: Sequence[str]) -> s
     case, where = ",".join([*names, apart[0]]), f"{apart[0]}={frame[apart[0]].iloc[0]}"
     return (
         f"The rows differ in {listing(apart, 3)}: make it part of the id with --case "
-        f"{shlex.quote(case)}, or choose rows with --where {shlex.quote(where)}."
+        f"{shlex.quote(case)}, or choose rows with --where {shlex.quote(where)}. If they are "
+        f"several findings, give --finding {shlex.quote(apart[0])}."
     )
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from ensunc.hints import PathLike
 from ensunc.writing import replacing
 
-_FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?(e-\d+)?$)[=+\-@\t\r]")
 
 
 def guard(cell: object) -> object:

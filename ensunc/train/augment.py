@@ -21,7 +21,12 @@ def augmented(batch: Batch, kind: str | AugmentFunction | None) -> Batch:
         return batch | {name: _applied(kind, part)}
     if kind == "none" or kind is None:
         return batch
-    images = {name: augment(part.float(), kind) for name, part in batch.items() if part.ndim == 5}
+    images = {
+        # The frames of a case move together, as if they were channels.
+        name: augment(part.float().flatten(2, -3), kind).reshape(part.shape)
+        for name, part in batch.items()
+        if part.ndim in (5, 6)
+    }
     if not images:
         raise InputError(
             "augment is for images of shape (channel, height, width). Use augment='none'."

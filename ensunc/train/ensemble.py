@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import xarray as xr
 
 from ensunc.errors import InputError, one_of, suggests_keywords, warn
 from ensunc.files import existing
+from ensunc.findings import as_tree
+from ensunc.grades.splits import all_findings, checked_findings
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
     ArrayLike,
@@ -32,11 +34,12 @@ from ensunc.hints import (
 from ensunc.inputs.adapt import (
     InputsLike,
     as_inputs,
-    features_or_images,
+    for_built_in_networks,
     label_form,
     matched,
     with_cases,
 )
+from ensunc.inputs.several import images_in
 from ensunc.models.predictor import Predictor
 from ensunc.models.saved import BASE, backbone_of, load_predictor, save_predictor, write_manifest
 from ensunc.models.spec import Factory
@@ -46,6 +49,14 @@ from ensunc.results.marks import without_empty_marks
 from ensunc.settings import Settings
 from ensunc.train.augment import AugmentFunction
 from ensunc.train.data import TrainingData
+from ensunc.train.findings import (
+    first_stage,
+    fit_findings,
+    holds_findings,
+    load_findings,
+    require_same_kind,
+    save_findings,
+)
 from ensunc.train.fit import Fitter
 from ensunc.train.history import Callback, history_of
 from ensunc.train.readied import readied
@@ -146,6 +157,9 @@ class Ensemble:
         self._augment = augment if callable(augment) else None
         self._workers = Workers(device, jobs, scheduler, progress)
         self._predictor: Predictor | None = None
+        # With several findings: each one's ensemble, the first of which is the `_predictor`.
+        self._findings: dict[str, Predictor] = {}
+        self._graded: list[str] = []
         self._workers.local_device()  # A device that is missing is an error now, not after reading.
 
     def __repr__(self) -> str:
@@ -163,11 +177,18 @@ class Ensemble:
 
         They are in nats, under each member's own weights. `best_epoch` is the one that it keeps.
         """
+        if self._findings:
+            each = {
+                name: history_of(predictor.members) for name, predictor in self._findings.items()
+            }
+            return cast(xr.Dataset, as_tree(each))
         return history_of(self._trained().members)
 
     def _trained(self) -> Predictor:
         if self._predictor is None:
             raise InputError("This ensemble is not trained. Call fit or Ensemble.load first.")
+        if self._findings:
+            raise InputError("This ensemble is of several findings. Fit one on a single finding.")
         return self._predictor
 
     def fit(
@@ -185,46 +206,79 @@ class Ensemble:
             x: An array, tensor, DataFrame or torch Dataset; the path of a table, an NPZ, a zip or
                 a folder of images; or the result of `read_features` or `read_images`. A Dataset's
                 items may be dicts, with the input as `image` or `x` and its id as `case`.
+                A dict of these, such as {"image": scans, "table": clinical}, gives several parts.
             grades: From `read_grades`, or integer votes (case, grade). A `split` is obeyed;
-                without validation cases, a tenth of the groups is set aside.
+                without validation cases, a tenth of the groups is set aside. A tree gives
+                an ensemble for each finding, on one split and one embedding or trunk.
             cases: The ids of inputs that have none.
             folder: Where to checkpoint and save. A second call carries on from there.
             callback: Called after each epoch of each member, with a dict of `method`, `member`,
                 `epoch`, `train_loss` and `validation_loss`. For members in other processes, the
                 calls come when they finish.
         """
-        settings, base, grades = self._settings, self._fitted_base(), as_grades(grades)
+        settings, base = self._settings, self._fitted_base()
+        findings = (
+            checked_findings(grades) if isinstance(grades, xr.DataTree) and grades.children else {}
+        )
+        grades = all_findings(findings) if findings else as_grades(grades)
         inputs = with_cases(as_inputs(x, base.preprocessing.words if base else ()), cases)
         if base:
             inputs = base.preprocessing.accept(inputs)
         elif self._factory is None:
-            inputs = features_or_images(inputs)
+            inputs = for_built_in_networks(inputs)
         settings.warn_of_ignored(inputs.from_images, settings.reads_base)
-        data = TrainingData.of(matched(inputs, grades), grades, settings.seed)
-        data = replace(data, label_form=label_form(inputs, grades))
+        form = label_form(inputs, grades)
+        for each in findings.values() or [grades]:
+            inputs = matched(inputs, each)
+        data = replace(TrainingData.of(inputs, grades, settings.seed), label_form=form)
         place = None if folder is None else Path(folder).expanduser()
+        if place:
+            require_same_kind(place, bool(findings))
+        fitter = Fitter(self._workers, callback=callback)
+        foundation = Foundation(self._factory, base=base, augment=self._augment)
+        with closing(self._workers):
+            if findings:
+                self._fit_findings(fitter, place, data, findings, foundation)
+            else:
+                self._fit_one(fitter, place, data, foundation)
+        return self
+
+    def _fit_findings(
+        self,
+        fitter: Fitter,
+        place: Path | None,
+        data: TrainingData,
+        findings: dict[str, xr.Dataset],
+        foundation: Foundation,
+    ) -> None:
+        settings = self._settings
+        first = first_stage(settings, images_in(data.inputs) is not None) or settings
+        with readied(first, data, foundation, place, self._workers) as (data, foundation):
+            predictors = fit_findings(fitter, settings, place, data, findings, foundation)
+        self._findings, self._graded = predictors, list(findings)
+        self._predictor = next(iter(predictors.values()))
+        if place:
+            self.save(place)
+
+    def _fit_one(
+        self, fitter: Fitter, place: Path | None, data: TrainingData, foundation: Foundation
+    ) -> None:
+        settings, base = self._settings, foundation.base
         stages = [(settings, place)]
         if settings.reads_base and base is None:
             shared = {name: getattr(settings, name) for name in _OF_THE_BASE}
-            first_stage = replace(
-                Settings.of("Histogram-E2E", shared), diversity=settings.diversity
-            )
-            stages.insert(0, (first_stage, place and place / BASE))
-        foundation = Foundation(self._factory, base=base, augment=self._augment)
-        with (
-            closing(self._workers),
-            readied(stages[0][0], data, foundation, place, self._workers) as (data, foundation),
-        ):
-            fitted = Fitter(self._workers, callback=callback).fit_stages(stages, data, foundation)
+            classifier = replace(Settings.of("Histogram-E2E", shared), diversity=settings.diversity)
+            stages.insert(0, (classifier, place and place / BASE))
+        with readied(stages[0][0], data, foundation, place, self._workers) as (data, foundation):
+            fitted = fitter.fit_stages(stages, data, foundation)
             *first, predictor = (stage.predictor for stage in fitted)
-        self._predictor = predictor
+        self._predictor, self._findings = predictor, {}
         if place:
             if settings.reads_base:
                 save_predictor(base or first[0], place / BASE)
             if backbone := backbone_of(predictor):
                 backbone.save(MemberStore(place, predictor.fingerprint).path("backbone"))
             write_manifest(predictor, place)
-        return self
 
     def _fitted_base(self) -> Predictor | None:
         if self._base is None:
@@ -238,7 +292,7 @@ class Ensemble:
         return base
 
     def predict(self, x: InputsLike, *, cases: ArrayLike | None = None) -> xr.Dataset:
-        """Every member's probabilities for these inputs.
+        """Every member's probabilities for these inputs; a tree if there are several findings.
 
         Cases that the ensemble or its base was fitted on are marked in `split` and `seen_case`,
         so `compare` and `refer` leave them out. A case is the same if its content is and, where
@@ -248,11 +302,18 @@ class Ensemble:
             x: As in `fit`. Images get the crop of training.
             cases: The ids of inputs that have none.
         """
-        predictor, workers = self._trained(), self._workers
+        predictor, workers = (
+            next(iter(self._findings.values()), None) or self._trained(),
+            self._workers,
+        )
         inputs = with_cases(as_inputs(x, predictor.preprocessing.words), cases)
         inputs = predictor.accept(inputs, workers.progress)
-        ds = predictor.predict(inputs, workers.local_device(), workers.progress)
-        return without_empty_marks(ds)
+        device, each = workers.local_device(), {}
+        for name, its in (self._findings or {"": predictor}).items():
+            each[name] = without_empty_marks(
+                its.predict(inputs, device, workers.progress, its is predictor)
+            )
+        return cast(xr.Dataset, as_tree(each)) if self._findings else each[""]
 
     def save(self, folder: PathLike) -> None:
         """Write settings as JSON and weights as safetensors, the backbone's included.
@@ -260,7 +321,11 @@ class Ensemble:
         Args:
             folder: Where to write. An ensemble that is there is replaced once this one is whole.
         """
-        save_predictor(self._trained(), Path(folder).expanduser())
+        require_same_kind(place := Path(folder).expanduser(), bool(self._findings))
+        if self._findings:
+            save_findings(self._findings, self._graded, place)
+        else:
+            save_predictor(self._trained(), place)
 
     @classmethod
     def load(
@@ -274,7 +339,11 @@ class Ensemble:
             device: Where to predict. By default CUDA, MPS or the CPU, if there.
         """
         ensemble = cls(network=network, device=device)
-        ensemble._predictor = load_predictor(existing(folder), network)
+        if holds_findings(existing(folder)):
+            ensemble._findings, ensemble._graded = load_findings(existing(folder), network)
+            ensemble._predictor = next(iter(ensemble._findings.values()))
+        else:
+            ensemble._predictor = load_predictor(existing(folder), network)
         ensemble._settings = ensemble._predictor.settings
         if ensemble._predictor.seen is None:
             warn(

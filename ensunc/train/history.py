@@ -20,6 +20,7 @@ class Epoch(TypedDict):
     train_loss: float
     validation_loss: float
     fold: NotRequired[int]
+    finding: NotRequired[str]
 
 
 Callback = Callable[[Epoch], object]

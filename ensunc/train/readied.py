@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ensunc.inputs.images import Images
 from ensunc.inputs.pixel_cache import PIXELS
-from ensunc.models.backbone import fetch
+from ensunc.inputs.several import images_in, with_images
+from ensunc.models.published import fetch
 from ensunc.settings import CUSTOM, Settings
 from ensunc.train.data import TrainingData
 from ensunc.train.untrained import Foundation
@@ -24,9 +24,9 @@ def readied(
     workers: Workers,
 ) -> Iterator[tuple[TrainingData, Foundation]]:
     """With their window settled and, where every epoch reads them, cached for the while."""
-    images = data.inputs
+    images = images_in(data.inputs)
     with ExitStack() as cleanup:
-        if isinstance(images, Images):
+        if images is not None:
             if not settings.is_head:
                 settings.check_suits(images=True)
                 backbone = None if settings.network == CUSTOM else fetch(settings, images)
@@ -39,5 +39,5 @@ def readied(
             asked, images = images.reading.window, images.settled(workers.progress)
             if workers.progress and images.reading.window != asked:
                 print(*images.record().describe())
-            data = replace(data, inputs=images)
+            data = replace(data, inputs=with_images(data.inputs, images))
         yield data, foundation

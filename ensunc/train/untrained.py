@@ -14,13 +14,16 @@ from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.inputs.reading import Reading
-from ensunc.models.backbone import Backbone, fetch
+from ensunc.inputs.several import Several, images_in, with_images
+from ensunc.models.backbone import Backbone
 from ensunc.models.device import CPU
 from ensunc.models.embedding import embedded
 from ensunc.models.encoded import Encoded
+from ensunc.models.joint import Joint, steps_of
 from ensunc.models.predictor import Predictor
 from ensunc.models.preprocessing import EndToEnd, Prepared, Preprocessing
 from ensunc.models.probe import with_integer_parts
+from ensunc.models.published import fetch
 from ensunc.models.seen import USES
 from ensunc.models.spec import Factory, NetworkSpec, network_source
 from ensunc.models.two_stage import FromBase
@@ -126,9 +129,9 @@ def _augment_function(
 def _embedded(
     inputs: Inputs, settings: Settings, backbone: Backbone | None, workers: Workers
 ) -> Inputs:
-    if backbone and settings.is_head and isinstance(inputs, Images):
+    if backbone and settings.is_head and (images := images_in(inputs)):
         device, progress = workers.local_device(), workers.progress
-        return embedded(backbone, inputs, device, settings.precision, progress)
+        return with_images(inputs, embedded(backbone, images, device, settings.precision, progress))
     return inputs
 
 
@@ -137,10 +140,21 @@ def _preprocessing(
 ) -> Preprocessing:
     if foundation.base:
         return FromBase(foundation.base, settings.reads == "prelogits")
-    if isinstance(inputs, Features) and (settings.is_head or inputs.columns):
-        return Encoded.fit(inputs, train, foundation.backbone, settings)
-    reading = inputs.record() if isinstance(inputs, Images) else Reading()
-    return EndToEnd.of(settings, foundation.backbone, reading)
+    if isinstance(inputs, Several):
+        parts = inputs.parts.items()
+        steps = {name: _preprocessing(settings, part, foundation, train) for name, part in parts}
+        return Joint(steps, settings.is_head)
+    if isinstance(inputs, Features) and (settings.network != CUSTOM or inputs.columns):
+        return Encoded.fit(
+            inputs, train, foundation.backbone if inputs.backbone else None, settings
+        )
+    if not isinstance(inputs, Images):
+        return EndToEnd.of(settings, foundation.backbone, Reading())
+    whole = EndToEnd.of(settings, foundation.backbone, inputs.record())
+    if inputs.most_frames() == 1:
+        return whole
+    # A backbone pools over frames, whatever their spacing.
+    return replace(whole, stacking=inputs.stacked(evenly=not foundation.backbone).stacking)
 
 
 def warn_of_data(predictor: Predictor, data: TrainingData) -> None:
@@ -174,7 +188,7 @@ def _suited(
     """Settings that suit the inputs, and only that part of the foundation which they call for."""
     if settings.reads_base:
         return settings, Foundation(base=foundation.base)
-    images = data.inputs if isinstance(data.inputs, Images) else None
+    images = images_in(data.inputs)
     settings.check_suits(images is not None)
     if settings.network == CUSTOM:
         return settings, Foundation(factory=foundation.factory)
@@ -207,10 +221,13 @@ def _provenance(
         "raters_per_case": dict(zip(map(str, sizes), counts.tolist(), strict=True)),
         "versions": {"ensunc": __version__} | libraries,
     }
+    embeddings = [
+        s.embedding for s in steps_of(preprocessing) if isinstance(s, Encoded) and s.embedding
+    ]
     if foundation.base:
         provenance["shared_backbone"] = foundation.base.provenance["shared_backbone"]
-    elif isinstance(preprocessing, Encoded) and preprocessing.embedding:
-        provenance |= {"shared_backbone": True, "backbone": preprocessing.embedding}
+    elif embeddings:
+        provenance |= {"shared_backbone": True, "backbone": embeddings[0]}
     elif foundation.backbone:
         provenance["backbone"] = foundation.backbone.about
     if names_raters(grades) and objective.layout is not Layout.LOW_HIGH:

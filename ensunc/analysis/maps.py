@@ -1,0 +1,57 @@
+"""The split of uncertainty at every place of a map, such as a segmentation's pixels."""
+
+import numpy as np
+import xarray as xr
+
+from ensunc.errors import warn
+from ensunc.hints import Measure, Predictions
+from ensunc.measures.split import split
+from ensunc.measures.spread import need_order
+from ensunc.results.arrays import from_arrays
+from ensunc.results.dataset import class_values
+from ensunc.results.layout import further_dims
+
+PARTS = ("total", "aleatoric", "epistemic")
+
+
+def as_maps(predictions: Predictions) -> xr.Dataset | None:
+    if isinstance(predictions, xr.DataArray) and further_dims(predictions):
+        return from_arrays(predictions)
+    if isinstance(predictions, xr.Dataset) and "probability" in predictions:
+        return predictions if further_dims(predictions.probability) else None
+    return None
+
+
+def decompose_maps(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
+    p, values = ds.probability, class_values(ds)
+    if measure == "variance":
+        need_order(values, "variance")
+    if "member" not in p.dims:
+        p = p.expand_dims("member")
+    if p.sizes["member"] < 2:
+        warn("Epistemic uncertainty needs at least two members; with one it is 0 by construction.")
+    kind = np.result_type(p.dtype, np.float32)
+
+    def of_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
+        flat = np.moveaxis(block, -2, 0).reshape(block.shape[-2], -1, block.shape[-1])
+        parts = split(
+            flat,
+            measure,
+            values,
+            cases=np.broadcast_to("with a bad place in its map", flat.shape[1]),
+        )
+        return tuple(part.reshape(block.shape[:-2]).astype(kind) for part in parts)
+
+    parts = xr.apply_ufunc(
+        of_block,
+        p.chunk({"member": -1, "class": -1}) if p.chunks else p,
+        input_core_dims=[["member", "class"]],
+        output_core_dims=[[], [], []],
+        dask="parallelized",
+        output_dtypes=[kind] * 3,
+        keep_attrs=False,
+    )
+    units = {"units": "bit"} if measure == "entropy" else {}
+    named = {name: part.assign_attrs(units) for name, part in zip(PARTS, parts, strict=True)}
+    result = xr.Dataset(named, attrs={"measure": measure, "method": ds.attrs.get("method", "uvc")})
+    return result.assign_coords({name: ds[name] for name in result.coords})

@@ -1,0 +1,167 @@
+"""Several findings: a `DataTree` with an ordinary dataset for each, and functions over them all."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import xarray as xr
+
+from ensunc.errors import InputError, NothingToJudge, concerning, listing, warn
+from ensunc.labels import normalise_text
+
+# In an option that is given by finding, the key for all the others.
+OTHERS = "*"
+_WITH_CASES = ("grades", "given", "validation")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def finding_name(text: str) -> str:
+    """As a node of a tree, and a group of a NetCDF file, can be named."""
+    name = re.sub(r"[/\x00-\x1f]", "_", str(text)).strip()
+    return name if re.match(r"[^\W_]", name) else f"finding {name}".strip()
+
+
+def same_finding(name: str) -> str:
+    """One key, whatever the letter case and the spacing."""
+    return re.sub(r"[\s_]", "", normalise_text(finding_name(name)))
+
+
+def is_tree(value: object) -> bool:
+    return isinstance(value, xr.DataTree) and bool(value.children)
+
+
+def as_tree(datasets: Mapping[str, xr.Dataset | xr.DataArray]) -> xr.DataTree:
+    names = [finding_name(name) for name in datasets]
+    if len(set(map(same_finding, names))) < len(names):
+        raise InputError(
+            f"Some of the findings {listing(datasets, 30)} have one name. Rename them."
+        )
+    nodes = (
+        each.to_dataset() if isinstance(each, xr.DataArray) else each for each in datasets.values()
+    )
+    return xr.DataTree.from_dict(dict(zip(names, nodes, strict=True)))
+
+
+def findings_of(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {name: node.to_dataset() for name, node in tree.children.items()}
+
+
+def one_finding(value: _Result) -> _Result | xr.Dataset:
+    """A tree's node as its dataset. A whole tree is an error, and anything else is left alone."""
+    if not isinstance(value, xr.DataTree):
+        return value
+    if value.children:
+        raise InputError(
+            f"This holds the findings {listing(value.children)}, where one is needed. Pick it, as "
+            f"in tree[{next(iter(value.children))!r}]."
+        )
+    return value.to_dataset()
+
+
+def named_finding(by_name: Mapping[str, _Result], name: str) -> _Result | None:
+    by_key = {same_finding(key): value for key, value in by_name.items() if key != OTHERS}
+    return by_key.get(same_finding(name), by_name.get(OTHERS))
+
+
+def for_finding(option: Mapping[str, _Result] | _Result, name: str) -> _Result | None:
+    """An option that is the same for every finding, or a dict with one for each."""
+    return named_finding(option, name) if isinstance(option, Mapping) else option
+
+
+def require_findings(option: object, names: list[str], flag: str) -> None:
+    known = set(map(same_finding, names))
+    given = option if isinstance(option, Mapping) else ()
+    if unknown := [key for key in given if key != OTHERS and same_finding(key) not in known]:
+        raise InputError(f"{flag} names {listing(unknown)}. The findings are {listing(names, 30)}.")
+
+
+def _trees_in(value: object) -> list[xr.DataTree]:
+    if isinstance(value, xr.DataTree):
+        return [value]
+    if isinstance(value, dict):
+        return [each for each in value.values() if isinstance(each, xr.DataTree)]
+    if isinstance(value, list | tuple) and value and isinstance(value[0], xr.DataTree):
+        return [each for each in value if isinstance(each, xr.DataTree)]
+    return []
+
+
+def _picked(value: object, name: str | None) -> object:
+    """With that finding's dataset in the place of each tree, and a lone node's own."""
+    if not isinstance(value, xr.DataTree):
+        if not _trees_in(value):
+            return value
+        if isinstance(value, dict):
+            return {key: _picked(each, name) for key, each in value.items()}
+        return [_picked(each, name) for each in cast(list[object], value)]
+    ds = named_finding(findings_of(value), name) if name and value.children else one_finding(value)
+    if ds is None:
+        raise InputError(
+            f"It is not among {listing(value.children, 30)}. Give the same findings everywhere."
+        )
+    return ds["score"] if list(ds.data_vars) == ["score"] and "member" not in ds.dims else ds
+
+
+def by_finding(arguments: Mapping[str, object]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The arguments for each finding of the first. `given` may lack some, as yet unread."""
+    first, *_ = arguments
+    trees = [tree for tree in _trees_in(arguments[first]) if tree.children]
+    for key in _WITH_CASES:
+        if arguments.get(key) is not None and is_tree(arguments[key]) != bool(trees):
+            several, one = (first, key) if trees else (key, first)
+            raise InputError(
+                f"There are several findings in {several}, and not in {one}. Read both with "
+                "--finding or --findings (finding=, findings=), or pick one finding."
+            )
+    names = list(trees[0].children) if trees else []
+    for name in names:
+        picked: dict[str, Any] = {}
+        with concerning(name):
+            for key, value in arguments.items():
+                if key == "given" and isinstance(value, xr.DataTree):
+                    picked[key] = named_finding(findings_of(value), name)
+                elif key == first or key in _WITH_CASES:
+                    picked[key] = _picked(value, name)
+                else:
+                    require_findings(value, names, key)
+                    picked[key] = for_finding(value, name)
+        yield name, picked
+
+
+def lone_nodes(arguments: Mapping[str, object]) -> dict[str, Any]:
+    return {key: _picked(value, None) for key, value in arguments.items()}
+
+
+def each_finding(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Given trees, the function gives a tree. A finding with nothing to judge is left out."""
+    signature = inspect.signature(function)
+    call = cast(Callable[..., Any], function)
+
+    @wraps(function)
+    def over_findings(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if not any(map(_trees_in, (*args, *kwargs.values()))):
+            return function(*args, **kwargs)
+        arguments = signature.bind(*args, **kwargs).arguments
+        every, results = dict(by_finding(arguments)), {}
+        if not every:
+            return call(**lone_nodes(arguments))
+        for name, picked in every.items():
+            with concerning(name):
+                try:
+                    results[name] = call(**picked)
+                except NothingToJudge as error:
+                    if not results and name == list(every)[-1]:
+                        raise
+                    warn(f"{error} It is left out.")
+        return cast(_Result, as_tree(results))
+
+    return over_findings
+
+
+def folder_of(parent: Path, names: Sequence[str], finding: str) -> Path:
+    """Numbered, since a finding's name may be anything."""
+    readable = "".join(letter for letter in finding if letter.isascii() and letter.isalnum())
+    return parent / "findings" / f"{list(names).index(finding) + 1}-{readable[:40]}".rstrip("-")

@@ -1,0 +1,89 @@
+"""DINOv2 as transformers stores it, in timm's terms."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from ensunc.errors import InputError
+from ensunc.models.tensors import State
+
+MODEL_TYPES = ("dinov2", "dinov2_with_registers")
+# By their widths: the name, depth and number of heads of the published sizes.
+_SIZES = {384: ("small", 12, 6), 768: ("base", 12, 12), 1024: ("large", 24, 16)}
+
+
+def in_timm(config: Mapping[str, Any]) -> tuple[str, dict[str, object]]:
+    """The architecture, and the arguments in which this model departs from it."""
+    width, ratio = config.get("hidden_size", 768), config.get("mlp_ratio", 4)
+    if config.get("hidden_act", "gelu") != "gelu" or config.get("layer_norm_eps", 1e-6) != 1e-6:
+        raise InputError(
+            "This DINOv2 has its own activation or normalisation. Wrap it in a function, and pass "
+            "that as network=."
+        )
+    name, depth, heads = _SIZES.get(width, ("small", 0, 0))
+    wanted = {  # Each with the architecture's own value.
+        "embed_dim": (width, width if width in _SIZES else 0),
+        "depth": (config.get("num_hidden_layers", 12), depth),
+        "num_heads": (config.get("num_attention_heads", 12), heads),
+        "patch_size": (config.get("patch_size", 14), 14),
+        "mlp_ratio": (ratio, 4),
+        "qkv_bias": (config.get("qkv_bias", True), True),
+        "in_chans": (config.get("num_channels", 3), 3),
+        "reg_tokens": (config.get("num_register_tokens", 4) if has_registers(config) else 0, 0),
+    }
+    arguments = {key: value for key, (value, usual) in wanted.items() if value != usual}
+    if config.get("use_swiglu_ffn"):
+        gated = (int(int(width * ratio) * 2 / 3) + 7) // 8 * 8
+        name, arguments = "giant", {key: value for key, (value, _) in wanted.items()}
+        arguments["mlp_ratio"] = (2 * gated + 0.5) / width
+    if has_registers(config):
+        arguments["no_embed_class"] = True
+    return f"vit_{name}_patch14_dinov2", arguments
+
+
+def has_registers(config: Mapping[str, Any]) -> bool:
+    return config["model_type"] == MODEL_TYPES[1]
+
+
+def with_positions(state: State, grid: int) -> State:
+    """Position embeddings for this many patches a side, resampled as transformers does."""
+    of_class, of_patches = state["pos_embed"][:, :1], state["pos_embed"][:, 1:]
+    side, registers = round(of_patches.shape[1] ** 0.5), "reg_token" in state
+    if side != grid:
+        plane = of_patches.unflatten(1, (side, side)).permute(0, 3, 1, 2).float()
+        plane = functional.interpolate(plane, (grid, grid), mode="bicubic", antialias=registers)
+        of_patches = plane.flatten(2).transpose(1, 2)
+    if registers:
+        return state | {"cls_token": state["cls_token"] + of_class, "pos_embed": of_patches}
+    return state | {"pos_embed": torch.cat([of_class, of_patches], dim=1)}
+
+
+def renamed_for_timm(state: State) -> State:
+    names = {
+        "embeddings.cls_token": "cls_token",
+        "embeddings.position_embeddings": "pos_embed",
+        "embeddings.patch_embeddings.projection": "patch_embed.proj",
+        "embeddings.register_tokens": "reg_token",
+        "mlp.weights_in": "mlp.fc1",
+        "mlp.weights_out": "mlp.fc2",
+        r"^layernorm": "norm",
+        r"encoder\.layer": "blocks",
+        "attention.output.dense": "attn.proj",
+        r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+        "attention.attention.query": "attn.qkv",
+    }
+    renamed = {}
+    for name, tensor in state.items():
+        if ".query." in name:
+            tensor = torch.cat(
+                [state[name.replace("query", part)] for part in ("query", "key", "value")]
+            )
+        elif ".key." in name or ".value." in name or "mask_token" in name:
+            continue
+        for old, new in names.items():
+            name = re.sub(old, new, name)
+        renamed[name] = tensor
+    return renamed

@@ -1,0 +1,187 @@
+"""Backbones as their authors published them: on a model hub, in a folder, or in timm."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ensunc.errors import InputError, listing
+from ensunc.files import existing
+from ensunc.inputs.images import Images
+from ensunc.models import dinov2
+from ensunc.models.backbone import FROZEN_BACKBONE, TUNED_BACKBONE, Backbone
+from ensunc.models.tensors import State, read_state
+from ensunc.settings import Settings
+
+RANDOM = "none"
+_SMALL_IMAGES, _USUAL_IMAGES = 128, 224
+# What training scripts keep weights under, and put before their names.
+_HOLDERS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model", "teacher")
+_PREFIXES = (
+    "module.",
+    "_orig_mod.",
+    "model.",
+    "backbone.",
+    "encoder.",
+    "dinov2.",
+    "dinov2_with_registers.",
+)
+# Weights for other jobs than features: classifiers, and masking in pretraining.
+_UNUSED = re.compile(r"(head|head_dist|fc|classifier|last_linear|dino_head|ibot_head)\.|mask_token")
+
+
+def fetch(settings: Settings, images: Images) -> Backbone:
+    from huggingface_hub.errors import GatedRepoError
+
+    name = settings.network or (TUNED_BACKBONE if settings.finetune else FROZEN_BACKBONE)
+    small = not settings.image_size and images.longest_side() <= _SMALL_IMAGES
+    size = settings.image_size or (_SMALL_IMAGES if small else _USUAL_IMAGES)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(settings.seed)
+            return _fetch(name, settings, size)
+    except InputError:
+        raise
+    except Exception as error:  # The hub's client has many kinds of error.
+        if any(isinstance(each, GatedRepoError) for each in (error, error.__cause__)):
+            raise InputError(
+                f"{name} is gated. Accept its terms on its page of the hub, and log in with `hf "
+                "auth login` or HF_TOKEN."
+            ) from error
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"The weights of {name} could not be loaded ({cause}). "
+            "Check the name and the connection, or give a downloaded folder as --network or a "
+            "safetensors file as --weights."
+        ) from error
+
+
+def _file(name: str, *parts: str) -> Path | None:
+    """The first of these files that the model has."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    folder = Path(name).expanduser()
+    if folder.exists() or name[0] in "./~":
+        return next((folder / part for part in parts if (existing(folder) / part).exists()), None)
+    for part in parts:
+        try:
+            return Path(hf_hub_download(name, part))
+        except LocalEntryNotFoundError:
+            if name != FROZEN_BACKBONE or part != "preprocessor_config.json":
+                raise  # Offline; the default's has timm's own values, and older caches lack it.
+        except EntryNotFoundError:
+            continue
+    return None
+
+
+def _json(name: str, part: str) -> dict[str, Any]:
+    file = _file(name, part)
+    return json.loads(file.read_text(encoding="utf-8")) if file else {}
+
+
+def _described(name: str, size: int) -> Backbone:
+    """Without weights, from a folder's or a hub model's configuration."""
+    import timm
+
+    config = _json(name, "config.json")
+    if config.get("model_type") in dinov2.MODEL_TYPES:
+        architecture, arguments = dinov2.in_timm(config)
+        processor = _json(name, "preprocessor_config.json")
+        given = {"mean": processor.get("image_mean"), "std": processor.get("image_std")}
+        if not processor.get("do_normalize", True):
+            given = {"mean": [0.0] * 3, "std": [1.0] * 3}
+    elif "architecture" in config:
+        given = config.get("pretrained_cfg", config)
+        architecture, arguments = config["architecture"], dict(config.get("model_args", {}))
+        tagged = f"{architecture}.{given.get('tag')}"
+        architecture = tagged if tagged in timm.list_pretrained(architecture) else architecture
+    else:
+        raise InputError(
+            f"{name} is not a timm or DINOv2 model with a config.json. Wrap it in a function and "
+            "pass that as network=."
+        )
+    statistics = {}
+    for key in ("mean", "std"):
+        values = given.get(key) and torch.tensor(given[key], dtype=torch.float64).ravel().tolist()
+        usual = timm.is_model(architecture) and timm.get_pretrained_cfg_value(architecture, key)
+        if values and values != list(usual or ()):
+            statistics[key] = values
+    return Backbone(architecture, size, {}, arguments, statistics)
+
+
+def _fetch(name: str, settings: Settings, size: int) -> Backbone:
+    name, weights = re.sub("^(hf[-_]hub|local-dir):", "", name), settings.weights
+    backbone = Backbone(name, size, {})
+    if "/" in name or (Path(name).expanduser() / "config.json").exists():
+        backbone = _described(name, size)
+        file = weights or _file(name, "model.safetensors", "pytorch_model.bin")
+        if file is None:
+            raise InputError(f"{name} has no model.safetensors. Give its weights as --weights.")
+        weights = str(file)
+    patch = backbone.arguments.get("patch_size", 14 if "patch14" in backbone.architecture else 1)
+    if isinstance(patch, int):
+        backbone = replace(backbone, size=max(patch, size // patch * patch))
+    body = backbone.body(pretrained=weights is None)
+    if weights == RANDOM and settings.finetune:
+        return backbone
+    if weights not in (None, RANDOM):
+        _load_weights(body, existing(str(weights)), is_usual=not backbone.arguments)
+    if weights == RANDOM:
+        _wake(body)
+    return replace(backbone, state=body.state_dict())
+
+
+def _wake(body: torch.nn.Module) -> None:
+    """A new transformer scales its blocks by almost 0, so its class token is the same for all."""
+    for name, parameter in body.named_parameters():
+        if re.search(r"\.ls\d\.gamma$", name):
+            torch.nn.init.ones_(parameter)
+
+
+def _unwrapped(stored: Mapping[str, Any], known: Mapping[str, torch.Tensor]) -> State:
+    while holder := next((key for key in _HOLDERS if isinstance(stored.get(key), Mapping)), None):
+        stored = stored[holder]
+    state = {name: value for name, value in stored.items() if isinstance(value, torch.Tensor)}
+    for prefix in _PREFIXES * 2:
+        if not state.keys() & {*known, "embeddings.cls_token"} and any(
+            n.startswith(prefix) for n in state
+        ):
+            state = {name.removeprefix(prefix): value for name, value in state.items()}
+    return state
+
+
+def _load_weights(body: Any, path: Path, is_usual: bool) -> None:
+    from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+
+    is_safe = path.suffix == ".safetensors"
+    stored = read_state(path)[0] if is_safe else torch.load(path, "cpu", weights_only=True)
+    state = _unwrapped(stored, body.state_dict())
+    if "embeddings.cls_token" in state:
+        state = dinov2.renamed_for_timm(state)
+        if not is_usual:  # The published sizes keep timm's resampling, which stored features have.
+            state = dinov2.with_positions(state, body.patch_embed.grid_size[0])
+    if isinstance(body, VisionTransformer):
+        state = checkpoint_filter_fn(state, body)  # Resizes the position embeddings.
+    outcome = body.load_state_dict(state, strict=False)
+    if outcome.missing_keys:
+        raise InputError(
+            f"{path.name} lacks {outcome.missing_keys[0]}, so it is not for this architecture. "
+            "Check --network."
+        )
+    classifiers = body.pretrained_cfg.get("classifier") or ()
+    classifiers = (classifiers,) if isinstance(classifiers, str) else tuple(classifiers)
+    unexpected = [
+        name
+        for name in outcome.unexpected_keys
+        if not _UNUSED.match(name) and not name.startswith(classifiers)
+    ]
+    if unexpected:
+        raise InputError(
+            f"{path.name} has weights that this architecture lacks ({listing(unexpected, 3)}), so "
+            "it would be another network. Give --network the model's own folder or hub id."
+        )
