@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc import limits
-from ensunc.errors import InputError, concerning, listing, warn
+from ensunc.errors import InputError, concerning, listing, muted, warn
 from ensunc.files import file_digests
 from ensunc.findings import as_tree, for_finding, require_findings
 from ensunc.grades.case_columns import align_adjudicated, case_variables, read_adjudicated
@@ -164,8 +164,14 @@ def _graded(
         votes, readings, blanks = _counted(frame, roles, scale, names), {}, 0
     else:
         row, cells, who = unstack(frame, roles)
-        scale = find_scale(cells, classes, ordered, bins, missing)
-        codes = scale.codes(cells, Places(frame, row))
+        try:
+            scale = find_scale(cells, classes, ordered, bins, missing)
+            codes = scale.codes(cells, Places(frame, row))
+        except InputError:
+            if who is not None:  # If these are several findings, that is the better advice.
+                with muted():
+                    _check_repeats(frame.iloc[row], roles, row_case[row], who)
+            raise
         read = codes >= 0
         blanks, row, codes = int((~read).sum()), row[read], codes[read]
         votes = _no_votes(len(ids), scale)

@@ -75,7 +75,8 @@ class Features(Inputs):
         assert self.ids is not None
         if self.files is None:
             return self.take(locate(cases, self.ids, "the features"))
-        rows = locate_files(cases, list(self.files), "the features")
+        level = (self.backbone or {}).get("level")
+        rows = locate_files(cases, list(self.files), level if isinstance(level, int) else 0)
         return replace(self.take(rows), ids=as_text(cases))
 
     def without(self, names: Collection[str]) -> "Features":

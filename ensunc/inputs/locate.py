@@ -74,19 +74,20 @@ def _require_one_each(
     require_unique([each[0] for each in matches], "The files that different cases point to")
 
 
-def locate_files(wanted: ArrayLike, names: Sequence[str], source: str) -> np.ndarray:
-    """Each id's place among the names that images had when they were embedded."""
+def locate_files(wanted: ArrayLike, names: Sequence[str], level: int) -> np.ndarray:
+    """Each id's place among the names that images had when they were embedded at that level."""
     ids, find = as_text(wanted), _finder(names)
     matches = [find(case) for case in ids]
     for case, candidates in zip(ids, matches, strict=True):
         if not candidates and (inside := [name for name in names if f"/{case}/" in f"/{name}"]):
+            below = f"/{inside[0]}".partition(f"/{case}/")[2].count("/") + 1
             raise InputError(
-                f"Case {case} is a folder, and each file in it was embedded as a case. Embed the "
-                f"images again with --case-level {inside[0].partition(case)[2].count('/')}."
+                f"Case {case} is a folder, and its parts were embedded as cases of their own. "
+                f"Embed the images again with --case-level {level + below}."
             )
         if not candidates:
             break
-    _require_one_each(ids, [[names[i] for i in each] for each in matches], names, source)
+    _require_one_each(ids, [[names[i] for i in each] for each in matches], names, "the features")
     return np.array([candidates[0] for candidates in matches], dtype=int)
 
 
