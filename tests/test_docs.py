@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import ensunc
 from ensunc import objectives
-from ensunc.cli.flags import build_parser
+from ensunc.cli.parser import parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -57,7 +57,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
     for block in blocks(page, "sh"):
         for command in re.findall(r"^ensunc (.*)", block.replace("\\\n", " "), re.MULTILINE):
             words = shlex.split(command, comments=True)
-            assert build_parser().parse_args(words).command == words[0]
+            assert parse(words).command == words[0]
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists()
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from ensunc.cli import commands
-from ensunc.cli.flags import parse
+from ensunc.cli.parser import parse
 from ensunc.cli.streams import tolerant_streams
 from ensunc.errors import EnsuncWarning
 

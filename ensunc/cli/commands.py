@@ -3,7 +3,6 @@
 import argparse
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,17 @@ import xarray as xr
 
 import ensunc
 from ensunc.cli.flags import PREDICTIONS, ROWS, TABLE, Flags
-from ensunc.errors import InputError, concerning
-from ensunc.evaluate.wording import as_lines, caveat, left_out_in_words
+from ensunc.cli.output import (
+    comparison_table,
+    each_finding_of,
+    print_each,
+    ranking_lines,
+    votes_table,
+    write_result,
+)
+from ensunc.errors import InputError
+from ensunc.evaluate.wording import as_lines, caveat
 from ensunc.files import existing, paths_in
-from ensunc.findings import findings_of
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.grades.summary import summarise
 from ensunc.inputs.feature_files import FeatureTable
@@ -58,28 +64,6 @@ def _check_out(args: Args) -> None:
         check_output(args["out"], [path for given in named for path in paths_in(given)])
 
 
-def _write(ds: xr.Dataset, table: Callable[[xr.Dataset], pd.DataFrame], out: str | None) -> None:
-    """As NetCDF, or as its table, with a column `finding` if there are several."""
-    if out and out.endswith(".nc"):
-        ensunc.save(ds, out)
-    elif out:
-        frames = {name: table(each) for name, each in _each(ds).items()}
-        joined = (
-            frames.get("") if "" in frames else pd.concat(frames, names=["finding"]).reset_index(0)
-        )
-        ensunc.write_csv(joined, out)
-
-
-def _each(ds: xr.Dataset | xr.DataTree) -> dict[str, xr.Dataset]:
-    return findings_of(ds) if isinstance(ds, xr.DataTree) else {"": ds}
-
-
-def _print_each(ds: xr.Dataset, lines: Callable[[xr.Dataset], Iterable[str]]) -> None:
-    for name, each in _each(ds).items():
-        with concerning(name):
-            print(*[f"\n{name}"] * bool(name), *lines(each), sep="\n")
-
-
 def _findings(options: Args) -> Args:
     return {name: options[name] for name in ("finding", "findings") if name in options}
 
@@ -93,7 +77,7 @@ def _read_scores(path: Path | str, options: Args) -> xr.Dataset:
 
 def _as_in_the_run(run: "ensunc.Study", table: Args) -> Args:
     """The flags for a table of new grades, with the run's findings and cut points."""
-    datasets = _each(run.grades)
+    datasets = each_finding_of(run.grades)
     binned = {name: ds for name, ds in datasets.items() if "bins" in ds.attrs}
     bins = {name: ds.attrs["bins"] for name, ds in binned.items()}
     classes = {name: ds.grade.values.tolist() for name, ds in binned.items()}
@@ -211,27 +195,13 @@ def compare(args: Args) -> None:
                 f"--distance ranks cases, and takes no --{extra.pop()}. Leave one out."
             )
         judged = ensunc.rank(scores, grades, **args)
-        _print_each(judged, _ranking_lines)
-        _write(judged, lambda ds: ds.drop_dims("raters").to_dataframe().reset_index(), out)
+        print_each(judged, ranking_lines)
+        write_result(judged, lambda ds: ds.drop_dims("raters").to_dataframe().reset_index(), out)
     else:
         judged = ensunc.compare(scores, grades, **args)
-        _print_each(judged, as_lines)
-        _write(judged, _comparison_table, out)
-    print(caveat(next(iter(_each(judged).values()))))
-
-
-def _ranking_lines(judged: xr.Dataset) -> list[str]:
-    return [
-        judged.drop_dims("raters").to_dataframe().round(3).to_string(),
-        "worth: the number of raters who rank the cases as well.",
-        *filter(None, [left_out_in_words(judged.attrs)]),
-    ]
-
-
-def _comparison_table(judged: xr.Dataset) -> pd.DataFrame:
-    frame = judged.drop_dims("versus").to_dataframe().reset_index()
-    frame.insert(0, "target", judged.attrs["target"])
-    return frame
+        print_each(judged, as_lines)
+        write_result(judged, comparison_table, out)
+    print(caveat(next(iter(each_finding_of(judged).values()))))
 
 
 def decompose(args: Args) -> None:
@@ -240,8 +210,8 @@ def decompose(args: Args) -> None:
     title = f"Mean {measure}{' in bits' if measure == 'entropy' else ''}"
     if has_findings(files, args):
         parts = ensunc.decompose(ensunc.read_predictions(files, **args), measure=measure)
-        _write(parts, lambda ds: ds.to_dataframe().reset_index(), out)
-        by_finding = {name: ds.mean().to_pandas() for name, ds in _each(parts).items()}
+        write_result(parts, lambda ds: ds.to_dataframe().reset_index(), out)
+        by_finding = {name: ds.mean().to_pandas() for name, ds in each_finding_of(parts).items()}
         print(f"{title}:", pd.DataFrame(by_finding).T.round(6).to_string(), sep="\n")
         return
     cases, means = decompose_files(files, out, measure, **args)
@@ -257,15 +227,8 @@ def grades(args: Args) -> None:
         warn_of_tie_breaks(ds)
         return summarise(ds, measure, threshold_for(measure, args.get("threshold")))
 
-    _print_each(graded, lines)
-    _write(graded, _votes_table, args.get("out"))
-
-
-def _votes_table(graded: xr.Dataset) -> pd.DataFrame:
-    columns = [f"votes_{grade}" for grade in graded.grade.values]
-    frame = pd.DataFrame(graded.votes.values, columns=columns, copy=False)
-    frame.insert(0, "case", graded.case.values)
-    return frame
+    print_each(graded, lines)
+    write_result(graded, votes_table, args.get("out"))
 
 
 def embed(args: Args) -> None:

@@ -37,10 +37,18 @@ class Grouping:
         """By default each file is a case, but so is a subfolder with one DICOM study."""
         places = tuple((s, i) for s, store in enumerate(stores) for i in range(store.count))
         every = cls(stores, [(place,) for place in places], [_name(stores, p) for p in places])
-        if not all(store.has_files for store in stores):
+        if not every.has_files:
             return every
         grouping = every.at_level(level)
         return replace(grouping, is_fixed=level is not None)
+
+    @property
+    def has_files(self) -> bool:
+        return all(store.has_files for store in self.stores)
+
+    @property
+    def repeatable(self) -> bool:
+        return all(store.repeatable for store in self.stores)
 
     def _singly(self) -> tuple[list[tuple[int, int]], list[str]]:
         places = [place for files in self.files for place in files]

@@ -1,40 +1,31 @@
 """`Images`: pictures from folders, zips and arrays, found by case id and read in batches."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from ensunc.errors import InputError, counted, listing, warn
+from ensunc.errors import InputError
 from ensunc.files import digest, to_json
 from ensunc.hints import ArrayLike, Crop, Rows
-from ensunc.inputs.ahead import ahead
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.cases import Case, Summary
 from ensunc.inputs.grouping import Grouping
-from ensunc.inputs.items import same_transforms
+from ensunc.inputs.loading import Examined, each_case, examine, pictures_of
 from ensunc.inputs.locate import MissingImages
 from ensunc.inputs.pixel_cache import PixelCache, stored_summaries, write_cache
 from ensunc.inputs.pixels import Picture, resized
 from ensunc.inputs.reading import Reading
-from ensunc.inputs.scans import MissingExtra
-from ensunc.inputs.stores import BITMAPS, Files
+from ensunc.inputs.stores import Files
 from ensunc.inputs.windows import FULL, STORED, Windows, choose_span
 from ensunc.labels import as_text, locate
-from ensunc.measures.split import threads
 from ensunc.measures.spread import blocks
-from ensunc.progress import bar
 
 _THUMBNAIL = 8
-_VOLUMES_AT_ONCE = 4
-
-
-_Result = TypeVar("_Result")
 
 
 class Stacking(NamedTuple):
@@ -45,15 +36,6 @@ class Stacking(NamedTuple):
 def _require_one_size(stacks: Sequence[np.ndarray]) -> None:
     if len({frames.shape[1:] for frames in stacks}) > 1:
         raise InputError("The images differ in size. Give one with --image-size (image_size=).")
-
-
-def _cause(error: Exception) -> str:
-    return "not an image" if "cannot identify" in str(error) else str(error)
-
-
-def _unreadable(causes: dict[str, str]) -> InputError:
-    lines = "".join(f"\n  {name}: {cause}" for name, cause in causes.items())
-    return InputError(f"{len(causes):,} images cannot be read. Replace or remove them:{lines}")
 
 
 @dataclass(frozen=True)
@@ -82,10 +64,6 @@ class Images(Inputs):
     def names(self) -> list[str]:
         return list(self.grouping.names)
 
-    @property
-    def _has_files(self) -> bool:
-        return all(store.has_files for store in self.grouping.stores)
-
     def take(self, rows: Rows) -> "Images":
         return replace(
             self,
@@ -113,40 +91,19 @@ class Images(Inputs):
     def crop(self) -> Crop | None:
         return cast(Crop | None, self.reading.crop)
 
-    def case(self, row: int) -> Case:
-        return Case(self.grouping.contents(row), self.reading)
-
     def _pictures(self, row: int, size: int | None) -> list[Picture]:
         cache = self.cache
         suits = cache is not None and (cache.crop, cache.size) == (self.crop, size)
         if cache and suits and (pictures := cache.pictures(self.grouping.files[row])):
             return pictures
-        with self._naming(row):
-            return self.case(row).pictures(size)
-
-    @contextmanager
-    def _naming(self, row: int) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if not self._has_files or isinstance(error, MissingExtra):
-                raise
-            raise _unreadable({self.grouping.names[row]: _cause(error)}) from error
-
-    def _each(self, work: Callable[[int], _Result], rows: Iterable[int]) -> Iterator[_Result]:
-        """Decoding leaves Python free, so files are read in threads, a few ahead."""
-        if threads() == 1 or not len(self) or not self._has_files:
-            return map(work, rows)
-        # A volume can take a gigabyte while it is decoded, so few are read at once.
-        are_bitmaps = self.grouping.level == 0 and self.grouping.names[0].lower().endswith(BITMAPS)
-        return ahead(work, rows, threads() if are_bitmaps else min(threads(), _VOLUMES_AT_ONCE))
+        return pictures_of(self.grouping, self.reading, row, size)
 
     def frames(
         self, rows: Iterable[int], size: int | None = None, step: float | None = None
     ) -> Iterator[np.ndarray]:
         """Each case's (frame, height, width, 3), view after view; with slices at any `step`."""
         windows = Windows.of(self.reading.window)
-        for pictures in self._each(partial(self._pictures, size=size), rows):
+        for pictures in each_case(self.grouping, partial(self._pictures, size=size), rows):
             if not windows.spans and any(picture.measured for picture in pictures):
                 windows = Windows.of(self.settled().reading.window)
             views = [picture.rgb(windows) for picture in pictures]
@@ -194,7 +151,7 @@ class Images(Inputs):
 
     @property
     def repeatable(self) -> bool:
-        return all(store.repeatable for store in self.grouping.stores)
+        return self.grouping.repeatable
 
     def _key(self, row: int) -> tuple[Files, bool, bool, bool]:
         """With what of the reading changes a summary."""
@@ -204,37 +161,13 @@ class Images(Inputs):
 
     def _examined(
         self, rows: Sequence[int], progress: bool, keep: bool = False
-    ) -> Iterator[tuple[Summary, list[Picture]]]:
-        """Each case's summary, and to `keep` its pictures; then one error for all that are bad."""
+    ) -> Iterator[Examined]:
+        def pictures(case: Case) -> list[Picture]:
+            return case.pictures(self.size) if keep else []
 
-        def examine(row: int) -> tuple[Summary, list[Picture]] | str:
-            try:
-                with nullcontext() if self.repeatable else same_transforms():
-                    case = self.case(row)
-                return case.summary(), case.pictures(self.size) if keep else []
-            except MissingExtra:
-                raise
-            except Exception as error:  # Each decoder has errors of its own.
-                return _cause(error)
-
-        causes = {}
-        with bar(len(rows), "checking images", "image", progress and len(rows) > 0) as shown:
-            for row, examined in zip(rows, self._each(examine, rows), strict=True):
-                if isinstance(examined, str):
-                    causes[self.grouping.names[row]] = examined
-                else:
-                    self._checked[self._key(row)] = examined[0]
-                    yield examined
-                shown.update()
-        if causes:
-            raise _unreadable(causes)
-        if dropped := [row for row in rows if self._checked[self._key(row)].has_fourth_channel]:
-            warn(
-                f"A fourth channel is left out of {counted(len(dropped), 'image')} "
-                f"({listing((self.grouping.names[row] for row in dropped), 3)}). If it is more "
-                "than transparency, save it as a view of its case, or pass arrays to your own "
-                "module."
-            )
+        for row, examined in examine(self.grouping, self.reading, rows, progress, pictures):
+            self._checked[self._key(row)] = examined[0]
+            yield examined
 
     def check(self, progress: bool = False) -> None:
         if rows := [row for row in range(len(self)) if self._key(row) not in self._checked]:
@@ -267,24 +200,10 @@ class Images(Inputs):
         return Reading(self.crop, decoding, window, self.grouping.level)
 
     def read_as(self, trained: Reading) -> "Images":
-        """With the reading of training, unless they were given another, which is an error."""
-        given = self.reading
-        if trained.crop != "any" and given.crop not in (None, trained.crop):
-            raise InputError(
-                f"These images have the crop {given.crop}, and those of training had "
-                f"{trained.crop or 'none'}. Leave crop out."
-            )
-        given.require_like(trained, "These images have", "Leave it out, or read them")
-        crop = given.crop if trained.crop == "any" else trained.crop
-        window = given.window if trained.window in (None, STORED) else trained.window
-        reading = Reading(crop, trained.decoding or given.decoding, window or trained.window)
-        images, grouping = replace(self, reading=reading), self.grouping
-        if (
-            self.is_matched
-            or grouping.is_fixed
-            or grouping.level is None
-            or trained.level in (None, grouping.level)
-        ):
+        """With the reading of training, and its grouping unless ids or the user have given one."""
+        images, grouping = replace(self, reading=self.reading.adopting(trained)), self.grouping
+        is_decided = self.is_matched or grouping.is_fixed or grouping.level is None
+        if is_decided or trained.level in (None, grouping.level):
             return images
         grouping = grouping.at_level(trained.level)
         return replace(images, grouping=grouping, ids=grouping.ids())
@@ -297,7 +216,7 @@ class Images(Inputs):
     def longest_side(self) -> int:
         """That of the first image."""
         try:
-            return self.case(0).longest_side()
+            return Case(self.grouping.contents(0), self.reading).longest_side()
         except Exception:
             self.check()  # It names this image with any others that are bad.
             raise
@@ -306,7 +225,7 @@ class Images(Inputs):
     def is_worth_caching(self) -> bool:
         if not self.repeatable:
             return False
-        if self._has_files:
+        if self.grouping.has_files:
             return True
         return self.size is not None and self.longest_side() > self.size
 

@@ -48,6 +48,18 @@ class Reading:
         parts = ["each file's own"] * windows.stored + [spans] * bool(spans)
         return [f"Window: {', or else '.join(parts)} (--window {self.window})."]
 
+    def adopting(self, trained: "Reading") -> "Reading":
+        """With the choices of training. It is an error to have made others."""
+        if trained.crop != "any" and self.crop not in (None, trained.crop):
+            raise InputError(
+                f"These images have the crop {self.crop}, and those of training had "
+                f"{trained.crop or 'none'}. Leave crop out."
+            )
+        self.require_like(trained, "These images have", "Leave it out, or read them")
+        crop = self.crop if trained.crop == "any" else trained.crop
+        window = self.window if trained.window in (None, STORED) else trained.window
+        return Reading(crop, trained.decoding or self.decoding, window or trained.window)
+
     def require_like(self, trained: "Reading", subject: str, remedy: str) -> None:
         """Refuse a decoding or a window that is not the one of training."""
         for name in ("decoding", "window"):

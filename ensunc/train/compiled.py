@@ -34,7 +34,7 @@ class Head(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """Batches as `edges` in the `order` of cases, and what follows each. See `EpochPlan`."""
+    """Batches as `edges` in each member's `order`, and what follows each. See `EpochPlan`."""
 
     order: ndarray
     edges: ndarray
@@ -45,7 +45,7 @@ class Schedule(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One member's room for a batch. `values` and their `slopes` are (layer, case * width)."""
+    """One thread's room for a batch. `values` and their `slopes` are (layer, case * width)."""
 
     values: ndarray
     slopes: ndarray
@@ -64,7 +64,7 @@ def scratch(head: Head, grades: int, numbers: int, cases: int) -> Scratch:
 
 
 class Cases(NamedTuple):
-    """What one member reads of every case, its targets, and the member's weight for it."""
+    """`x` (member or 1, case, feature), `targets` (case, ...) and `weights` (member, case)."""
 
     x: ndarray
     targets: ndarray
@@ -174,7 +174,9 @@ def _activate(values: ndarray, bias: ndarray, size: int, width: int) -> None:
 
 
 @inner
-def _loss(head: Head, row: ndarray, cases: Cases, rows: ndarray, room: Scratch) -> float:
+def _loss(
+    head: Head, row: ndarray, targets: ndarray, weights: ndarray, rows: ndarray, room: Scratch
+) -> float:
     """From the last products to the weighted mean loss, and back to their slopes."""
     last, total = len(head.widths) - 1, 0.0
     width, damping = head.widths[last], float32(head.damping if head.shortcut else 1)
@@ -186,7 +188,7 @@ def _loss(head: Head, row: ndarray, cases: Cases, rows: ndarray, room: Scratch) 
         for j in range(width):
             summed = damping * out[j] + (linear[j] if head.shortcut else float32(0))
             out[j] = bias[j] / head.gain[j] + summed * head.gain[j]
-        target, share = cases.targets[rows[i]], cases.weights[rows[i]] / float32(len(rows))
+        target, share = targets[rows[i]], weights[rows[i]] / float32(len(rows))
         if head.components:
             total += share * _mixture(head, out, target, slope, room.work, room.grades)
         else:
@@ -242,23 +244,28 @@ def _matrix(flat: ndarray, rows: int, columns: int) -> ndarray:
 
 @jit
 def run(
-    head: Head, state: ndarray, cases: Cases, room: Scratch, steps: Schedule, losses: ndarray
+    head: Head,
+    state: ndarray,
+    cases: Cases,
+    room: Scratch,
+    steps: Schedule,
+    members: ndarray,
+    losses: ndarray,
 ) -> None:
-    """Fill in each batch's loss. `state` holds the row, Adam's two moments and the average.
+    """Fill in these members' `losses` (member, batch), in one call: each waits for Python's lock.
 
-    Without `rates`, nothing moves, and the losses are those of the average.
+    A member's `state` holds its row, Adam's two moments and its average. The batches past the last
+    of the `rates` validate: nothing moves, and the losses are those of the average.
     """
-    widths, layers, learning = head.widths, len(head.widths) - 1, len(steps.rates) > 0
-    row, gradient, values, slopes = (
-        state[0 if learning else 3],
-        room.gradient,
-        room.values,
-        room.slopes,
-    )
-    for step in range(len(losses)):
-        rows = steps.order[steps.edges[step] : steps.edges[step + 1]]
+    widths, layers, batches = head.widths, len(head.widths) - 1, losses.shape[1]
+    gradient, values, slopes = room.gradient, room.values, room.slopes
+    for turn in range(len(members) * batches):
+        member, step = members[turn // batches], turn % batches
+        learning = step < len(steps.rates)
+        row = state[member, 0 if learning else 3]
+        rows = steps.order[member][steps.edges[step] : steps.edges[step + 1]]
         size = len(rows)
-        _gather(cases.x, rows, values[0])
+        _gather(cases.x[member % len(cases.x)], rows, values[0])
         x, linear = _matrix(values[0], size, widths[0]), _matrix(room.linear, size, widths[-1])
         if head.shortcut:
             np.dot(x, _matrix(row, widths[0], widths[-1]), linear)
@@ -273,7 +280,7 @@ def run(
                 _activate(values[k + 1], row[head.biases[k] :], size, widths[k + 1])
         for i in range(head.biases[0], len(row)):
             gradient[i] = 0
-        losses[step] = _loss(head, row, cases, rows, room)
+        losses[member, step] = _loss(head, row, cases.targets, cases.weights[member], rows, room)
         if not learning:
             continue
         if head.shortcut:
@@ -287,15 +294,13 @@ def run(
                 np.dot(above, weights.T, _matrix(slopes[k], size, widths[k]))
                 of_bias = gradient[head.biases[k - 1] :]
                 _through_activation(values[k], slopes[k], of_bias, size, widths[k])
-        _adam(head, state, gradient, steps, step)
+        _adam(head, state[member], gradient, steps, step)
 
 
 def compile_ahead() -> None:
-    """Fill numba's cache, by running a head on no batches."""
-    whole, floats, nothing = np.ones(2, int), np.ones((4, 4), float32), np.empty(0)
-    head = Head(whole, False, whole, whole, floats[0], 0.0, 0, 0.0)
-    cases, steps = (
-        Cases(floats, floats, floats[0]),
-        Schedule(whole, whole, nothing, nothing, 0.0, 0),
-    )
-    run(head, floats, cases, scratch(head, 2, 4, 1), steps, floats[0, :0])
+    """Fill numba's cache, by running no members."""
+    whole, floats, nothing = np.ones(2, int), np.ones((1, 4, 4), float32), np.empty(0)
+    head = Head(whole, False, whole, whole, floats[0, 0], 0.0, 0, 0.0)
+    steps = Schedule(np.ones((2, 2), int), whole, nothing, nothing, 0.0, 0)
+    cases = Cases(floats, floats[0], floats[0])
+    run(head, floats, cases, scratch(head, 2, 4, 1), steps, whole[:0], floats[0])

@@ -1,7 +1,6 @@
 """An epoch's steps for small heads on the CPU: compiled, a member at a time in each thread."""
 
 import threading
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property, lru_cache
@@ -71,6 +70,14 @@ def _edges(cases: int, batches: int) -> np.ndarray:
     return places * size + np.minimum(places, larger)
 
 
+def _inputs(batches: Batches, members: list[int], net: Stack) -> np.ndarray:
+    """Heads that scale their input read another ensemble, each its own member. Others share one."""
+    if not net.scaled:
+        return batches.whole(members[0]).contiguous().numpy()[None]
+    x = torch.stack([batches.whole(member) for member in members])
+    return ((x - net.centre) / net.scale).contiguous().numpy()
+
+
 class HeadSteps(Steps):
     """The networks' parameters become views of the kernel's `state` (member, 4, number)."""
 
@@ -101,61 +108,58 @@ class HeadSteps(Steps):
             components=form.components,
             spacing=form.spacing,
         )
-        targets = np.ascontiguousarray(task.targets, np.float32)
-        self.cases = []
-        for row, member in enumerate(progress.members):
-            x = batches.whole(member)
-            if net.scaled:
-                x = (x - net.centre[row]) / net.scale[row]
-            of_member = task.weights(member).astype(np.float32)
-            self.cases.append(compiled.Cases(x.contiguous().numpy(), targets, of_member))
-        self.batch = -(-len(task.train) // task.steps_an_epoch)
-        sizes = targets.shape[1], sum(self.sizes), self.batch
-        self.rooms = [compiled.scratch(self.head, *sizes) for _ in self.cases]
+        self.cases = compiled.Cases(
+            _inputs(batches, progress.members, net),
+            np.ascontiguousarray(task.targets, np.float32),
+            np.array([task.weights(member) for member in progress.members], np.float32),
+        )
+        batch = -(-len(task.train) // task.steps_an_epoch)
+        self.validation_edges = _edges(len(task.validation), -(-len(task.validation) // batch))
+        self.validated = np.empty(0)
         self.averages = {name: values.numpy() for name, values in average.state_dict().items()}
-        self.threads, self.work = threads(), sum(self.sizes) * self.batch
-        self.pool = ThreadPoolExecutor(min(self.threads, len(self.cases)))
+        worth_threads = len(task.train) * sum(self.sizes) >= _WORTH_A_THREAD
+        self.threads = threads() if worth_threads else 1
+        sizes = task.targets.shape[1], sum(self.sizes), batch
+        self.rooms = [compiled.scratch(self.head, *sizes) for _ in progress.members[: self.threads]]
+        self.pool = ThreadPoolExecutor(len(self.rooms))
 
     def _views(self, part: int) -> list[torch.Tensor]:
         pieces = self.state[:, part].split(self.sizes, dim=1)
         return [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
-
-    def _run(
-        self,
-        orders: Sequence[np.ndarray],
-        edges: np.ndarray,
-        rates: list[float],
-        blends: list[float],
-    ) -> np.ndarray:
-        """The losses (batch, member)."""
-        state, decay = self.state.numpy(), float(self.task.spec.settings.weight_decay or 0)
-        shared = edges, np.array(rates, float), np.array(blends, float), decay, self._steps_before
-        losses = np.empty((len(orders), len(edges) - 1), np.float32)
-
-        def run(row: int) -> None:
-            steps, room = self.kernels.Schedule(orders[row], *shared), self.rooms[row]
-            self.kernels.run(self.head, state[row], self.cases[row], room, steps, losses[row])
-
-        # Waking threads pays only for many steps, and where other ensembles leave cores free.
-        has_cores = self.threads >= 2 * max(1, ONE_BLAS_THREAD.inside)
-        side_by_side = has_cores and len(orders) > 1 and len(rates) * self.work >= _WORTH_A_THREAD
-        each = self.pool.map if side_by_side else map
-        list(each(run, range(len(orders))))
-        return losses.T
 
     @property
     def _steps_before(self) -> int:
         return self.progress.epoch * self.task.steps_an_epoch
 
     def take(self, plan: EpochPlan) -> torch.Tensor:
-        edges = _edges(len(self.task.train), len(plan.rates))
-        return torch.from_numpy(self._run(list(plan.order), edges, plan.rates, plan.blends))
+        """It validates too, while the kernel has the weights at hand."""
+        task, count, members = self.task, len(plan.rates), len(plan.order)
+        order = np.hstack([plan.order, np.tile(task.validation, (members, 1))])
+        edges = np.append(
+            _edges(len(task.train), count), len(task.train) + self.validation_edges[1:]
+        )
+        rates, decay = np.array(plan.rates, float), float(task.spec.settings.weight_decay or 0)
+        steps = self.kernels.Schedule(
+            order, edges, rates, np.array(plan.blends), decay, self._steps_before
+        )
+        state, losses = self.state.numpy(), np.empty((members, len(edges) - 1), np.float32)
+        # Other ensembles of a study may be using some of the cores.
+        shares = min(members, max(1, self.threads // max(1, ONE_BLAS_THREAD.inside)))
+
+        def run(share: int) -> None:
+            rows = np.arange(share, members, shares)
+            self.kernels.run(self.head, state, self.cases, self.rooms[share], steps, rows, losses)
+
+        others = self.pool.map(run, range(1, shares))
+        run(0)
+        list(others)
+        self.validated = (losses[:, count:] * np.diff(self.validation_edges)).sum(1) / len(
+            task.validation
+        )
+        return torch.from_numpy(losses[:, :count].T)
 
     def validate(self) -> torch.Tensor:
-        rows = self.task.validation
-        edges = _edges(len(rows), -(-len(rows) // self.batch))
-        losses = self._run([rows] * len(self.cases), edges, [], [])
-        return torch.from_numpy((np.diff(edges) @ losses / len(rows)).astype(np.float32))
+        return torch.from_numpy(self.validated.astype(np.float32))
 
     def keep(self, best: State, rows: list[int]) -> None:
         for name, average in self.averages.items():

@@ -12,7 +12,7 @@ from helpers import TINY
 from PIL import Image, ImageFile
 
 import ensunc
-from ensunc.inputs import images as images_module
+from ensunc.inputs import loading
 from ensunc.manifests import write_json
 
 EMBEDDING = {"network": "test_resnet", "weights": "none", "image_size": 32}
@@ -84,7 +84,7 @@ def test_threads_keep_the_order(photographs, monkeypatch):
     expected = ensunc.read_images(photographs)
     rows = [5, 3, 3, *range(20)]
     pixels, hashes = expected.read(rows, 16), expected.row_hashes()
-    monkeypatch.setattr(images_module, "threads", lambda: 3)
+    monkeypatch.setattr(loading, "threads", lambda: 3)
     images = ensunc.read_images(photographs)
     assert images.row_hashes() == hashes and np.array_equal(images.read(rows, 16), pixels)
 

@@ -1,0 +1,56 @@
+"""A command's results as lines and tables, for one finding or for several."""
+
+from collections.abc import Callable, Iterable
+
+import pandas as pd
+import xarray as xr
+
+import ensunc
+from ensunc.errors import concerning
+from ensunc.evaluate.wording import left_out_in_words
+from ensunc.findings import findings_of
+
+
+def write_result(
+    ds: xr.Dataset, table: Callable[[xr.Dataset], pd.DataFrame], out: str | None
+) -> None:
+    """As NetCDF, or as its table, with a column `finding` if there are several."""
+    if out and out.endswith(".nc"):
+        ensunc.save(ds, out)
+    elif out:
+        frames = {name: table(each) for name, each in each_finding_of(ds).items()}
+        joined = (
+            frames.get("") if "" in frames else pd.concat(frames, names=["finding"]).reset_index(0)
+        )
+        ensunc.write_csv(joined, out)
+
+
+def each_finding_of(ds: xr.Dataset | xr.DataTree) -> dict[str, xr.Dataset]:
+    return findings_of(ds) if isinstance(ds, xr.DataTree) else {"": ds}
+
+
+def print_each(ds: xr.Dataset, lines: Callable[[xr.Dataset], Iterable[str]]) -> None:
+    for name, each in each_finding_of(ds).items():
+        with concerning(name):
+            print(*[f"\n{name}"] * bool(name), *lines(each), sep="\n")
+
+
+def ranking_lines(judged: xr.Dataset) -> list[str]:
+    return [
+        judged.drop_dims("raters").to_dataframe().round(3).to_string(),
+        "worth: the number of raters who rank the cases as well.",
+        *filter(None, [left_out_in_words(judged.attrs)]),
+    ]
+
+
+def comparison_table(judged: xr.Dataset) -> pd.DataFrame:
+    frame = judged.drop_dims("versus").to_dataframe().reset_index()
+    frame.insert(0, "target", judged.attrs["target"])
+    return frame
+
+
+def votes_table(graded: xr.Dataset) -> pd.DataFrame:
+    columns = [f"votes_{grade}" for grade in graded.grade.values]
+    frame = pd.DataFrame(graded.votes.values, columns=columns, copy=False)
+    frame.insert(0, "case", graded.case.values)
+    return frame

@@ -1,0 +1,83 @@
+"""From the words of a command line to its arguments."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ensunc.cli.flags import COMMANDS, FINDINGS, Flags, flag, words
+from ensunc.findings import OTHERS
+from ensunc.version import __version__
+
+
+class _ByFinding(argparse.Action):
+    """Collects a dict by finding. `const` converts a value, or is the value of a switch."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        space: argparse.Namespace,
+        text: object,
+        name: str | None = None,
+    ) -> None:
+        values = vars(space).setdefault(self.dest, {})
+        if isinstance(self.const, bool):
+            values |= dict.fromkeys(words(text) if isinstance(text, str) else [OTHERS], self.const)
+            return
+        finding, sign, value = str(text).partition("=")
+        try:
+            if sign and finding and finding[-1] not in "<>":
+                values[finding] = self.const(value)
+            else:
+                values[OTHERS] = self.const(str(text))
+        except ValueError:
+            parser.error(f"argument {name}: invalid value: {text!r}")
+
+
+def _by_finding(flags: Flags) -> Flags:
+    """With the flags that can each name a finding."""
+    flags = dict(flags)
+    for name in flags.keys() & {"--classes", "--bins", "--cutoff"}:
+        convert = flags[name].get("type", str)
+        flags[name] = flag(flags[name]["help"], "[FINDING=]...", action=_ByFinding, const=convert)
+    if "--ordered" in flags:
+        for name, value in {"--ordered": True, "--no-ordered": False}.items():
+            flags[name] = flag(
+                "for all findings, or these",
+                "A,B",
+                action=_ByFinding,
+                nargs="?",
+                const=value,
+                dest="ordered",
+            )
+    return flags
+
+
+def parse(argv: Sequence[str]) -> dict[str, Any]:
+    """Other flags name findings only beside --finding or --findings."""
+    several = any(word.partition("=")[0] in FINDINGS for word in argv)
+    return vars(build_parser(several).parse_args(argv))
+
+
+def build_parser(several_findings: bool = False) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "ensunc", description="Find the cases that raters disagree on.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for verb, (summary, main_flags, groups) in COMMANDS.items():
+        # Abbreviations would break when a later flag starts the same way.
+        command = commands.add_parser(
+            verb,
+            help=summary,
+            description=summary,
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        # So that a value such as -600,1500 is not taken for a flag.
+        command._negative_number_matcher = re.compile(r"-\.?\d")
+        for title, flags in ({"": main_flags} | groups).items():
+            group = command.add_argument_group(title) if title else command
+            for name, options in (_by_finding(flags) if several_findings else flags).items():
+                group.add_argument(name, **options)
+    return parser
