@@ -31,6 +31,7 @@ class Summary(NamedTuple):
     has_fourth_channel: bool = False
     volumes: tuple[tuple[float, float], ...] = ()
     loose_frames: int = 1
+    has_gap: bool = False
 
     def frames_at(self, step: float | None) -> int:
         if step is None:
@@ -114,6 +115,7 @@ class Case:
             has_fourth_channel=bool(self._has_fourth_channel),
             volumes=tuple((each[-1], float(np.median(np.diff(each)))) for each in stacks),
             loose_frames=frames - sum(map(len, stacks)),
+            has_gap=any(map(_has_gap, stacks)),
         )
 
     def pictures(self, size: int | None) -> list[Picture]:
@@ -132,6 +134,12 @@ class Case:
         if isinstance(content, bytes) and is_bitmap and not self.reading.crop:
             return max(bitmaps.open_bitmap(content).size)
         return max(self.pictures(None)[0].frames.shape[1:3])
+
+
+def _has_gap(places: list[float]) -> bool:
+    """Whether one step is far longer than those beside it."""
+    steps = np.pad(np.diff(places), 1)
+    return len(places) > 3 and bool((steps[1:-1] > 1.8 * np.maximum(steps[:-2], steps[2:])).any())
 
 
 def _is_dicom(name: str, data: bytes) -> bool:

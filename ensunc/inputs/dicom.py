@@ -44,7 +44,10 @@ def read_dicom(files: Mapping[str, bytes]) -> list[Scan]:
     stacks: dict[tuple[object, ...], list[Dataset]] = defaultdict(list)
     for name, data in files.items():
         ds = _opened(data)
-        if any(key in ds for key in _PIXELS):  # Reports and directories lie beside images.
+        has_pixels = any(key in ds for key in _PIXELS)
+        if not has_pixels and ("SOPClassUID" not in ds or "Image Storage" in ds.SOPClassUID.name):
+            raise InputError(f"{name} is cut short, or is not DICOM")
+        if has_pixels:  # Reports and directories lie beside images.
             is_slice = _frames(ds) == 1 and _position(ds, 0) is not None
             plane = (*_cosines(ds).round(2).ravel(), ds.Rows, ds.Columns) if is_slice else name
             stacks[PurePosixPath(name).parent, ds.get("SeriesInstanceUID"), plane].append(ds)
@@ -55,7 +58,10 @@ def read_dicom(files: Mapping[str, bytes]) -> list[Scan]:
     require_within_limits(sum(map(_frames, every)), largest.Rows, largest.Columns)
     for folder in {key[0] for key in stacks}:
         _require_one_series([stack for key, stack in stacks.items() if key[0] == folder])
-    return [_scan(stack) for stack in stacks.values()]
+    views = list(stacks.values())
+    if len({key[:2] for key in stacks}) == 1:  # One series, whose files do not say where they lie.
+        views.sort(key=lambda stack: int(stack[0].get("InstanceNumber") or 0))
+    return [_scan(stack) for stack in views]
 
 
 def _opened(data: bytes) -> "Dataset":

@@ -1,5 +1,6 @@
 """`Grouping`: which files make up each case."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from ensunc.errors import InputError, counted, listing
 from ensunc.hints import ArrayLike, Rows
 from ensunc.inputs.dicom import same_study
 from ensunc.inputs.locate import locate_cases, stem
@@ -39,6 +41,9 @@ class Grouping:
         every = cls(stores, [(place,) for place in places], [_name(stores, p) for p in places])
         if not every.has_files:
             return every
+        if len(set(every.names)) < len(places):  # As when each folder that is given is a case.
+            for store in stores:
+                store.prefix = f"{_given_name(store)}/"
         grouping = every.at_level(level)
         return replace(grouping, is_fixed=level is not None)
 
@@ -58,7 +63,7 @@ class Grouping:
         places, names = self._singly()
         paths = [PurePosixPath(name) for name in names]
         studies = self._folders_of_one_study(places, paths) if level is None else set()
-        given = [Path(store.location or "").name.removesuffix(".zip") for store in self.stores]
+        given = [_given_name(store) for store in self.stores]
         cases: dict[tuple[int, str], list[tuple[int, int]]] = {}
         for place, path in zip(places, paths, strict=True):
             in_series = is_dicom_name(path.name) and (place[0], path.parent) in studies
@@ -66,10 +71,36 @@ class Grouping:
             kept = 1 if above == TOP else len(path.parts) - above
             name = "/".join(path.parts[: max(kept, 0)]) or given[place[0]]
             cases.setdefault((place[0], name), []).append(place)
-        files = [tuple(each) for each in cases.values()]
+        files = [self._in_order(each) for each in cases.values()]
         if level is None:
             level = int(len(files) < len(places))
         return Grouping(self.stores, files, [name for _, name in cases], level)
+
+    def _in_order(self, places: list[tuple[int, int]]) -> Files:
+        """By name, with slice 2 before slice 10."""
+
+        def key(place: tuple[int, int]) -> str:
+            return re.sub(r"\d+", lambda digits: digits[0].zfill(20), _name(self.stores, place))
+
+        return tuple(sorted(places, key=key) if places[1:] else places)
+
+    def as_in_training(self, level: int) -> "Grouping":
+        """Files that lie higher up than in training could be one case or many: an error."""
+        grouping = self.at_level(level)
+        for name, files in zip(grouping.names, grouping.files, strict=True):
+            names = [_name(self.stores, place) for place in files]
+            depth = min(each.count("/") for each in names)
+            if depth >= level or len(files) == 1:
+                continue
+            ends = (self.stores[store].content(index) for store, index in (files[0], files[-1]))
+            if not all(map(is_dicom_name, names)) or not same_study(*ends):
+                raise InputError(
+                    f"In training, a case was a folder {counted(level, 'level')} above its files, "
+                    f"and {listing(names, 3)} lie higher up in {name}. Say what a case is with "
+                    f"--case-level (case_level=): {depth} for each "
+                    f"{'folder' if depth else 'file'}, or {depth + 1} if they are all one case."
+                )
+        return grouping
 
     def _folders_of_one_study(
         self, places: list[tuple[int, int]], paths: list[PurePosixPath]
@@ -106,7 +137,7 @@ class Grouping:
             for label, each in zip(labels, rows, strict=True)
             for row in each
         }
-        files = [tuple(places[row] for row in each) for each in rows]
+        files = [self._in_order([places[row] for row in each]) for each in rows]
         return Grouping(self.stores, files, labels, levels.pop() if len(levels) == 1 else TOP)
 
     def ids(self) -> np.ndarray | None:
@@ -128,6 +159,10 @@ class Grouping:
         return {_name(self.stores, (s, i)): self.stores[s].content(i) for s, i in files}
 
 
+def _given_name(store: Store) -> str:
+    return Path(store.location or "").name.removesuffix(".zip")
+
+
 def _name(stores: tuple[Store, ...], place: tuple[int, int]) -> str:
     names = stores[place[0]].names
-    return str(place[1]) if names is None else names[place[1]]
+    return str(place[1]) if names is None else stores[place[0]].prefix + names[place[1]]

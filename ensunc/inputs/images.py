@@ -197,7 +197,9 @@ class Images(Inputs):
             decoding = "fast" if any(summary.is_large_jpeg for summary in summaries) else None
         if window != FULL and not any(summary.ends for summary in summaries):
             window = STORED if any(summary.has_own_window for summary in summaries) else None
-        return Reading(self.crop, decoding, window, self.grouping.level)
+        # A volume in one file says nothing of how a new case's slices are stored.
+        are_volumes = self.grouping.level == 0 and self.most_frames() > 1
+        return Reading(self.crop, decoding, window, None if are_volumes else self.grouping.level)
 
     def read_as(self, trained: Reading) -> "Images":
         """With the reading of training, and its grouping unless ids or the user have given one."""
@@ -205,7 +207,7 @@ class Images(Inputs):
         is_decided = self.is_matched or grouping.is_fixed or grouping.level is None
         if is_decided or trained.level in (None, grouping.level):
             return images
-        grouping = grouping.at_level(trained.level)
+        grouping = grouping.as_in_training(cast(int, trained.level))
         return replace(images, grouping=grouping, ids=grouping.ids())
 
     def as_first_release(self) -> "Images":

@@ -60,17 +60,23 @@ def examine(
         except Exception as error:
             return _cause(error)
 
-    causes, with_four_channels = {}, []
+    causes, with_four_channels, with_gaps = {}, [], []
     with bar(len(rows), "checking images", "image", progress) as shown:
         for row, outcome in zip(rows, each_case(grouping, examined, rows), strict=True):
             if isinstance(outcome, str):
                 causes[grouping.names[row]] = outcome
             else:
                 with_four_channels += [grouping.names[row]] * outcome[0].has_fourth_channel
+                with_gaps += [grouping.names[row]] * outcome[0].has_gap
                 yield row, outcome
             shown.update()
     if causes:
         raise _unreadable(causes)
+    if with_gaps:
+        warn(
+            f"Slices seem to be missing from {counted(len(with_gaps), 'case')} "
+            f"({listing(with_gaps, 3)}), whose positions have a gap. Copy them again."
+        )
     if with_four_channels:
         warn(
             f"A fourth channel is left out of {counted(len(with_four_channels), 'image')} "

@@ -10,6 +10,7 @@ from ensunc.files import digest
 from ensunc.hints import ArrayLike, Rows
 from ensunc.inputs.base import Inputs, Parts
 from ensunc.inputs.images import Images
+from ensunc.inputs.locate import MissingImages
 
 # The names of a study's two parts, which a user's module may take as keywords.
 IMAGE, TABLE = "image", "table"
@@ -40,7 +41,15 @@ class Several(Inputs):
                     "give ids to all, or the same cases in the same order."
                 )
             return self
-        return self.select(ids[0] if all(set(ids[0]) <= set(each) for each in ids) else ids[-1])
+        if all(set(ids[0]) <= set(each) for each in ids):
+            return self.select(ids[0])
+        try:
+            return self.select(ids[-1])
+        except MissingImages as error:  # The table may hold more cases, whose ids name folders.
+            fewer, images = [case for case in ids[-1] if case not in error.cases], images_in(self)
+            if not fewer or images is None or _files(images.select(fewer)) < _files(images):
+                raise
+            return self.select(fewer)
 
     def __len__(self) -> int:
         return len(next(iter(self.parts.values())))
@@ -95,6 +104,10 @@ class Several(Inputs):
     @property
     def repeatable(self) -> bool:
         return all(part.repeatable or part.in_memory() is not None for part in self.parts.values())
+
+
+def _files(images: Images) -> int:
+    return sum(map(len, images.grouping.files))
 
 
 def parts_of(inputs: Inputs) -> list[Inputs]:

@@ -40,10 +40,17 @@ def _images_among(names: Iterable[str], opened: Callable[[str], IO[bytes]]) -> l
         if not _WITHOUT_EXTENSION.fullmatch(parts[-1]):
             return name.lower().endswith(SUFFIXES)
         with suppress(OSError), opened(name) as file:
-            return dicom.is_dicom(file.read(132))
+            start = file.read(132)
+            if len(start) < 132 and parts[-1][-1].isdigit():
+                cut_short.append(name)
+            return dicom.is_dicom(start)
         return False
 
-    return sorted(filter(is_image, names))
+    cut_short: list[str] = []
+    images = list(filter(is_image, names))
+    # Beside DICOM files, a numbered one that is all but empty is a slice whose copying failed.
+    with_dicom = {PurePosixPath(name).parent for name in images if is_dicom_name(name)}
+    return sorted(images + [name for name in cut_short if PurePosixPath(name).parent in with_dicom])
 
 
 def is_image_file(path: Path) -> bool:
@@ -66,6 +73,8 @@ class Store:
     names: list[str] | None = None
     location: Path | None = None
     has_files = False
+    # Put before its names where they would repeat those of another store.
+    prefix = ""
     # Whether an image is the same at every reading, and threads may read side by side.
     repeatable = True
     count = 0
@@ -204,6 +213,7 @@ def open_store(path: Path) -> Store:
         raise InputError(f"{path} is not a folder, zip, NPZ or image. For a table, use --features.")
     if not store.count:
         raise InputError(
-            f"{path} holds no PNG, JPEG, TIFF, DICOM or NIfTI. Check the path, or convert them."
+            f"{path} holds no PNG, JPEG, TIFF, DICOM or NIfTI. Check the path, or convert them. "
+            "Zips in a folder are not opened; name them one by one."
         )
     return store

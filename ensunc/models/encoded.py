@@ -24,6 +24,7 @@ from ensunc.models.preprocessing import (
     Prepared,
     Preprocessing,
     SharedInputs,
+    warn_of_single_frames,
 )
 from ensunc.models.seen import Contents
 from ensunc.settings import Settings
@@ -88,6 +89,7 @@ class Encoded(Preprocessing):
         if given and not trained:
             raise InputError(SEVERAL_FRAMES)
         if trained and not given:  # The mean and the highest of one frame are that frame.
+            warn_of_single_frames(len(features))
             about = features.backbone | {"pooled": True}
             return replace(features, values=np.tile(features.values, 2), backbone=about)
         return features

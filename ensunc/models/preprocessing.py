@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import features_or_images
 from ensunc.inputs.arrays import Arrays
 from ensunc.inputs.base import Inputs
@@ -30,6 +30,14 @@ SEVERAL_FRAMES = (
     "These cases have several slices or views, and those of training had one. Give a single image "
     "a case; if each file is one, add --case-level 0."
 )
+
+
+def warn_of_single_frames(cases: int) -> None:
+    if cases > 1:
+        warn(
+            f"Training cases had several slices or views, and each of these {cases:,} has one. If "
+            "a folder of them is one case, add --case-level 1 (case_level=)."
+        )
 
 
 class Prepared(Protocol):
@@ -157,6 +165,8 @@ class EndToEnd(Preprocessing):
     ) -> Prepared:
         if isinstance(inputs, Images) and self.stacking is None and inputs.most_frames() > 1:
             raise InputError(SEVERAL_FRAMES)
+        if isinstance(inputs, Images) and self.stacking and inputs.most_frames() == 1:
+            warn_of_single_frames(len(inputs))
         return SharedInputs(inputs)
 
     def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:

@@ -199,6 +199,11 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
         return dataset_of(ds)
     if "ensunc_json" in ds.attrs:  # It was opened by xarray, and not by `load`.
         ds = ds.drop_attrs(deep=False).assign_attrs(decode_attributes(ds.attrs))
+    if "score" in ds and "probability" not in ds:
+        raise InputError(
+            "Some scores lie outside 0 to 1, so they can be ranked by compare but are no "
+            "probabilities. Leave those models out with --models, or pass --logits if they are."
+        )
     if "probability" not in ds:
         raise InputError(
             f"The dataset has no variable 'probability', only {list(ds.data_vars)}. Build it with "

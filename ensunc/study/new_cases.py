@@ -10,6 +10,7 @@ import xarray as xr
 from ensunc.findings import as_tree
 from ensunc.grades.votes import select_cases
 from ensunc.inputs.base import Inputs
+from ensunc.inputs.several import images_in
 from ensunc.measures.spread import blocks
 from ensunc.models.predictor import Predictor
 from ensunc.progress import bar
@@ -32,6 +33,8 @@ def predictions(
     """By finding and method, a block of cases at a time. A block is embedded once."""
     first = next(iter(next(iter(predictors.values())).values()))
     inputs = first.accept(inputs, progress)
+    if progress and (images := images_in(inputs)):
+        print(images.describe(), flush=True)
     with bar(len(inputs), "predicting", "case", progress) as shown:
         for rows in blocks(len(inputs), 1, BLOCK):
             block = inputs.take(rows)

@@ -188,3 +188,44 @@ def test_what_is_left_out_of_an_input_is_said(rng):
         ensunc.read_images(rng.random((2, 8, 8, 4))).check()
     with pytest.warns(ensunc.EnsuncWarning, match="part 1 is left out"):
         ensunc.read_images([(rng.random((8, 8)), rng.random(3), 1)] * 2)
+
+
+def test_damaged_and_missing_slices_are_named(tmp_path):
+    for z in (0, 1, 2, 5, 6):
+        write_dicom(tmp_path / f"p/IM{z}", np.eye(4), z)
+    with pytest.warns(ensunc.EnsuncWarning, match=r"missing from 1 case \(p\)"):
+        ensunc.read_images(tmp_path).check()
+    whole = (tmp_path / "p/IM1").read_bytes()
+    for length in (0, 100, 200, len(whole) - 50):
+        (tmp_path / "p/IM1").write_bytes(whole[:length])
+        with pytest.raises(ensunc.InputError, match="cannot be read"):
+            ensunc.read_images(tmp_path).check()
+
+
+def test_slices_without_positions_keep_their_order(tmp_path):
+    (tmp_path / "png/p").mkdir(parents=True)
+    for number in range(12):
+        write_dicom(
+            tmp_path / f"dicom/p/{20 - number}", np.full((2, 2), number), InstanceNumber=number
+        )
+        Image.new("L", (2, 2), number).save(tmp_path / f"png/p/s{number}.png")
+    for kind in ("dicom", "png"):
+        assert (np.diff(read(tmp_path / kind, case_level=1)[:, 0, 0, 0]) > 0).all()
+
+
+def test_new_cases_are_never_merged_or_split_without_a_word(tmp_path):
+    for case in "ab":
+        (tmp_path / "eyes" / case).mkdir(parents=True)
+        for name in (f"eyes/{case}/L.png", f"eyes/{case}/R.png"):
+            Image.new("L", (2, 2)).save(tmp_path / name)
+        for z in range(2):
+            write_dicom(tmp_path / f"series/{case}/{z}", np.eye(4), z)
+    volume_of(np.ones((2, 4, 4), np.int16)).to_filename(tmp_path / "v.nii")
+    of_folders = ensunc.read_images(tmp_path / "eyes").select(["a", "b"]).record()
+    of_volumes = ensunc.read_images(tmp_path / "v.nii").record()
+    given = [tmp_path / "eyes/a", tmp_path / "eyes/b"]
+    assert list(ensunc.read_images(given).read_as(of_folders).ids) == ["a", "b"]
+    assert list(ensunc.read_images(tmp_path / "series").read_as(of_volumes).ids) == ["a", "b"]
+    assert list(ensunc.read_images(tmp_path / "series/a").read_as(of_folders).ids) == ["a"]
+    with pytest.raises(ensunc.InputError, match="0 for each file, or 1 if they are all one"):
+        ensunc.read_images(given[0]).read_as(of_folders)
