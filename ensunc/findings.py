@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -79,6 +79,15 @@ def require_findings(option: object, names: list[str], flag: str) -> None:
         raise InputError(f"{flag} names {listing(unknown)}. The findings are {listing(names, 30)}.")
 
 
+def only(by_name: Mapping[str, _Result], names: Iterable[str] | None) -> dict[str, _Result]:
+    """These findings alone; all for None."""
+    if names is None:
+        return dict(by_name)
+    require_findings(wanted := dict.fromkeys(names), list(by_name), "--findings")
+    keys = set(map(same_finding, wanted))
+    return {name: value for name, value in by_name.items() if same_finding(name) in keys}
+
+
 def _trees_in(value: object) -> list[xr.DataTree]:
     if isinstance(value, xr.DataTree):
         return [value]
@@ -117,6 +126,11 @@ def by_finding(arguments: Mapping[str, object]) -> Iterator[tuple[str, dict[str,
                 "--finding or --findings (finding=, findings=), or pick one finding."
             )
     names = list(trees[0].children) if trees else []
+    if isinstance(grades := arguments.get("grades"), xr.DataTree) and trees:
+        graded = [name for name in names if named_finding(grades.children, name) is not None]
+        if graded and graded != names:
+            warn(f"There are no grades of {listing(set(names) - set(graded))}, which is left out.")
+            names = graded
     for name in names:
         picked: dict[str, Any] = {}
         with concerning(name):

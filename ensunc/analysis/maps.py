@@ -38,7 +38,7 @@ def decompose_maps(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
             flat,
             measure,
             values,
-            cases=np.broadcast_to("with a bad place in its map", flat.shape[1]),
+            cases=np.broadcast_to("unknown (one place of a map)", flat.shape[1]),
         )
         return tuple(part.reshape(block.shape[:-2]).astype(kind) for part in parts)
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ensunc.analysis import referral
 from ensunc.analysis.rater_model import GradeModel, PanelModel, rater_model
 from ensunc.analysis.referral import Amount, parse_amount, refer_one
 from ensunc.analysis.score import scores_of
-from ensunc.errors import InputError, concerning
+from ensunc.errors import InputError, at_least, concerning, counted, listing, warn
 from ensunc.findings import by_finding, lone_nodes
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
@@ -75,18 +76,49 @@ def refer(
     every = dict(by_finding(arguments))
     if not every:
         return refer_one(budget=budget, rate=rate, enough=enough, **lone_nodes(arguments))
+    if isinstance(given, xr.DataTree):
+        _warn_of_unread(list(given.children), every)
     lists = {}
     for name, options in every.items():
         with concerning(name):
             options["measure"] = _measure_of_a_chance(options, first_grades=given is not None)
-            lists[name] = refer_one(budget=0, enough=enough, **options)
+            lists[name] = refer_one(budget=0, **options)
     table = _joined(lists, every)
+    if enough is not None:
+        table = table[~table["case"].isin(_read_enough(every, enough))].reset_index(drop=True)
     if budget is None:
         table.attrs["cutoff"] = _rate_cutoff(every, amount)
         table["refer"] = table["score"] > table.attrs["cutoff"]
     else:
         table["refer"] = referral.within_budget(amount, len(table))
     return table
+
+
+def _warn_of_unread(read: list[str], every: dict[str, dict[str, Any]]) -> None:
+    if unread := [name for name, options in every.items() if options["given"] is None]:
+        warn(
+            f"The grades so far have no finding {listing(unread)}, which counts as unread. They "
+            f"have {listing(read, 30)}; correct any that is spelt differently."
+        )
+
+
+def _read_enough(every: dict[str, dict[str, Any]], enough: int) -> list[object]:
+    """A reader reads the whole case, so it has as many readings as its most read finding."""
+    at_least("enough", enough, 1)
+    cases, known = [], False
+    for options in every.values():
+        so_far = options["given"]
+        if so_far is None and "votes" in options["ds"]:
+            so_far = options["ds"]
+        if so_far is not None:
+            so_far, known = as_grades(so_far), True
+            model = rater_model(options["ds"], so_far)
+            cases += list(
+                model.ds["case"].values[referral.grades_so_far(model, so_far)[1] >= enough]
+            )
+    if not known:
+        raise InputError("enough counts the readings so far. Pass them with --grades (given=).")
+    return cases
 
 
 def _measure_of_a_chance(options: Mapping[str, Any], first_grades: bool) -> MeasureOrPairs | None:
@@ -112,6 +144,11 @@ def _joined(lists: dict[str, pd.DataFrame], every: dict[str, dict[str, Any]]) ->
     def column(key: str) -> pd.DataFrame:
         return pd.DataFrame(listed.xs(key, axis=1, level=1))
 
+    if (lacking := column("score").isna().any(axis=1)).any():
+        warn(
+            f"Some finding has no prediction for {counted(int(lacking.sum()), 'case')} "
+            f"({listing(listed.index[lacking], 3)}), whose scores are then too low. Add them."
+        )
     scores, names = column("score").fillna(0).to_numpy(float), np.array(list(lists), dtype=object)
     order = np.argsort(-scores, axis=1, kind="stable")[:, :_MOST_NAMED]
     leading = np.take_along_axis(scores, order, 1)

@@ -72,7 +72,7 @@ def refer_one(
     scores = scores_of(model, measure, informing, cutoff)
     if so_far is None and "votes" in model.ds:
         so_far = as_grades(model.ds)
-    words, counts = _grades_so_far(model, so_far)
+    words, counts = grades_so_far(model, so_far)
     marks = marks_of(model.ds, so_far)
     keep = _unseen(marks, model.ds)
     if enough is not None:
@@ -140,7 +140,7 @@ def _doubtful(model: RaterModel, validation: Predictions | None, keep: np.ndarra
     return (epistemic > limit) | flagged(model.ds, OUT_OF_RANGE)
 
 
-def _grades_so_far(model: RaterModel, given: xr.Dataset | None) -> tuple[np.ndarray, np.ndarray]:
+def grades_so_far(model: RaterModel, given: xr.Dataset | None) -> tuple[np.ndarray, np.ndarray]:
     """Each case's readings in words, and their number."""
     cases = model.ds.sizes["case"]
     words, counts = np.full(cases, "", dtype=object), np.zeros(cases)

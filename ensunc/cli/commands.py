@@ -31,6 +31,7 @@ from ensunc.measures.spread import threshold_for
 from ensunc.results.foreign import NETCDF
 from ensunc.study.outputs import check_output
 from ensunc.study.streaming import decompose_files, has_findings
+from ensunc.tables.read import conditions
 
 Args = dict[str, Any]
 _INPUT_FLAGS = ("source", "files", "grades", "adjudicated", "features", "images", "validation")
@@ -69,9 +70,9 @@ def _findings(options: Args) -> Args:
 
 
 def _read_scores(path: Path | str, options: Args) -> xr.Dataset:
-    """The flags for findings are about the grades too, and a tree of findings needs none."""
+    """--finding is about the grades too, and a file that names its findings has no need of it."""
     if Path(path).suffix.lower() in NETCDF and has_findings([str(path)], {}):
-        options = {name: value for name, value in options.items() if name not in _findings(options)}
+        options = {name: value for name, value in options.items() if name != "finding"}
     return ensunc.read_predictions(path, **options)
 
 
@@ -84,14 +85,17 @@ def _as_in_the_run(run: "ensunc.Study", table: Args) -> Args:
     stored: Args = (
         {"bins": bins.get("", bins), "classes": classes.get("", classes)} if binned else {}
     )
-    layouts = [ds.attrs["read_as"] for ds in datasets.values() if "read_as" in ds.attrs]
-    if layouts and "" not in datasets and not _findings(table):
-        stored |= (
-            layouts[0]
-            if "finding" in layouts[0]
-            else {"findings": [each["column"] for each in layouts]}
-        )
-    return stored | table
+    first = next(iter(datasets.values())).attrs
+    if "finding_column" not in first:
+        return stored | table
+    flags, names = stored | table, [ds.attrs["columns"]["finding"] for ds in datasets.values()]
+    column = flags.pop("finding", first["finding_column"])
+    chosen = flags.pop("findings", names)
+    if "" not in datasets:
+        return flags | ({"finding": column} if column else {"findings": chosen})
+    if column:  # One finding's own run.
+        return flags | {"where": [*flags.get("where", ()), f"{column}={names[0]}"]}
+    return {"grade": names[0]} | flags
 
 
 def _print_device(args: Args) -> None:
@@ -159,7 +163,12 @@ def refer(args: Args) -> None:
         )
     if run:
         _read_inputs(args, _rows(table))
-        listed = run.refer(**args)
+        column = next(iter(each_finding_of(run.grades).values())).attrs.get("finding_column")
+        if column and column in conditions(table.get("where")):
+            raise InputError(
+                f"To count only some findings, give --findings, not --where {column}=."
+            )
+        listed = run.refer(findings=table.get("findings"), **args)
     else:
         reading |= _rows(table) | _findings(table) | _take(table, ["classes"])
         if "validation" in args:

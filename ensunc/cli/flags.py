@@ -51,7 +51,9 @@ CLASSES: Flags = {
 }
 FINDINGS: Flags = {
     "--finding": flag("the column that says which of several findings a row is about", "COLUMN"),
-    "--findings": flag("the columns of several findings, one for each", "A,B", type=words),
+    "--findings": flag(
+        "the columns of several findings; for refer, those that count", "A,B", type=words
+    ),
 }
 TABLE: Flags = (
     ROWS
@@ -107,7 +109,9 @@ THRESHOLD: Flags = {
     "--threshold": flag("the measure is high above this (0.3, 2/9 or 0.7)", "T", type=float)
 }
 CUTOFF: Flags = {
-    "--cutoff": flag("the first referable grade: only differences across it count", "GRADE")
+    "--cutoff": flag(
+        "the first referable grade: only differences across it count; or FINDING=GRADE", "GRADE"
+    )
 }
 SEED: Flags = {"--seed": flag("seed of every random choice (0)", "N", type=int)}
 DEVICE: Flags = {"--device": flag("auto, cpu, mps, cuda or cuda:N", "NAME")}

@@ -1,6 +1,7 @@
 """From the words of a command line to its arguments."""
 
 import argparse
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -56,6 +57,8 @@ def _by_finding(flags: Flags) -> Flags:
 def parse(argv: Sequence[str]) -> dict[str, Any]:
     """Other flags name findings only beside --finding or --findings."""
     several = any(word.partition("=")[0] in FINDINGS for word in argv)
+    if list(argv[:1]) == ["refer"]:  # A run of several findings needs neither flag.
+        several |= any(os.path.isdir(os.path.join(word, "findings")) for word in argv[1:] if word)
     return vars(build_parser(several).parse_args(argv))
 
 

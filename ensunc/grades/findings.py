@@ -58,6 +58,11 @@ def tables_by_finding(
         parts = rows_by_finding(frame, finding)
         if not isinstance(adjudicated, pd.DataFrame):
             return {name: OfFinding(rows, grade, adjudicated) for name, rows in parts.items()}
+        if named.key(finding) not in map(named.key, adjudicated.columns):
+            raise InputError(
+                f"{named.source(adjudicated)} has no column {finding}. Lay it out like the grades, "
+                "with a row for each case and finding."
+            )
         references = {same_finding(k): v for k, v in rows_by_finding(adjudicated, finding).items()}
         return {
             name: OfFinding(rows, grade, references.get(same_finding(name)))
@@ -69,6 +74,11 @@ def tables_by_finding(
             "adjudicated grades as a table with the same columns."
         )
     names, tables = named.columns(frame, findings or [], "--findings"), {}
+    if isinstance(adjudicated, pd.DataFrame) and not set(names) & set(adjudicated.columns):
+        raise InputError(
+            f"{named.source(adjudicated)} has none of the columns {listing(names)}. Lay it out "
+            "like the grades, with a column for each finding."
+        )
     # One reference column cannot be that of every finding.
     shared = frame.drop(columns=[*names, *filter(None, [named.usual_column(frame, "adjudicated")])])
     for name in names:

@@ -107,9 +107,8 @@ def read_grades(
             except NoGrades:
                 warn("It has no readings, and is left out.")
                 continue
-        datasets[name] = ds.assign_attrs(
-            read_as={"finding": finding} if finding else {"column": name}
-        )
+        ds.attrs["columns"]["finding"] = name  # So that no feature of that name is used.
+        datasets[name] = ds.assign_attrs(finding_column=finding)
     if not datasets:
         raise NoGrades("The table holds no grades. Check --finding and --grade, or --findings.")
     return cast(xr.Dataset, as_tree(with_same_cases(datasets)))

@@ -16,6 +16,7 @@ from ensunc.evaluate import decision
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.quality import Classified
 from ensunc.evaluate.scored import score_cases
+from ensunc.findings import one_finding
 from ensunc.grades.votes import as_grades, disagreement
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
 from ensunc.labels import locate
@@ -152,6 +153,7 @@ def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = No
     >>> split([[[0.9, 0.1], [0.5, 0.5]], [[0.7, 0.3], [0.4, 0.6]]]).get_ylabel()
     'entropy (bits)'
     """
+    ds = one_finding(ds)
     return draw.split(_axes(ax), decompose(ds, measure=measure))
 
 
@@ -269,6 +271,7 @@ def history(losses: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     >>> history(model.history).get_xlabel()
     'epoch'
     """
+    losses = one_finding(losses)
     if not isinstance(losses, xr.Dataset) or not losses.sizes.get("epoch"):
         raise InputError("There are no losses here. Pass model.history; format 1 stored none.")
     return training.history(_axes(ax), losses)

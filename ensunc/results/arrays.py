@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError, concerning
-from ensunc.findings import as_tree
+from ensunc.findings import as_tree, only
 from ensunc.hints import ArrayLike
 from ensunc.labels import as_text
 from ensunc.measures.checks import softmax
@@ -97,6 +97,8 @@ def split_findings(array: ArrayLike, names: Sequence[str] | None) -> dict[str, x
         array = xr.DataArray(values, dims=("member", "case", FINDING, "class")[: values.ndim])
     if FINDING not in array.dims:
         raise InputError(f"The array has the dimensions {array.dims}. Name one of them {FINDING}.")
+    if names is not None and FINDING in array.coords:
+        return only(split_findings(array, None), names)
     labels = as_text(array[FINDING].values if names is None else list(names))
     if len(set(labels)) != array.sizes[FINDING] or len(labels) != array.sizes[FINDING]:
         raise InputError(

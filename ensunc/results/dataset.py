@@ -82,7 +82,7 @@ def dataset_of(
         raise InputError(
             f"The array has shape {p.shape} and type {p.dtype}; expected numbers of shape "
             f"({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as "
-            "positive=."
+            "positive=, and maps as a DataArray with named dimensions."
         )
     if positive is not None:
         p = _two_classes(p.astype(float), labels)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from ensunc.errors import InputError, concerning, listing, warn
 from ensunc.files import as_list, existing, read_arrays
-from ensunc.findings import as_tree, findings_of, for_finding, named_finding
+from ensunc.findings import as_tree, findings_of, for_finding, named_finding, only
 from ensunc.grades.findings import rows_by_finding
 from ensunc.hints import Grade, PathLike
 from ensunc.labels import as_text
@@ -199,6 +199,7 @@ def _netcdf_findings(
         )
     else:
         datasets = {"": ds}
+    datasets = only(datasets, names)
     contents: dict[str, xr.Dataset | xr.DataArray] = {}
     for name, each in datasets.items():
         if not is_own(each, variable):

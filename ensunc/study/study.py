@@ -1,6 +1,6 @@
 """`Study`: a run folder, opened to train, gather, predict and refer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -9,8 +9,8 @@ import xarray as xr
 
 from ensunc.analysis.refer import refer
 from ensunc.analysis.referral import Amount, parse_amount
-from ensunc.errors import at_least, concerning, one_of
-from ensunc.findings import for_finding
+from ensunc.errors import InputError, at_least, concerning, one_of
+from ensunc.findings import for_finding, only
 from ensunc.hints import Device, Grade, Grades, MeasureOrPairs, Method, PathLike
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.image_files import ImagesLike
@@ -130,7 +130,7 @@ class Study:
     ) -> Iterator[new_cases.ByFinding]:
         """`methods` are by finding."""
         self._folder.choice()
-        predictors = {name: each.load(methods[name]) for name, each in self._ensembles.each.items()}
+        predictors = {name: self._ensembles.each[name].load(its) for name, its in methods.items()}
         words = next(iter(next(iter(predictors.values())).values())).preprocessing.words
         inputs = study_inputs(images, features, self._folder.plan.has_users_network, words)
         device = choose_device(self._device)
@@ -163,6 +163,7 @@ class Study:
         given: Grades | None = None,
         cutoff: Grade | Mapping[str, Grade] | None = None,
         enough: int | None = None,
+        findings: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """The list of `ensunc.refer`, with the study's cut-offs. Give `budget` or `rate`.
 
@@ -176,6 +177,7 @@ class Study:
             given: The grades so far. The score is then the chance that the next rater differs.
             cutoff: Count only differences across this grade, such as the first referable one.
             enough: Leave out cases that already have this many readings.
+            findings: Of a study of several, those that count. By default all.
         """
         self._folder.choice()
         parse_amount(budget, rate)  # Before any image is read.
@@ -183,7 +185,9 @@ class Study:
             one_of("method", method, self._methods)
         new, methods = images is not None or features is not None, {}
         measures: dict[str, MeasureOrPairs | None] = {}
-        folders = self._folder.findings or {"": self._folder}
+        if findings is not None and not self._folder.findings:
+            raise InputError("This study is of one finding. Leave findings out.")
+        folders = only(self._folder.findings, findings) or {"": self._folder}
         for name, folder in folders.items():
             about_pairs = given is not None or for_finding(cutoff, name) is not None
             choice = folder.choice()

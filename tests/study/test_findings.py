@@ -9,6 +9,7 @@ from helpers import TINY
 from scipy.special import expit
 
 import ensunc
+from ensunc.inputs.adapt import matched
 from ensunc.objectives import objective_class
 from ensunc.objectives.trunk import side_by_side
 from ensunc.results.layout import GradeScale
@@ -113,6 +114,12 @@ def test_a_study(tables, grades, tmp_path, cli):
         listed = pd.read_csv(tmp_path / "list.csv")
         assert len(listed) == 600 and 0.2 < listed.refer.mean() < 0.4
     assert listed.grades.str.match(r"size: \d \(1\)").all()
+    refer = ["refer", run, "--budget", 5, "--out", tmp_path / "list.csv"]
+    cli(*refer, "--findings", "size", "--grades", tmp_path / "first.csv", "--cutoff", "size=2")
+    assert list(pd.read_csv(tmp_path / "list.csv").filter(like="score_")) == ["score_size"]
+    assert "names sise" in cli(*refer, "--findings", "sise", fails=True)
+    assert "give --findings" in cli(*refer, "--where", "question=size", fails=True)
+    cli("refer", run / "findings/1-size", *refer[2:], "--grades", tmp_path / "first.csv")
     cli("predict", run, "--features", features, "--out", tmp_path / "new")
     assert "size" in cli("decompose", tmp_path / "new/uvc.nc", "--out", tmp_path / "parts.csv")
     assert pd.read_csv(tmp_path / "parts.csv").groupby("finding").size().tolist() == [600, 600]
@@ -182,3 +189,23 @@ def test_sigmoids_are_never_softmaxed_across_findings(tmp_path, rng):
     p = expit(logits).mean(0)
     listed = ensunc.refer(trees[0], budget=1).sort_values("case")
     np.testing.assert_allclose(listed.score, (2 * p * (1 - p)).sum(1))
+
+
+def test_findings_that_do_not_match_are_named(tables, grades, rng):
+    cases = grades["size"].case.values
+    tree = ensunc.from_arrays(
+        rng.random((2, 600, 2)), findings=["never", "absent"], cases=cases, classes=[0, 1]
+    )
+    with pytest.warns(ensunc.EnsuncWarning, match="no finding absent, which counts as unread"):
+        assert ensunc.refer(tree, budget=1, given=grades, enough=3).empty
+    with pytest.raises(ensunc.InputError, match="Lay it out like the grades"):
+        ensunc.read_grades(tables / "wide.csv", findings="size", adjudicated=tables / "long.csv")
+    labelled = xr.DataArray([[[0.1, 0.9]]], {"finding": ["a", "b"]}, ("member", "case", "finding"))
+    assert ensunc.from_arrays(labelled, findings=["b", "a"])["a"].probability[0, 0, 1] == 0.1
+    features = pd.read_csv(tables / "features.csv", dtype={"case": str}).assign(
+        Size=rng.random(600)
+    )
+    assert matched(ensunc.read_features(features), grades["size"].to_dataset()).columns == [
+        "a",
+        "b",
+    ]
