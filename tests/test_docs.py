@@ -57,7 +57,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
     for block in blocks(page, "sh"):
         for command in re.findall(r"^ensunc (.*)", block.replace("\\\n", " "), re.MULTILINE):
             words = shlex.split(command, comments=True)
-            assert parse(words).command == words[0]
+            assert parse(words)["command"] == words[0]
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists()
 

@@ -101,7 +101,7 @@ class Encoder:
     def _standardised(self, features: Features) -> np.ndarray:
         places = self.places(features)
         centre, scale = np.array(self.centre, np.float32), np.array(self.scale, np.float32)
-        numbers = (features.values[:, places[self.numeric]] - centre) / scale
+        numbers = (features.values.take(places[self.numeric], axis=1) - centre) / scale
         for j in self.precise:
             i = self.numeric.index(j)
             numbers[:, i] = (features.exact(places[j]) - self.centre[i]) / self.scale[i]
@@ -109,9 +109,10 @@ class Encoder:
 
     def blanks(self, features: Features) -> np.ndarray:
         """(case, training column)."""
-        blank, places = np.zeros((len(features), self.width), dtype=bool), self.places(features)
-        present = np.flatnonzero(places >= 0)
-        blank[:, present] = np.isnan(features.values)[:, places[present]]
+        places = self.places(features)
+        blank = np.zeros((len(features), self.width), dtype=bool)
+        if features.values.size:
+            blank = np.isnan(features.values).take(places, axis=1) & (places >= 0)
         for name in self.levels:
             blank[:, (self.columns or []).index(name)] = self.words(features, name) == ""
         return blank
@@ -149,7 +150,7 @@ class Encoder:
 
     def row_hashes(self, features: Features) -> list[str]:
         """Of the columns in use alone, so that a case is known in any table that holds it."""
-        numbers = features.values[:, self.places(features)[self.numeric]]
+        numbers = features.values.take(self.places(features)[self.numeric], axis=1)
         precise = [self.numeric.index(j) for j in self.precise]
         parts = [numbers, self._standardised(features)[:, precise] if precise else numbers[:, :0]]
         parts += [self.level_of(features, name)[:, None] for name in self.levels]

@@ -130,3 +130,25 @@ def many_grades(device):
         table = pd.DataFrame({"case": row // 3, "rater": row % 30, "grade": grade})
         table.to_csv(path := Path(SCRATCH.name, "many.csv"), index=False)
         _both(f"grades, {cases} cases", "megabytes", "command", "grades", path)
+
+
+def findings(device):
+    """Nine against one, both on today's code and with its defaults."""
+    for count in (600, 60):
+        folder, rng = _photographs(count, 128), np.random.default_rng(0)
+        one = pd.read_csv(folder / "grades.csv")
+        share, raters = one.filter(like="rater").mean(axis=1).to_numpy(), list(one)[1:]
+        each = [
+            one.assign(finding=f"f{i}", **{r: 1 * (rng.random(count) < share) for r in raters})
+            for i in range(9)
+        ]
+        pd.concat(each).to_csv(folder / "nine.csv", index=False)
+        words = ["--images", folder / "images", "--out", "run"]
+        single = _job("now", "command", "study", folder / "grades.csv", *words)["whole"]
+        nine = _job("now", "command", "study", folder / "nine.csv", "--finding", "finding", *words)
+        report(
+            f"findings, {count} images",
+            one=single,
+            nine=nine["whole"],
+            ratio=nine["whole"] / single,
+        )

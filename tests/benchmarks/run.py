@@ -28,6 +28,7 @@ BENCHMARKS = [
     release.decodings,
     release.wide_report,
     release.many_grades,
+    release.findings,
 ]
 
 if __name__ == "__main__":

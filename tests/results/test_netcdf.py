@@ -84,7 +84,7 @@ def test_damaged_and_newer_files(ds, tmp_path):
         with pytest.raises(ensunc.InputError, match="damaged"):
             ensunc.load(tmp_path / "b.nc")
     with netCDF4.Dataset(path, "a") as file:
-        file.ensunc_format = 2
+        file.ensunc_format = 3
     with pytest.raises(ensunc.InputError, match="Upgrade"):
         ensunc.load(path)
 

@@ -38,7 +38,7 @@ def test_whole_networks_train_with_the_weights(pictures, count_epochs, finetune)
         ensunc.Ensemble(**TINY, finetune=True).fit(pictures / "images", pictures / "grades.csv")
     else:
         fitted(network=own_network, members=2, epochs=1)
-    first, last = count_epochs[0].weights, count_epochs[-1].weights
+    first, last = count_epochs[0].stepper.weights, count_epochs[-1].stepper.weights
     assert first.std() > 0.8 and (first != last).any()
 
 

@@ -1,5 +1,7 @@
 """Class weights, the schedule, a user's augmentation, the history and the callback."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from helpers import NEW, VOTES, X, fitted, grades_of, objective_for, own_network
 import ensunc
 from ensunc.settings import Settings
 from ensunc.train import loop
+from ensunc.train.steps import EpochPlan
 
 
 @pytest.mark.parametrize("method", ["uvc", "dup", "panel"])
@@ -42,7 +45,7 @@ def test_class_weights_reach_training(rng, count_epochs, weights):
     rare = rng.binomial(3, 1 / (1 + np.exp(3 - x[:, 0])))
     model = ensunc.Ensemble(members=2, epochs=15, calibrate=False, class_weights=weights)
     p = model.fit(x, np.stack([3 - rare, rare], 1)).predict(x).probability[..., 1]
-    first, second = count_epochs[0].class_weights
+    first, second = count_epochs[0].stepper.class_weights
     assert second > 8 * first and p.mean() == pytest.approx(rare.mean() / 3, abs=0.02)
 
 
@@ -64,12 +67,15 @@ def test_the_cosine_schedule_and_the_history_survive_a_restart(tmp_path, monkeyp
     rates, options = [], {"schedule": "cosine", "epochs": 6, "members": 1}
 
     def watch(epoch):
-        rates.append(count_epochs[-1].optimizer.param_groups[0]["lr"])
+        task, progress = count_epochs[-1].task, count_epochs[-1].progress
+        rates.append(EpochPlan.of(task, replace(progress, epoch=progress.epoch - 1)).rates[-1])
         if len(rates) == 9:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     whole = ensunc.Ensemble(**options).fit(X, VOTES, callback=watch)
+    constant = ensunc.Ensemble(**options | {"schedule": "constant"}).fit(X, VOTES)
+    assert not constant.history.equals(whole.history)
     assert (
         (np.diff(rates) < 0).all()
         and rates[2] == pytest.approx(0.0015, rel=0.1)
