@@ -26,8 +26,8 @@ def finding_name(text: str) -> str:
 
 
 def same_finding(name: str) -> str:
-    """One key, whatever the letter case and the spacing."""
-    return re.sub(r"[\s_]", "", normalise_text(finding_name(name)))
+    """One key, whatever the letter case, the spacing and any full stop."""
+    return re.sub(r"[\s_]", "", normalise_text(finding_name(name))).rstrip(".")
 
 
 def is_tree(value: object) -> bool:

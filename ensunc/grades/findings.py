@@ -33,7 +33,7 @@ def rows_by_finding(frame: pd.DataFrame, finding: str) -> dict[str, pd.DataFrame
             f"{named.source(frame)}, row {listing(frame.index[blank])}: the {column} is blank. "
             "Fill it in on every row."
         )
-    names = one_spelling(frame[column])
+    names = one_spelling(frame[column].str.rstrip("."))
     if len(distinct := pd.unique(names)) > limits.FINDINGS:
         raise InputError(
             f"{column} has {len(distinct):,} values, past the limit of {limits.FINDINGS:,} "

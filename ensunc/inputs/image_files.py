@@ -110,12 +110,17 @@ def _listed(table: pd.DataFrame | Path) -> Grouping:
             "a table of numbers goes to --features."
         )
     ids = named.case_ids(frame, named.case_columns(frame.drop(columns=column), None))
+    if (blank := frame[column] == "").any():
+        raise InputError(
+            f"{named.source(frame)}, row {listing(frame.index[blank])}: the {column} is blank. "
+            "Fill it in, or delete the row."
+        )
     location = None if isinstance(table, pd.DataFrame) else table.resolve()
     root = location.parent if location else Path.cwd()
     names: dict[str, int] = {}
     cases: dict[str, list[tuple[int, int]]] = {}
     paths = [Path(path).expanduser() for path in frame[column].str.replace("\\", "/")]
-    if absent := [str(path) for path in paths if not path.name or not (root / path).exists()]:
+    if absent := [str(path) for path in paths if not (root / path).exists()]:
         raise InputError(
             f"{named.source(frame)} names {counted(len(absent), 'path')} that cannot be found: "
             f"{listing(absent, 200)}. Correct them; they count from {root}."

@@ -63,6 +63,11 @@ def test_long_and_wide_tables_agree_with_each_finding_alone(tables, grades, tmp_
         ensunc.read_grades(tables / "long.csv")
 
 
+def test_a_finding_is_one_however_it_is_typed(write):
+    table = write("case,finding,grade\na,Edema,1\na,edema.,0\nb, EDEMA,1\nb,Edema,1\n")
+    assert ensunc.read_grades(table, finding="finding")["Edema"].votes.sum() == 4
+
+
 def test_flags_name_a_finding(tables, cli):
     words = ["grades", tables / "long.csv", "--finding", "question", "--classes", "Size=1,2,3,4"]
     said = cli(

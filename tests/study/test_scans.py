@@ -163,3 +163,13 @@ def test_one_column_does_not_drown_among_image_features():
     )
     score = ensunc.score(ensunc.Ensemble("dup").fit(train, votes[:2500]).predict(test))
     assert roc_auc_score(high[2500:], score) > roc_auc_score(high[2500:], logit[2500:]) - 0.02
+
+
+@pytest.mark.parametrize("finetune", [False, True])
+def test_new_cases_get_the_window_of_training(tmp_path, rng, finetune):
+    deep = rng.integers(4000, size=(30, 32, 32)).astype(np.uint16)
+    model = ensunc.Ensemble(finetune=finetune, **TINY | {"members": 1, "epochs": 1})
+    model.fit(deep, [[2, 0], [1, 1]] * 15).save(tmp_path)
+    loaded, dark = ensunc.Ensemble.load(tmp_path), deep[:2] // 16
+    among_others = loaded.predict(np.concatenate([dark, deep])).probability[:, :2]
+    np.testing.assert_allclose(loaded.predict(dark).probability, among_others, atol=1e-6)
