@@ -53,6 +53,7 @@ def read_images(
             2 for the folder above. By default as in training, or else each file, or each subfolder
             with one DICOM study.
 
+    >>> import numpy as np
     >>> read_images(np.zeros((2, 8, 8), np.uint8), cases=["a", "b"]).select(["b"]).read([0]).shape
     (1, 8, 8, 3)
     """

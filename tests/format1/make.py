@@ -48,7 +48,8 @@ def study(name, out, **changes):
     options = STUDIES[name] | changes
     if "features" not in options:
         options["images"] = ensunc.read_images("images.npz")
-        options["images"].stores[0].location = Path("images.npz")  # So that the run can move.
+        (store,) = getattr(options["images"], "grouping", options["images"]).stores
+        store.location = Path("images.npz")  # So that the run can move.
     return ensunc.run_study("grades.csv", out, quiet=True, device="cpu", **options)
 
 

@@ -193,7 +193,7 @@ def test_check_passes_and_can_fail(cli, monkeypatch):
     said = cli("check")
     assert said.count(" ok\n") == 6 and f"torch {version('torch')}" in said and "a second" in said
     monkeypatch.setattr(check, "_image_network", check._heads)
-    monkeypatch.setattr(Trainer, "steps", lambda run: torch.zeros(1, len(run.members)))
+    monkeypatch.setattr("ensunc.train.steps._rate", lambda settings, epochs_done: 0.0)
     assert "checks failed: heads, its error" in cli("check", fails=True)
 
 
