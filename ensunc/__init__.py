@@ -6,6 +6,7 @@ Importing this loads neither torch nor matplotlib; the names that need them load
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ensunc.analysis.consensus import consensus
 from ensunc.analysis.decompose import bias, decompose
 from ensunc.analysis.refer import refer
 from ensunc.analysis.score import score
@@ -14,6 +15,7 @@ from ensunc.errors import EnsuncWarning, InputError
 from ensunc.evaluate.compare import compare
 from ensunc.evaluate.quality import quality
 from ensunc.evaluate.ranking import rank
+from ensunc.evaluate.replay import replay
 from ensunc.grades.agreement import agreement
 from ensunc.grades.read import read_grades
 from ensunc.grades.splits import split_cases
@@ -61,6 +63,7 @@ __all__ = [
     "bias",
     "combine",
     "compare",
+    "consensus",
     "decompose",
     "disagreement",
     "embed",
@@ -75,6 +78,7 @@ __all__ = [
     "read_images",
     "read_predictions",
     "refer",
+    "replay",
     "run_study",
     "saliency",
     "save",

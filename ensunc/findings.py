@@ -14,7 +14,7 @@ from ensunc.labels import normalise_text
 
 # In an option that is given by finding, the key for all the others.
 OTHERS = "*"
-_WITH_CASES = ("grades", "given", "validation")
+_WITH_CASES = ("grades", "given", "validation", "ds")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -48,6 +48,18 @@ def as_tree(datasets: Mapping[str, xr.Dataset | xr.DataArray]) -> xr.DataTree:
 
 def findings_of(tree: xr.DataTree) -> dict[str, xr.Dataset]:
     return {name: node.to_dataset() for name, node in tree.children.items()}
+
+
+def datasets_of(value: _Result) -> dict[str, _Result | xr.Dataset]:
+    """By finding. Anything but a tree of several is under ""."""
+    if isinstance(value, xr.DataTree) and value.children:
+        return dict(findings_of(value))
+    return {"": one_finding(value)}
+
+
+def as_result(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset | xr.DataTree:
+    """The inverse of `datasets_of`."""
+    return datasets[""] if "" in datasets else as_tree(datasets)
 
 
 def one_finding(value: _Result) -> _Result | xr.Dataset:
@@ -115,7 +127,7 @@ def _picked(value: object, name: str | None) -> object:
 
 
 def by_finding(arguments: Mapping[str, object]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The arguments for each finding of the first. `given` may lack some, as yet unread."""
+    """The arguments for each finding of the first. Those but `grades` may lack some."""
     first, *_ = arguments
     trees = [tree for tree in _trees_in(arguments[first]) if tree.children]
     for key in _WITH_CASES:
@@ -135,7 +147,11 @@ def by_finding(arguments: Mapping[str, object]) -> Iterator[tuple[str, dict[str,
         picked: dict[str, Any] = {}
         with concerning(name):
             for key, value in arguments.items():
-                if key == "given" and isinstance(value, xr.DataTree):
+                if (
+                    key in ("given", "ds", "validation")
+                    and key != first
+                    and isinstance(value, xr.DataTree)
+                ):
                     picked[key] = named_finding(findings_of(value), name)
                 elif key == first or key in _WITH_CASES:
                     picked[key] = _picked(value, name)

@@ -59,6 +59,7 @@ AdjudicatedTarget: TypeAlias = Literal[
     "majority", "median", "majority_lowest", "median_lowest", "referable"
 ]
 TargetName: TypeAlias = Literal[Measure, PairedTarget, AdjudicatedTarget]
+Goal: TypeAlias = Literal["disagreement", "label"]
 Distance: TypeAlias = Literal["absolute", "wasserstein2", "binary"]
 TableLayout: TypeAlias = Literal["long", "wide", "counts"]
 Crop: TypeAlias = Literal["fundus", "centre"]

@@ -21,6 +21,7 @@ FORMAT1 = ROOT / "tests/format1"
 LAYERS = [
     "version hints errors limits labels files writing manifests progress findings",
     "measures tables",
+    "truth",
     "grades results inputs simulate",
     "analysis variants settings",
     "evaluate objectives",

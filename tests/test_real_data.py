@@ -102,3 +102,15 @@ def test_other_peoples_predictions(data, cli):
     )
     assert "models_desmond" in said and "not split" in said
     assert "copies" in cli("decompose", models, "--where", "finding=Consolidation")
+
+
+def test_chexperts_panel_is_found_and_not_played(data):
+    by_finding = {"finding": "finding", "where": ["finding=Consolidation", "finding=Edema"]}
+    grades = ensunc.read_grades(
+        data / "chexpert/grades.csv", adjudicated=data / "chexpert/reference.csv", **by_finding
+    )
+    ds = ensunc.read_predictions(
+        data / "chexpert/models.csv", members=["drnet", "jfaboy"], **by_finding
+    )
+    with pytest.warns(ensunc.EnsuncWarning, match="majority of bc1, bc2, bc3, bc5, bc7, whose"):
+        assert ensunc.replay(ds, grades, [8])["Edema"].readings.max() == 3

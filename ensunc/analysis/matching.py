@@ -52,11 +52,15 @@ def readings_of(ds: xr.Dataset, given: xr.Dataset) -> pd.DataFrame:
         return every
     place = positions(given.case.values, ds["case"].values)
     if (place < 0).all():
-        raise InputError(
-            f"The grades ({listing(given.case.values[:3])}, ...) are for none of these cases "
-            f"({listing(ds['case'].values[:3])}, ...). Use the same ids in both."
-        )
+        raise no_shared_case(ds, given)
     return every.assign(case=place[every["case"]]).query("case >= 0")
+
+
+def no_shared_case(ds: xr.Dataset, grades: xr.Dataset) -> InputError:
+    return InputError(
+        f"The grades ({listing(grades.case.values[:3])}, ...) are for none of these cases "
+        f"({listing(ds['case'].values[:3])}, ...). Use the same ids in both."
+    )
 
 
 def warn_if_classes_swapped(p: np.ndarray, votes: np.ndarray, classes: np.ndarray) -> None:
@@ -81,3 +85,26 @@ def warn_if_classes_swapped(p: np.ndarray, votes: np.ndarray, classes: np.ndarra
                 "order, with --classes (classes=)."
             )
             return
+
+
+def with_grades(ds: xr.Dataset, grades: xr.Dataset) -> xr.Dataset:
+    """The predictions of the cases that the grades have, with votes, readings and groups."""
+    if "case" not in ds.coords or "case" not in grades.coords:
+        raise InputError(
+            "Without case ids, the validation cases need their own votes. Add them to validation=."
+        )
+    rows = positions(ds["case"].values, grades["case"].values)
+    if (rows < 0).all():
+        raise InputError(
+            "The cut-off needs the validation cases' grades too. Add them to the grades."
+        )
+    ds, graded = (
+        ds.isel(case=rows >= 0).drop_dims("grade", errors="ignore"),
+        grades.isel(case=rows[rows >= 0]),
+    )
+    kept = [
+        name for name, each in graded.data_vars.items() if name == "group" or each.dims != ("case",)
+    ]
+    return ds.assign({name: graded[name].variable for name in kept}).assign_coords(
+        grade=grades["grade"].values
+    )

@@ -7,14 +7,15 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis import cutoffs
-from ensunc.analysis.matching import readings_of
+from ensunc.analysis.matching import readings_of, with_grades
 from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.analysis.score import scores_of
 from ensunc.analysis.seen import Marks, marks_of
 from ensunc.errors import InputError, at_least, counted, warn
-from ensunc.grades.votes import as_grades, names_raters, readings
+from ensunc.grades.pairs import disputed, sides
+from ensunc.grades.votes import as_grades, names_raters, readings, values_of
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
-from ensunc.labels import as_text, locate, number, positions
+from ensunc.labels import as_text, number
 from ensunc.results.marks import OUT_OF_RANGE, SEEN_GROUP, flagged, marked
 
 Amount: TypeAlias = str | float | int
@@ -24,14 +25,21 @@ NEEDS_VALIDATION = (
 )
 
 
-def parse_amount(budget: Amount | None, rate: Amount | None) -> float | int:
-    """Whichever of the two is given: a share as a float, or a budget's count as an int."""
-    if (budget is None) == (rate is None):
+def parse_amount(
+    budget: Amount | None, rate: Amount | None, miss: Amount | None = None
+) -> float | int:
+    """Whichever is given: a share as a float, or a budget's count as an int."""
+    amounts = {"budget": budget, "rate": rate, "miss": miss}
+    given = [(name, amount) for name, amount in amounts.items() if amount is not None]
+    if len(given) != 1:
         raise InputError(
-            "Give either a budget (the top of this batch) or a rate (a fixed cut-off)."
+            "Give one of a budget (the top of this batch), a rate (a fixed cut-off) and a miss "
+            "(the share of disputes that may be missed)."
         )
-    name, amount = ("rate", rate) if budget is None else ("budget", budget)
+    ((name, amount),) = given
     value = _number_in(amount) if isinstance(amount, str) else amount
+    if name == "miss" and value in (0, 1):
+        raise InputError(f"miss is {amount!r}; give a share between 0 and 100%, such as 10%.")
     if isinstance(value, int | np.integer) and value >= 0 and name == "budget":
         return int(value)
     if isinstance(value, float | np.floating) and 0 <= value <= 1:
@@ -143,21 +151,24 @@ def _doubtful(model: RaterModel, validation: Predictions | None, keep: np.ndarra
 def grades_so_far(model: RaterModel, given: xr.Dataset | None) -> tuple[np.ndarray, np.ndarray]:
     """Each case's readings in words, and their number."""
     cases = model.ds.sizes["case"]
-    words, counts = np.full(cases, "", dtype=object), np.zeros(cases)
     if given is None:
-        return words, counts
+        return np.full(cases, "", dtype=object), np.zeros(cases)
     so_far, labels = readings_of(model.ds, given), as_text(given.grade.values)
     if isinstance(model, GradeModel):
         so_far, labels = model.in_classes(so_far, given), as_text(model.ds["class"].values)
+    return in_words(so_far, labels, cases), np.bincount(so_far["case"], so_far["count"], cases)
+
+
+def in_words(so_far: pd.DataFrame, labels: np.ndarray, cases: int) -> np.ndarray:
+    words = np.full(cases, "", dtype=object)
     for case, grade, rater, times in so_far.itertuples(index=False):
         text = labels[grade]
         if rater:
             text += f" ({rater})"
         elif times > 1:
             text += f" x{times}"
-        words[case] += f"; {text}" if counts[case] else text
-        counts[case] += times
-    return words, counts
+        words[case] += f"; {text}" if words[case] else text
+    return words
 
 
 def reference_cases(
@@ -207,28 +218,22 @@ def _rate_cutoff(
 
 
 def after_each_reading(cases: xr.Dataset, given: xr.Dataset, cutoff: Grade | None) -> pd.DataFrame:
-    """Each reading of a validation `case` as its first, with the `score` then and a `weight`."""
-    if "votes" in cases:
-        graded = as_grades(cases)
-    elif "case" in cases.coords and "case" in given.coords:
-        graded = given.isel(case=positions(given.case.values, cases.case.values) >= 0)
-        if not graded.sizes["case"]:
-            raise InputError(
-                "A rate with first grades needs the validation cases' grades too. Add them to "
-                "the grades."
-            )
-        rows = locate(graded.case.values, cases.case.values, "the validation cases")
-        cases = cases.isel(case=rows)
-    else:
-        raise InputError(
-            "A rate with first grades needs the validation cases' votes. Add them to validation=."
-        )
+    """Each reading of a validation `case` as its first, with the `score` then and a `weight`.
+
+    `disputes` is the share of the case's other readings that differ from it.
+    """
+    if "votes" not in cases:
+        cases = with_grades(cases, given)
+    graded = as_grades(cases)
     model = rater_model(cases, graded)
     if not isinstance(model, GradeModel):
         raise InputError("The validation predictions are dup's. Give those of the same ensemble.")
-    first = model.in_classes(readings(graded), graded)
+    first, count = readings(graded), graded.votes.values.sum(1)
+    shares = disputed(graded, sides(graded["grade"].values, values_of(graded), cutoff))["share"]
+    first.loc[count[first["case"]] > 1, "disputes"] = shares.to_numpy()
+    first = model.in_classes(first, graded)
     if not names_raters(given):
         first["rater"] = ""
     scores = model.after_one_reading(first, cutoff, model.training_rates(given, first, cutoff))
-    weight = first["count"] / graded.votes.values.sum(1)[first["case"]]
+    weight = first["count"] / count[first["case"]]
     return first.assign(case=cases["case"].values[first["case"]], score=scores, weight=weight)

@@ -5,7 +5,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ensunc.cli import commands
+from ensunc.cli import commands, programme
+from ensunc.cli.flags import PROGRAMME
 from ensunc.cli.parser import parse
 from ensunc.cli.streams import tolerant_streams
 from ensunc.errors import EnsuncWarning
@@ -24,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", EnsuncWarning)
         warnings.showwarning = show
         try:
-            getattr(commands, args.pop("command"))(args)
+            command = args.pop("command")
+            getattr(programme if command in PROGRAMME else commands, command)(args)
         except (ValueError, OSError, MemoryError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1

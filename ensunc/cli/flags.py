@@ -5,12 +5,13 @@ from typing import Any, get_args
 
 from ensunc.evaluate.targets import TARGETS
 from ensunc.grades.layouts import LAYOUTS
-from ensunc.hints import Augment, Crop, Decoding, Diversity, Precision, Scaling, Schedule
+from ensunc.hints import Augment, Crop, Decoding, Diversity, Goal, Precision, Scaling, Schedule
 from ensunc.measures.spread import DISTANCES, MEASURES
 from ensunc.objectives import method_names
 
 RECIPES = ("gaussians", "blur", "retina", "entropy")
 METHODS = method_names()
+PROGRAMME = ("refer", "consensus", "replay")
 Flags = dict[str, dict[str, Any]]
 
 
@@ -238,7 +239,13 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
     ),
     "refer": (
         "list the cases that need a second reading",
-        {"source": flag("a run folder, or a file of predictions", "RUN|FILE")}
+        {
+            "source": flag(
+                "a run folder, or a file of predictions; --goal label can do without",
+                "RUN|FILE",
+                nargs="?",
+            )
+        }
         | INPUTS
         | CASE_LEVEL
         | _out("the list", "FILE.csv")
@@ -247,13 +254,48 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
             "--rate": flag(
                 "refer above the cut-off that this share of validation cases exceeds", "10%"
             ),
+            "--miss": flag("refer as few as will miss this share of disputes, on average", "10%"),
+            "--goal": flag(
+                "find disputes, or improve the final label (disagreement)", choices=get_args(Goal)
+            ),
             "--enough": flag("leave out cases with this many readings", "N", type=int),
             "--method": flag("use this score and not the study's choice", choices=METHODS),
-            "--validation": flag("validation predictions, for --rate with a file", "FILE"),
+            "--validation": flag(
+                "validation predictions, for --rate or --miss with a file", "FILE"
+            ),
         }
         | _GRADES
         | CUTOFF
         | DEVICE,
+        {"reading the table": TABLE, "reading predictions": PREDICTIONS},
+    ),
+    "consensus": (
+        "give each case its final label and confidence",
+        _TABLES
+        | _out("the labels", "FILE.csv|.nc")
+        | {
+            "--run": flag(
+                "a run folder or a file of predictions, to vote too", "RUN|FILE", dest="source"
+            ),
+            "--suspects": flag("also list the readings that are likeliest to be wrong", "FILE.csv"),
+        }
+        | INPUTS
+        | CASE_LEVEL
+        | DEVICE,
+        {"reading the table": TABLE, "reading predictions": PREDICTIONS},
+    ),
+    "replay": (
+        "play recorded readings back under each policy and budget",
+        {"source": flag("a run folder, or a file of predictions", "RUN|FILE")}
+        | _GRADES
+        | {
+            "--budgets": flag("mean readings a case", "1,1.25,1.5,2,3", type=numbers),
+            "--reference-raters": flag(
+                "those who voted in the reference, and are never played", "A,B", type=words
+            ),
+        }
+        | SEED
+        | _out("also write the table", "FILE.csv|.nc", required=False),
         {"reading the table": TABLE, "reading predictions": PREDICTIONS},
     ),
     "compare": (
@@ -285,7 +327,8 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
         _TABLES
         | MEASURE
         | THRESHOLD
-        | _out("also write the votes", "FILE.nc|.csv", required=False),
+        | _out("also write the votes", "FILE.nc|.csv", required=False)
+        | {"--by-rater": flag("also write each rater's accuracy and lean", "FILE.csv|.nc")},
         {"reading the table": TABLE},
     ),
     "embed": (

@@ -8,7 +8,10 @@ import xarray as xr
 import ensunc
 from ensunc.errors import concerning
 from ensunc.evaluate.wording import left_out_in_words
-from ensunc.findings import findings_of
+from ensunc.findings import datasets_of
+from ensunc.grades import summary
+
+_MOST_RATERS = 12
 
 
 def write_result(
@@ -18,19 +21,15 @@ def write_result(
     if out and out.endswith(".nc"):
         ensunc.save(ds, out)
     elif out:
-        frames = {name: table(each) for name, each in each_finding_of(ds).items()}
+        frames = {name: table(each) for name, each in datasets_of(ds).items()}
         joined = (
             frames.get("") if "" in frames else pd.concat(frames, names=["finding"]).reset_index(0)
         )
         ensunc.write_csv(joined, out)
 
 
-def each_finding_of(ds: xr.Dataset | xr.DataTree) -> dict[str, xr.Dataset]:
-    return findings_of(ds) if isinstance(ds, xr.DataTree) else {"": ds}
-
-
 def print_each(ds: xr.Dataset, lines: Callable[[xr.Dataset], Iterable[str]]) -> None:
-    for name, each in each_finding_of(ds).items():
+    for name, each in datasets_of(ds).items():
         with concerning(name):
             print(*[f"\n{name}"] * bool(name), *lines(each), sep="\n")
 
@@ -54,3 +53,13 @@ def votes_table(graded: xr.Dataset) -> pd.DataFrame:
     frame = pd.DataFrame(graded.votes.values, columns=columns, copy=False)
     frame.insert(0, "case", graded.case.values)
     return frame
+
+
+def agreement_lines(agreed: xr.Dataset) -> list[str]:
+    if "undefined" in agreed.attrs:
+        return []
+    lines = [f"{label}: {value}" for label, value in summary.coefficients_in_words(agreed).items()]
+    raters = summary.raters_in_words(agreed, _MOST_RATERS)
+    if not raters.empty:
+        lines += [raters.rename_axis(None).to_string(), summary.outliers_in_words(agreed)]
+    return ["With 95% intervals:", *lines]

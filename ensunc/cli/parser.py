@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ensunc.cli.flags import COMMANDS, FINDINGS, Flags, flag, words
+from ensunc.cli.flags import COMMANDS, FINDINGS, PROGRAMME, Flags, flag, words
 from ensunc.findings import OTHERS
 from ensunc.version import __version__
 
@@ -57,7 +57,7 @@ def _by_finding(flags: Flags) -> Flags:
 def parse(argv: Sequence[str]) -> dict[str, Any]:
     """Other flags name findings only beside --finding or --findings."""
     several = any(word.partition("=")[0] in FINDINGS for word in argv)
-    if list(argv[:1]) == ["refer"]:  # A run of several findings needs neither flag.
+    if argv and argv[0] in PROGRAMME:  # A run of several findings needs neither flag.
         several |= any(os.path.isdir(os.path.join(word, "findings")) for word in argv[1:] if word)
     return vars(build_parser(several).parse_args(argv))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensunc.evaluate.resample import Draws, bootstrap
+from ensunc.measures.resample import Draws, bootstrap
 from ensunc.measures.split import threads
 
 # Below this many score-item-resamples, NumPy takes no time to speak of, and needs no compiler.

@@ -7,12 +7,12 @@ import xarray as xr
 from ensunc.errors import at_least
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.auc import resampled
-from ensunc.evaluate.resample import RESAMPLES
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.wording import finding
 from ensunc.findings import each_finding
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.hints import Grade, Grades, Scores, TargetName
+from ensunc.measures.resample import RESAMPLES
 
 
 @each_finding

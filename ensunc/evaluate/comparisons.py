@@ -13,11 +13,11 @@ from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.quality import Classified
 from ensunc.evaluate.repeats import widened
-from ensunc.evaluate.resample import RESAMPLES
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.targets import NothingToPredict, leading_target
 from ensunc.evaluate.wording import beats, finding
 from ensunc.grades.votes import states_order
+from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.spread import MEASURES
 from ensunc.results.marks import without_marks
 

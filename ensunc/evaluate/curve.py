@@ -10,11 +10,11 @@ from ensunc.analysis.rater_model import GradeModel
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.quality import Classified, log_losses
-from ensunc.evaluate.resample import RESAMPLES, Estimate, bootstrap
 from ensunc.evaluate.scored import score_cases
 from ensunc.evaluate.targets import NothingToPredict
 from ensunc.evaluate.wording import FEWEST_GROUPS
 from ensunc.grades.votes import group_codes, values_of
+from ensunc.measures.resample import RESAMPLES, Estimate, bootstrap
 from ensunc.measures.spread import is_high, vote_spread
 
 COLUMNS = ["method", "cases", "log_loss", "auc", "epistemic"]

@@ -8,9 +8,9 @@ import xarray as xr
 
 from ensunc.analysis.rater_model import PanelModel
 from ensunc.evaluate.auc import Ranked
-from ensunc.evaluate.resample import bootstrap
 from ensunc.evaluate.scored import ScoredCases
 from ensunc.hints import Measure
+from ensunc.measures.resample import bootstrap
 from ensunc.measures.spread import pair_share
 
 BUDGETS = np.round(np.linspace(0, 1, 101), 2)

@@ -12,11 +12,11 @@ from ensunc.analysis.rater_model import GradeModel
 from ensunc.errors import InputError, at_least
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.auc import Ranked, resampled
-from ensunc.evaluate.resample import RESAMPLES, Draws, bootstrap
 from ensunc.findings import each_finding
 from ensunc.grades.votes import group_codes
 from ensunc.hints import Grades, Predictions
 from ensunc.labels import as_text
+from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
 
 METRICS = ("accuracy", "log_loss", "brier", "ece", "auc", "aurc")
 _BINS = 10

@@ -5,13 +5,13 @@ import xarray as xr
 
 from ensunc.errors import InputError, at_least
 from ensunc.evaluate.align import align_held_out
-from ensunc.evaluate.resample import RESAMPLES, bootstrap
 from ensunc.evaluate.scored import case_score, require_numbers
 from ensunc.evaluate.targets import adjudicated_places
 from ensunc.findings import each_finding
 from ensunc.grades.votes import group_codes, values_of
 from ensunc.hints import Distance, Grades, Scores
 from ensunc.measures import spread
+from ensunc.measures.resample import RESAMPLES, bootstrap
 
 _DRAWS = 20
 _MOST_RATERS = 20

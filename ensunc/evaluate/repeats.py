@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from ensunc.evaluate.resample import LEVEL
+from ensunc.measures.resample import LEVEL
 
 # A figure, and the ends of its interval.
 _FIGURES = (

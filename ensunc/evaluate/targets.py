@@ -9,7 +9,7 @@ import xarray as xr
 
 from ensunc.errors import InputError, NothingToJudge, one_of
 from ensunc.grades.pairs import disputed, sides
-from ensunc.grades.votes import first_votes, group_codes, values_of
+from ensunc.grades.votes import first_votes, group_codes, raters_vary, values_of
 from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
 from ensunc.labels import as_text, locate_grades
 from ensunc.measures.spread import (
@@ -44,11 +44,6 @@ class Target:
 
     def cases_with(self, weight: np.ndarray) -> int:
         return len(np.unique(self.case[weight > 0]))
-
-
-def raters_vary(grades: xr.Dataset) -> bool:
-    raters = grades.votes.values.sum(1)
-    return len(np.unique(raters[raters > 1])) > 1
 
 
 def leading_target(grades: xr.Dataset, measure: str = "disagree") -> str:

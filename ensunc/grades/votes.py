@@ -11,6 +11,7 @@ from ensunc.grades.read import read_grades
 from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
 from ensunc.labels import as_text, locate, positions
 from ensunc.measures.spread import pair_share, vote_spread
+from ensunc.truth.readings import Readings
 
 
 def as_grades(grades: Grades) -> xr.Dataset:
@@ -86,6 +87,11 @@ def select_cases(grades: xr.Dataset, cases: ArrayLike) -> xr.Dataset:
     return grades.isel(case=locate(cases, grades.case.values, "the grades"))
 
 
+def raters_vary(grades: xr.Dataset) -> bool:
+    raters = grades.votes.values.sum(1)
+    return len(np.unique(raters[raters > 1])) > 1
+
+
 def names_raters(grades: xr.Dataset) -> bool:
     return "reading_rater" in grades
 
@@ -99,6 +105,19 @@ def readings(grades: xr.Dataset) -> pd.DataFrame:
     case, grade, kept = _positions(grades)
     rater = as_text(grades.reading_rater.values)[kept]
     return pd.DataFrame({"case": case[kept], "grade": grade[kept], "rater": rater, "count": 1})
+
+
+def as_readings(grades: xr.Dataset) -> Readings:
+    """For the model of the true grade, as yet without a prediction."""
+    every = readings(grades)
+    rater, names = pd.factorize(every["rater"].to_numpy(dtype=object), sort=True)
+    if len(names) and names[0] == "":
+        rater, names = (rater - 1) % len(names), names[1:]
+    case, grade, count = (every[key].to_numpy() for key in ("case", "grade", "count"))
+    opinion = np.full(grades.votes.shape, np.nan)
+    return Readings(
+        case, rater, grade, count, np.asarray(names, dtype=object), opinion, values_of(grades)
+    )
 
 
 def _positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

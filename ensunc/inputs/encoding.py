@@ -51,7 +51,7 @@ class Encoder:
                 values[(exact < low[j]) | (exact > high[j]), j] = np.nan
         known = ~np.isnan(values)
         centre, scale = _moments(values, known)
-        varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+        varies = (np.fmax.reduce(values) > np.fmin.reduce(values)) & (scale.astype(np.float32) > 0)
         precise = []
         if robust and training.residual is not None:
             step = np.spacing(np.fmax(abs(low), abs(high)).astype(np.float32))
@@ -186,8 +186,13 @@ class Encoder:
 def _moments(values: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = np.maximum(known.sum(0), 1)
     centre = np.nansum(values, 0, dtype=float) / count
-    squares = (values - centre.astype(np.float32)) ** 2
-    return centre, np.sqrt(np.nansum(squares, 0, dtype=float) / count)
+    with np.errstate(over="ignore"):
+        squares = (values - centre.astype(np.float32)) ** 2
+    scale = np.sqrt(np.nansum(squares, 0, dtype=float) / count)
+    # float32 cannot hold the squares of these, such as a dead unit's 1e-33.
+    far = (scale < 1e-15) | (scale > 1e15)
+    scale[far] = np.sqrt(np.nansum((values[:, far] - centre[far]) ** 2, 0) / count[far])
+    return centre, scale
 
 
 def _ranges(training: Features, without_strays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from ensunc.findings import one_finding
 from ensunc.grades.votes import as_grades, disagreement
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
 from ensunc.labels import locate
-from ensunc.plot import classifier, draw, training
+from ensunc.plot import classifier, draw, programme, training
 from ensunc.plot.segmentation import maps
 from ensunc.results.dataset import as_predictions, same_cases
 
@@ -33,6 +33,7 @@ __all__ = [
     "maps",
     "members",
     "reliability",
+    "replay",
     "risk_coverage",
     "roc",
     "saliency",
@@ -275,3 +276,19 @@ def history(losses: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     if not isinstance(losses, xr.Dataset) or not losses.sizes.get("epoch"):
         raise InputError("There are no losses here. Pass model.history; format 1 stored none.")
     return training.history(_axes(ax), losses)
+
+
+def replay(played: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """Each policy's wrong labels against its readings a case. The band is the interval of `label`.
+
+    Args:
+        played: The result of `ensunc.replay`, for one finding.
+        ax: Where to draw. By default a new figure.
+
+    >>> import ensunc
+    >>> mixture = ensunc.GaussianMixture.random(3, 3)
+    >>> x, votes = mixture.sample(100)
+    >>> replay(ensunc.replay(mixture.truth(x), votes, [1, 2])).get_xlabel()
+    'readings a case'
+    """
+    return programme.replay(_axes(ax), one_finding(played))

@@ -14,7 +14,7 @@ from ensunc.evaluate.wording import caveat
 from ensunc.hints import PathLike
 from ensunc.inputs.images import Images
 from ensunc.plot import draw
-from ensunc.report import evidence, sections
+from ensunc.report import evidence, programme, sections
 from ensunc.report.pictures import figure
 from ensunc.version import __version__
 from ensunc.writing import replacing
@@ -76,7 +76,7 @@ def part_of_page(
         "sources": models and not brief and sections.sources(scored, comparisons.tables[lead]),
         "by": sections.by_column(scored, chosen["unread"], columns),
         "further_columns": further_columns,
-        "raters": sections.raters(grades),
+        "raters": programme.raters(grades),
         "half": decision.half_panel(scored, chosen["unread"]),
         "gallery": images and sections.gallery(scored, chosen["unread"], images),
     }
@@ -94,6 +94,8 @@ def part_of_page(
         second = comparisons.scored["second"]
         names = [chosen["read"], *(name for name in BASELINES[1:] if name in second.scores)]
         content["after_first"] = sections.budget(comparisons, "second", names, chosen["read"])
+    if "read" in chosen:
+        content["replay"] = programme.replay(comparisons.held_out, chosen["read"], grades)
     return content
 
 

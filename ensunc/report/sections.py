@@ -13,7 +13,6 @@ from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.comparisons import Comparisons
 from ensunc.evaluate.scored import BASELINES, ScoredCases
-from ensunc.grades.agreement import agreement
 from ensunc.grades.case_columns import variable_name
 from ensunc.inputs.images import Images
 from ensunc.labels import as_text, number
@@ -25,7 +24,6 @@ from ensunc.results.layout import Layout
 _BUDGETS = (0.05, 0.1, 0.2, 0.5)
 _MOST_LEVELS = 20
 _MOST_COLUMNS = 30
-_MOST_RATERS = 30
 _GALLERY = 8
 # What the template shows of one part of the page.
 Section = dict[str, object]
@@ -183,21 +181,6 @@ def by_column(scored: ScoredCases, chosen: str, columns: list[str]) -> dict[str,
                 }
             )
     return tables
-
-
-def raters(grades: xr.Dataset) -> Section:
-    overall = agreement(grades)
-    each = (
-        overall[["agrees", "readings"]].to_dataframe().nlargest(_MOST_RATERS, "readings")
-        if "rater" in overall.dims
-        else pd.DataFrame()
-    )
-    return overall.attrs | {
-        "kappa": float(overall.kappa),
-        "alpha": float(overall.alpha),
-        "count": overall.sizes.get("rater", 0),
-        "each": each.sort_index().reset_index().to_dict("records"),
-    }
 
 
 def gallery(scored: ScoredCases, chosen: str, images: Images) -> dict[str, list[Section]]:

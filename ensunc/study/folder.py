@@ -46,6 +46,9 @@ class Choice:
     target: str
     scores: dict[str, str]
 
+    def method(self, read: bool) -> str:
+        return self.scores.get("read" if read else "unread", self.scores["unread"])
+
 
 class RunFolder:
     def __init__(self, path: PathLike) -> None:

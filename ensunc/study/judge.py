@@ -8,9 +8,9 @@ from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.answer import DISTANCE, unfamiliar_table
 from ensunc.evaluate.curve import curve_of
 from ensunc.evaluate.repeats import widened
-from ensunc.evaluate.resample import RESAMPLES
 from ensunc.evaluate.targets import leading_target
 from ensunc.labels import locate
+from ensunc.measures.resample import RESAMPLES
 from ensunc.study.arms import MAIN, Arm, Arms
 from ensunc.study.evidence import Evidence
 from ensunc.study.withhold import Kind, nearest_distance

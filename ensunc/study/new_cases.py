@@ -1,19 +1,26 @@
 """What a finished study does with cases: predict them, and say which to refer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import torch
 import xarray as xr
 
-from ensunc.findings import as_tree
-from ensunc.grades.votes import select_cases
+from ensunc.analysis.ballot import grade_model
+from ensunc.analysis.rater_model import rater_model
+from ensunc.evaluate.comparisons import default_score
+from ensunc.findings import as_result
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.several import images_in
+from ensunc.labels import positions
 from ensunc.measures.spread import blocks
 from ensunc.models.predictor import Predictor
+from ensunc.objectives import objective_class
 from ensunc.progress import bar
+from ensunc.results.layout import DIMS, Layout
+from ensunc.results.marks import SEEN_CASE
 from ensunc.results.netcdf import appending, load
 from ensunc.study.folder import RunFolder
 from ensunc.study.gather import join_cases
@@ -48,10 +55,6 @@ def predictions(
             shown.update(len(block))
 
 
-def as_result(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset | xr.DataTree:
-    return datasets[""] if "" in datasets else as_tree(datasets)
-
-
 def write_predictions(every: Iterator[ByFinding], methods: list[str], out: Path) -> dict[str, Path]:
     paths = {method: out / f"{method}.nc" for method in methods}
     for path in (out, *paths.values()):
@@ -66,14 +69,51 @@ def write_predictions(every: Iterator[ByFinding], methods: list[str], out: Path)
     return paths
 
 
+def method_of(folder: RunFolder, asked: str | None, read: bool, for_promise: bool = False) -> str:
+    """With folds, every test case had a say in the study's choice, so a promise cannot use it."""
+    methods = folder.plan.methods
+    if asked in methods:
+        return str(asked)
+    if for_promise and folder.plan.folds:
+        of_grades = [
+            name for name in methods if objective_class(name).layout is not Layout.LOW_HIGH
+        ]
+        return default_score((of_grades or methods) if read else methods)
+    return folder.choice().method(read)
+
+
 def reference(folder: RunFolder, method: str, for_new_cases: bool) -> xr.Dataset:
     """The cases that set cut-offs: predicted by the same members, which never trained on them."""
     ds = load(folder.validation(method))
     if for_new_cases and folder.plan.folds:
-        ds = join_cases(
-            [part.isel(case=part.fold.values == 0) for part in (ds, load(folder.held_out(method)))]
-        )
-    readings = select_cases(folder.grades, ds.case.values)
+        ds = join_cases([_first_fold(part) for part in (ds, load(folder.held_out(method)))])
+    return _with_readings(ds, folder.grades)
+
+
+def test_cases(folder: RunFolder, method: str, for_new_cases: bool) -> xr.Dataset:
+    """Those that the members which will refer have not even stopped on."""
+    ds = load(folder.held_out(method))
+    return _with_readings(
+        _first_fold(ds) if for_new_cases and folder.plan.folds else ds, folder.grades
+    )
+
+
+def every_case(folder: RunFolder, method: str) -> xr.Dataset:
+    """All the study's grades, with its held-out predictions. The other cases are marked as seen."""
+    grades, held_out = folder.grades, grade_model(rater_model(load(folder.held_out(method))))
+    rows = positions(grades["case"].values, held_out.ds["case"].values)
+    probability = np.where(rows[:, None] < 0, 1 / held_out.mean.shape[1], held_out.mean[rows])
+    ds = grades.assign(probability=(DIMS, probability[None])).assign_attrs(
+        data_digest="", method="uvc"
+    )
+    return ds.assign_coords({"class": held_out.ds["class"].values, SEEN_CASE: ("case", rows < 0)})
+
+
+def _first_fold(ds: xr.Dataset) -> xr.Dataset:
+    return ds.isel(case=ds.fold.values == 0)
+
+
+def _with_readings(ds: xr.Dataset, grades: xr.Dataset) -> xr.Dataset:
     return ds.assign(
-        {name: v.variable for name, v in readings.data_vars.items() if v.dims == ("reading",)}
+        {name: v.variable for name, v in grades.data_vars.items() if v.dims == ("reading",)}
     )

@@ -7,11 +7,12 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.refer import refer
-from ensunc.analysis.referral import Amount, parse_amount
+from ensunc.analysis.consensus import consensus_beside
+from ensunc.analysis.refer import check_request, refer
+from ensunc.analysis.referral import Amount
 from ensunc.errors import InputError, at_least, concerning, one_of
-from ensunc.findings import for_finding, only
-from ensunc.hints import Device, Grade, Grades, MeasureOrPairs, Method, PathLike
+from ensunc.findings import as_result, for_finding, only
+from ensunc.hints import Device, Goal, Grade, Grades, MeasureOrPairs, Method, PathLike
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.image_files import ImagesLike
 from ensunc.models.device import choose_device
@@ -151,6 +152,28 @@ class Study:
         blocks = self._predict(methods, images, features)
         return new_cases.write_predictions(blocks, self._methods, Path(out).expanduser())
 
+    def _predicted(
+        self, methods: dict[str, str], images: ImagesLike | None, features: InputsLike | None
+    ) -> dict[str, xr.Dataset]:
+        """By finding, that method's predictions of new cases, or else of the held-out ones."""
+        if images is None and features is None:
+            return {
+                name: load(self._ensembles.each[name].folder.held_out(m))
+                for name, m in methods.items()
+            }
+        blocks = list(self._predict({name: [m] for name, m in methods.items()}, images, features))
+        return {
+            name: join_cases([block[name][m] for block in blocks]) for name, m in methods.items()
+        }
+
+    def _folders(self, findings: Sequence[str] | None, method: str | None) -> dict[str, RunFolder]:
+        self._folder.choice()
+        if method is not None:
+            one_of("method", method, self._methods)
+        if findings is not None and not self._folder.findings:
+            raise InputError("This study is of one finding. Leave findings out.")
+        return only(self._folder.findings, findings) or {"": self._folder}
+
     def refer(
         self,
         *,
@@ -159,13 +182,15 @@ class Study:
         method: Method | None = None,
         budget: Amount | None = None,
         rate: Amount | None = None,
+        miss: Amount | None = None,
+        goal: Goal = "disagreement",
         measure: MeasureOrPairs | None = None,
         given: Grades | None = None,
         cutoff: Grade | Mapping[str, Grade] | None = None,
         enough: int | None = None,
         findings: Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """The list of `ensunc.refer`, with the study's cut-offs. Give `budget` or `rate`.
+        """The list of `ensunc.refer`, with the study's cut-offs. Give `budget`, `rate` or `miss`.
 
         Args:
             images, features: New cases; any that were trained on are left out. Without either,
@@ -173,50 +198,77 @@ class Study:
             method: Whose score to use. By default the study's choice, as in `chosen`.
             budget: Refer the top share ("10%", 0.1) or count (50) of these cases.
             rate: Refer scores above the cut-off that this share of validation cases exceeds.
+            miss: Refer as few as will miss this share of disputes, going by the study's test cases.
+            goal: "disagreement", or "label": where more readings would improve the final label. The
+                study's own readings then add to what is learnt of the raters.
             measure: As in `score`. By default the study's leading target.
             given: The grades so far. The score is then the chance that the next rater differs.
             cutoff: Count only differences across this grade, such as the first referable one.
             enough: Leave out cases that already have this many readings.
             findings: Of a study of several, those that count. By default all.
         """
-        self._folder.choice()
-        parse_amount(budget, rate)  # Before any image is read.
-        if method is not None:
-            one_of("method", method, self._methods)
-        new, methods = images is not None or features is not None, {}
+        folders = self._folders(findings, method)
+        check_request(budget, rate, miss, goal, measure, cutoff)  # Before any image is read.
+        new = images is not None or features is not None
+        methods, references = {}, {}
         measures: dict[str, MeasureOrPairs | None] = {}
-        if findings is not None and not self._folder.findings:
-            raise InputError("This study is of one finding. Leave findings out.")
-        folders = only(self._folder.findings, findings) or {"": self._folder}
         for name, folder in folders.items():
-            about_pairs = given is not None or for_finding(cutoff, name) is not None
-            choice = folder.choice()
-            methods[name] = choice.scores["unread"]
-            if about_pairs:
-                methods[name] = choice.scores.get("read", methods[name])
-            if method in folder.plan.methods:
-                methods[name] = str(method)
-            is_pairs = choice.target == "pairs" and not about_pairs and measure is None
+            read = goal == "label" or given is not None or for_finding(cutoff, name) is not None
+            methods[name] = new_cases.method_of(folder, method, read, for_promise=miss is not None)
+            is_pairs = folder.choice().target == "pairs" and not read and measure is None
             measures[name] = "pairs" if is_pairs else measure
-        if new:
-            asked = {name: [chosen] for name, chosen in methods.items()}
-            blocks = list(self._predict(asked, images, features))
-            predicted = {n: join_cases([block[n][methods[n]] for block in blocks]) for n in folders}
+            if goal == "label":
+                references[name] = new_cases.every_case(folder, methods[name])
+            elif miss is not None:
+                references[name] = new_cases.test_cases(folder, methods[name], new)
+            else:
+                references[name] = new_cases.reference(folder, methods[name], new)
+        if goal == "label" and not new:
+            given = self.grades if given is None else given
+            predicted = references
         else:
-            predicted = {name: load(each.held_out(methods[name])) for name, each in folders.items()}
-        references = {n: new_cases.reference(each, methods[n], new) for n, each in folders.items()}
+            predicted = self._predicted(methods, images, features)
         table = refer(
-            new_cases.as_result(predicted),
+            as_result(predicted),
             budget=budget,
             rate=rate,
-            measure=measures.get("", measures),
+            miss=miss,
+            goal=goal,
+            measure=None if goal == "label" else measures.get("", measures),
             given=given,
             cutoff=cutoff,
             enough=enough,
-            validation=new_cases.as_result(references),
+            validation=as_result(references),
         )
         table.attrs["method"] = ", ".join(dict.fromkeys(methods.values()))
         return table
+
+    def consensus(
+        self,
+        grades: Grades | None = None,
+        *,
+        images: ImagesLike | None = None,
+        features: InputsLike | None = None,
+    ) -> xr.Dataset:
+        """The labels of `ensunc.consensus`, with what the study's readings show of the raters.
+
+        Args:
+            grades: By default the study's own.
+            images, features: Those of new cases. Without either, the model has a vote on the
+                study's held-out cases alone.
+        """
+        folders = self._folders(None, None)
+        methods = {name: new_cases.method_of(each, None, True) for name, each in folders.items()}
+        earlier = {
+            name: new_cases.every_case(each, methods[name]) for name, each in folders.items()
+        }
+        new = images is not None or features is not None
+        predicted = self._predicted(methods, images, features) if new else earlier
+        return consensus_beside(
+            self.grades if grades is None else grades,
+            as_result(predicted),
+            as_result(earlier),
+        )
 
 
 def open_study(ensembles: Ensembles, device: Device | None, quiet: bool) -> Study:

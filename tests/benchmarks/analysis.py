@@ -12,7 +12,7 @@ from scipy.stats import entropy
 from timing import peak_bytes, report, timed
 
 import ensunc
-from ensunc.evaluate.resample import group_counts, interval
+from ensunc.measures.resample import group_counts, interval
 from ensunc.measures.split import threads
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import ensunc
 from ensunc.evaluate import auc
-from ensunc.evaluate.resample import group_counts
+from ensunc.measures.resample import group_counts
 
 
 def test_ties_in_any_row_order():

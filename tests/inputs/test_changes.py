@@ -151,3 +151,12 @@ def test_a_negative_code_within_a_skewed_features_reach():
 
 def test_a_far_level_of_a_discrete_feature_is_no_stray():
     assert range_without_strays(np.repeat([1, 1.25, 5], [50, 40, 10])) == (1, 5)
+
+
+@pytest.mark.parametrize("size", [1e-33, 1e25])
+def test_a_feature_whose_square_float32_cannot_hold(rng, size):
+    x = rng.normal(size=(600, 2))
+    votes = np.where(x[:, :1] > 0, [1, 1], [2, 0])
+    x[:, 0] *= size
+    ds = ensunc.Ensemble("dup", members=2, epochs=10).fit(x[:400], votes[:400]).predict(x[400:])
+    assert ensunc.compare({"dup": ds}, votes[400:]).auc.sel(score="dup") > 0.95

@@ -1,0 +1,90 @@
+"""From a command's flags to the tables, inputs and predictions that they name."""
+
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+import ensunc
+from ensunc.cli.flags import Flags
+from ensunc.errors import InputError
+from ensunc.files import paths_in
+from ensunc.findings import datasets_of
+from ensunc.inputs.feature_files import FeatureTable
+from ensunc.results.foreign import NETCDF
+from ensunc.study.folder import RunFolder
+from ensunc.study.outputs import check_output
+from ensunc.study.streaming import has_findings
+
+Args = dict[str, Any]
+_INPUT_FLAGS = ("source", "files", "grades", "adjudicated", "features", "images", "validation")
+
+
+def take(args: Args, flags: Flags | list[str]) -> Args:
+    names = (
+        flags
+        if isinstance(flags, list)
+        else [about.get("dest", flag[2:]) for flag, about in flags.items()]
+    )
+    return {name: args.pop(name) for name in names if name in args}
+
+
+def row_flags(options: Args) -> Args:
+    """The flags for the grades table that apply to the other tables too."""
+    return {name: options[name] for name in ("case", "where") if name in options}
+
+
+def read_inputs(args: Args, rows: Args) -> None:
+    if (level := args.pop("case_level", None)) is not None and "images" in args:
+        args["images"] = ensunc.read_images(args["images"], case_level=level)
+    if "features" in args:
+        args["features"] = FeatureTable(args["features"], **rows)
+
+
+def check_outputs(args: Args) -> None:
+    """For the commands that write single files."""
+    inputs = [path for flag in _INPUT_FLAGS for path in paths_in(args.get(flag))]
+    outputs = [args[flag] for flag in ("out", "suspects", "by_rater") if flag in args]
+    if len({Path(out).expanduser().resolve() for out in outputs}) < len(outputs):
+        raise InputError(f"{outputs[0]} is given for two outputs. Give each its own file.")
+    for out in outputs:
+        check_output(out, inputs)
+
+
+def finding_flags(options: Args) -> Args:
+    return {name: options[name] for name in ("finding", "findings") if name in options}
+
+
+def read_scores(path: Path | str, options: Args) -> xr.Dataset:
+    """--finding is about the grades too, and a file that names its findings has no need of it."""
+    if Path(path).suffix.lower() in NETCDF and has_findings([str(path)], {}):
+        options = {name: value for name, value in options.items() if name != "finding"}
+    return ensunc.read_predictions(path, **options)
+
+
+def as_in_the_run(run: RunFolder, table: Args) -> Args:
+    """The flags for a table of new grades, with the run's findings and cut points."""
+    datasets = datasets_of(run.grades)
+    binned = {name: ds for name, ds in datasets.items() if "bins" in ds.attrs}
+    bins = {name: ds.attrs["bins"] for name, ds in binned.items()}
+    classes = {name: ds.grade.values.tolist() for name, ds in binned.items()}
+    stored: Args = (
+        {"bins": bins.get("", bins), "classes": classes.get("", classes)} if binned else {}
+    )
+    first = next(iter(datasets.values())).attrs
+    if "finding_column" not in first:
+        return stored | table
+    flags, names = stored | table, [ds.attrs["columns"]["finding"] for ds in datasets.values()]
+    column = flags.pop("finding", first["finding_column"])
+    chosen = flags.pop("findings", names)
+    if "" not in datasets:
+        return flags | ({"finding": column} if column else {"findings": chosen})
+    if column:  # One finding's own run.
+        return flags | {"where": [*flags.get("where", ()), f"{column}={names[0]}"]}
+    return {"grade": names[0]} | flags
+
+
+def print_device(args: Args) -> None:
+    from ensunc.models.device import choose_device, describe_device
+
+    print(f"Device: {describe_device(choose_device(args.get('device')))}.", flush=True)
