@@ -17,8 +17,9 @@ from ensunc.truth.readings import Readings
 
 # Among more raters, only the majority of them all is tried as the source of a reference.
 _MOST_SEARCHED = 12
-# A reference that is independent of a panel would have overturned this many of its majorities.
-_OVERTURNED = 3.0
+# An independent reference would have overturned this many of a panel's majorities. Past the first,
+# one that overturns none may be the panel's own; past the second, it is.
+_SUSPECT, _PLAIN = 1.0, 7.0
 
 
 @dataclass(frozen=True)
@@ -133,9 +134,17 @@ def detected_voters(findings: Sequence[xr.Dataset]) -> list[str] | None:
             for panel in combinations(range(len(votes)), size):
                 overturned[panel] = _overturned(votes[list(panel)].sum(0), places, error)
     panel = max(overturned, key=overturned.__getitem__)
-    if overturned[panel] < _OVERTURNED:
-        return []
-    return list(readings.names[list(panel)]) if panel else None
+    names = list(readings.names[list(panel)])
+    if overturned[panel] >= _PLAIN:
+        return names or None
+    if overturned[panel] >= _SUSPECT:
+        warn(
+            "The adjudicated grade never overturns the majority of "
+            f"{listing(names, 12) or 'all readings'}, which may be chance, and every reading is "
+            "played. If raters voted in it, name them with --reference-raters "
+            "(reference_raters=)."
+        )
+    return []
 
 
 def _overturned(votes: np.ndarray, places: np.ndarray, usual_error: float) -> float:

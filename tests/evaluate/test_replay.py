@@ -45,7 +45,10 @@ def test_each_policy_spends_its_budget_and_is_judged_by_the_truth(played):
         < at.majority_error.sel(policy="random")
     )
     assert (played.low <= played.error).all() and (played.error <= played.high).all()
-    assert "The policy label" in played.attrs["finding"] and "with 1.50" in played.attrs["finding"]
+    assert "No other policy did as well" in played.attrs["finding"]
+    finer = ensunc.replay(MADE.ds, MADE.adjudicated(), [1, 2])
+    saved = f"saves {1 - 2 / finer.twice_readings:.0%}"
+    assert "The policy label" in finer.finding and saved in finer.finding
 
 
 def test_nothing_is_fitted_to_the_reference(played, rng):
@@ -97,7 +100,10 @@ def test_training_cases_teach_habits_and_are_not_judged():
     grades = MADE.adjudicated().assign(split=("case", np.repeat(["train", "test"], 250)))
     played = ensunc.replay(MADE.ds, grades, [1]).sel(policy="random", budget=1)
     without = ensunc.replay(
-        MADE.ds.isel(case=slice(250, None)), grades.isel(case=slice(250, None)), [1]
+        MADE.ds.isel(case=slice(250, None)),
+        grades.isel(case=slice(250, None)),
+        [1],
+        reference_raters=[],
     )
     assert played.cases == 250 and "took 1,500 readings" in played.training
     assert (
