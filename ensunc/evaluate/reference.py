@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, NothingToJudge, listing
+from ensunc.errors import InputError, NothingToJudge, listing, warn
 from ensunc.evaluate.targets import adjudicated_places
 from ensunc.grades.votes import as_readings
 from ensunc.labels import as_text, normalise_text
