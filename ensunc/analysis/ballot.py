@@ -84,12 +84,13 @@ def ballot_of(grades: xr.Dataset, model: RaterModel | None) -> Ballot:
     )
     model.check_classes(in_classes.votes[rows])
     _warn_of_unmarked(ds, grades, rows[held_out])
-    if len(place) < ds.sizes["class"]:  # No rater has given some grade yet.
+    # The model's scale may have a grade that nobody has given yet, or an order that the grades
+    # lack.
+    if len(place) < ds.sizes["class"] or (
+        readings.values is None and in_classes.values is not None
+    ):
         return Ballot(in_classes, ds["class"].values, rows)
-    values = readings.values
-    if values is None and in_classes.values is not None:
-        values = in_classes.values[place]
-    return Ballot(replace(readings, opinion=opinion[:, place], values=values), scale, rows)
+    return Ballot(replace(readings, opinion=opinion[:, place]), scale, rows)
 
 
 def _rows_among(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:

@@ -59,7 +59,8 @@ def readings_of(ds: xr.Dataset, given: xr.Dataset) -> pd.DataFrame:
 def no_shared_case(ds: xr.Dataset, grades: xr.Dataset) -> InputError:
     return InputError(
         f"The grades ({listing(grades.case.values[:3])}, ...) are for none of these cases "
-        f"({listing(ds['case'].values[:3])}, ...). Use the same ids in both."
+        f"({listing(ds['case'].values[:3])}, ...). Use the same ids in both. A run needs new "
+        "cases' --images or --features."
     )
 
 

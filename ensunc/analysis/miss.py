@@ -98,8 +98,8 @@ def promised(
     items["group"] = groups[positions(items["case"], cases["case"].values)]
     promise = keep_promise(items.dropna(subset="disputes"), miss, len(every))
     table["refer"] = table["score"] >= promise.cutoff
-    if "second" in targets:
-        table["refer"] |= table["grades"] == ""
+    unread = (table["grades"] == "") & ("second" in targets)
+    table["refer"] |= unread
     table.attrs["cutoff"] = promise.cutoff
     table.attrs["promise"] = (
         f"In new groups like the {promise.groups:,} that set the cut-off, and no larger than the "
@@ -107,6 +107,10 @@ def promised(
         f"({', '.join(dict.fromkeys(targets))}). It takes {promise.share:.0%} of their cases. A "
         "single batch can miss more."
     )
+    if unread.any():
+        table.attrs["promise"] += (
+            f" Referred too: {counted(int(unread.sum()), 'case')} without a first reading."
+        )
     return table
 
 

@@ -18,6 +18,7 @@ from ensunc.evaluate.reference import (
     detected_voters,
     majority,
 )
+from ensunc.evaluate.wording import FEWEST_CASES
 from ensunc.findings import datasets_of, each_finding, is_tree
 from ensunc.grades.votes import as_grades, as_readings, group_codes
 from ensunc.hints import Grades, Predictions
@@ -139,9 +140,18 @@ def dealt(
 
 
 def replay_held_out(
-    held_out: HeldOut, name: str, budgets: Sequence[float], voters: list[str] | None, seed: int
+    held_out: HeldOut,
+    name: str,
+    budgets: Sequence[float],
+    voters: list[str] | None,
+    seed: int,
+    most_training: float = np.inf,
 ) -> xr.Dataset:
+    """The habits are learnt with a sample of `most_training` cases, if there are more."""
     deck, training, classes = dealt(held_out, name, voters, seed)
+    training = training.of_cases(
+        np.random.default_rng(seed).permutation(training.cases) < most_training
+    )
     model, judged = grade_model(held_out.models[name]), deck.judged
     once = policies.Labeller(deck, training)
     if min(budgets) >= 1:
@@ -251,9 +261,17 @@ def _saving(table: xr.Dataset) -> str:
     if cheaper.empty:
         return f"{start} No other policy did as well with fewer readings, at these budgets."
     best = cheaper.sort_values(["budget", "error"], kind="stable").iloc[0]
+    few = " So few labels are wrong that this may be chance." * bool(
+        error * table.attrs["cases"] < FEWEST_CASES
+    )
+    difference = (
+        "the same cases are wrong"
+        if best["over_twice_low"] == best["over_twice_high"] == 0
+        else f"the difference in error is {100 * best['over_twice_low']:+.1f} to "
+        f"{100 * best['over_twice_high']:+.1f} points"
+    )
     whose = f"The policy {best['policy']}" if best["budget"] != 1 else "One reading and the model"
     return (
         f"{start} {whose} gets {best['error']:.1%} wrong with {best['readings']:.2f}, which saves "
-        f"{1 - best['readings'] / cost:.0%} of the readings; the difference in error is "
-        f"{100 * best['over_twice_low']:+.1f} to {100 * best['over_twice_high']:+.1f} points."
+        f"{1 - best['readings'] / cost:.0%} of the readings; {difference}.{few}"
     )

@@ -47,6 +47,8 @@ def rater_table(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
             table = _with_intervals(
                 table, variance, blocks.max(), cases, _noise(shared, values), values
             )
+    if len(compared) < FEWEST_RATERS:
+        table = table.drop_vars(["accuracy", "accuracy_low", "accuracy_high"], errors="ignore")
     if not values.any():
         return table.drop_vars(["lean", "lean_low", "lean_high"], errors="ignore")
     return table.assign_attrs(highest_grade=str(labels[values.argmax()]))

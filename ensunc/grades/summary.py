@@ -118,7 +118,7 @@ def outliers_in_words(agreed: xr.Dataset) -> str:
             else ""
         )
     if agreed.sizes["rater"] < FEWEST_RATERS:
-        return "Of two raters, neither can be the outlier."
+        return "Two raters alone cannot show which of them is the more accurate, or the outlier."
     named = [f"{name} ({why})" for name, why in agreed["outlier"].to_series().items() if why]
     return (
         f"Beyond noise, these stand out from the median rater: {listing(named, 10)}."

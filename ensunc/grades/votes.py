@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError, warn
-from ensunc.files import paths_in
+from ensunc.files import as_list, paths_in
 from ensunc.findings import each_finding, one_finding
 from ensunc.grades.read import read_grades
 from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
@@ -19,7 +19,9 @@ def as_grades(grades: Grades) -> xr.Dataset:
     grades = one_finding(grades)
     if isinstance(grades, xr.DataArray):
         grades = grades.to_dataset(name="votes")
-    elif isinstance(grades, pd.DataFrame) or paths_in(grades):
+    elif paths_in(grades) or all(
+        isinstance(each, pd.DataFrame) for each in as_list(grades) or [None]
+    ):
         grades = one_finding(read_grades(grades))
     elif not isinstance(grades, xr.Dataset):
         votes = np.asarray(grades)
@@ -108,12 +110,18 @@ def readings(grades: xr.Dataset) -> pd.DataFrame:
 
 
 def as_readings(grades: xr.Dataset) -> Readings:
-    """For the model of the true grade, as yet without a prediction."""
+    """For the model of the true grade, as yet without a prediction.
+
+    A rater who repeats their own grade is no second opinion, so that counts once.
+    """
     every = readings(grades)
     rater, names = pd.factorize(every["rater"].to_numpy(dtype=object), sort=True)
     if len(names) and names[0] == "":
         rater, names = (rater - 1) % len(names), names[1:]
     case, grade, count = (every[key].to_numpy() for key in ("case", "grade", "count"))
+    cell = (case * (len(names) + 1) + rater) * grades.sizes["grade"] + grade
+    kept = ~pd.Index(cell).duplicated() | (rater == len(names))
+    case, rater, grade, count = case[kept], rater[kept], grade[kept], count[kept]
     opinion = np.full(grades.votes.shape, np.nan)
     return Readings(
         case, rater, grade, count, np.asarray(names, dtype=object), opinion, values_of(grades)

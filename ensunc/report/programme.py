@@ -16,7 +16,7 @@ _MOST_RATERS = 30
 _MOST_MATRICES, _MOST_GRADES_SHOWN = 12, 10
 _BUDGETS = (1, 1.25, 1.5, 2)
 # Past these, a replay would take longer than the rest of the report.
-_MOST_CELLS, _MOST_GRADES = 500_000, 50
+_MOST_CELLS, _MOST_GRADES, _MOST_TRAINING_CASES = 100_000, 50, 3000
 
 
 def raters(grades: xr.Dataset) -> Section:
@@ -39,13 +39,15 @@ def raters(grades: xr.Dataset) -> Section:
 def replay(held_out: HeldOut, name: str, grades: xr.Dataset) -> Section:
     if not isinstance(held_out.models.get(name), GradeModel):
         return {}
-    if grades.votes.size > _MOST_CELLS or grades.sizes["grade"] > _MOST_GRADES:
+    if held_out.grades.votes.size > _MOST_CELLS or grades.sizes["grade"] > _MOST_GRADES:
         return {
             "skipped": "These are too many cases or grades to replay here; `ensunc replay` does it."
         }
     try:
         with muted():  # The page itself says what the reference is.
-            played = replay_held_out(held_out, name, _BUDGETS, voters_in([grades], None), 0)
+            played = replay_held_out(
+                held_out, name, _BUDGETS, voters_in([grades], None), 0, _MOST_TRAINING_CASES
+            )
     except NothingToJudge as error:
         return {"skipped": str(error)}
     return played.attrs | {

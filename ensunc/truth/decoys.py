@@ -6,6 +6,9 @@ import numpy as np
 
 from ensunc.truth.readings import Readings
 
+# The share of decoys that follow a model's prediction, where there is one.
+_AS_PREDICTED = 0.7
+
 
 class Evidence(NamedTuple):
     """`logs` (case, truth) is the log likelihood of a case's readings.
@@ -19,7 +22,7 @@ class Evidence(NamedTuple):
 
     def counted(self, readings: Readings, posterior: np.ndarray) -> np.ndarray:
         """What each reading (entry, truth) adds to its rater's habits."""
-        of_case = posterior[readings.case]
+        of_case = np.ascontiguousarray(posterior).take(readings.case, axis=0)
         return of_case if self.own is None else of_case * self.own
 
     def by_habit(self, readings: Readings, posterior: np.ndarray) -> np.ndarray:
@@ -41,7 +44,7 @@ def evidence_of(
 def weigh(readings: Readings, says: np.ndarray, pooled: np.ndarray, lure: float) -> Evidence:
     """`says` (entry, truth) is a reading's chance by its rater's habits, `lure` by a decoy.
 
-    The decoy is drawn like a reading: as the model predicts, or else by the pooled habits. Only one
+    The decoy is drawn like a reading: as the model predicts, or by the pooled habits. Only one
     that someone gave as their grade changes the likelihood, so the sum over decoys is short.
     """
     logs = readings.of_case @ np.log((1 - lure) * says)
@@ -49,7 +52,7 @@ def weigh(readings: Readings, says: np.ndarray, pooled: np.ndarray, lure: float)
         return Evidence(logs, None)
     cells = readings.cells
     chance, predicted = pooled.T[cells.grade], readings.opinion[cells.case, cells.grade, None]
-    chance = np.where(np.isnan(predicted), chance, predicted)
+    chance = chance + _AS_PREDICTED * np.nan_to_num(predicted - chance)
     odds = lure / ((1 - lure) * says)
     boost = cells.of_cell @ np.log1p(odds)
     top = np.maximum.reduceat(boost, cells.starts)

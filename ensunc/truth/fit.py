@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ensunc.truth import degrees
 from ensunc.truth.decoys import Evidence, evidence_of, weigh
 from ensunc.truth.habits import Habits, assumed_accuracy, plain_confusion
 from ensunc.truth.prior import Link, Prior, from_logs
 from ensunc.truth.readings import Readings
 
 FEWEST_READ_TWICE = 10
-_MOST_STEPS, _TRIAL_STEPS = 200, 12
+# A trial of decoys is short, and so is a fit that goes on from one of much the same readings.
+_MOST_STEPS, _SHORT_STEPS = 200, 12
 # Of the mean change in a case's posterior.
 _TOLERANCE = 1e-4
 _HELD_OUT_STEPS = 2
@@ -22,7 +24,11 @@ _LURE_GAIN, _TRIAL_CASES = 4.0, 20_000
 
 @dataclass(frozen=True)
 class Truth:
-    """`lure` is the chance that a reading follows its case's decoy. The `rival` fit lost."""
+    """`lure` is the chance that a reading follows its case's decoy.
+
+    `held` says that the grades were held to their shares. `trials` are the fits without and with
+    decoys, for a later fit to start from.
+    """
 
     posterior: np.ndarray
     log_prior: np.ndarray
@@ -30,8 +36,9 @@ class Truth:
     link: Link
     lure: float
     likelihood: float
+    held: bool = False
     assumed: bool = False
-    rival: "Truth | None" = None
+    trials: tuple["Truth | None", "Truth | None"] = (None, None)
 
     def confusion(self, raters: np.ndarray | int = -1) -> np.ndarray:
         """With decoys, which on average are like pooled readings. By default the pooled matrix."""
@@ -42,24 +49,30 @@ def fit_truth(readings: Readings, start: Truth | None = None) -> Truth:
     """A `start` is the result for much the same readings."""
     if np.count_nonzero(readings.per_case > 1) < FEWEST_READ_TWICE:
         return replace(_fit(readings, None, 0, learn=False), assumed=True)
-    plain_start = lured_start = None
-    if start and start.rival:
-        plain_start, lured_start = (start.rival, start) if start.lure else (start, start.rival)
-    elif start and not start.assumed:
-        plain_start = start
-    plain = _fit(readings, plain_start, 0)
-    if not _may_have_decoys(readings):
-        return plain
-    lure = lured_start.lure if lured_start else _FIRST_LURE
-    lured = _fit(readings, lured_start or plain, lure, _TRIAL_STEPS)
-    if lured.likelihood > plain.likelihood + _LURE_GAIN:
-        return replace(refit(readings, lured), rival=plain)
-    return replace(plain, rival=lured)
+    plain_start, lured_start = start.trials if start else (None, None)
+    best = plain = _fit(readings, plain_start, 0, _SHORT_STEPS if plain_start else _MOST_STEPS)
+    lured = None
+    if _may_have_decoys(readings):
+        lure = lured_start.lure if lured_start else _FIRST_LURE
+        lured = _fit(readings, lured_start or plain, lure, _SHORT_STEPS)
+        if lured.likelihood > plain.likelihood + _LURE_GAIN:
+            best = lured = lured if lured_start else refit(readings, lured)
+    if readings.grades == 2 and _needs_holding(readings, plain, best):
+        best = _fit(readings, best, best.lure, held=True)
+    return replace(best, trials=(plain, lured))
+
+
+def _needs_holding(readings: Readings, plain: Truth, best: Truth) -> bool:
+    if not degrees.is_overcalled(readings, best.posterior):
+        return False
+    return bool(best.lure) or degrees.is_matter_of_degree(
+        readings, plain.posterior, plain.habits.confusion
+    )
 
 
 def refit(readings: Readings, start: Truth) -> Truth:
-    """With or without decoys, as `start` is."""
-    return _fit(readings, start, start.lure)
+    """The same kind of fit as `start`."""
+    return _fit(readings, start, start.lure, held=start.held)
 
 
 def _may_have_decoys(readings: Readings) -> bool:
@@ -77,13 +90,18 @@ def _fit(
     lure: float,
     steps: int = _MOST_STEPS,
     learn: bool = True,
+    held: bool = False,
 ) -> Truth:
     prior = Prior(readings, start.link if start else None)
     habits = start.habits if start else _assumed_habits(readings)
 
+    def log_prior(evidence: Evidence) -> np.ndarray:
+        shift = degrees.held_to_share(evidence.logs + prior.logs, readings) if held else 0
+        return prior.logs + shift
+
     def step() -> tuple[Evidence, np.ndarray]:
         evidence = evidence_of(readings, habits.confusion, habits.pooled, lure)
-        return evidence, from_logs(evidence.logs + prior.logs)
+        return evidence, from_logs(evidence.logs + log_prior(evidence))
 
     evidence, posterior = step()
     # With assumed habits, the grades' shares could overturn a case's only reading.
@@ -104,10 +122,10 @@ def _fit(
         counted = evidence.counted(readings, posterior)
         habits = Habits.learnt(readings, readings.of_habit @ counted)
         evidence = weigh(readings, habits.held_out(readings, counted), habits.pooled, lure)
-        posterior = from_logs(evidence.logs + prior.logs)
-    return Truth(posterior, prior.logs, habits, prior.link, lure, float(likelihood))
+        posterior = from_logs(evidence.logs + log_prior(evidence))
+    return Truth(posterior, log_prior(evidence), habits, prior.link, lure, float(likelihood), held)
 
 
 def _assumed_habits(readings: Readings) -> Habits:
     pooled = plain_confusion(assumed_accuracy(readings), readings.grades, readings.values)
-    return Habits(np.zeros((readings.raters, *pooled.shape)), pooled)
+    return Habits(np.zeros((readings.raters, *pooled.shape)), pooled, np.zeros(readings.raters))

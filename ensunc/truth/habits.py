@@ -56,6 +56,7 @@ class Habits:
 
     counts: np.ndarray
     pooled: np.ndarray
+    leeway: np.ndarray
 
     @classmethod
     def learnt(cls, readings: Readings, sums: np.ndarray) -> "Habits":
@@ -65,11 +66,12 @@ class Habits:
         counts = counts * readings.compared[:, None, None]
         pooled = pooled_confusion(counts.sum(0), readings.values)
         counts[-1] = 0
-        return cls(counts, pooled)
+        return cls(counts, pooled, readings.leeway)
 
-    @property
-    def _weight(self) -> float:
-        return READINGS_A_GRADE * len(self.pooled)
+    @cached_property
+    def _weight(self) -> np.ndarray:
+        """For each rater, that of what a row of their matrix starts from."""
+        return READINGS_A_GRADE * len(self.pooled) + self.leeway / len(self.pooled)
 
     @cached_property
     def _seen(self) -> np.ndarray:
@@ -84,18 +86,22 @@ class Habits:
         """Each rater's, and those of the pooled rater on the same cases."""
         return self._seen.sum(1) - np.einsum("rtt->r", self.counts), self._seen @ self._missed
 
-    def _odds(self, errors: np.ndarray, expected: np.ndarray) -> np.ndarray:
-        """Of an error, over the pooled odds."""
+    def _odds(self, errors: np.ndarray, expected: np.ndarray, leeway: np.ndarray) -> np.ndarray:
+        """Of an error, over the pooled odds. Where there is leeway, raters share the blame."""
         usual = max(np.average(self._missed, weights=self._seen.sum(0) + 1), 1e-9)
-        rate = np.minimum(usual * (errors + RATER_ERRORS) / (expected + RATER_ERRORS), 0.95)
+        prior = RATER_ERRORS + usual * leeway
+        rate = np.minimum(usual * (errors + prior) / (expected + prior), 0.95)
         return rate * (1 - usual) / (usual * (1 - rate))
 
     @cached_property
     def confusion(self) -> np.ndarray:
         """A few readings show how often a rater errs, and it takes many to show how."""
-        odds, right = self._odds(*self._errors)[:, None, None], np.eye(len(self.pooled), dtype=bool)
+        odds, right = (
+            self._odds(*self._errors, self.leeway)[:, None, None],
+            np.eye(len(self.pooled), dtype=bool),
+        )
         start = normalised(self.pooled * np.where(right, 1, odds))
-        return normalised(self.counts + self._weight * start)
+        return normalised(self.counts + self._weight[:, None, None] * start)
 
     def held_out(self, readings: Readings, counted: np.ndarray) -> np.ndarray:
         """Each reading's chance (entry, truth) by habits without what it `counted` toward them.
@@ -111,10 +117,14 @@ class Habits:
             odds = self._odds(
                 errors[rater] - np.einsum("rt,rt->r", own, wrong),
                 expected[rater] - own @ self._missed,
+                self.leeway[rater],
             )[:, None]
             start = (
                 self.pooled.T[grade] * np.where(wrong, odds, 1) / (1 + (odds - 1) * self._missed)
             )
-            said = np.maximum(self.counts[rater, :, grade] - own, 0) + self._weight * start
-            says[rows] = said / (self._seen[rater] - own + self._weight)
+            said = (
+                np.maximum(self.counts[rater, :, grade] - own, 0)
+                + self._weight[rater, None] * start
+            )
+            says[rows] = said / (self._seen[rater] - own + self._weight[rater, None])
         return says

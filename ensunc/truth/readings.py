@@ -99,6 +99,22 @@ class Readings:
         """(rater and grade, entry)."""
         return self.summing(self.rater * self.grades + self.grade, self.raters * self.grades)
 
+    @cached_property
+    def leeway(self) -> np.ndarray:
+        """How many of each rater's readings cannot tell their errors from their partner's.
+
+        Those are of cases with two readings and no opinion, unless the partners are many.
+        """
+        pairs = self.only(((self.per_case == 2) & ~self.has_opinion)[self.case])
+        read = pairs.by_case(pairs.count, pairs.rater, self.raters)
+        met = (read.T @ read).tocoo()
+        apart = met.row != met.col
+        times, squares = (
+            np.bincount(met.row[apart], met.data[apart] ** power, self.raters) for power in (1, 2)
+        )
+        partners = np.maximum(times, 1) ** 2 / np.maximum(squares, 1)
+        return times / partners**2
+
     def summing(self, row: np.ndarray, rows: int) -> "csr_array":
         """(row, entry): sums a value of each entry over the readings of each row."""
         from scipy.sparse import csr_array

@@ -51,7 +51,7 @@ def accuracy_and_lean(shared: Readings, truth: Truth, values: np.ndarray) -> np.
         is_right = posterior[shared.case, shared.grade]
         usual = np.average(is_right, weights=shared.count)
         accuracy = usual + effects(is_right)
-        weight = load / (load + RATER_ERRORS / max(1 - usual, 1e-6))
+        weight = load / (load + shared.leeway + RATER_ERRORS / max(1 - usual, 1e-6))
         target = np.clip(usual + weight * (accuracy - usual) / (1 - truth.lure), 0.02, 1 - 1e-4)
         odds = (1 - target) * fitted / (target * np.maximum(1 - fitted, 1e-9))
         moved = normalised(confusion * np.where(right, 1, odds[:, None, None]))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.special import expit
 from simulated import simulate, with_decoys
 
 import ensunc
@@ -149,3 +150,37 @@ def test_rounds_by_label_beat_rounds_at_random():
 def test_the_goal_label_takes_a_budget_alone(options):
     with pytest.raises(ensunc.InputError, match="is about disagreement"):
         ensunc.refer(None, given=[[1, 1]], goal="label", **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_raters_alone_share_the_blame(seed):
+    made = simulate(400, raters=2, readings=2, accuracy=(0.65, 0.95), seed=seed)
+    labels = ensunc.consensus(made.grades)
+    assert np.ptp(np.einsum("rtt->r", labels.confusion.values)) / 3 < 0.1
+    assert float(labels.confidence.mean()) == pytest.approx(right(labels, made), abs=0.1)
+    assert "accuracy" not in ensunc.agreement(made.grades, resamples=0)
+
+
+def test_a_sheet_that_is_given_twice_adds_no_confidence():
+    table = simulate(200).table
+    with pytest.warns(ensunc.EnsuncWarning, match="more than once"):
+        xr.testing.assert_allclose(ensunc.consensus([table, table]), ensunc.consensus(table))
+
+
+def test_a_matter_of_degree_is_not_made_commoner_than_raters_call_it(rng):
+    severity = rng.normal(size=1500)
+    votes = (severity[:, None] + 0.7 * rng.normal(size=(1500, 3)) > 1.2).sum(1)
+    ds = ensunc.from_arrays(positive=expit(severity + 0.3 * rng.normal(size=(1, 1500))))
+    labels = ensunc.consensus(np.stack([3 - votes, votes], 1), ds)
+    assert float(labels.posterior[:, 1].mean()) == pytest.approx(votes.mean() / 3, abs=1e-3)
+
+
+def test_raters_who_miss_a_plain_finding_are_allowed_to(rng):
+    truth = rng.random(3000) < 0.25
+    votes = rng.binomial(4, np.where(truth, 0.6, 0.02))
+    odds = 1.5 * (rng.normal(size=3000) + 1.5 * truth - 0.75) - np.log(3)
+    labels = ensunc.consensus(
+        np.stack([4 - votes, votes], 1),
+        ensunc.from_arrays(positive=0.02 + 0.58 * expit(odds)[None]),
+    )
+    assert float(labels.posterior[:, 1].mean()) == pytest.approx(0.25, abs=0.025)

@@ -27,7 +27,7 @@ def test_evidence_sums_over_every_decoy(seed, lure):
     evidence = evidence_of(readings, confusion, pooled, lure)
     for case, truth in product(range(0, 30, 4), range(3)):
         rows = np.flatnonzero(readings.case == case)
-        decoys = readings.opinion[case] if case < 15 else pooled[truth]
+        decoys = 0.7 * readings.opinion[case] + 0.3 * pooled[truth] if case < 15 else pooled[truth]
         own = (1 - lure) * confusion[readings.rater[rows], truth, readings.grade[rows]]
         each = own + lure * (readings.grade[rows] == np.arange(3)[:, None])
         joint = decoys * each.prod(1)
@@ -44,7 +44,7 @@ def test_a_reading_does_not_vouch_for_itself(rng):
     for entry in range(5):
         rater, grade, counts = readings.rater[entry], readings.grade[entry], habits.counts.copy()
         counts[rater, :, grade] -= counted[entry]
-        naive = Habits(counts, habits.pooled).confusion[rater, :, grade]
+        naive = Habits(counts, habits.pooled, habits.leeway).confusion[rater, :, grade]
         assert says[entry] == pytest.approx(naive, abs=1e-5)
         assert says[entry] != pytest.approx(habits.confusion[rater, :, grade], abs=1e-4)
 
