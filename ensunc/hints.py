@@ -61,7 +61,7 @@ AdjudicatedTarget: TypeAlias = Literal[
 TargetName: TypeAlias = Literal[Measure, PairedTarget, AdjudicatedTarget]
 Goal: TypeAlias = Literal["disagreement", "label"]
 Distance: TypeAlias = Literal["absolute", "wasserstein2", "binary"]
-TableLayout: TypeAlias = Literal["long", "wide", "counts"]
+TableLayout: TypeAlias = Literal["long", "wide", "counts", "transposed"]
 Crop: TypeAlias = Literal["fundus", "centre"]
 Decoding: TypeAlias = Literal["fast", "full"]
 # A name such as "lung", a centre and width as "40,400" or (40, 400), or up to three of these.

@@ -61,7 +61,9 @@ TABLE: Flags = (
     | FINDINGS
     | CLASSES
     | {
-        "--layout": flag("a row per reading, a column per rater, or counts", choices=LAYOUTS),
+        "--layout": flag(
+            "a row per reading, a column per rater, counts, or a row per rater", choices=LAYOUTS
+        ),
         "--rater": flag("the column that says who read", "COLUMN"),
         "--grade": flag("the column of grades", "COLUMN"),
         "--raters": flag("the columns of a table with a column per rater or grade", "A,B,C"),
@@ -104,7 +106,7 @@ CASE_LEVEL: Flags = {
         type=int,
     )
 }
-INPUTS: Flags = IMAGES | {"--features": flag("a CSV, XLSX or NPZ file with a row per case", "FILE")}
+INPUTS: Flags = IMAGES | {"--features": flag("a table or NPZ file with a row per case", "FILE")}
 MEASURE: Flags = {"--measure": flag("the measure of spread", choices=MEASURES)}
 THRESHOLD: Flags = {
     "--threshold": flag("the measure is high above this (0.3, 2/9 or 0.7)", "T", type=float)
@@ -188,7 +190,7 @@ def _out(help: str, metavar: str, required: bool = True) -> Flags:
 
 _RUN: Flags = {"run": flag("a run folder", "RUN")}
 _TABLES: Flags = {
-    "grades": flag("a CSV, TSV or XLSX table, or a file per rater", "GRADES", nargs="+")
+    "grades": flag("a CSV, XLSX, JSON or Parquet table, or a file per rater", "GRADES", nargs="+")
 }
 _FILES: Flags = {
     "files": flag(

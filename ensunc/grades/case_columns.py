@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError, listing, warn
-from ensunc.grades.layouts import Roles, one_spelling
+from ensunc.grades.layouts import one_spelling
+from ensunc.grades.roles import Roles
 from ensunc.grades.scale import Scale
 from ensunc.grades.sources import Places
 from ensunc.labels import normalise_text, positions
 from ensunc.tables import columns as named
-from ensunc.tables.read import Table, Where, each_value, is_missing, read_table, select_rows
+from ensunc.tables.cells import each_value, is_missing
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -93,11 +94,8 @@ def case_variables(
     return variables
 
 
-def read_adjudicated(
-    table: Table, roles: Roles, where: Where
-) -> tuple[pd.DataFrame, np.ndarray, str]:
+def read_adjudicated(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, np.ndarray, str]:
     """A separate table of adjudicated grades, its case ids and the column of grades."""
-    frame = select_rows(read_table(table), where, only_present=True)
     case = named.case_columns(frame, roles.case, or_usual=True)
     rest = [name for name in frame.columns if name not in case]
     name = named.usual_column(frame, "adjudicated") or named.usual_column(frame, "grade")
@@ -106,6 +104,7 @@ def read_adjudicated(
             f"It is not clear which column of {named.source(frame)} holds the adjudicated grade. "
             f"Rename one of {listing(rest)} to 'adjudicated'."
         )
+    named.require_single(frame, [name or rest[0]])
     named.require_one_row_per_case(frame, case, [name or rest[0]])
     return frame, named.case_ids(frame, case), name or rest[0]
 

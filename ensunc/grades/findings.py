@@ -14,7 +14,6 @@ from ensunc.grades.layouts import one_spelling
 from ensunc.labels import as_text, positions
 from ensunc.tables import columns as named
 from ensunc.tables.columns import Columns
-from ensunc.tables.read import Table
 
 # Every finding must agree on these, since they decide the split.
 _OF_THE_SPLIT = ("group", "split", "fold")
@@ -23,7 +22,7 @@ _OF_THE_SPLIT = ("group", "split", "fold")
 class OfFinding(NamedTuple):
     frame: pd.DataFrame
     grade: str | None
-    adjudicated: Table | None
+    adjudicated: pd.DataFrame | str | None
 
 
 def rows_by_finding(frame: pd.DataFrame, finding: str) -> dict[str, pd.DataFrame]:
@@ -47,7 +46,7 @@ def tables_by_finding(
     finding: str | None,
     findings: Columns,
     grade: str | None,
-    adjudicated: Table | None,
+    adjudicated: pd.DataFrame | str | None,
 ) -> dict[str, OfFinding]:
     """`adjudicated` is a column, or a table that is laid out like the grades."""
     if finding is not None and findings is not None:

@@ -1,189 +1,225 @@
-"""Which column of a grades table holds what, and the table as a row per reading."""
+"""Each layout of a grades table, brought to named cases with their readings in rows or columns."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing, one_of
-from ensunc.hints import Grade, TableLayout
-from ensunc.labels import grade_key, normalise_text, number
+from ensunc.errors import InputError, one_of, warn
+from ensunc.grades.roles import Asked, Roles, flag_value, free_columns, grade_keys
+from ensunc.hints import TableLayout
+from ensunc.labels import as_text, grade_key, normalise_text, number
 from ensunc.tables import columns as named
-from ensunc.tables.columns import DERIVED_COLUMN, RATER_COLUMN, Columns, source
-from ensunc.tables.read import MISSING, each_value
+from ensunc.tables.cells import NO_VALUE, each_value
+from ensunc.tables.columns import FIRST_UNNAMED, RATER_COLUMN, source
 
 LAYOUTS = get_args(TableLayout)
-_FEWEST_GROUPS = 10
+ROW = "case"
 # Not 1.000 or 1,000, which is also how a spreadsheet shows the count 1.
 _THOUSANDS = re.compile(r"(?!\d+[.,]000$)[1-9]\d{0,2}([.,\s]\d{3})+")
-COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)[ _.:-]+(?=\S)", re.IGNORECASE)
+_LIKE_A_CASE = re.compile(
+    r"(case|image|img|item|scan|patient|subject|sample|slide|lesion|nodule|q)[\W_]*\d.*|.*\.(png|jpe?g|tiff?|dcm|nii(\.gz)?)"
+)
+_OF_PEOPLE, _OF_GRADES = set(named.PEOPLE.split()), set(named.USUAL["grade"])
+_IF_TRANSPOSED = "If its rows are raters and its columns cases, give --layout transposed"
 
 
-@dataclass
-class Roles:
-    case: list[str]
-    layout: str = ""
-    grades: list[str] = field(default_factory=list)
-    rater: str | None = None
-    group: str | None = None
-    adjudicated: str | None = None
-    split: str | None = None
-    order: str | None = None
-
-    def taken(self) -> list[str]:
-        single = (self.rater, self.group, self.adjudicated, self.split, self.order)
-        return [*self.case, *self.grades, *(name for name in single if name)]
-
-
-def find_roles(
-    frame: pd.DataFrame,
-    layout: str | None,
-    case: Columns,
-    grade: str | None,
-    raters: Columns,
-    others: dict[str, str | None],
-    classes: Sequence[Grade] | None,
-) -> Roles:
-    if layout is not None:
-        one_of("layout", layout, LAYOUTS)
-    roles = Roles(named.case_columns(frame, case))
-    if raters is not None:
-        roles.layout, roles.grades = layout or "wide", named.columns(frame, raters, "--raters")
-    elif grade is not None:
-        roles.layout, roles.grades = "long", [named.column(frame, grade, "--grade")]
-    if raters is not None and (grade is not None or layout == "long"):
-        raise InputError(
-            "--raters is for a column per rater, --grade for a row per reading. Give one."
+def arranged(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
+    """The table with a column of ids, in the layout long, wide or counts."""
+    if asked.layout is not None:
+        one_of("layout", asked.layout, LAYOUTS)
+    if asked.layout == "transposed":
+        return _from_transposed(frame, asked)
+    if asked.case is None:
+        frame, asked = _with_ids(frame, asked)
+    if (
+        asked.raters is None
+        and asked.grade is None
+        and asked.layout != "counts"
+        and (pairs := _pairs(frame))
+    ):
+        return _from_pairs(frame, pairs), replace(
+            asked, layout="long", rater="rater", grade="grade"
         )
-    for role, name in sorted(others.items(), key=lambda item: item[1] is None):
-        # A patient can be part of a case's id and still be its group.
-        taken = [
-            n for n in roles.taken() if role != "group" or [n] == roles.case or n not in roles.case
-        ]
-        setattr(roles, role, named.role_column(frame, role, name, taken))
-    if roles.group is None and len(roles.case) > 1:
-        roles.group = _group_in_id(frame, roles.case)
-    if not roles.grades:
-        roles.layout, roles.grades = _layout(frame, roles, layout, classes)
-    if roles.layout != "long":
-        roles.rater = roles.order = None
-        named.require_one_row_per_case(frame, roles.case, roles.grades)
-    return roles
+    return frame, asked
 
 
-def _group_in_id(frame: pd.DataFrame, parts: list[str]) -> str:
-    """The first part of an id of several, unless it has too few values to split by."""
-    sizes = frame[parts].nunique()
-    return parts[0] if sizes[parts[0]] >= _FEWEST_GROUPS else str(sizes.idxmax())
+def _from_transposed(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
+    """A row for each rater, and a column for each case. Without a header, cases are 0, 1, ..."""
+    if asked.grade is not None or asked.case is not None:
+        raise InputError(
+            "With --layout transposed, the headers are the cases. Leave --case and --grade out; "
+            "--raters picks columns."
+        )
+    rater = named.role_column(frame, "rater", asked.rater)
+    if rater is None and not first_holds_grades(frame):
+        rater = frame.columns[0]
+    cases = free_columns(frame, [rater or "", *frame.attrs.get("bookkeeping", ())])
+    if asked.raters is not None:
+        cases = named.columns(frame, asked.raters, "--raters")
+    named.require_single(frame, cases)
+    ids = cases if frame.attrs["has_header"] else as_text(range(len(cases)))
+    who = frame[rater].to_numpy(dtype=object) if rater else as_text(range(1, len(frame) + 1))
+    readings = {
+        "case": np.tile(np.array(ids, dtype=object), len(frame)),
+        "rater": who.repeat(len(cases)),
+        "grade": frame[cases].to_numpy(dtype=object).ravel(),
+    }
+    long = pd.DataFrame(readings, frame.index.repeat(len(cases)), dtype=object)
+    long.attrs = frame.attrs | {"repeated": {}, "orders": _order_of(frame, cases)}
+    return long, replace(
+        asked, layout="long", case="case", rater="rater", grade="grade", raters=None
+    )
 
 
-def _layout(
-    frame: pd.DataFrame, roles: Roles, layout: str | None, classes: Sequence[Grade] | None
-) -> tuple[str, list[str]]:
-    free = [
-        name
-        for name in frame.columns
-        if name not in roles.taken()
-        and not DERIVED_COLUMN.search(normalise_text(name))
-        and not name.startswith("unnamed ")
+def _order_of(frame: pd.DataFrame, columns: list[str]) -> dict[str, list[str]]:
+    order = stated_order(frame, columns)
+    return {"grade": order} if order else {}
+
+
+def stated_order(frame: pd.DataFrame, columns: list[str]) -> list[str] | None:
+    """That of ordered categories. Each column's must be a part of the longest."""
+    orders = [frame.attrs["orders"][name] for name in columns if name in frame.attrs["orders"]]
+    longest = max(orders, key=len, default=None)
+    if any(order != [label for label in longest or () if label in order] for order in orders):
+        raise InputError(
+            f"The raters' columns of {source(frame)} have different ordered categories. Give the "
+            "scale with --classes (classes=)."
+        )
+    return longest
+
+
+def _pairs(frame: pd.DataFrame) -> list[tuple[str, str]]:
+    """Columns such as reader_1 and grade_1, which say who gave each of a case's grades."""
+    slots: dict[tuple[str, ...], dict[bool, list[str]]] = {}
+    for name in frame.columns:
+        words = re.findall(r"[^\W\d_]+|\d+", normalise_text(name))
+        slot = tuple(
+            word
+            for word in words
+            if word not in {*_OF_PEOPLE, *_OF_GRADES, "id", "name", "initials", "by"}
+        )
+        if slot and set(words) & (_OF_PEOPLE | _OF_GRADES):
+            slots.setdefault(slot, {}).setdefault(bool(set(words) & _OF_GRADES), []).append(name)
+    pairs = [
+        (kinds[False][0], kinds[True][0])
+        for kinds in slots.values()
+        if list(map(len, kinds.values())) == [1, 1]
     ]
-    grade = named.usual_column(frame, "grade", roles.taken())
-    if layout in (None, "wide") and not roles.rater and (raters := _rater_columns(frame, free)):
-        return "wide", raters
-    if layout == "long" or (layout is None and (grade or roles.rater or len(free) == 1)):
-        if grade is None and len(free) != 1:
-            raise InputError(
-                f"No column of {source(frame)} is named like a grade. Give --grade one of "
-                f"{listing(free or frame.columns, 30)}."
-            )
-        if layout is None and grade and not roles.rater:
-            _check_lone_grade(frame, roles, grade, free)
-        return "long", [grade or free[0]]
-    if layout != "wide" and (counts := _count_columns(free, classes)):
-        return "counts", counts
-    if layout == "counts":
-        return "counts", [name for name in free if name != grade]
-    seen = {name: set(each_value(frame[name], grade_key)) - MISSING for name in free}
-    if layout is None and free and all(key.isdigit() for keys in seen.values() for key in keys):
-        if free[0] == "2" and roles.case == ["1"]:
-            raise InputError(f"{source(frame)} has no header. Give --grade one of {listing(free)}.")
-        raise InputError(
-            f"In {source(frame)}, the columns {listing(free)} could hold counts of votes or one "
-            "rater's grades each. Say which with --layout counts or --layout wide."
-        )
-    strangers = [n for n in free if not any(seen[n] & seen[m] for m in free if m != n)]
-    if len(free) < 2 or (strangers and len(frame) > 5 * len(free)) or _mixed_kinds(seen):
-        raise InputError(
-            f"It is not clear which columns of {source(frame)} hold grades. Name them with "
-            f"--raters or --grade; the columns are {listing(frame.columns, 30)}."
-        )
-    return "wide", free
-
-
-def _check_lone_grade(frame: pd.DataFrame, roles: Roles, grade: str, free: list[str]) -> None:
-    """On a row per case, a column `label` may be the only reading, or a summary of the others."""
-    if len(free) < 3 or frame.duplicated(roles.case).any():
-        return
-    seen = {name: set(each_value(frame[name], grade_key)) - MISSING for name in free}
-    grades = seen.pop(grade, set())
-    alike = [
-        n for n, keys in seen.items() if keys & grades or (keys and all(map(str.isdigit, keys)))
-    ]
-    if len(alike) > 1:
-        raise InputError(
-            f"In {source(frame)}, the grades could be in {grade} or in {listing(alike)}. Say which "
-            f"with --grade {grade}, or with --raters (and --layout counts for counts of votes)."
-        )
-
-
-def _mixed_kinds(seen: dict[str, set[str]]) -> bool:
-    return len({all(number(key) is None for key in keys) for keys in seen.values() if keys}) > 1
-
-
-def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
-    questions: dict[str, list[str]] = {}
-    for name in free:
-        if match := RATER_COLUMN.fullmatch(normalise_text(name)):
-            questions.setdefault(match[1], []).append(name)
-    sets = [names for names in questions.values() if len(names) > 1]
-    if len(sets) > 1:
-        choices = " or ".join(f"--raters {','.join(names)}" for names in sets)
-        raise InputError(
-            f"{source(frame)} has raters' answers to several questions. Give {choices}."
-        )
-    if not sets:
+    if len(pairs) < 2:
         return []
-    # A column under another name that holds the same grades may be one more rater.
-    grades = {key for name in sets[0] for key in each_value(frame[name], grade_key)} - MISSING
-    for name in free:
-        its_grades = set(each_value(frame[name], grade_key)) - MISSING
-        if (
-            name not in sets[0]
-            and named.key(name) not in named.USUAL["grade"]
-            and len(its_grades) > 1
-            and its_grades <= grades
-        ):
+    # Two readers of one case are other people, where two grades are often the same.
+    first, second = (frame[rater] for rater, _ in pairs[:2])
+    both = (first != "") & (second != "")
+    return [] if (first == second)[both].mean() > 0.2 else pairs
+
+
+def _from_pairs(frame: pd.DataFrame, pairs: list[tuple[str, str]]) -> pd.DataFrame:
+    raters, grades = (list(each) for each in zip(*pairs, strict=True))
+    named.require_single(frame, raters + grades)
+    rest = frame.drop(columns=raters + grades).rename(
+        columns={"rater": "rater_", "grade": "grade_"}
+    )
+    long = rest.iloc[np.arange(len(frame)).repeat(len(pairs))].assign(
+        rater=frame[raters].to_numpy(dtype=object).ravel(),
+        grade=frame[grades].to_numpy(dtype=object).ravel(),
+    )
+    long.attrs = frame.attrs | {"orders": _order_of(frame, grades)}
+    return long
+
+
+def first_holds_grades(frame: pd.DataFrame) -> bool:
+    """Whether the first column is like the others, and so no id."""
+    if frame.shape[1] == 1:
+        return True
+    first, others = (
+        frame.iloc[:, 0],
+        set.union(*(grade_keys(frame[name]) for name in frame.columns[1:200])),
+    )
+    return (
+        not first.name.startswith("unnamed ")
+        and np.isin(each_value(first, grade_key), [*others, *NO_VALUE]).mean() >= 0.75
+    )
+
+
+def with_row_ids(frame: pd.DataFrame) -> pd.DataFrame:
+    """A blank row is still a case, so that the later ones keep their numbers."""
+    return frame.assign(**{ROW: as_text(frame.index - frame.attrs["first_row"])})
+
+
+def _with_ids(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
+    """Ids may be in an unnamed first column. Without any, the rows are the cases 0, 1, ..."""
+    if named.usual_case(frame):
+        return frame, asked
+    first, by_row = frame.columns[0], asked.layout in ("wide", "counts") or asked.raters is not None
+    if not frame.attrs["has_header"]:
+        if asked.grade is not None or asked.layout == "long" or not first_holds_grades(frame):
+            return frame, asked
+        if not by_row:
             raise InputError(
-                f"In {source(frame)}, {name} holds the same grades as {listing(sets[0])}. Say "
-                f"which columns are raters, such as --raters {','.join(sets[0])}."
+                f"{source(frame)} has no header, and its first column looks like the others. If "
+                "each row is a case and each column a rater, give --layout wide, or --layout "
+                f"counts for counts of votes. {_IF_TRANSPOSED}. If the first column holds ids, "
+                f"give --case {first}."
             )
-    return sets[0]
-
-
-def _count_columns(free: list[str], classes: Sequence[Grade] | None) -> list[str]:
-    prefixed = [
-        n
-        for n in free
-        if COUNT_PREFIX.match(n) and not re.search("raters|votes$", normalise_text(n))
+        return with_row_ids(frame), replace(asked, case=ROW)
+    names = free_columns(frame, [])
+    by_row |= sum(bool(RATER_COLUMN.fullmatch(normalise_text(name))) for name in names) > 1
+    is_long = (
+        asked.grade
+        or asked.rater
+        or named.usual_column(frame, "rater")
+        or named.usual_column(frame, "grade")
+    )
+    if first == FIRST_UNNAMED:
+        row_numbers = (np.diff([number(cell) or 0 for cell in frame[first]]) == 1).all()
+        if not frame[first].is_unique or not (
+            row_numbers or (is_long and not by_row and frame[first].str.isdigit().all())
+        ):
+            return frame, asked
+    # A column that tells every row apart is the id under a name that we do not know.
+    grades = named.columns(frame, asked.raters, "--raters") if asked.raters is not None else []
+    distinct = [
+        name
+        for name in names
+        if name not in grades
+        and not named.is_usual(name)
+        and len(frame) > 1
+        and frame[name].is_unique
+        and not any(
+            grade_keys(frame[name]) & grade_keys(frame[other]) for other in names if other != name
+        )
     ]
-    if len(prefixed) > 1:
-        return prefixed
-    # Numbers as headers could equally be raters 1, 2 and 3.
-    keys = {grade_key(label) for label in classes or () if number(str(label)) is None}
-    return [name for name in free if grade_key(name) in keys]
+    if by_row and not distinct:
+        return (
+            (frame, asked)
+            if first == FIRST_UNNAMED
+            else (with_row_ids(frame), replace(asked, case=ROW))
+        )
+    if named.usual_column(frame, "rater") or "bookkeeping" in frame.attrs:
+        raise named.no_case_column(frame, f" {_IF_TRANSPOSED}.")
+    otherwise = (
+        ""
+        if distinct or is_long
+        else " If each row is a case and each column a rater, give --layout wide."
+    )
+    raise named.no_case_column(frame, otherwise)
+
+
+def warn_if_transposed(frame: pd.DataFrame, roles: Roles) -> None:
+    ids = frame[roles.case[0]].map(normalise_text)
+    like_raters = ids.map(
+        lambda text: bool(RATER_COLUMN.fullmatch(text)) or text.startswith(("dr ", "dr."))
+    ).all()
+    like_cases = all(_LIKE_A_CASE.fullmatch(normalise_text(name)) for name in roles.grades)
+    of_raters = all(RATER_COLUMN.fullmatch(normalise_text(name)) for name in roles.grades)
+    if not of_raters and (like_raters or like_cases or len(roles.grades) > max(len(frame), 7)):
+        warn(
+            f"{source(frame)} is read as {len(frame):,} cases by {len(roles.grades):,} raters. "
+            f"{_IF_TRANSPOSED}. If this is right, --case {flag_value(roles.case)} says so."
+        )
 
 
 def unstack(frame: pd.DataFrame, roles: Roles) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -206,7 +242,7 @@ def one_spelling(cells: pd.Series) -> np.ndarray:
 def read_counts(frame: pd.DataFrame, names: list[str]) -> np.ndarray:
     def count(text: str) -> float:
         whole = re.sub(r"\D", "", text) if _THOUSANDS.fullmatch(text) else text
-        value = 0 if normalise_text(text) in MISSING else number(whole)
+        value = 0 if normalise_text(text) in NO_VALUE else number(whole)
         return value if value is not None and 0 <= value < 2**31 and value % 1 == 0 else -1
 
     counts = np.stack([each_value(frame[name], count, np.int64) for name in names], axis=1)

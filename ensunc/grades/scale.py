@@ -1,8 +1,10 @@
 """The scale of a table: which grades there are, their order, and which cells hold none."""
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import pairwise
 
@@ -14,11 +16,26 @@ from ensunc.errors import InputError, listing, warn
 from ensunc.grades.sources import Places
 from ensunc.hints import Grade
 from ensunc.labels import cell_text, grade_key, normalise_text, number, require_unique
-from ensunc.tables.read import MISSING
+from ensunc.tables.cells import NO_VALUE
+
+_CODE = re.compile(r"-?(9+[5-9]?|[678]{2,})|-[789]|-10+")
 
 
 class NoGrades(InputError):
     """Every cell is blank."""
+
+
+@dataclass(frozen=True)
+class ScaleOptions:
+    classes: Sequence[Grade] | None
+    ordered: bool | None
+    bins: Sequence[float] | None
+    missing: Sequence[Grade]
+
+    def with_order(self, order: list[str]) -> "ScaleOptions":
+        blank = NO_VALUE | set(map(grade_key, self.missing))
+        classes = [label for label in order if grade_key(label) not in blank]
+        return replace(self, classes=classes, ordered=self.ordered is not False)
 
 
 @dataclass(frozen=True)
@@ -50,17 +67,14 @@ class Scale:
         return codes
 
 
-def find_scale(
-    cells: np.ndarray,
-    classes: Sequence[Grade] | None,
-    ordered: bool | None,
-    bins: Sequence[float] | None,
-    missing: Sequence[Grade],
-) -> Scale:
+def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
+    classes, ordered, bins = options.classes, options.ordered, options.bins
     stated = None if classes is None else [cell_text(label).strip() for label in classes]
-    blank = (MISSING - {normalise_text(label) for label in stated or ()}) | {
-        grade_key(m) for m in missing
+    blank = (NO_VALUE - {normalise_text(label) for label in stated or ()}) | {
+        grade_key(m) for m in options.missing
     }
+    if stated is None or bins is not None:
+        _query_far_codes(cells, blank, options.missing)
     if bins is not None:
         return _binned(np.asarray(bins, dtype=float), stated, blank)
     labels = _labels_in(cells, blank) if stated is None else stated
@@ -79,6 +93,28 @@ def find_scale(
             "--classes."
         )
     return Scale(labels, np.arange(1.0, len(labels) + 1) if ordered else None, blank)
+
+
+def _query_far_codes(cells: np.ndarray, blank: frozenset[str], missing: Sequence[Grade]) -> None:
+    """A number such as -99 or 9, far from all the other grades, often stands for no reading."""
+    values = {key: number(key) for key in map(grade_key, pd.unique(cells)) if key not in blank}
+    numeric = {key: value for key, value in values.items() if value is not None}
+    rest = [value for key, value in numeric.items() if not _CODE.fullmatch(key)]
+    if not rest:
+        return
+    low, high = min(rest), max(rest)
+    far = [
+        key
+        for key, value in numeric.items()
+        if max(low - value, value - high) >= max(high - low, 3)
+    ]
+    far += [key for key, value in numeric.items() if value < -8 < 0 <= low and key not in far]
+    if far:
+        codes = ",".join([*map(cell_text, missing), *sorted(far)])
+        warn(
+            f"{listing(sorted(far))} counts as a grade, far from the others ({low:g} to "
+            f"{high:g}). If it means no reading, give --missing {shlex.quote(codes)}."
+        )
 
 
 def _binned(cuts: np.ndarray, stated: list[str] | None, blank: frozenset[str]) -> Scale:

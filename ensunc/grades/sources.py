@@ -1,20 +1,23 @@
 """One table of grades from one file, or from a file per rater."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing
+from ensunc.errors import InputError, listing, warn
 from ensunc.files import as_list, existing, paths_in
+from ensunc.grades.exports import Export, as_export
+from ensunc.grades.layouts import with_row_ids
+from ensunc.grades.roles import Asked
 from ensunc.labels import normalise_text, require_unique
-from ensunc.tables.columns import source, usual_column
-from ensunc.tables.read import Table, read_table
+from ensunc.tables.columns import source, usual_case, usual_column
+from ensunc.tables.formats import FORMATS, is_table, stem
+from ensunc.tables.read import FRAME, Table, read_tables
 
 Tables: TypeAlias = Table | Sequence[Table]
-_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
 def _files(tables: Tables) -> list[Table]:
@@ -24,40 +27,111 @@ def _files(tables: Tables) -> list[Table]:
             raise InputError(f"Grades are a {type(table).__name__}. Give a path or a DataFrame.")
         if isinstance(table, pd.DataFrame) or not existing(table).is_dir():
             files.append(table)
-        else:
-            inside = sorted(existing(table).iterdir())
-            files += [p for p in inside if p.suffix.lower() in _SUFFIXES and p.name[0] not in ".~"]
+            continue
+        inside = [
+            path for path in sorted(existing(table).iterdir()) if is_table(path, or_text=True)
+        ]
+        # Beside other tables, a JSON file is their description.
+        files += [path for path in inside if path.suffix != ".json"] or inside
     if not files:
-        raise InputError(f"There is no CSV, TSV or XLSX file in {tables}. Check the path.")
+        raise InputError(f"There is no {FORMATS} file in {tables}. Check the path.")
     return files
 
 
-def gather_tables(
-    tables: Tables, header: bool | None, sheet: str | None, rater: str | None
-) -> pd.DataFrame:
-    files = _files(tables)
-    frames = [read_table(file, header, sheet) for file in files]
+def gather_tables(tables: Tables, header: bool | None, sheet: str | None, asked: Asked) -> Export:
+    exports = [
+        as_export(frame) for file in _files(tables) for frame in read_tables(file, header, sheet)
+    ]
+    first, frames = exports[0], [each.frame for each in exports]
     if len(frames) == 1:
-        return frames[0]
-    names = {normalise_text(name): name for name in frames[0].columns}
+        return first
+    stems = [
+        str(i) if source(frame) == FRAME else stem(source(frame))
+        for i, frame in enumerate(frames, 1)
+    ]
+    if asked.case is None and first.case is None and all(map(_lacks_ids, frames)):
+        frames = _by_row(frames)
+    joined = _stacked(frames, all_columns=first.case is not None)
+    file = np.repeat(np.array(stems, dtype=object), [len(frame) for frame in frames])
+    if first.local_raters and first.rater and _are_other_people(joined, first, file):
+        require_unique(stems, "The file names, which name the raters,")
+        alone = (
+            joined[first.rater].mask(joined[first.rater] == "").groupby(file).transform("nunique")
+            <= 1
+        )
+        joined[first.rater] = np.where(
+            alone, file, file + " " + joined[first.rater].to_numpy(dtype=object)
+        )
+    elif (asked.rater or first.rater or usual_column(joined, "rater")) is None:
+        require_unique(stems, "The file names, which name the raters,")
+        joined["rater"] = file
+    return replace(first, frame=joined)
+
+
+def _lacks_ids(frame: pd.DataFrame) -> bool:
+    if frame.attrs["has_header"]:
+        return not usual_case(frame) and (
+            frame.shape[1] == 1
+            or all(
+                name == usual_column(frame, "grade") or name == usual_column(frame, "rater")
+                for name in frame.columns
+            )
+        )
+    return frame.shape[1] == 1
+
+
+def _by_row(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Files without ids hold the same cases in the same rows."""
+    filled = [frame.index[-1] - frame.attrs["first_row"] + 1 for frame in frames]
+    every = [frame.attrs["last_row"] - frame.attrs["first_row"] + 1 for frame in frames]
+    if len(set(filled)) > 1 and max(filled) > min(every):
+        raise InputError(
+            "The files have no case ids, so they are joined by row, but they have "
+            f"{listing(filled)} rows. Give each the same cases, or a column of ids."
+        )
+    return [
+        with_row_ids(frame.set_axis(["grade"], axis=1) if frame.shape[1] == 1 else frame)
+        for frame in frames
+    ]
+
+
+def _stacked(frames: list[pd.DataFrame], all_columns: bool) -> pd.DataFrame:
+    """With `all_columns`, a file may lack some: a tool leaves out an unanswered question."""
+    names = {normalise_text(name): name for frame in reversed(frames) for name in frame.columns}
+    attrs = frames[0].attrs | {"source": f"the {len(frames)} files"}
     for frame in frames:
-        if set(map(normalise_text, frame.columns)) != set(names):
+        if not all_columns and set(map(normalise_text, frame.columns)) != set(
+            map(normalise_text, frames[0].columns)
+        ):
             raise InputError(
                 f"{source(frame)} has the columns {listing(frame.columns)}, but "
-                f"{source(frames[0])} has {listing(names.values())}. Give every file the same, "
+                f"{source(frames[0])} has {listing(frames[0].columns)}. Give every file the same, "
                 "and --no-header if they have no header."
             )
-        frame.columns = [names[normalise_text(name)] for name in frame.columns]
-        frame.index = [f"{row} of {source(frame)}" for row in frame.index]
-    joined = pd.concat(frames)
-    if rater is None and usual_column(joined, "rater") is None:
-        stems = [
-            str(i + 1) if isinstance(f, pd.DataFrame) else Path(f).stem for i, f in enumerate(files)
-        ]
-        require_unique(stems, "The file names, which name the raters,")
-        joined["rater"] = np.repeat(np.array(stems, dtype=object), [len(f) for f in frames])
-    joined.attrs["source"] = f"the {len(files)} files"
+    joined = pd.concat(
+        frame.set_axis([f"{row} of {source(frame)}" for row in frame.index]).rename(
+            columns=lambda name: names[normalise_text(name)]
+        )
+        for frame in frames
+    )
+    joined = joined.fillna("") if all_columns else joined
+    joined.attrs = attrs
     return joined
+
+
+def _are_other_people(joined: pd.DataFrame, export: Export, file: np.ndarray) -> bool:
+    """Whether one number reads a case in several files, or is the only one in them all."""
+    read = joined.assign(file_name=file)[joined[export.rater].str.isdigit()]
+    if read["file_name"].nunique() < 2:
+        return False
+    if read.groupby([export.case, export.rater])["file_name"].nunique().max() > 1:
+        return True
+    if alike := read[export.rater].nunique() == 1:
+        warn(
+            f"Every file says {export.rater} {read[export.rater].iloc[0]}, and each is taken for "
+            "another rater. If they are one person's, join them into one file."
+        )
+    return alike
 
 
 class Places:

@@ -30,7 +30,7 @@ _NEVER = {name for role in _ROLES for name in named.USUAL[role]} | {
 def read_features(
     table: Table, *, case: named.Columns = None, where: Where = None, sheet: str | None = None
 ) -> Features:
-    """Read a CSV, TSV or XLSX file or a DataFrame with a row per case, or a NumPy file.
+    """Read a table or a DataFrame with a row per case, or a NumPy file.
 
     An NPZ holds `features` and `case`. Columns named like ids, groups, splits or grades are left
     out, and listed in `.left_out`. Blanks and words are kept for `Ensemble.fit` to handle.
@@ -73,6 +73,7 @@ def features_in(
                 continue
             values, categories[name] = np.where(codes < 0, np.nan, codes), list(levels)
         by_name[name] = values
+    named.require_single(frame, by_name)
     if not by_name and not too_varied:
         raise InputError(
             f"{named.source(frame)} has no feature columns beside ids and grades. Add some."

@@ -13,7 +13,7 @@ from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.locate import locate_files
 from ensunc.labels import as_ids, as_text, grade_key, locate, normalise_text
 from ensunc.tables import columns as named
-from ensunc.tables.read import each_value, is_missing
+from ensunc.tables.cells import each_value, is_missing
 from ensunc.writing import replacing
 
 

@@ -19,6 +19,7 @@ from ensunc.inputs.stores import Folder, InMemory, Listed, open_store
 from ensunc.inputs.windows import window_text
 from ensunc.labels import as_ids
 from ensunc.tables import columns as named
+from ensunc.tables.formats import is_table
 from ensunc.tables.read import read_table
 
 ImagesLike: TypeAlias = Images | PathLike | Sequence[PathLike] | pd.DataFrame | Indexable
@@ -83,10 +84,6 @@ def read_images(
     grouping = Grouping.of(stores, case_level if cases is None else 0)
     ids = grouping.ids() if cases is None else as_ids(cases)
     return Images(grouping, ids, reading, row_labels=row_labels)
-
-
-def is_table(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx")
 
 
 def lists_images(table: pd.DataFrame | Path) -> bool:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError, concerning, listing, warn
@@ -20,8 +19,9 @@ from ensunc.results.dataset import as_predictions, same_cases
 from ensunc.results.layout import DIMS, further_dims
 from ensunc.results.marks import with_marks
 from ensunc.results.netcdf import load
+from ensunc.results.tabular import BY_CLASS_LOGITS, choose_variable, table_array
 from ensunc.tables import columns as named
-from ensunc.tables.numbers import decimal_mark, numbers
+from ensunc.tables.formats import is_table
 from ensunc.tables.read import Where, read_table, select_rows
 
 NETCDF = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
@@ -38,17 +38,6 @@ _ALIASES = {
     "case": {*named.USUAL["case"], "cases", "ids", "samples", "images", "obs", "example", "index"},
     "class": {"class", "classes", "label", "labels", "category", "grade", "grades"},
 }
-_SCORES = (
-    "probability",
-    "probabilities",
-    "probs",
-    "prob",
-    "p",
-    "score",
-    "prediction",
-    "logits",
-    "logit",
-)
 
 
 def read_predictions(
@@ -72,7 +61,7 @@ def read_predictions(
 
     Args:
         paths: A file, several files, or a folder with a file per member.
-        logits: The values are logits. This is never guessed.
+        logits: The values are logits. Only columns named logit_CLASS say so themselves.
         classes: Class names, where the file has none.
         members: The members or models to keep, by name.
         variable: The array or column to read, where there are several.
@@ -89,8 +78,15 @@ def read_predictions(
     """
     files = [existing(path) for path in as_list(paths)]
     if len(files) == 1 and files[0].is_dir():
-        known = (*NETCDF, ".npy", ".npz", ".csv", ".tsv", ".xlsx")
-        files = sorted(p for p in files[0].iterdir() if p.suffix in known and p.name[0] != ".")
+        arrays = [
+            p
+            for p in files[0].iterdir()
+            if p.suffix in (*NETCDF, ".npy", ".npz") and p.name[0] != "."
+        ]
+        # A JSON file beside the members is far more often their settings.
+        files = sorted(
+            arrays + [p for p in files[0].iterdir() if is_table(p) and p.suffix != ".json"]
+        )
     if not files:
         raise InputError(f"There are no prediction files in {paths}. Check the path.")
     single = len(files) > 1
@@ -173,11 +169,11 @@ def _read(
     frame = select_rows(read_table(path), where, only_present=True)
     if finding is not None:
         parts = rows_by_finding(frame, finding)
-        return {name: _table_array(rows, variable, case) for name, rows in parts.items()}
+        return {name: table_array(rows, variable, case) for name, rows in parts.items()}
     if findings is not None:
         columns = named.columns(frame, findings, "--findings")
-        return {name: _table_array(frame, name, case).rename("score") for name in columns}
-    return {"": _table_array(frame, variable, case)}
+        return {name: table_array(frame, name, case).rename("score") for name in columns}
+    return {"": table_array(frame, variable, case)}
 
 
 def _netcdf_findings(
@@ -222,6 +218,7 @@ def is_own(ds: xr.Dataset, variable: str | None) -> bool:
 def as_dataset(
     array: xr.DataArray, path: Path, logits: bool, classes: Sequence[Grade] | None
 ) -> xr.Dataset:
+    logits = logits or array.name == BY_CLASS_LOGITS
     if not logits and "logit" in str(array.name).lower():
         raise InputError(f"{path.name} holds {array.name!r}. Pass --logits (logits=True).")
     if "class" in array.dims:
@@ -239,27 +236,13 @@ def as_dataset(
     return from_arrays(positive=array, classes=classes)
 
 
-def _choose(candidates: Sequence[str], variable: str | None, source: str) -> str:
-    usual = [name for name in candidates if named.key(name) in _SCORES]
-    fitting = [name for name in candidates if name == variable] if variable else usual or candidates
-    if "probability" in fitting:
-        return "probability"
-    if len(fitting) != 1:
-        raise InputError(
-            f"It is not clear which part of {source} holds the predictions. Give --variable one "
-            "of: "
-            f"{listing(candidates) or 'there is none of the right shape'}."
-        )
-    return fitting[0]
-
-
 def netcdf_array(
     ds: xr.Dataset, path: Path, variable: str | None, dims: Sequence[str] | None
 ) -> xr.DataArray:
     names = [
         str(name) for name, v in ds.data_vars.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3
     ]
-    array = ds[_choose(names, variable, path.name)].reset_coords(drop=True)
+    array = ds[choose_variable(names, variable, path.name)].reset_coords(drop=True)
     if "case" in array.dims:
         array = with_marks(array, ds, even_if_none=True)
     if dims is None:
@@ -286,7 +269,7 @@ def _numpy_array(
         for key, values in arrays.items()
         if key in _ALIASES[role] - {"label", "labels", "grade", "grades"} and values.ndim == 1
     }
-    name = _choose(
+    name = choose_variable(
         [k for k, v in arrays.items() if v.dtype.kind == "f" and 1 <= v.ndim <= 3],
         variable,
         path.name,
@@ -312,37 +295,3 @@ def _numpy_array(
             "the order of its axes with --dims."
         )
     return xr.DataArray(values, {d: labels[d] for d in axes if d in labels}, axes, name=name)
-
-
-def _table_array(frame: pd.DataFrame, variable: str | None, case: named.Columns) -> xr.DataArray:
-    ids, mark = named.case_columns(frame, case, or_usual=True), decimal_mark(frame)
-    member = named.usual_column(frame, "member", ids)
-    keys = {"member": member, "class": next((n for n in frame if named.key(n) == "class"), None)}
-    keyed = [*ids, *(name for name in keys.values() if name)]
-    parsed = {
-        name: numbers(frame, name, mark)
-        for name in frame
-        if name not in keyed and not name.startswith("unnamed ")
-    }
-    values = {name: column for name, column in parsed.items() if column is not None}
-    named.require_one_row_per_case(frame, keyed, values)
-    labels = {dim: frame[name].to_numpy(dtype=object) for dim, name in keys.items() if name}
-    labels["case"] = named.case_ids(frame, ids)
-    per_class = (
-        len(values) > 1 and not variable and not any(named.key(n) in _SCORES for n in values)
-    )
-    names = list(values) if per_class else [_choose(list(values), variable, named.source(frame))]
-    codes, coords = zip(*map(pd.factorize, labels.values()), strict=True)
-    grid = np.full((*map(len, coords), len(names)), np.nan)
-    grid[codes] = np.stack([values[name] for name in names], axis=-1)
-    array = xr.DataArray(
-        grid, dims=[*labels, "column"], coords=dict(zip(labels, coords, strict=True))
-    )
-    if len(gaps := np.argwhere(np.isnan(grid))):
-        place = ", ".join(f"{dim} {coords[i][gaps[0][i]]}" for i, dim in enumerate(labels))
-        raise InputError(
-            f"{named.source(frame)} has no score for {place}. Add it, or drop that case."
-        )
-    if not per_class:
-        return array.squeeze("column").rename(names[0])
-    return array.rename(column="class").assign_coords({"class": names})

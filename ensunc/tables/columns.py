@@ -11,7 +11,8 @@ from ensunc.errors import InputError, listing
 from ensunc.labels import normalise_text
 
 Columns = str | Sequence[str] | None
-_PEOPLE = (
+FIRST_UNNAMED = "unnamed 1"
+PEOPLE = (
     "rater reader annotator grader observer expert doctor radiologist pathologist worker labeler "
     "labeller reviewer coder judge"
 )
@@ -24,7 +25,7 @@ def _with_ids(nouns: str) -> list[str]:
 # In order of preference, without case, spaces or punctuation.
 USUAL = {
     "case": [*_with_ids("case image img file item sample scan"), "id", "uid", "targetid", "path"],
-    "rater": _with_ids(_PEOPLE),
+    "rater": _with_ids(PEOPLE),
     "grade": ["grade", "label", "rating", "diagnosis", "class", "score", "answer", "annotation"],
     "group": _with_ids("group patient subject participant slide"),
     "adjudicated": ["adjudicated", "adjudicatedgrade", "reference", "truth", "groundtruth", "gold"],
@@ -32,13 +33,15 @@ USUAL = {
     "order": ["order", "readingorder", "readorder", "readingnumber", "round"],
     "member": ["member", "model", "network", "seed"],
 }
+# Only where nothing else could be the id, since these are also names of questions and features.
+_LAST_RESORT = _with_ids("task unit hit lesion nodule study exam record")
 _EVERY = {name for names in USUAL.values() for name in names}
 RATER_COLUMN = re.compile(
-    rf"(?:{_PEOPLE.replace(' ', '|')}|label|rating|dr|r)"
+    rf"(?:{PEOPLE.replace(' ', '|')}|label|rating|dr|r)"
     r"(?:[\s_.#-]*\d+|[\s_.-]+[a-z])(?![a-z\d])(.*)"
 )
 DERIVED_COLUMN = re.compile(
-    r"majority|consensus|comment|remark|\bnotes?\b|^(total|mean|median|final)"
+    r"majority|consensus|comment|remark|\bnotes?\b|^(total|mean|median|final|average|(sd|std)$)"
 )
 
 
@@ -82,6 +85,11 @@ def role_column(
     return usual_column(frame, role, taken) if name is None else column(frame, name, f"--{role}")
 
 
+def usual_case(frame: pd.DataFrame) -> str | None:
+    last_resort = (name for name in frame.columns if key(name) in _LAST_RESORT)
+    return usual_column(frame, "case") or usual_column(frame, "group") or next(last_resort, None)
+
+
 def case_columns(frame: pd.DataFrame, names: Columns, or_usual: bool = False) -> list[str]:
     """With `or_usual`, the names were meant for the grades, and this table may have its own."""
     if names is not None:
@@ -90,19 +98,29 @@ def case_columns(frame: pd.DataFrame, names: Columns, or_usual: bool = False) ->
         except InputError:
             if not or_usual or not usual_column(frame, "case"):
                 raise
-    name = usual_column(frame, "case") or usual_column(frame, "group")
-    if name is None and frame.columns[0] == "1":
-        name = "1"
+    name = usual_case(frame)
+    if name is None and frame.columns[0] in ("1", FIRST_UNNAMED):
+        name = frame.columns[0]
     if name is None:
-        raise InputError(
-            f"No column of {source(frame)} is named like a case id. Name it with --case; the "
-            f"columns are {listing(frame.columns, 30)}."
-        )
+        raise no_case_column(frame)
     return [name]
+
+
+def no_case_column(frame: pd.DataFrame, otherwise: str = "") -> InputError:
+    return InputError(
+        f"No column of {source(frame)} is named like a case id. Name it with --case; the columns "
+        f"are {listing(frame.columns, 30)}.{otherwise}"
+    )
+
+
+def require_single(frame: pd.DataFrame, used: Collection[str]) -> None:
+    if repeated := [name for each, name in frame.attrs.get("repeated", {}).items() if each in used]:
+        raise InputError(f"{source(frame)} has two columns named {repeated[0]}. Rename one.")
 
 
 def case_ids(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """Each row's id. The parts of an id of several columns are joined by an underscore."""
+    require_single(frame, names)
     parts = frame[list(names)]
     if (blank := (parts == "").any(axis=1)).any():
         raise InputError(

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ensunc.errors import InputError
 from ensunc.labels import normalise_text, number
+from ensunc.tables.cells import NO_VALUE
 from ensunc.tables.columns import source
-from ensunc.tables.read import MISSING
 
 _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
@@ -31,7 +31,7 @@ def decimal_mark(frame: pd.DataFrame) -> str | None:
 
 
 def _value(text: str, mark: str | None) -> float | None:
-    if normalise_text(text) in MISSING:
+    if normalise_text(text) in NO_VALUE:
         return np.nan
     text = _SPACED.sub("", normalise_text(text))
     if text.startswith("(") and text.endswith(")"):

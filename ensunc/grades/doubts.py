@@ -1,0 +1,69 @@
+"""Signs that a table of grades means something other than it is read as."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ensunc.errors import InputError, listing, warn
+from ensunc.grades.roles import Roles, flag_value
+from ensunc.labels import normalise_text
+from ensunc.tables import columns as named
+
+_PART = re.compile(
+    r"(lesion|nodule|eye|side|laterality|study|series|exam|visit|tooth|roi|tile|patch|cell|view|slice|region|question|finding)(id|no|number|name)?"
+)
+
+
+def check_letter_case(ids: np.ndarray, frame: pd.DataFrame) -> None:
+    alike = pd.Index([text.casefold() for text in ids], dtype=object).duplicated(keep=False)
+    if alike.any():
+        raise InputError(
+            f"{named.source(frame)} has case ids that differ only in letter case: "
+            f"{listing(sorted(ids[alike], key=normalise_text))}. Spell each case one way, or "
+            "rename different cases."
+        )
+
+
+def check_repeats(rows: pd.DataFrame, roles: Roles, case: np.ndarray, who: np.ndarray) -> None:
+    again = pd.DataFrame({"case": case, "rater": who}).duplicated(keep=False).to_numpy() & (
+        who != ""
+    )
+    if not again.any() or roles.rater is None:
+        return
+    apart = named.telling_apart(rows, [*roles.case, roles.rater], roles.grades)
+    if again.mean() > 0.5 and apart and roles.order not in apart:
+        raise InputError(
+            f"In {named.source(rows)}, most raters grade the same case on several rows. "
+            f"{named.advice(rows, roles.case, apart)} If they are repeated readings of one "
+            f"question, give --order {flag_value(apart[:1])}."
+        )
+    warn(
+        f"{named.source(rows)}, rows {listing(rows.index[again])}: a rater graded the same case "
+        "more than once. Every reading is kept."
+    )
+
+
+def check_pooled(frame: pd.DataFrame, roles: Roles) -> None:
+    """A column that tells a case's rows apart may be its raters, its lesions or its questions."""
+    if not frame.duplicated(roles.case).any():
+        return
+    free = [name for name in frame.columns if name not in roles.taken()]
+    for name in free:
+        if _PART.fullmatch(named.key(name)) and frame.groupby(roles.case)[name].nunique().max() > 1:
+            warn(
+                f"In {named.source(frame)}, the rows of a {listing(roles.case)} count as readings "
+                f"of one case, whatever their {name}. If each {name} is a case of its own, give "
+                f"--case {flag_value([*roles.case, name])}."
+            )
+            return
+    if roles.rater or roles.order:
+        return
+    if apart := named.telling_apart(frame, roles.case, roles.taken()):
+        first = f"{apart[0]}={frame[apart[0]].iloc[0]}"
+        warn(
+            f"Each row of {named.source(frame)} counts as one reading, whatever its {apart[0]}. "
+            f"If that column names raters, give --rater {flag_value(apart[:1])}; if it names "
+            f"cases, --case {flag_value([*roles.case, apart[0]])}; if it names questions, --where "
+            f"{flag_value([first])}."
+        )

@@ -1,0 +1,57 @@
+"""`Cells`: what every file format gives, and what counts as blank or too large."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from ensunc import limits
+from ensunc.errors import InputError
+from ensunc.hints import ArrayLike
+from ensunc.labels import normalise_text
+from ensunc.tables.write import unguard
+
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "null", "-", "--", "–", "—"}
+)
+_INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000"
+# SAS and Stata write a full stop.
+NO_VALUE = MISSING | {"."}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows of text. `header` is None where the format does not say whether the first is one.
+
+    `orders` are the categories of columns that have an order of their own, lowest first.
+    """
+
+    rows: list[list[str]]
+    header: bool | None = None
+    orders: dict[str, list[str]] = field(default_factory=dict)
+
+
+def check_size(name: str, *, cells: int = 0, size: int = 0) -> None:
+    if cells > limits.TABLE_CELLS or size > limits.TABLE_BYTES:
+        raise InputError(
+            f"{name} is past the limit of {limits.TABLE_BYTES >> 30} GiB, unpacked, or "
+            f"{limits.TABLE_CELLS:,} cells for a table. Drop unused columns, or save features as "
+            "NPZ."
+        )
+
+
+def each_value(
+    cells: ArrayLike, function: Callable[[str], object], dtype: type = object
+) -> np.ndarray:
+    """Map a function over a column, calling it once for each distinct value."""
+    codes, distinct = pd.factorize(np.asarray(cells, dtype=object), use_na_sentinel=False)
+    return np.array([function(value) for value in distinct], dtype=dtype)[codes]
+
+
+def is_missing(cells: ArrayLike) -> np.ndarray:
+    return each_value(cells, lambda text: normalise_text(text) in MISSING, bool)
+
+
+def stripped(text: str) -> str:
+    return unguard(text.strip(_INVISIBLE))
