@@ -16,6 +16,7 @@ from ensunc.evaluate.compare import compare
 from ensunc.evaluate.quality import quality
 from ensunc.evaluate.ranking import rank
 from ensunc.evaluate.replay import replay
+from ensunc.evaluate.typeset import write_table
 from ensunc.grades.agreement import agreement
 from ensunc.grades.read import read_grades
 from ensunc.grades.splits import split_cases
@@ -87,6 +88,7 @@ __all__ = [
     "trust",
     "write_csv",
     "write_report",
+    "write_table",
 ]
 
 

@@ -13,7 +13,6 @@ from ensunc.errors import EnsuncWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parse(sys.argv[1:] if argv is None else argv)
     said: set[str] = set()
 
     def show(message: object, *_: object, **__: object) -> None:
@@ -25,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", EnsuncWarning)
         warnings.showwarning = show
         try:
+            args = parse(sys.argv[1:] if argv is None else argv)
             command = args.pop("command")
             getattr(programme if command in PROGRAMME else commands, command)(args)
         except (ValueError, OSError, MemoryError) as error:

@@ -57,9 +57,11 @@ def demo(args: Args) -> None:
 
 def study(args: Args) -> None:
     table = take(args, TABLE)
-    grades = ensunc.read_grades(args.pop("grades"), **table)
+    paths = args.pop("grades")
+    grades = ensunc.read_grades(paths, **table)
     read_inputs(args, row_flags(table))
     _load_training()
+    grades = import_module("ensunc.study.config").GradeTable(grades, paths, table)
     ensunc.run_study(grades, args.pop("out"), raters=args.pop("panel_size", None), **args)
 
 

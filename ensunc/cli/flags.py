@@ -5,7 +5,19 @@ from typing import Any, get_args
 
 from ensunc.evaluate.targets import TARGETS
 from ensunc.grades.layouts import LAYOUTS
-from ensunc.hints import Augment, Crop, Decoding, Diversity, Goal, Precision, Scaling, Schedule
+from ensunc.hints import (
+    Augment,
+    Crop,
+    Decoding,
+    Diversity,
+    DupTarget,
+    Goal,
+    Optimizer,
+    Precision,
+    Reads,
+    Scaling,
+    Schedule,
+)
 from ensunc.measures.spread import DISTANCES, MEASURES
 from ensunc.objectives import method_names
 
@@ -172,6 +184,22 @@ TRAINING: Flags = {
     ),
     "--augment": flag("for --finetune (shift)", choices=get_args(Augment)),
 }
+FURTHER: Flags = {
+    "--components": flag("of a panel's mixture (8)", "N", type=int),
+    "--mixture-gain": flag("how far that mixture follows the input", "R", type=float),
+    "--shortcut": flag(
+        "a linear path beside the hidden layers", action=argparse.BooleanOptionalAction
+    ),
+    "--optimizer": flag("AdamW, or SGD with momentum (adam)", choices=get_args(Optimizer)),
+    "--calibrate": flag(
+        "fit a temperature for uvc and dup (yes)", action=argparse.BooleanOptionalAction
+    ),
+    "--min-raters": flag("train only on cases with this many raters (1)", "N", type=int),
+    "--reads": flag("what the heads of two stages read", choices=get_args(Reads)),
+    "--target": flag("what dup learns (binary)", choices=get_args(DupTarget)),
+    "--regression": flag("for dup, the weight of a further loss on the measure", "R", type=float),
+    "--second-head": _switch("dup classifies the grades too"),
+}
 EVIDENCE: Flags = {
     "--evidence": flag(
         "train extra ensembles for a learning curve and a withheld kind of case (for heads)",
@@ -216,14 +244,18 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
         | SEED
         | THUMBNAILS
         | {
+            "--config": flag(
+                "any of these flags, as TOML; those given here override it", "FILE.toml"
+            ),
             "--prepare": flag(
                 "stop before training, for job arrays", dest="prepare_only", action="store_true"
-            )
+            ),
         },
         {
             "reading the table": TABLE,
             "images": BACKBONE,
             "training": TRAINING,
+            "further settings": FURTHER,
             "evidence": EVIDENCE,
             "hardware": DEVICE | WORKERS,
         },
@@ -316,7 +348,7 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
         | THRESHOLD
         | CUTOFF
         | SEED
-        | _out("also write the table", "FILE.csv|.nc", required=False),
+        | _out("also write the table", "FILE.csv|.nc|.md|.tex", required=False),
         {"reading the table": TABLE, "reading predictions": PREDICTIONS},
     ),
     "decompose": (
@@ -347,7 +379,7 @@ COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
         _RUN
         | IMAGES
         | THUMBNAILS
-        | _out("where to write it", "FILE.html", required=False)
+        | _out("where to write it; .md or .tex gives its tables", "FILE.html", required=False)
         | {"--by": flag("case columns to break results down by", "A,B", type=words)},
         {},
     ),

@@ -7,6 +7,7 @@ import xarray as xr
 
 import ensunc
 from ensunc.errors import concerning
+from ensunc.evaluate import typeset
 from ensunc.evaluate.wording import left_out_in_words
 from ensunc.findings import datasets_of
 from ensunc.grades import summary
@@ -17,9 +18,11 @@ _MOST_RATERS = 12
 def write_result(
     ds: xr.Dataset, table: Callable[[xr.Dataset], pd.DataFrame], out: str | None
 ) -> None:
-    """As NetCDF, or as its table, with a column `finding` if there are several."""
+    """By its suffix, or else as its table in CSV, with a column `finding` if there are several."""
     if out and out.endswith(".nc"):
         ensunc.save(ds, out)
+    elif out and out.lower().endswith(typeset.SUFFIXES):
+        ensunc.write_table(ds, out)
     elif out:
         frames = {name: table(each) for name, each in datasets_of(ds).items()}
         joined = (

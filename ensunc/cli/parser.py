@@ -6,8 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ensunc.cli.config import config_words
 from ensunc.cli.flags import COMMANDS, FINDINGS, PROGRAMME, Flags, flag, words
+from ensunc.errors import InputError, listing
 from ensunc.findings import OTHERS
+from ensunc.tables.formats import is_table
 from ensunc.version import __version__
 
 
@@ -23,6 +26,8 @@ class _ByFinding(argparse.Action):
     ) -> None:
         values = vars(space).setdefault(self.dest, {})
         if isinstance(self.const, bool):
+            if isinstance(text, str) and is_table(text):
+                parser.error(f"{name} takes {text} for a finding. Put the table before the flags.")
             values |= dict.fromkeys(words(text) if isinstance(text, str) else [OTHERS], self.const)
             return
         finding, sign, value = str(text).partition("=")
@@ -56,13 +61,32 @@ def _by_finding(flags: Flags) -> Flags:
 
 def parse(argv: Sequence[str]) -> dict[str, Any]:
     """Other flags name findings only beside --finding or --findings."""
-    several = any(word.partition("=")[0] in FINDINGS for word in argv)
+    stored = _stored_words(argv)
+    several = any(word.partition("=")[0] in FINDINGS for word in (*argv, *(stored or ())))
     if argv and argv[0] in PROGRAMME:  # A run of several findings needs neither flag.
         several |= any(os.path.isdir(os.path.join(word, "findings")) for word in argv[1:] if word)
-    return vars(build_parser(several).parse_args(argv))
+    if stored is None:
+        return vars(build_parser(several).parse_args(argv))
+    parser = build_parser(several, optional=True)
+    args = vars(parser.parse_args(["study", *stored])) | vars(parser.parse_args(argv))
+    if lacking := [name for name in ("grades", "out") if name not in args]:
+        raise InputError(
+            f"Neither {args['config']} nor the command gives {listing(lacking)}. Add that to one "
+            "of them."
+        )
+    del args["config"]
+    return args
 
 
-def build_parser(several_findings: bool = False) -> argparse.ArgumentParser:
+def _stored_words(argv: Sequence[str]) -> list[str] | None:
+    finder = argparse.ArgumentParser("ensunc study", add_help=False, allow_abbrev=False)
+    finder.add_argument("--config")
+    path = finder.parse_known_args(argv)[0].config if argv and argv[0] == "study" else None
+    return None if path is None else config_words(path)
+
+
+def build_parser(several_findings: bool = False, optional: bool = False) -> argparse.ArgumentParser:
+    """With `optional`, a config may give what a command needs."""
     parser = argparse.ArgumentParser(
         "ensunc", description="Find the cases that raters disagree on.", allow_abbrev=False
     )
@@ -82,5 +106,9 @@ def build_parser(several_findings: bool = False) -> argparse.ArgumentParser:
         for title, flags in ({"": main_flags} | groups).items():
             group = command.add_argument_group(title) if title else command
             for name, options in (_by_finding(flags) if several_findings else flags).items():
+                if optional and (options.get("required") or name == "grades"):
+                    options = options | (
+                        {"nargs": "*"} if name == "grades" else {"required": False}
+                    )
                 group.add_argument(name, **options)
     return parser

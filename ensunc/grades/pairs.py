@@ -70,7 +70,11 @@ def pair_table(grades: xr.Dataset) -> PairTable:
 def dispute_rates(
     table: PairTable, labels: np.ndarray, side: np.ndarray, first: pd.DataFrame
 ) -> DisputeRates:
-    seen = pd.DataFrame(table)
+    # An earlier version recorded the rater 12 as 12.0 where pandas had written that.
+    seen, first = (
+        each.assign(rater=each["rater"].astype(object).replace(r"^(\d+)\.0$", r"\1", regex=True))
+        for each in (pd.DataFrame(table), first)
+    )
     grade, second = (locate_grades(seen[key], labels, "the scale") for key in ("grade", "second"))
     seen = seen.assign(grade=grade, differ=seen["readings"] * (side[grade] != side[second]))
     rate = np.full(len(first), (seen["differ"].sum() + 0.5) / (seen["readings"].sum() + 1))

@@ -1,9 +1,12 @@
 """`ensunc demo`: a study of a simulated clinic, from ordinary CSV files."""
 
+from typing import Any, cast
+
 from ensunc.errors import InputError
 from ensunc.grades.read import read_grades
-from ensunc.hints import Device, PathLike
+from ensunc.hints import Device, Grades, PathLike
 from ensunc.study.clinic import GRADES, clinic
+from ensunc.study.config import GradeTable
 from ensunc.study.folder import RunFolder
 from ensunc.study.outputs import check_output
 from ensunc.study.run import run_study
@@ -24,5 +27,6 @@ def demo(out: PathLike, device: Device | None = None) -> Study:
                 write_csv(table, path)
     if earlier and earlier.format == 1:  # The first release's demo has tables of its own.
         return run_study(grades, out, features=features, threshold=earlier.threshold, device=device)
-    graded = read_grades(grades, classes=GRADES, ordered=True)
+    scale: dict[str, Any] = {"classes": GRADES, "ordered": True}
+    graded = cast(Grades, GradeTable(read_grades(grades, **scale), [grades], scale))
     return run_study(graded, out, features=features, withhold="diameter_mm>15", device=device)

@@ -81,7 +81,7 @@ def draft_study(
         split_given=as_given,
         format=earlier.format if earlier else plan.format,
     )
-    grades = _without_paths(grades)
+    grades = without_paths(grades)
     if "fold" not in grades:
         grades = plan.split(grades)
     summary = summarise(grades, plan.measure, plan.threshold)
@@ -187,7 +187,7 @@ def _folds(grades: xr.Dataset, asked: int | None) -> int:
     return min(_FOLDS, int(group_codes(grades).max()) + 1) if "group" in grades else _FOLDS
 
 
-def _without_paths(grades: xr.Dataset) -> xr.Dataset:
+def without_paths(grades: xr.Dataset) -> xr.Dataset:
     """Results are for sharing, and a path can name a person or a patient."""
     holding = [
         str(name)

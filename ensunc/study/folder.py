@@ -23,19 +23,16 @@ from ensunc.writing import TEMPORARY, locked, sweep
 
 _MARK = {"format": FORMAT, "kind": "ensunc run"}
 _LOCK = ".study.lock"
+# A config's keys whose values are paths, or may be. They are relative to the file.
+PATHS = ("grades", "images", "features", "out")
+MAYBE_PATHS = ("adjudicated", "weights", "network")
+# What was given from Python, and no file can hold.
+NEEDS_PYTHON = "needs-python"
 _WRITTEN = (
-    *("settings.json", "choice.json", "grades.nc", "features.npz", "backbone.safetensors"),
-    *("cases.csv", "comparison.csv", "report.html", "models", "validation"),
-    *(
-        "quality.csv",
-        "history.csv",
-        "curve.csv",
-        "withheld.csv",
-        "evidence",
-        "table.npz",
-        "findings",
-        PIXELS,
-    ),
+    *("settings.json", "study.toml", "choice.json", "grades.nc", "given.nc", "report.html"),
+    *("features.npz", "table.npz", "backbone.safetensors", PIXELS),
+    *("cases.csv", "comparison.csv", "quality.csv", "history.csv", "curve.csv", "withheld.csv"),
+    *("models", "validation", "evidence", "findings"),
 )
 
 
@@ -58,7 +55,9 @@ class RunFolder:
         is_part = above.name == "findings" and (above.parent / "settings.json").exists()
         self.shared = above.parent if is_part else self.path
         self.settings_file = self.path / "settings.json"
+        self.config_file = self.path / "study.toml"
         self.grades_file = self.path / "grades.nc"
+        self.given_file = self.path / "given.nc"
         self.features_file = self.shared / "features.npz"
         self.table_file = self.shared / "table.npz"
         self.backbone_file = self.shared / "backbone.safetensors"

@@ -10,10 +10,11 @@ import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
 from ensunc.errors import InputError, NothingToJudge, concerning, warn
+from ensunc.evaluate import typeset
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.comparisons import Comparisons, compare_all, default_score
 from ensunc.files import as_list, paths_in
-from ensunc.findings import by_finding
+from ensunc.findings import as_result, by_finding
 from ensunc.grades.summary import summarise
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, PathLike, Scores
@@ -48,7 +49,8 @@ def write_report(
     Args:
         source: A run folder or a `Study`; or scores, as `compare` takes them.
         grades: The grades that go with scores.
-        out: By default report.html, in the run folder or the current one.
+        out: By default report.html, in the run folder or the current one. For a run, a name that
+            ends in .md or .tex gets its comparison and quality tables alone.
         images: Where the gallery's images are, if not where the study found them.
         thumbnails: False leaves all images out, so that the page can be shared.
         by: Case columns to break the results down by. By default the first 30 that have up to
@@ -64,14 +66,19 @@ def write_report(
         check_output(
             path, [folder.path, *paths_in(images), *(folder.plan.images or ())], folder.report_file
         )
-        gallery = gallery_of(folder, images) if thumbnails else None
         folder.choice()
         judged = {}
         for name, each in (folder.findings or {"": folder}).items():
             with concerning(name):
                 judged[name] = Judged.of(each)
+        if path.suffix.lower() in typeset.SUFFIXES:
+            typeset.write_tables(_tables(judged), path)
+            return path
+        gallery = gallery_of(folder, images) if thumbnails else None
         return report_run(folder, judged, path, gallery, columns)
     path = Path(out or "report.html")
+    if path.suffix.lower() in typeset.SUFFIXES:
+        raise InputError("For tables of scores, give the result of compare to write_table.")
     check_output(path, [*paths_in(images), *paths_in(grades)])
     gallery = as_images(images) if thumbnails and images is not None else None
     parts = {}
@@ -131,6 +138,19 @@ class Judged:
             compare_all(held_out, plan.measure, plan.threshold, plan.seed, repeats),
             evidence,
         )
+
+
+def _tables(judged: Mapping[str, Judged]) -> list[pd.DataFrame]:
+    """The comparison on the leading target, and the classifiers' quality."""
+    leading = {name: next(iter(each.comparisons.tables.values())) for name, each in judged.items()}
+    qualities: dict[str, dict[str, xr.Dataset]] = {}
+    for name, each in judged.items():
+        for method, table in each.comparisons.qualities.items():
+            qualities.setdefault(method, {})[name] = table
+    tables = [typeset.table_of(as_result(leading))]
+    if by_method := {method: as_result(each) for method, each in qualities.items()}:
+        tables.append(typeset.named_table(by_method, "Method"))
+    return tables
 
 
 def _history(folder: RunFolder) -> pd.DataFrame | None:

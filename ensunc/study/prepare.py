@@ -7,12 +7,13 @@ import xarray as xr
 
 from ensunc.errors import InputError, listing, warn
 from ensunc.files import digest
-from ensunc.findings import as_tree
+from ensunc.findings import as_tree, datasets_of
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.images import Images
 from ensunc.inputs.leaks import warn_of_twins
 from ensunc.inputs.several import images_in, with_images
+from ensunc.labels import cell_text, number
 from ensunc.models.backbone import Backbone
 from ensunc.models.published import fetch
 from ensunc.results.netcdf import save
@@ -22,6 +23,7 @@ from ensunc.study.embed import embed_to
 from ensunc.study.folder import RunFolder
 from ensunc.study.inputs import study_parts
 from ensunc.study.plan import Digests, StudyPlan
+from ensunc.tables.cells import each_value
 
 # What each finding's plan takes from that of all findings.
 _SHARED = ("data", "images", "decoding", "window", "level", "sources")
@@ -45,6 +47,8 @@ def prepare(
         graded = digest({name: _digest_of(each.grades) for name, each in draft.findings.items()})
         plan = replace(plan, data={**plan.data, "grades": graded})
     if folder.is_prepared():
+        if plan.data and folder.plan.data and _same_grades(draft, folder.grades):
+            plan = replace(plan, data={**plan.data, "grades": folder.plan.data["grades"]})
         if changed := plan.differences(folder.plan):
             if images:
                 images.remove_cache()
@@ -118,6 +122,34 @@ def _as_first_released(fetched: Backbone, stored: Backbone, settings: Settings) 
 
 def _digest_of(grades: xr.Dataset) -> str:
     return digest(*(grades[name].values for name in sorted(map(str, grades.variables))))
+
+
+def _same_grades(draft: Draft, stored: xr.Dataset) -> bool:
+    """But for how numbers and dates are spelt, which an earlier version's reader may have kept."""
+
+    def spelt_alike(text: str) -> str:
+        value = number(text) if "." in text else None
+        if value is None:
+            return text.removesuffix(" 00:00:00")
+        return cell_text(value) if value.is_integer() else f"{value:.6g}"
+
+    def content(grades: xr.Dataset) -> str:
+        texts = [
+            name
+            for name, each in grades.data_vars.items()
+            if each.dtype.kind == "O" and name != "reading_case"
+        ]
+        return _digest_of(
+            grades.assign(
+                {
+                    name: grades[name].copy(data=each_value(grades[name].values, spelt_alike))
+                    for name in texts
+                }
+            )
+        )
+
+    drafted = {name: each.grades for name, each in draft.findings.items()} or {"": draft.grades}
+    return list(map(content, drafted.values())) == list(map(content, datasets_of(stored).values()))
 
 
 def _with_digests(

@@ -7,7 +7,8 @@ from typing import get_args
 import xarray as xr
 
 from ensunc.errors import suggests_keywords, warn
-from ensunc.files import file_digests
+from ensunc.files import file_digests, paths_in
+from ensunc.grades.read import read_grades
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
     Augment,
@@ -34,6 +35,7 @@ from ensunc.inputs.image_files import ImagesLike, as_images
 from ensunc.models.spec import Factory
 from ensunc.objectives import check_options
 from ensunc.settings import Settings
+from ensunc.study.config import GradeTable, write_config
 from ensunc.study.draft import as_first_released, draft_findings, draft_study, with_extras
 from ensunc.study.folder import RunFolder
 from ensunc.study.inputs import are_pictures, study_inputs
@@ -107,8 +109,8 @@ def run_study(
 ) -> Study:
     """Train an ensemble for each method, compare them on held-out cases, and write a run folder.
 
-    Called again, it carries on where it stopped, and trains only members that are missing.
-    A setting left at None has its default.
+    Called again, it carries on where it stopped, and trains only members that are missing. So does
+    `ensunc study --config OUT/study.toml`. A setting left at None has its default.
 
     Args:
         grades: A table, the dataset from `read_grades`, or integer votes. With a tree of
@@ -144,7 +146,10 @@ def run_study(
     >>> list(study.results), (study.folder / "report.html").exists()
     (['uvc', 'dup', 'panel'], True)
     """
-    settings = Settings.of("uvc", locals())
+    arguments = dict(locals())
+    settings = Settings.of("uvc", arguments)
+    if isinstance(grades, GradeTable):
+        grades = grades.grades
     workers, folder = Workers(device, jobs, scheduler, not quiet), RunFolder(out)
     local, factory = workers.local_device(), network if callable(network) else None
     asked = methods.split(",") if isinstance(methods, str) else list(methods)
@@ -158,6 +163,8 @@ def run_study(
             warn(f"{name} has no effect, since the inputs are not images. Leave it out.")
     inputs, earlier = study_inputs(images, features, factory is not None), folder.earlier_plan()
     two_stage = two_stage or settings.reads_base
+    if paths_in(grades):  # A saved file may hold several findings.
+        grades = read_grades(paths_in(grades))
     if isinstance(grades, xr.DataTree) and grades.children:
         draft = draft_findings(grades, inputs, settings, asked, folds, two_stage)
         graded = next(iter(draft.findings.values())).grades
@@ -175,6 +182,7 @@ def run_study(
         print(*draft.plan.summary, *draft.plan.notes, hardware, sep="\n", flush=True)
     with folder.claimed():
         prepared = prepare(folder, draft, settings, local, not quiet)
+        write_config(folder, arguments)
         ensembles = Ensembles(folder, factory, prepared, augment if callable(augment) else None)
         if not prepare_only:
             finish(ensembles, Fitter(workers, callback=callback), thumbnails)
