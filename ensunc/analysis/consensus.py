@@ -62,7 +62,7 @@ def _labels(ballot: Ballot, grades: xr.Dataset) -> xr.Dataset:
     raters = np.unique(readings.rater[readings.case < cases])
     labels = xr.Dataset(
         {
-            "label": ("case", label),
+            "label": xr.Variable("case", label, fastpath=True),
             "confidence": ("case", confidence),
             "posterior": (("case", "grade"), posterior),
             "readings": ("case", count),
@@ -89,5 +89,8 @@ def _suspects(ballot: Ballot, truth: Truth, grades: xr.Dataset) -> xr.Dataset:
         "chance": chance,
     }
     return xr.Dataset(
-        {f"suspect_{name}": ("suspect", each[order]) for name, each in columns.items()}
+        {
+            f"suspect_{name}": xr.Variable("suspect", each[order], fastpath=True)
+            for name, each in columns.items()
+        }
     )

@@ -96,16 +96,16 @@ def promised(
     cases = next(iter(every.values()))["validation"]
     groups = as_text(cases["group" if "group" in cases else "case"].values)
     items["group"] = groups[positions(items["case"], cases["case"].values)]
-    promise = keep_promise(items.dropna(subset="disputes"), miss, len(every))
+    promise = keep_promise(items.dropna(subset="disputes"), miss)
     table["refer"] = table["score"] >= promise.cutoff
     unread = (table["grades"] == "") & ("second" in targets)
     table["refer"] |= unread
     table.attrs["cutoff"] = promise.cutoff
     table.attrs["promise"] = (
-        f"In new groups like the {promise.groups:,} that set the cut-off, and no larger than the "
-        f"largest of them, this misses on average at most {100 * miss:g}% of disputes "
-        f"({', '.join(dict.fromkeys(targets))}). It takes {promise.share:.0%} of their cases. A "
-        "single batch can miss more."
+        f"In new groups like the {promise.groups:,} that set the cut-off, with no more disputes "
+        f"each than the most among them, this misses on average at most {100 * miss:g}% of "
+        f"disputes ({', '.join(dict.fromkeys(targets))}). It takes {promise.share:.0%} of their "
+        "cases. A single batch can miss more."
     )
     if unread.any():
         table.attrs["promise"] += (
@@ -149,32 +149,27 @@ def _warn_if_read_again(ds: Predictions, given: xr.Dataset) -> None:
         )
 
 
-def keep_promise(items: pd.DataFrame, miss: float, findings: int = 1) -> Promise:
+def keep_promise(items: pd.DataFrame, miss: float) -> Promise:
     """Items have a `group`, a `score`, their expected `disputes` and a `weight` in cases.
 
     A group's loss is its missed disputes less `miss` times all of its disputes. The losses must sum
-    to at most 0 even with one more group, as large as any, whose every case is a missed dispute
+    to at most 0 even with one more group, which has as many disputes as any and misses them all
     (Angelopoulos et al., 2024).
     """
     items = items.assign(disputes=items["disputes"] * items["weight"])
-    sizes = items.groupby("group")["weight"].sum()
-    worst, allowed = (1 - miss) * sizes.max() * findings, miss * items["disputes"].sum()
-    if not allowed > 0:
+    by_group = items.groupby("group")["disputes"].sum()
+    most, total = by_group.max(), by_group.sum()
+    if not total > 0:
         raise InputError("No validation case has two raters who differ. Add such cases.")
-    if allowed < worst:
-        needed = int(np.ceil(len(sizes) * worst / allowed))
+    allowed = miss * total - (1 - miss) * most
+    if allowed < 0:
+        needed = int(np.ceil(len(by_group) * (1 - miss) * most / (miss * total)))
         raise InputError(
             f"A promise to miss at most {100 * miss:g}% needs about {needed:,} validation groups "
-            f"like these, and there are {len(sizes):,}; the largest has "
-            f"{counted(round(sizes.max()), 'case')}. Add groups, or give a miss of at least "
-            f"{_smallest_miss(items, sizes.max() * findings)}%."
+            f"like these, and there are {len(by_group):,}. Add groups, or give a miss of at least "
+            f"{int(100 * most / (most + total)) + 1}%."
         )
     by_score = items.groupby("score")[["disputes", "weight"]].sum()
-    missed = by_score["disputes"].cumsum().to_numpy()
-    first = int(np.searchsorted(missed, allowed - worst + 1e-9, side="right"))
+    first = int(np.searchsorted(by_score["disputes"].cumsum(), allowed + 1e-9, side="right"))
     share = by_score["weight"].iloc[first:].sum() / by_score["weight"].sum()
-    return Promise(float(by_score.index[first]), float(share), len(sizes))
-
-
-def _smallest_miss(items: pd.DataFrame, largest: float) -> int:
-    return int(100 * largest / (largest + items["disputes"].sum())) + 1
+    return Promise(float(by_score.index[first]), float(share), len(by_group))

@@ -100,13 +100,22 @@ def names_raters(grades: xr.Dataset) -> bool:
 
 def readings(grades: xr.Dataset) -> pd.DataFrame:
     """Positions of `case` and `grade`, with `rater` and a `count` of such readings."""
+    return pd.DataFrame(
+        dict(zip(("case", "grade", "rater", "count"), _entries(grades), strict=True))
+    )
+
+
+def _entries(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     if not names_raters(grades):
         case, grade = np.nonzero(grades.votes.values)
-        count = grades.votes.values[case, grade]
-        return pd.DataFrame({"case": case, "grade": grade, "rater": "", "count": count})
+        return case, grade, np.full(len(case), "", dtype=object), grades.votes.values[case, grade]
     case, grade, kept = _positions(grades)
-    rater = as_text(grades.reading_rater.values)[kept]
-    return pd.DataFrame({"case": case[kept], "grade": grade[kept], "rater": rater, "count": 1})
+    return (
+        case[kept],
+        grade[kept],
+        as_text(grades.reading_rater.values)[kept],
+        np.ones(kept.sum(), dtype=int),
+    )
 
 
 def as_readings(grades: xr.Dataset) -> Readings:
@@ -114,17 +123,15 @@ def as_readings(grades: xr.Dataset) -> Readings:
 
     A rater who repeats their own grade is no second opinion, so that counts once.
     """
-    every = readings(grades)
-    rater, names = pd.factorize(every["rater"].to_numpy(dtype=object), sort=True)
+    case, grade, who, count = _entries(grades)
+    rater, names = pd.factorize(who, sort=True)
     if len(names) and names[0] == "":
         rater, names = (rater - 1) % len(names), names[1:]
-    case, grade, count = (every[key].to_numpy() for key in ("case", "grade", "count"))
     cell = (case * (len(names) + 1) + rater) * grades.sizes["grade"] + grade
     kept = ~pd.Index(cell).duplicated() | (rater == len(names))
-    case, rater, grade, count = case[kept], rater[kept], grade[kept], count[kept]
     opinion = np.full(grades.votes.shape, np.nan)
     return Readings(
-        case, rater, grade, count, np.asarray(names, dtype=object), opinion, values_of(grades)
+        case[kept], rater[kept], grade[kept], count[kept], names, opinion, values_of(grades)
     )
 
 

@@ -36,7 +36,10 @@ def evidence_of(
     readings: Readings, confusion: np.ndarray, pooled: np.ndarray, lure: float
 ) -> Evidence:
     if lure:
-        return weigh(readings, confusion[readings.rater, :, readings.grade], pooled, lure)
+        says = confusion.transpose(0, 2, 1).reshape(-1, readings.grades)
+        return weigh(
+            readings, says.take(readings.rater * readings.grades + readings.grade, 0), pooled, lure
+        )
     logs = np.log(confusion).transpose(0, 2, 1).reshape(-1, readings.grades)
     return Evidence(readings.tally @ logs, None)
 
@@ -47,7 +50,7 @@ def weigh(readings: Readings, says: np.ndarray, pooled: np.ndarray, lure: float)
     The decoy is drawn like a reading: as the model predicts, or by the pooled habits. Only one
     that someone gave as their grade changes the likelihood, so the sum over decoys is short.
     """
-    logs = readings.of_case @ np.log((1 - lure) * says)
+    logs = readings.of_case @ np.log(says) + np.log1p(-lure) * readings.per_case[:, None]
     if not lure:
         return Evidence(logs, None)
     cells = readings.cells

@@ -15,11 +15,12 @@ FEWEST_READ_TWICE = 10
 _MOST_STEPS, _SHORT_STEPS = 200, 12
 # Of the mean change in a case's posterior.
 _TOLERANCE = 1e-4
-_HELD_OUT_STEPS = 2
+# Raters with fewer readings than this take a second step with each reading held out.
+_MANY_READINGS = 50
 # Past a half, a decoy would be the true grade by another name.
 _FIRST_LURE, _MOST_LURE = 0.25, 0.4
 # Decoys are kept if they raise the log likelihood this much, in a trial on at most so many cases.
-_LURE_GAIN, _TRIAL_CASES = 4.0, 20_000
+_LURE_GAIN, _TRIAL_CASES = 4.0, 5000
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def _may_have_decoys(readings: Readings) -> bool:
         return True
     tried = np.zeros(readings.cases, dtype=bool)
     tried[np.random.default_rng(0).choice(shared, _TRIAL_CASES, replace=False)] = True
-    return bool(fit_truth(readings.of_cases(tried)).lure)
+    sample = readings.of_cases(tried)
+    plain = _fit(sample, None, 0)
+    return _fit(sample, plain, _FIRST_LURE, _SHORT_STEPS).likelihood > plain.likelihood + _LURE_GAIN
 
 
 def _fit(
@@ -118,7 +121,8 @@ def _fit(
     # For any grade, a case's likelihood is the joint probability over the posterior.
     best = np.arange(readings.cases), posterior.argmax(1)
     likelihood = np.sum(evidence.logs[best] + prior.logs[best] - np.log(posterior[best]))
-    for _ in range(_HELD_OUT_STEPS if learn and len(readings.names) else 0):
+    sparse = len(readings.case) < _MANY_READINGS * len(readings.names)
+    for _ in range(1 + sparse if learn and len(readings.names) else 0):
         counted = evidence.counted(readings, posterior)
         habits = Habits.learnt(readings, readings.of_habit @ counted)
         evidence = weigh(readings, habits.held_out(readings, counted), habits.pooled, lure)

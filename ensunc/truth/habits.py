@@ -86,9 +86,13 @@ class Habits:
         """Each rater's, and those of the pooled rater on the same cases."""
         return self._seen.sum(1) - np.einsum("rtt->r", self.counts), self._seen @ self._missed
 
+    @cached_property
+    def _usual_rate(self) -> float:
+        return max(float(np.average(self._missed, weights=self._seen.sum(0) + 1)), 1e-9)
+
     def _odds(self, errors: np.ndarray, expected: np.ndarray, leeway: np.ndarray) -> np.ndarray:
         """Of an error, over the pooled odds. Where there is leeway, raters share the blame."""
-        usual = max(np.average(self._missed, weights=self._seen.sum(0) + 1), 1e-9)
+        usual = self._usual_rate
         prior = RATER_ERRORS + usual * leeway
         rate = np.minimum(usual * (errors + prior) / (expected + prior), 0.95)
         return rate * (1 - usual) / (usual * (1 - rate))
@@ -106,25 +110,32 @@ class Habits:
     def held_out(self, readings: Readings, counted: np.ndarray) -> np.ndarray:
         """Each reading's chance (entry, truth) by habits without what it `counted` toward them.
 
-        Otherwise the readings of a rater who has few would vouch for themselves.
+        Otherwise the readings of a rater who has few would vouch for themselves. The arrays within
+        are (truth, entry).
         """
-        says, (errors, expected) = np.empty(counted.shape), self._errors
+        says, (errors, expected), grades = np.empty(counted.shape), self._errors, readings.grades
+        counts, seen = (
+            self.counts.transpose(1, 0, 2).reshape(grades, -1),
+            self._seen.T + self._weight,
+        )
         has_own = self._seen.sum(1) > 0
-        for rows in blocks(len(says), readings.grades):
+        for rows in blocks(len(says), grades, 1 << 15):
             rater, grade = readings.rater[rows], readings.grade[rows]
-            own = counted[rows] * has_own[rater, None]
-            wrong = grade[:, None] != np.arange(readings.grades)
+            own, right = (
+                np.ascontiguousarray(counted[rows].T) * has_own[rater],
+                (grade, np.arange(len(grade))),
+            )
             odds = self._odds(
-                errors[rater] - np.einsum("rt,rt->r", own, wrong),
-                expected[rater] - own @ self._missed,
+                errors[rater] - own.sum(0) + own[right],
+                expected[rater] - self._missed @ own,
                 self.leeway[rater],
-            )[:, None]
+            )
             start = (
-                self.pooled.T[grade] * np.where(wrong, odds, 1) / (1 + (odds - 1) * self._missed)
+                self.pooled.take(grade, 1)
+                * (odds * self._weight[rater])
+                / (1 + (odds - 1) * self._missed[:, None])
             )
-            said = (
-                np.maximum(self.counts[rater, :, grade] - own, 0)
-                + self._weight[rater, None] * start
-            )
-            says[rows] = said / (self._seen[rater] - own + self._weight[rater, None])
+            start[right] /= odds
+            said = np.maximum(counts.take(rater * grades + grade, 1) - own, 0) + start
+            says[rows] = (said / (seen.take(rater, 1) - own)).T
         return says

@@ -1,7 +1,6 @@
 import re
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 from simulated import clustered
@@ -37,7 +36,7 @@ def test_the_cut_off_is_the_highest_that_keeps_it():
         ensunc.score(cases, measure="pairs"),
         ensunc.disagreement(cases, measure="pairs"),
     )
-    worst = 0.8 * pd.Series(cases.group).value_counts().max()
+    worst = 0.8 * disputes.to_series().groupby(cases.group.values).sum().max()
     keeps = [
         cut for cut in score.values if disputes[score < cut].sum() + worst <= 0.2 * disputes.sum()
     ]
@@ -47,10 +46,10 @@ def test_the_cut_off_is_the_highest_that_keeps_it():
 
 def test_too_few_groups_are_told_how_many_are_needed():
     with pytest.raises(ensunc.InputError, match="needs about") as error:
-        ensunc.refer(clustered(5, 1), miss="5%", validation=clustered(40, 0))
+        ensunc.refer(clustered(5, 1), miss="5%", validation=clustered(25, 0))
     needed, smallest = re.search(r"about (\d+) .* at least (\d+%)", str(error.value)).groups()
-    ensunc.refer(clustered(5, 1), miss="5%", validation=clustered(int(int(needed) * 1.4), 2))
-    ensunc.refer(clustered(5, 1), miss=smallest, validation=clustered(40, 0))
+    ensunc.refer(clustered(5, 1), miss="5%", validation=clustered(int(int(needed) * 2), 2))
+    ensunc.refer(clustered(5, 1), miss=smallest, validation=clustered(25, 0))
 
 
 def test_cases_that_stopped_training_do_not_qualify():

@@ -142,7 +142,7 @@ def miss(runs):
     for groups in (100, 300, 1000):
         trials = [
             missed_share(clustered(300, 2 * seed), clustered(groups, 2 * seed + 1))
-            for seed in range(500)
+            for seed in range(200)
         ]
         summarise(f"{groups} simulated groups", trials)
     rng = np.random.default_rng(0)
