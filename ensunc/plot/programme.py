@@ -37,5 +37,5 @@ def replay(ax: Axes, played: xr.Dataset) -> Axes:
         color=_COLOURS["twice"],
         markersize=10,
     )
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    return finish(ax, "readings a case", "wrong labels", ["model alone", *names, "twice, in full"])
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    return finish(ax, "readings a case", "wrong labels", ["model alone", *names, "twice in full"])

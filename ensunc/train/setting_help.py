@@ -21,7 +21,7 @@ weights: A local file of weights for that backbone, or "none" for random ones.
 finetune: Train the backbone too, for each member. By default it is frozen.
 image_size: Pixels a side. By default 128 if the first image is no larger, else 224.
 hidden, shortcut: The widths of the hidden layers, and whether a linear path runs beside
-    them. These and the next six have defaults that suit the network (docs/api.md).
+    them. These and the next six have defaults that suit the network (docs/training.md).
 mixture_gain: How far a panel's mixture follows the input, from 0 to 1.
 epochs, patience: The most epochs, and how many may pass without a gain in validation.
 batch_size, learning_rate, weight_decay: Of the optimiser.

@@ -19,8 +19,9 @@ _TOLERANCE = 1e-4
 _MANY_READINGS = 50
 # Past a half, a decoy would be the true grade by another name.
 _FIRST_LURE, _MOST_LURE = 0.25, 0.4
-# Decoys are kept if they raise the log likelihood this much, in a trial on at most so many cases.
-_LURE_GAIN, _TRIAL_CASES = 4.0, 5000
+# Decoys are kept if they raise the log likelihood this much.
+_LURE_GAIN = 4.0
+_MOST_UNSAMPLED, _TRIAL_CASES = 200_000, 5000
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,14 @@ def refit(readings: Readings, start: Truth) -> Truth:
 
 
 def _may_have_decoys(readings: Readings) -> bool:
-    shared = np.flatnonzero(readings.per_case > 1)
-    if len(shared) <= _TRIAL_CASES:
+    """A large table is first tried on a sample, in which cases with an opinion come first."""
+    if readings.count.sum() <= _MOST_UNSAMPLED:
         return True
-    tried = np.zeros(readings.cases, dtype=bool)
-    tried[np.random.default_rng(0).choice(shared, _TRIAL_CASES, replace=False)] = True
-    sample = readings.of_cases(tried)
+    luck = np.random.default_rng(0).random(readings.cases)
+    telling = luck + readings.has_opinion + 2 * (readings.per_case > 1)
+    sample = readings.of_cases(telling >= np.sort(telling)[-_TRIAL_CASES:][0])
     plain = _fit(sample, None, 0)
-    return _fit(sample, plain, _FIRST_LURE, _SHORT_STEPS).likelihood > plain.likelihood + _LURE_GAIN
+    return _fit(sample, plain, _FIRST_LURE, _SHORT_STEPS).likelihood > plain.likelihood
 
 
 def _fit(

@@ -4,6 +4,7 @@ python programme.py [simulated real miss speed] --runs RUNS, with the data in EN
 """
 
 import argparse
+import contextlib
 import os
 import sys
 import warnings
@@ -95,6 +96,7 @@ def errors_of(ds, grades, voters, seed, rivals):
     at_random = policies.play(deck, policies.at_random(deck, seed), BUDGETS)
     ours = [labeller.posterior(taken) for taken in policies.play(deck, labeller.by_label, BUDGETS)]
     labels["ensunc"] = np.argmax(ours, axis=2)
+    labeller = policies.Labeller(deck, training)
     labels["ensunc, read at random"] = [labeller.posterior(taken).argmax(1) for taken in at_random]
     labels["model alone"] = [deck.readings.opinion.argmax(1)] * len(BUDGETS)
     rows = np.arange(deck.readings.cases)
@@ -150,14 +152,17 @@ def miss(runs):
         ds = ensunc.Study(runs / name).results["panel"]
         if "fold" in ds:
             ds = ds.isel(case=ds.fold.values == 0)
-        groups, trials = group_codes(ds), []
-        try:
+        groups = group_codes(ds)
+        for alpha in ("10%", "20%"):
+            trials = []
             for _ in range(200):
                 half = (rng.permutation(groups.max() + 1) % 2 == 0)[groups]
-                trials.append(missed_share(ds.isel(case=half), ds.isel(case=~half)))
-            summarise(f"{name}, {groups.max() + 1} groups", trials)
-        except ensunc.InputError as error:
-            print(name, error)
+                with contextlib.suppress(ensunc.InputError):  # Too few groups.
+                    trials.append(missed_share(ds.isel(case=half), ds.isel(case=~half), alpha))
+            if trials:
+                summarise(
+                    f"{name}, {groups.max() + 1} groups, {alpha}, {len(trials)} halvings", trials
+                )
 
 
 def speed(runs):
