@@ -53,7 +53,10 @@ def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse_and_links_lead_somewhere(page, write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for config in blocks(page, "toml"):
+        write(config, "study.toml"), write(config, "run/study.toml")
     for block in blocks(page, "sh"):
         for command in re.findall(r"^ensunc (.*)", block.replace("\\\n", " "), re.MULTILINE):
             words = shlex.split(command, comments=True)
@@ -64,7 +67,9 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 def test_the_reference_covers_every_public_name():
     reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in ensunc.__all__ if f"`{name}`" not in reference] == ["__version__"]
+    assert [name for name in ensunc.__all__ if f":: ensunc.{name}\n" not in reference] == [
+        "__version__"
+    ]
 
 
 @pytest.mark.slow

@@ -79,7 +79,8 @@ def test_help_is_enough(name):
     text = inspect.getdoc(thing)
     assert ">>>" in text or name.startswith(("Ensemble.", "Study.", "GaussianMixture."))
     if callable(thing) and not name.endswith(("Error", "Warning")):
-        entries = re.findall(r"^    ([\w, ]+):", text.partition("Args:")[2], re.MULTILINE)
+        described = text.partition("Args:")[2].partition("Returns:")[0]
+        entries = re.findall(r"^    ([\w, ]+):", described, re.MULTILINE)
         arguments = dict(inspect.signature(thing).parameters)
         arguments.pop("self", None)
         assert set(", ".join(entries).split(", ")) == set(arguments)

@@ -53,7 +53,7 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
     lazy = lazy.chunk({dim: -1 for dim in lazy.dims if dim != "case"}).unify_chunks()
     empty = xr.zeros_like(lazy.probability.isel({"member": 0, "class": 0}, drop=True), dtype=float)
     template = labelled_parts(dict.fromkeys(model.part_names(measure), empty.data), model, measure)
-    parts = xr.map_blocks(partial(parts_of, measure=measure), lazy, template=template)
+    parts = xr.map_blocks(partial(unchecked_parts, measure=measure), lazy, template=template)
     return with_marks(parts, model.ds)
 
 
@@ -71,7 +71,7 @@ def warn_about_members(ds: xr.Dataset) -> None:
         )
 
 
-def parts_of(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
+def unchecked_parts(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
     """`decompose` of a further block of cases, without its checks and marks."""
     model = rater_model(ds)
     return labelled_parts(model.parts(measure), model, measure)

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 import ensunc
-from ensunc.cli.flags import Flags
+from ensunc.cli.topics import Flags
 from ensunc.errors import InputError
 from ensunc.files import paths_in
 from ensunc.findings import datasets_of

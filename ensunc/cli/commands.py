@@ -20,7 +20,6 @@ from ensunc.cli.arguments import (
     row_flags,
     take,
 )
-from ensunc.cli.flags import PREDICTIONS, ROWS, TABLE
 from ensunc.cli.output import (
     agreement_lines,
     comparison_table,
@@ -29,6 +28,7 @@ from ensunc.cli.output import (
     votes_table,
     write_result,
 )
+from ensunc.cli.topics import PREDICTIONS, ROWS, TABLE
 from ensunc.errors import InputError
 from ensunc.evaluate.wording import as_lines, caveat
 from ensunc.findings import datasets_of

@@ -7,7 +7,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ensunc.cli.flags import COMMANDS, Flags
+from ensunc.cli.flags import COMMANDS
+from ensunc.cli.topics import Flags
 from ensunc.errors import InputError, listing
 from ensunc.files import as_list, existing
 from ensunc.findings import OTHERS

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ensunc.cli.config import config_words
-from ensunc.cli.flags import COMMANDS, FINDINGS, PROGRAMME, Flags, flag, words
+from ensunc.cli.flags import COMMANDS, PROGRAMME
+from ensunc.cli.topics import FINDINGS, Flags, flag, words
 from ensunc.errors import InputError, listing
 from ensunc.findings import OTHERS
 from ensunc.tables.formats import is_table

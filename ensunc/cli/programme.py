@@ -18,8 +18,8 @@ from ensunc.cli.arguments import (
     row_flags,
     take,
 )
-from ensunc.cli.flags import PREDICTIONS, TABLE
 from ensunc.cli.output import print_each, write_result
+from ensunc.cli.topics import PREDICTIONS, TABLE
 from ensunc.errors import InputError, counted
 from ensunc.files import existing
 from ensunc.findings import as_result, datasets_of, only

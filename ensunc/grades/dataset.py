@@ -11,7 +11,7 @@ from ensunc import limits
 from ensunc.errors import InputError, muted
 from ensunc.grades import doubts
 from ensunc.grades.case_columns import align_adjudicated, case_variables, read_adjudicated
-from ensunc.grades.layouts import arranged, read_counts, stated_order, unstack, warn_if_transposed
+from ensunc.grades.layouts import arranged, read_counts, stated_order, unstack
 from ensunc.grades.roles import COUNT_PREFIX, Asked, Roles, find_roles
 from ensunc.grades.scale import Scale, ScaleOptions, find_scale
 from ensunc.grades.sources import Places
@@ -33,7 +33,7 @@ def graded(
     if roles.layout != "long":
         named.require_one_row_per_case(frame, roles.case, roles.grades)
     if roles.layout == "wide" and as_given.case is None and as_given.raters is None:
-        warn_if_transposed(frame, roles)
+        doubts.warn_if_transposed(frame, roles)
     if (
         options.classes is None
         and options.bins is None

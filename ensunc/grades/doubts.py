@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError, listing, warn
+from ensunc.grades.ids import IF_TRANSPOSED
+from ensunc.grades.layouts import LIKE_A_CASE
 from ensunc.grades.roles import Roles, flag_value
 from ensunc.labels import normalise_text
 from ensunc.tables import columns as named
+from ensunc.tables.columns import RATER_COLUMN, source
 
 _PART = re.compile(
     r"(lesion|nodule|eye|side|laterality|study|series|exam|visit|tooth|roi|tile|patch|cell|view|slice|region|question|finding)(id|no|number|name)?"
@@ -66,4 +69,18 @@ def check_pooled(frame: pd.DataFrame, roles: Roles) -> None:
             f"If that column names raters, give --rater {flag_value(apart[:1])}; if it names "
             f"cases, --case {flag_value([*roles.case, apart[0]])}; if it names questions, --where "
             f"{flag_value([first])}."
+        )
+
+
+def warn_if_transposed(frame: pd.DataFrame, roles: Roles) -> None:
+    ids = frame[roles.case[0]].map(normalise_text)
+    like_raters = ids.map(
+        lambda text: bool(RATER_COLUMN.fullmatch(text)) or text.startswith(("dr ", "dr."))
+    ).all()
+    like_cases = all(LIKE_A_CASE.fullmatch(normalise_text(name)) for name in roles.grades)
+    of_raters = all(RATER_COLUMN.fullmatch(normalise_text(name)) for name in roles.grades)
+    if not of_raters and (like_raters or like_cases or len(roles.grades) > max(len(frame), 7)):
+        warn(
+            f"{source(frame)} is read as {len(frame):,} cases by {len(roles.grades):,} raters. "
+            f"{IF_TRANSPOSED}. If this is right, --case {flag_value(roles.case)} says so."
         )

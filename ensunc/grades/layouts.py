@@ -7,46 +7,41 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, one_of, warn
-from ensunc.grades.roles import Asked, Roles, flag_value, free_columns, grade_keys
+from ensunc.errors import InputError, one_of
+from ensunc.grades.ids import first_holds_grades, with_ids
+from ensunc.grades.roles import Asked, Roles, free_columns
 from ensunc.hints import TableLayout
-from ensunc.labels import as_text, grade_key, normalise_text, number
+from ensunc.labels import as_text, normalise_text, number
 from ensunc.tables import columns as named
 from ensunc.tables.cells import NO_VALUE, each_value
-from ensunc.tables.columns import FIRST_UNNAMED, RATER_COLUMN, source
+from ensunc.tables.columns import source
 
 LAYOUTS = get_args(TableLayout)
-ROW = "case"
 # Not 1.000 or 1,000, which is also how a spreadsheet shows the count 1.
 _THOUSANDS = re.compile(r"(?!\d+[.,]000$)[1-9]\d{0,2}([.,\s]\d{3})+")
-_LIKE_A_CASE = re.compile(
-    r"(case|image|img|item|scan|patient|subject|sample|slide|lesion|nodule|q)[\W_]*\d.*|.*\.(png|jpe?g|tiff?|dcm|nii(\.gz)?)"
+LIKE_A_CASE = re.compile(
+    r"(case|image|img|item|scan|patient|subject|sample|slide|lesion|nodule|q)[\W_]*\d.*"
+    r"|.*\.(png|jpe?g|tiff?|dcm|nii(\.gz)?)"
 )
 _OF_PEOPLE, _OF_GRADES = set(named.PEOPLE.split()), set(named.USUAL["grade"])
-_IF_TRANSPOSED = "If its rows are raters and its columns cases, give --layout transposed"
+_OF_ROLES = {*_OF_PEOPLE, *_OF_GRADES, "id", "name", "initials", "by"}
 
 
 def arranged(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
     """The table with a column of ids, in the layout long, wide or counts."""
     if asked.layout is not None:
         one_of("layout", asked.layout, LAYOUTS)
+    as_long = replace(asked, layout="long", rater="rater", grade="grade", raters=None)
     if asked.layout == "transposed":
-        return _from_transposed(frame, asked)
-    if asked.case is None:
-        frame, asked = _with_ids(frame, asked)
-    if (
-        asked.raters is None
-        and asked.grade is None
-        and asked.layout != "counts"
-        and (pairs := _pairs(frame))
-    ):
-        return _from_pairs(frame, pairs), replace(
-            asked, layout="long", rater="rater", grade="grade"
-        )
+        return _from_transposed(frame, asked), replace(as_long, case="case")
+    frame, asked = with_ids(frame, asked)
+    is_settled = asked.raters is not None or asked.grade is not None or asked.layout == "counts"
+    if not is_settled and (pairs := _pairs(frame)):
+        return _from_pairs(frame, pairs), replace(as_long, case=asked.case)
     return frame, asked
 
 
-def _from_transposed(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
+def _from_transposed(frame: pd.DataFrame, asked: Asked) -> pd.DataFrame:
     """A row for each rater, and a column for each case. Without a header, cases are 0, 1, ..."""
     if asked.grade is not None or asked.case is not None:
         raise InputError(
@@ -56,7 +51,10 @@ def _from_transposed(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, A
     rater = named.role_column(frame, "rater", asked.rater)
     if rater is None and not first_holds_grades(frame):
         rater = frame.columns[0]
-    cases = free_columns(frame, [rater or "", *frame.attrs.get("bookkeeping", ())])
+    others = frame.columns.drop([rater, *frame.attrs.get("bookkeeping", ())], errors="ignore")
+    # A case may be named final_3.png, but not "comment" or "mean".
+    free = set(free_columns(frame, []))
+    cases = [name for name in others if name in free or LIKE_A_CASE.fullmatch(name.lower())]
     if asked.raters is not None:
         cases = named.columns(frame, asked.raters, "--raters")
     named.require_single(frame, cases)
@@ -69,9 +67,7 @@ def _from_transposed(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, A
     }
     long = pd.DataFrame(readings, frame.index.repeat(len(cases)), dtype=object)
     long.attrs = frame.attrs | {"repeated": {}, "orders": _order_of(frame, cases)}
-    return long, replace(
-        asked, layout="long", case="case", rater="rater", grade="grade", raters=None
-    )
+    return long
 
 
 def _order_of(frame: pd.DataFrame, columns: list[str]) -> dict[str, list[str]]:
@@ -96,11 +92,7 @@ def _pairs(frame: pd.DataFrame) -> list[tuple[str, str]]:
     slots: dict[tuple[str, ...], dict[bool, list[str]]] = {}
     for name in frame.columns:
         words = re.findall(r"[^\W\d_]+|\d+", normalise_text(name))
-        slot = tuple(
-            word
-            for word in words
-            if word not in {*_OF_PEOPLE, *_OF_GRADES, "id", "name", "initials", "by"}
-        )
+        slot = tuple(word for word in words if word not in _OF_ROLES)
         if slot and set(words) & (_OF_PEOPLE | _OF_GRADES):
             slots.setdefault(slot, {}).setdefault(bool(set(words) & _OF_GRADES), []).append(name)
     pairs = [
@@ -128,98 +120,6 @@ def _from_pairs(frame: pd.DataFrame, pairs: list[tuple[str, str]]) -> pd.DataFra
     )
     long.attrs = frame.attrs | {"orders": _order_of(frame, grades)}
     return long
-
-
-def first_holds_grades(frame: pd.DataFrame) -> bool:
-    """Whether the first column is like the others, and so no id."""
-    if frame.shape[1] == 1:
-        return True
-    first, others = (
-        frame.iloc[:, 0],
-        set.union(*(grade_keys(frame[name]) for name in frame.columns[1:200])),
-    )
-    return (
-        not first.name.startswith("unnamed ")
-        and np.isin(each_value(first, grade_key), [*others, *NO_VALUE]).mean() >= 0.75
-    )
-
-
-def with_row_ids(frame: pd.DataFrame) -> pd.DataFrame:
-    """A blank row is still a case, so that the later ones keep their numbers."""
-    return frame.assign(**{ROW: as_text(frame.index - frame.attrs["first_row"])})
-
-
-def _with_ids(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
-    """Ids may be in an unnamed first column. Without any, the rows are the cases 0, 1, ..."""
-    if named.usual_case(frame):
-        return frame, asked
-    first, by_row = frame.columns[0], asked.layout in ("wide", "counts") or asked.raters is not None
-    if not frame.attrs["has_header"]:
-        if asked.grade is not None or asked.layout == "long" or not first_holds_grades(frame):
-            return frame, asked
-        if not by_row:
-            raise InputError(
-                f"{source(frame)} has no header, and its first column looks like the others. If "
-                "each row is a case and each column a rater, give --layout wide, or --layout "
-                f"counts for counts of votes. {_IF_TRANSPOSED}. If the first column holds ids, "
-                f"give --case {first}."
-            )
-        return with_row_ids(frame), replace(asked, case=ROW)
-    names = free_columns(frame, [])
-    by_row |= sum(bool(RATER_COLUMN.fullmatch(normalise_text(name))) for name in names) > 1
-    is_long = (
-        asked.grade
-        or asked.rater
-        or named.usual_column(frame, "rater")
-        or named.usual_column(frame, "grade")
-    )
-    if first == FIRST_UNNAMED:
-        row_numbers = (np.diff([number(cell) or 0 for cell in frame[first]]) == 1).all()
-        if not frame[first].is_unique or not (
-            row_numbers or (is_long and not by_row and frame[first].str.isdigit().all())
-        ):
-            return frame, asked
-    # A column that tells every row apart is the id under a name that we do not know.
-    grades = named.columns(frame, asked.raters, "--raters") if asked.raters is not None else []
-    distinct = [
-        name
-        for name in names
-        if name not in grades
-        and not named.is_usual(name)
-        and len(frame) > 1
-        and frame[name].is_unique
-        and not any(
-            grade_keys(frame[name]) & grade_keys(frame[other]) for other in names if other != name
-        )
-    ]
-    if by_row and not distinct:
-        return (
-            (frame, asked)
-            if first == FIRST_UNNAMED
-            else (with_row_ids(frame), replace(asked, case=ROW))
-        )
-    if named.usual_column(frame, "rater") or "bookkeeping" in frame.attrs:
-        raise named.no_case_column(frame, f" {_IF_TRANSPOSED}.")
-    otherwise = (
-        ""
-        if distinct or is_long
-        else " If each row is a case and each column a rater, give --layout wide."
-    )
-    raise named.no_case_column(frame, otherwise)
-
-
-def warn_if_transposed(frame: pd.DataFrame, roles: Roles) -> None:
-    ids = frame[roles.case[0]].map(normalise_text)
-    like_raters = ids.map(
-        lambda text: bool(RATER_COLUMN.fullmatch(text)) or text.startswith(("dr ", "dr."))
-    ).all()
-    like_cases = all(_LIKE_A_CASE.fullmatch(normalise_text(name)) for name in roles.grades)
-    of_raters = all(RATER_COLUMN.fullmatch(normalise_text(name)) for name in roles.grades)
-    if not of_raters and (like_raters or like_cases or len(roles.grades) > max(len(frame), 7)):
-        warn(
-            f"{source(frame)} is read as {len(frame):,} cases by {len(roles.grades):,} raters. "
-            f"{_IF_TRANSPOSED}. If this is right, --case {flag_value(roles.case)} says so."
-        )
 
 
 def unstack(frame: pd.DataFrame, roles: Roles) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

@@ -82,7 +82,7 @@ def read_grades(
     """
     if stored := [path for path in paths_in(table) if str(path).endswith(".nc")]:
         return _stored(stored[0], table, locals())
-    asked = Asked(layout, case, grade, raters, rater, group, None, split, order)
+    asked = Asked(layout, case, grade, raters, rater, group, split=split, order=order)
     export = gather_tables(table, header, sheet, asked)
     frame = select_rows(export.frame, where)
     export.warn_of_unwanted(frame)
@@ -102,14 +102,10 @@ def read_grades(
         options = ScaleOptions(
             its_classes, for_finding(ordered, name), for_finding(bins, name), missing
         )
+        its = replace(asked, grade=part.grade)
         if isinstance(part.adjudicated, pd.DataFrame):
-            return graded(part.frame, replace(asked, grade=part.grade), options, part.adjudicated)
-        return graded(
-            part.frame,
-            replace(asked, grade=part.grade, adjudicated=part.adjudicated),
-            options,
-            None,
-        )
+            return graded(part.frame, its, options, part.adjudicated)
+        return graded(part.frame, replace(its, adjudicated=part.adjudicated), options, None)
 
     if finding is None and findings is None:
         if by_name := [flag for flag, option in scales.items() if isinstance(option, Mapping)]:
@@ -146,6 +142,5 @@ def _stored(path: PathLike, table: Tables, options: Mapping[str, object]) -> xr.
 def _is_table(adjudicated: Table, frame: pd.DataFrame) -> bool:
     if not isinstance(adjudicated, str):
         return True
-    return (
-        os.path.exists(adjudicated) or is_table(adjudicated)
-    ) and adjudicated not in frame.columns
+    like_a_file = os.path.exists(adjudicated) or is_table(adjudicated)
+    return like_a_file and adjudicated not in frame.columns

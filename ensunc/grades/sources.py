@@ -10,7 +10,7 @@ import pandas as pd
 from ensunc.errors import InputError, listing, warn
 from ensunc.files import as_list, existing, paths_in
 from ensunc.grades.exports import Export, as_export
-from ensunc.grades.layouts import with_row_ids
+from ensunc.grades.ids import with_row_ids
 from ensunc.grades.roles import Asked
 from ensunc.labels import normalise_text, require_unique
 from ensunc.tables.columns import source, usual_case, usual_column
@@ -55,13 +55,7 @@ def gather_tables(tables: Tables, header: bool | None, sheet: str | None, asked:
     file = np.repeat(np.array(stems, dtype=object), [len(frame) for frame in frames])
     if first.local_raters and first.rater and _are_other_people(joined, first, file):
         require_unique(stems, "The file names, which name the raters,")
-        alone = (
-            joined[first.rater].mask(joined[first.rater] == "").groupby(file).transform("nunique")
-            <= 1
-        )
-        joined[first.rater] = np.where(
-            alone, file, file + " " + joined[first.rater].to_numpy(dtype=object)
-        )
+        joined[first.rater] = _by_file(joined[first.rater], file)
     elif (asked.rater or first.rater or usual_column(joined, "rater")) is None:
         require_unique(stems, "The file names, which name the raters,")
         joined["rater"] = file
@@ -69,15 +63,8 @@ def gather_tables(tables: Tables, header: bool | None, sheet: str | None, asked:
 
 
 def _lacks_ids(frame: pd.DataFrame) -> bool:
-    if frame.attrs["has_header"]:
-        return not usual_case(frame) and (
-            frame.shape[1] == 1
-            or all(
-                name == usual_column(frame, "grade") or name == usual_column(frame, "rater")
-                for name in frame.columns
-            )
-        )
-    return frame.shape[1] == 1
+    usual = {usual_column(frame, "grade"), usual_column(frame, "rater")}
+    return not usual_case(frame) and (frame.shape[1] == 1 or set(frame.columns) <= usual)
 
 
 def _by_row(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
@@ -99,10 +86,9 @@ def _stacked(frames: list[pd.DataFrame], all_columns: bool) -> pd.DataFrame:
     """With `all_columns`, a file may lack some: a tool leaves out an unanswered question."""
     names = {normalise_text(name): name for frame in reversed(frames) for name in frame.columns}
     attrs = frames[0].attrs | {"source": f"the {len(frames)} files"}
-    for frame in frames:
-        if not all_columns and set(map(normalise_text, frame.columns)) != set(
-            map(normalise_text, frames[0].columns)
-        ):
+    expected = set(map(normalise_text, frames[0].columns))
+    for frame in () if all_columns else frames:
+        if set(map(normalise_text, frame.columns)) != expected:
             raise InputError(
                 f"{source(frame)} has the columns {listing(frame.columns)}, but "
                 f"{source(frames[0])} has {listing(frames[0].columns)}. Give every file the same, "
@@ -132,6 +118,12 @@ def _are_other_people(joined: pd.DataFrame, export: Export, file: np.ndarray) ->
             "another rater. If they are one person's, join them into one file."
         )
     return alike
+
+
+def _by_file(raters: pd.Series, file: np.ndarray) -> np.ndarray:
+    """The file's name, and after it the rater's number if the file has several."""
+    several = raters.mask(raters == "").groupby(file).transform("nunique") > 1
+    return np.where(several, file + " " + raters.to_numpy(dtype=object), file)
 
 
 class Places:

@@ -135,8 +135,7 @@ def _levels(values: np.ndarray) -> np.ndarray:
 
 def columns_to_show(grades: xr.Dataset, asked: list[str] | None) -> tuple[list[str], list[str]]:
     """The case columns that results are broken down by, and those left out for their number."""
-    columns = [str(name) for name, v in grades.variables.items() if v.dims == ("case",)]
-    columns = [name for name in columns if name in grades.data_vars]
+    columns = [str(name) for name in grades.data_vars if grades.variables[name].dims == ("case",)]
     if asked is None:
         suitable = [
             name

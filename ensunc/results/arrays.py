@@ -58,14 +58,7 @@ def from_arrays(
     def one(kind: str, array: ArrayLike) -> xr.Dataset:
         if isinstance(array, xr.DataArray) and _is_map(array, kind):
             return with_method(_maps(array, kind, labels), method, ordered)
-        return dataset_of(
-            **{kind: array},
-            cases=cases,
-            classes=classes,
-            members=members,
-            method=method,
-            ordered=ordered,
-        )
+        return dataset_of(kind, array, labels, method, ordered)
 
     if findings is None and FINDING not in getattr(array, "dims", ()):
         return one(kind, array)

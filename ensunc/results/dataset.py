@@ -1,7 +1,7 @@
 """Building, checking and joining datasets of predictions."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import xarray as xr
@@ -59,24 +59,20 @@ def to_numpy(array: Any) -> np.ndarray:
 
 
 def dataset_of(
-    probability: ArrayLike | None = None,
-    *,
-    logits: ArrayLike | None = None,
-    positive: ArrayLike | None = None,
-    cases: ArrayLike | None = None,
-    classes: ArrayLike | None = None,
-    members: ArrayLike | None = None,
-    method: Literal["uvc", "dup"] | None = None,
+    kind: str,
+    array: ArrayLike,
+    labels: dict[str, ArrayLike | None],
+    method: str | None = None,
     ordered: bool | None = None,
 ) -> xr.Dataset:
-    """`from_arrays` for one finding, with no further dimensions."""
-    given = [array for array in (probability, logits, positive) if array is not None]
-    array, dims = given[0], DIMS if positive is None else DIMS[:2]
-    labels = {"member": members, "case": cases, "class": classes}
+    """`from_arrays` for one finding, with no further dimensions. `labels` are by dimension."""
+    dims = DIMS[:2] if kind == "positive" else DIMS
     named = array if isinstance(array, xr.DataArray) else None
     if isinstance(array, xr.DataArray):
         array = _in_order(array, dims)
-        labels |= {d: array[d].values for d in dims if labels[d] is None and d in array.coords}
+        labels = labels | {
+            d: array[d].values for d in dims if labels[d] is None and d in array.coords
+        }
     p = to_numpy(array)
     if p.ndim != len(dims) or not p.size or p.dtype.kind not in "biuf":
         raise InputError(
@@ -84,7 +80,7 @@ def dataset_of(
             f"({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as "
             "positive=, and maps as a DataArray with named dimensions."
         )
-    if positive is not None:
+    if kind == "positive":
         p = _two_classes(p.astype(float), labels)
     elif p.shape[2] == 1:
         raise InputError("There is only one class. Pass a sigmoid's probabilities as positive=.")
@@ -92,9 +88,9 @@ def dataset_of(
         dim: labels_of(dim, names, p.shape) for dim, names in labels.items() if names is not None
     }
     names = coords.get("member"), coords.get("case")
-    if named is None and members is None and cases is None:
+    if named is None and labels["member"] is None and labels["case"] is None:
         _warn_if_transposed(p.shape)
-    p = _checked(p, *names) if logits is None else _from_logits(p, *names)
+    p = _checked(p, *names) if kind != "logits" else _from_logits(p, *names)
 
     ds = xr.Dataset({"probability": (DIMS, p)}, coords)
     ds = with_method(ds, method, ordered)
@@ -196,7 +192,7 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
     if isinstance(ds, xr.DataArray):
         ds = with_seen_groups(ds.to_dataset(name="probability"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
-        return dataset_of(ds)
+        return dataset_of("probability", ds, dict.fromkeys(DIMS))
     if "ensunc_json" in ds.attrs:  # It was opened by xarray, and not by `load`.
         ds = ds.drop_attrs(deep=False).assign_attrs(decode_attributes(ds.attrs))
     if "score" in ds and "probability" not in ds:

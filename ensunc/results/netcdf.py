@@ -278,7 +278,7 @@ def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset:
     return cast(xr.Dataset, xr.DataTree.from_dict({"/": root} | nodes))
 
 
-def holds_findings(ds: xr.Dataset) -> bool:
+def lists_findings(ds: xr.Dataset) -> bool:
     """Of a file that is opened lazily."""
     return _FINDINGS in ds.attrs
 

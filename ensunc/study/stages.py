@@ -6,7 +6,8 @@ import pandas as pd
 
 from ensunc.errors import concerning
 from ensunc.evaluate.answer import answer
-from ensunc.evaluate.wording import as_lines, caveat, headline_scores, too_few, with_interval
+from ensunc.evaluate.wording import as_lines, caveat, headline_scores
+from ensunc.report.sections import overview
 from ensunc.study import gather, joining, page
 from ensunc.study.members import Ensembles
 from ensunc.train.fit import Fitter
@@ -36,20 +37,19 @@ def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
 
 
 def _overview(judged: dict[str, page.Judged]) -> list[str]:
-    rows = {}
-    for name, each in judged.items():
-        tables, scores = each.comparisons.tables, each.folder.choice().scores
-        target, table = next(iter(tables.items()))
-        rows[name] = {
-            "target": target,
-            "score": scores["unread"],
-            "AUC (95% interval)": "too few cases"
-            if too_few(table)
-            else with_interval(table, scores["unread"]),
-        }
-        if "second" in tables and "read" in scores and not too_few(tables["second"]):
-            rows[name]["after a first grade"] = with_interval(tables["second"], scores["read"])
-    return [pd.DataFrame.from_dict(rows, orient="index").fillna("").to_string(), caveat(table)]
+    rows = {
+        name: overview(each.comparisons, each.folder.choice().scores)
+        for name, each in judged.items()
+    }
+    labels = {
+        "target": "target",
+        "score": "score",
+        "auc": "AUC (95% interval)",
+        "second": "after a first grade",
+    }
+    table = pd.DataFrame(rows).T[list(labels)].rename(columns=labels)
+    first = next(iter(judged.values())).comparisons
+    return [table.to_string(), caveat(next(iter(first.tables.values())))]
 
 
 def _summary(judged: page.Judged) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.decompose import decompose, parts_of
+from ensunc.analysis.decompose import decompose, unchecked_parts
 from ensunc.errors import InputError
 from ensunc.files import existing
 from ensunc.hints import Measure
@@ -17,7 +17,7 @@ from ensunc.results.dataset import as_predictions, predictions_only
 from ensunc.results.foreign import NETCDF, as_dataset, is_own, netcdf_array, read_predictions
 from ensunc.results.layout import further_dims
 from ensunc.results.marks import with_marks
-from ensunc.results.netcdf import appending, case_blocks, holds_findings, open_lazily
+from ensunc.results.netcdf import appending, case_blocks, lists_findings, open_lazily
 from ensunc.tables.write import guarded
 from ensunc.writing import replacing
 
@@ -48,7 +48,7 @@ def has_findings(paths: Sequence[str], options: Mapping[str, object]) -> bool:
     if (path := existing(paths[0])).suffix.lower() not in NETCDF:
         return False
     with open_lazily(path) as ds:
-        return holds_findings(ds) or "finding" in ds.dims
+        return lists_findings(ds) or "finding" in ds.dims
 
 
 def decompose_files(
@@ -72,7 +72,9 @@ def decompose_files(
             if further and as_csv:
                 raise InputError("Maps do not fit in a table. End the name of --out with .nc.")
             checked = further or not cases
-            parts = decompose(piece, measure=measure) if checked else parts_of(piece, measure)
+            parts = (
+                decompose(piece, measure=measure) if checked else unchecked_parts(piece, measure)
+            )
             parts = with_marks(parts, piece, even_if_none=True)  # Every block has the same columns.
             if as_csv:
                 table = pd.DataFrame(

@@ -124,6 +124,8 @@ def _has_header(head: np.ndarray, name: str) -> bool:
     if names or len(head) < 2:
         return True
     labels = list(head[0, 1:] if head[0, 0] == "" else head[0])
+    if head[0, 0] == "" and head[1:, 0].all() and len(set(labels) - set(head[1:].flat)) > 1:
+        return True  # The corner of a table with names along both sides.
     if len(labels) > 1 and any(
         labels == [str(j + start) for j in range(len(labels))] for start in (0, 1)
     ):

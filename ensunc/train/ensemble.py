@@ -10,7 +10,7 @@ import xarray as xr
 
 from ensunc.errors import InputError, one_of, suggests_keywords, warn
 from ensunc.files import existing
-from ensunc.findings import as_tree
+from ensunc.findings import as_result
 from ensunc.grades.splits import all_findings, checked_findings
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
@@ -177,12 +177,9 @@ class Ensemble:
 
         They are in nats, under each member's own weights. `best_epoch` is the one that it keeps.
         """
-        if self._findings:
-            each = {
-                name: history_of(predictor.members) for name, predictor in self._findings.items()
-            }
-            return cast(xr.Dataset, as_tree(each))
-        return history_of(self._trained().members)
+        predictors = self._findings or {"": self._trained()}
+        each = {name: history_of(predictor.members) for name, predictor in predictors.items()}
+        return cast(xr.Dataset, as_result(each))
 
     def _trained(self) -> Predictor:
         if self._predictor is None:
@@ -302,18 +299,16 @@ class Ensemble:
             x: As in `fit`. Images get the crop of training.
             cases: The ids of inputs that have none.
         """
-        predictor, workers = (
-            next(iter(self._findings.values()), None) or self._trained(),
-            self._workers,
-        )
+        predictors, workers = self._findings or {"": self._trained()}, self._workers
+        predictor = next(iter(predictors.values()))
         inputs = with_cases(as_inputs(x, predictor.preprocessing.words), cases)
         inputs = predictor.accept(inputs, workers.progress)
         device, each = workers.local_device(), {}
-        for name, its in (self._findings or {"": predictor}).items():
+        for name, its in predictors.items():
             each[name] = without_empty_marks(
                 its.predict(inputs, device, workers.progress, its is predictor)
             )
-        return cast(xr.Dataset, as_tree(each)) if self._findings else each[""]
+        return cast(xr.Dataset, as_result(each))
 
     def save(self, folder: PathLike) -> None:
         """Write settings as JSON and weights as safetensors, the backbone's included.

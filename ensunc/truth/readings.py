@@ -132,8 +132,10 @@ class Readings:
 
     def only(self, entries: np.ndarray) -> "Readings":
         """These entries, of the same cases."""
-        kept = (self.case, self.rater, self.grade, self.count)
-        return Readings(*(each[entries] for each in kept), self.names, self.opinion, self.values)  # type: ignore[call-arg]
+        case, rater, grade, count = (
+            each[entries] for each in (self.case, self.rater, self.grade, self.count)
+        )
+        return replace(self, case=case, rater=rater, grade=grade, count=count)
 
     def of_cases(self, kept: np.ndarray) -> "Readings":
         """The cases that are true in `kept`."""
