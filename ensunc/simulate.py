@@ -16,7 +16,7 @@ _MOST_DIMENSIONS = 12
 
 @dataclass(frozen=True)
 class GaussianMixture:
-    """Raters see a point o and grade it by the Gaussian it came from; the model sees only |o|.
+    """Raters see a point o and grade it by the Gaussian it came from; the model sees only abs(o).
 
     Args:
         means: Those of the Gaussians (gaussian, dimension), which have unit variance.
@@ -49,7 +49,7 @@ class GaussianMixture:
     def sample(
         self, cases: int, raters: int | ArrayLike = 5, seed: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Features |o| (case, dimension) and simulated votes (case, grade).
+        """Features abs(o) (case, dimension) and simulated votes (case, grade).
 
         Args:
             cases: How many.
