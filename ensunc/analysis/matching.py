@@ -20,7 +20,8 @@ def class_places(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
         raise InputError(
             f"The predictions have {ds.sizes['class']} classes and the votes "
             f"{grades.sizes['grade']}. "
-            "Name the classes (classes=, --classes) so that they can be matched."
+            "If some grade was never given, name the classes (classes=, --classes); otherwise "
+            "predict each grade."
         )
     return np.arange(ds.sizes["class"])
 

@@ -47,6 +47,8 @@ def config_words(path: str) -> list[str]:
             name, value = name.removeprefix("no-"), not value
         elif f"no-{name}" in flags and isinstance(value, bool):
             name, value = f"no-{name}", not value
+        if name not in flags and isinstance(value, dict):
+            raise InputError(f"{file} has the section [{key}]. Put every key at the top, in none.")
         if name not in flags:
             nearest = listing(get_close_matches(name, flags) or flags, 12)
             raise InputError(
@@ -103,4 +105,6 @@ def _words(name: str, value: object, about: dict[str, Any], file: Path) -> list[
 
 
 def _joined(value: object) -> str:
-    return ",".join(map(str, as_list(value)))
+    if not isinstance(value, list):
+        return str(value)
+    return ",".join(str(each).replace(",", "\\,") for each in value)

@@ -1,9 +1,11 @@
 """From the words of a command line to its arguments."""
 
 import argparse
+import io
 import os
 import re
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from typing import Any
 
 from ensunc.cli.config import config_words
@@ -69,7 +71,14 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
     if stored is None:
         return vars(build_parser(several).parse_args(argv))
     parser = build_parser(several, optional=True)
-    args = vars(parser.parse_args(["study", *stored])) | vars(parser.parse_args(argv))
+    args = vars(parser.parse_args(argv))
+    with redirect_stderr(io.StringIO()) as complaint:
+        try:
+            args = vars(parser.parse_args(["study", *stored])) | args
+        except SystemExit:
+            raise InputError(
+                f"In {args['config']}, {complaint.getvalue().rpartition('error: ')[2].strip()}"
+            ) from None
     if lacking := [name for name in ("grades", "out") if name not in args]:
         raise InputError(
             f"Neither {args['config']} nor the command gives {listing(lacking)}. Add that to one "

@@ -1,6 +1,7 @@
 """Flags by topic. One that is not given is not passed on, so the library holds the defaults."""
 
 import argparse
+import re
 from typing import Any, get_args
 
 from ensunc.grades.layouts import LAYOUTS
@@ -24,7 +25,8 @@ Flags = dict[str, dict[str, Any]]
 
 
 def words(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",")]
+    r"""A comma within a word is written `\,`."""
+    return [word.strip().replace("\\,", ",") for word in re.split(r"(?<!\\),", text)]
 
 
 def numbers(text: str) -> list[float]:

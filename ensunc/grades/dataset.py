@@ -48,6 +48,7 @@ def graded(
         scale, ds = _from_counts(frame, roles, options)
     else:
         scale, ds = _from_readings(frame, roles, options, row_case, ids)
+        doubts.warn_of_derived_raters(frame, roles)
         if roles.layout == "long" and (as_given.case is None or not roles.rater):
             doubts.check_pooled(frame, roles)
     variables = case_variables(frame, roles, row_case, ids, scale)

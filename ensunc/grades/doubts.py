@@ -13,6 +13,10 @@ from ensunc.labels import normalise_text
 from ensunc.tables import columns as named
 from ensunc.tables.columns import RATER_COLUMN, source
 
+_OF_A_CASE = re.compile("task|unit|item|case|image|img|file|scan|sample|question|url")
+_NO_RATER = re.compile(
+    r"(consensus|majority|adjudicat|reference|gold|ground.?truth|truth)\w*( \w+)?"
+)
 _PART = re.compile(
     r"(lesion|nodule|eye|side|laterality|study|series|exam|visit|tooth|roi|tile|patch|cell|view|slice|region|question|finding)(id|no|number|name)?"
 )
@@ -49,9 +53,10 @@ def check_repeats(rows: pd.DataFrame, roles: Roles, case: np.ndarray, who: np.nd
 
 def check_pooled(frame: pd.DataFrame, roles: Roles) -> None:
     """A column that tells a case's rows apart may be its raters, its lesions or its questions."""
-    if not frame.duplicated(roles.case).any():
-        return
     free = [name for name in frame.columns if name not in roles.taken()]
+    if not frame.duplicated(roles.case).any():
+        _check_row_ids(frame, roles, free)
+        return
     for name in free:
         if _PART.fullmatch(named.key(name)) and frame.groupby(roles.case)[name].nunique().max() > 1:
             warn(
@@ -83,4 +88,27 @@ def warn_if_transposed(frame: pd.DataFrame, roles: Roles) -> None:
         warn(
             f"{source(frame)} is read as {len(frame):,} cases by {len(roles.grades):,} raters. "
             f"{IF_TRANSPOSED}. If this is right, --case {flag_value(roles.case)} says so."
+        )
+
+
+def _check_row_ids(frame: pd.DataFrame, roles: Roles, free: list[str]) -> None:
+    """A column `id` that never repeats may number the readings."""
+    repeating = [
+        name
+        for name in free
+        if _OF_A_CASE.match(named.key(name)) and 1 < frame[name].nunique() < len(frame)
+    ]
+    if repeating and named.key(roles.case[0]) in ("id", "uid"):
+        warn(
+            f"Each row of {source(frame)} counts as a case, by its {roles.case[0]}. If the cases "
+            f"are named in {repeating[0]}, give --case {flag_value(repeating[:1])}."
+        )
+
+
+def warn_of_derived_raters(frame: pd.DataFrame, roles: Roles) -> None:
+    names = frame[roles.rater].unique() if roles.rater else ()
+    if derived := [name for name in names if _NO_RATER.fullmatch(normalise_text(name))]:
+        warn(
+            f"In {source(frame)}, the rows of {listing(derived)} count as a rater's readings. If "
+            "they sum up the others, move them to a table for --adjudicated."
         )

@@ -34,7 +34,7 @@ class Export:
     def filled_in(self, asked: Asked, of_findings: bool) -> Asked:
         """With the tool's columns wherever the user named none."""
         asked = replace(asked, case=asked.case or self.case)
-        if asked.raters is not None or (self.case is None and asked.layout != "transposed"):
+        if asked.layout != "transposed" and (asked.raters is not None or self.case is None):
             return asked
         asked = replace(asked, rater=asked.rater or self.rater)
         if asked.grade or of_findings or not self.answers:
@@ -99,9 +99,21 @@ def crowdflower(frame: pd.DataFrame) -> Export | None:
     return Export(frame, case, "_worker_id", answers, {"_tainted": {"true"}})
 
 
+def toloka(frame: pd.DataFrame) -> Export | None:
+    shown, answers = (
+        [name for name in frame.columns if name.startswith(kind)] for kind in ("INPUT:", "OUTPUT:")
+    )
+    if not shown or "ASSIGNMENT:worker_id" not in frame:
+        return None
+    # With several inputs, such as a pair of images, only the task says what a case is.
+    case = shown[0] if len(shown) == 1 else "ASSIGNMENT:task_id"
+    return Export(frame, case, "ASSIGNMENT:worker_id", answers, {"ASSIGNMENT:status": {"rejected"}})
+
+
 _OF_QUALTRICS = re.compile(
     r"StartDate|EndDate|Status|IPAddress|Progress|Duration \(in seconds\)|Finished|RecordedDate"
     r"|ResponseId|Recipient\w+|External\w*Reference|Location\w+|DistributionChannel|UserLanguage|Q_\D\w+"
+    r"|SC\d+|.+_DO(_.+)?|.+_TEXT"
 )
 
 
@@ -226,6 +238,7 @@ _TOOLS: list[Callable[[pd.DataFrame], Export | None]] = [
     label_studio,
     mechanical_turk,
     crowdflower,
+    toloka,
     qualtrics,
 ]
 

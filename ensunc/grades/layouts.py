@@ -1,20 +1,21 @@
 """Each layout of a grades table, brought to named cases with their readings in rows or columns."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, one_of
-from ensunc.grades.ids import first_holds_grades, with_ids
-from ensunc.grades.roles import Asked, Roles, free_columns
+from ensunc.errors import InputError, listing, one_of, warn
+from ensunc.grades.ids import ROW, first_holds_grades, with_ids
+from ensunc.grades.roles import Asked, Roles, flag_value, free_columns, grade_keys
 from ensunc.hints import TableLayout
 from ensunc.labels import as_text, normalise_text, number
 from ensunc.tables import columns as named
-from ensunc.tables.cells import NO_VALUE, each_value
-from ensunc.tables.columns import source
+from ensunc.tables.cells import NO_VALUE, check_size, each_value
+from ensunc.tables.columns import FIRST_UNNAMED, RATER_COLUMN, source
 
 LAYOUTS = get_args(TableLayout)
 # Not 1.000 or 1,000, which is also how a spreadsheet shows the count 1.
@@ -23,6 +24,7 @@ LIKE_A_CASE = re.compile(
     r"(case|image|img|item|scan|patient|subject|sample|slide|lesion|nodule|q)[\W_]*\d.*"
     r"|.*\.(png|jpe?g|tiff?|dcm|nii(\.gz)?)"
 )
+_COUNTS = ("count", "n", "freq", "frequency", "votes")
 _OF_PEOPLE, _OF_GRADES = set(named.PEOPLE.split()), set(named.USUAL["grade"])
 _OF_ROLES = {*_OF_PEOPLE, *_OF_GRADES, "id", "name", "initials", "by"}
 
@@ -34,6 +36,11 @@ def arranged(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
     as_long = replace(asked, layout="long", rater="rater", grade="grade", raters=None)
     if asked.layout == "transposed":
         return _from_transposed(frame, asked), replace(as_long, case="case")
+    if (repeated := _repeated_by_count(frame, asked)) is not frame:
+        frame, asked = (
+            repeated,
+            replace(asked, layout=None if asked.layout == "counts" else asked.layout),
+        )
     frame, asked = with_ids(frame, asked)
     is_settled = asked.raters is not None or asked.grade is not None or asked.layout == "counts"
     if not is_settled and (pairs := _pairs(frame)):
@@ -57,6 +64,8 @@ def _from_transposed(frame: pd.DataFrame, asked: Asked) -> pd.DataFrame:
     cases = [name for name in others if name in free or LIKE_A_CASE.fullmatch(name.lower())]
     if asked.raters is not None:
         cases = named.columns(frame, asked.raters, "--raters")
+    else:
+        _check_all_are_cases(frame, cases)
     named.require_single(frame, cases)
     ids = cases if frame.attrs["has_header"] else as_text(range(len(cases)))
     who = frame[rater].to_numpy(dtype=object) if rater else as_text(range(1, len(frame) + 1))
@@ -68,6 +77,58 @@ def _from_transposed(frame: pd.DataFrame, asked: Asked) -> pd.DataFrame:
     long = pd.DataFrame(readings, frame.index.repeat(len(cases)), dtype=object)
     long.attrs = frame.attrs | {"repeated": {}, "orders": _order_of(frame, cases)}
     return long
+
+
+def _check_all_are_cases(frame: pd.DataFrame, cases: list[str]) -> None:
+    """A column about the raters, such as their specialty, shares no value with the others."""
+    keys = {name: grade_keys(frame[name]) for name in cases}
+    times = Counter(key for each in keys.values() for key in each)
+    odd = [
+        name
+        for name in cases
+        if keys[name] and not re.search(r"\d", name) and all(times[key] == 1 for key in keys[name])
+    ]
+    if 0 < len(odd) < len(cases):
+        rest = [name for name in cases if name not in odd]
+        warn(
+            f"In {source(frame)}, {listing(odd)} counts as a case, but holds no grade that "
+            "another has. If it is about the raters, name the cases' columns with --raters "
+            f"{flag_value(rest) if len(rest) <= 20 else 'A,B,...'}, and the raters' with --rater."
+        )
+
+
+def _repeated_by_count(frame: pd.DataFrame, asked: Asked) -> pd.DataFrame:
+    """A row of `case, grade, n` is so many readings, and of `rater1, rater2, n` so many cases."""
+    count = next((name for name in frame.columns if named.key(name) in _COUNTS), None)
+    if (
+        count is None
+        or asked.rater
+        or named.usual_column(frame, "rater")
+        or not frame[count].str.isdigit().all()
+    ):
+        return frame
+    has_ids = asked.case is not None or named.usual_case(frame)
+    if has_ids:
+        case = named.case_columns(frame, asked.case)
+        grade = named.role_column(frame, "grade", asked.grade, [count])
+        # A case's number of raters is the same on all its rows, where a grade's count is not.
+        if (
+            grade in (None, count)
+            or frame.duplicated([*case, grade]).any()
+            or frame.groupby(case)[count].nunique().max() < 2
+        ):
+            return frame
+    elif frame.drop(columns=count).duplicated().any() or not all(
+        RATER_COLUMN.fullmatch(normalise_text(name)) for name in free_columns(frame, [count])
+    ):
+        return frame
+    times = read_counts(frame, [count])[:, 0]
+    check_size(source(frame), cells=int(times.sum()) * frame.shape[1])
+    rows = frame.drop(columns=count).iloc[np.arange(len(frame)).repeat(times)]
+    if has_ids:
+        return rows
+    rows = rows.drop(columns=FIRST_UNNAMED, errors="ignore")
+    return rows.assign(**{ROW: as_text(range(len(rows)))})
 
 
 def _order_of(frame: pd.DataFrame, columns: list[str]) -> dict[str, list[str]]:

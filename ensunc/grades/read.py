@@ -48,8 +48,8 @@ def read_grades(
     """Read a table or a DataFrame of grades, or a list, folder or zip with one for each rater.
 
     A table is CSV, TSV, XLSX, JSON, JSON Lines or Parquet, packed or not. Columns with usual names
-    are found without being named, as are those of Label Studio, Mechanical Turk, CrowdFlower and
-    Qualtrics; `attrs["columns"]` says which.
+    are found without being named, as are those of Label Studio, Mechanical Turk, CrowdFlower,
+    Toloka and Qualtrics; `attrs["columns"]` says which.
 
     Args:
         table: The path or DataFrame, or several; or a NetCDF file of grades.

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from ensunc.errors import InputError, listing, warn
@@ -70,10 +71,21 @@ def find_roles(frame: pd.DataFrame, asked: Asked, classes: Sequence[Grade] | Non
             n for n in roles.taken() if role != "group" or [n] == roles.case or n not in roles.case
         ]
         setattr(roles, role, named.role_column(frame, role, getattr(asked, role), taken))
+    # Beside reader_1 and reader_2, a column `expert` is one more of them.
+    numbered = [name for name in frame.columns if RATER_COLUMN.fullmatch(normalise_text(name))]
+    if (
+        asked.rater is None
+        and not roles.grades
+        and len(numbered) > 1
+        and not frame.duplicated(roles.case).any()
+    ):
+        roles.rater = None
     if roles.group is None and len(roles.case) > 1:
         roles.group = _group_in_id(frame, roles.case)
     if not roles.grades:
         roles.layout, roles.grades = _layout(frame, roles, asked.layout, classes)
+    if roles.layout == "counts" and asked.raters is None:
+        roles.grades = _without_sum(frame, roles.grades)
     if roles.layout != "long":
         roles.rater = roles.order = None
     named.require_single(frame, roles.taken())
@@ -86,12 +98,18 @@ def grade_keys(cells: pd.Series) -> set[str]:
 
 def free_columns(frame: pd.DataFrame, taken: Sequence[str]) -> list[str]:
     """Those that could hold grades."""
+    keys = set(map(named.key, frame.columns))
+    # Without its opposite, "agree" is no point of a scale but a summary of the raters.
+    summaries = (
+        set() if any("disagree" in key for key in keys) else {"agree", "agreed", "agreement"}
+    )
     return [
         name
         for name in frame.columns
         if name not in taken
         and not DERIVED_COLUMN.search(normalise_text(name))
         and not name.startswith("unnamed ")
+        and named.key(name) not in summaries
     ]
 
 
@@ -186,26 +204,36 @@ def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
 
 
 def _check_further_raters(frame: pd.DataFrame, raters: list[str], others: list[str]) -> None:
-    """A column under another name that holds much the same grades may be one more rater."""
+    """Columns under other names that hold much the same grades may be further raters."""
     grades = set.union(*(grade_keys(frame[name]) for name in raters))
-    for name in others:
-        keys = [key for key in each_value(frame[name], grade_key) if key not in NO_VALUE]
-        few_more = len(set(keys) - grades) <= 1
-        if named.key(name) in named.USUAL["grade"] or not keys or not few_more:
-            continue
-        advice = (
-            f"If it is a rater, give --raters {flag_value([*raters, name])}; "
-            f"if not, --raters {flag_value(raters)}."
-        )
-        if len(set(keys)) > 1 and set(keys) <= grades:
-            raise InputError(
-                f"In {source(frame)}, {name} holds the same grades as {listing(raters)}. {advice}"
-            )
-        if set(keys) & grades or _SENIOR.search(normalise_text(name)):
-            warn(
-                f"In {source(frame)}, {name} is left out, though it looks like {listing(raters)}. "
-                f"{advice}"
-            )
+    keys = {
+        name: grade_keys(frame[name])
+        for name in others
+        if named.key(name) not in named.USUAL["grade"]
+    }
+    alike = [
+        name
+        for name, its in keys.items()
+        if its and len(its - grades) <= 1 and (its & grades or _SENIOR.search(normalise_text(name)))
+    ]
+    if not alike:
+        return
+    doubt = (
+        f"In {source(frame)}, {listing(alike)} holds grades like {listing(raters)}. "
+        f"If that is of raters too, give --raters {flag_value([*raters, *alike])}; if not, "
+        f"--raters {flag_value(raters)}."
+    )
+    if any(len(keys[name]) > 1 and keys[name] <= grades for name in alike):
+        raise InputError(doubt)
+    warn(f"{doubt} For now it is left out.")
+
+
+def _without_sum(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    """A last column with such a name may be a grade, unless it adds up the others."""
+    if len(names) < 3 or named.key(COUNT_PREFIX.sub("", names[-1])) not in ("all", "sum", "n"):
+        return names
+    counts = np.nan_to_num([each_value(frame[name], number, float) for name in names])
+    return names[:-1] if (counts[:-1].sum(0) == counts[-1]).all() else names
 
 
 def _count_columns(free: list[str], classes: Sequence[Grade] | None) -> list[str]:

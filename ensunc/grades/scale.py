@@ -18,6 +18,7 @@ from ensunc.hints import Grade
 from ensunc.labels import cell_text, grade_key, normalise_text, number, require_unique
 from ensunc.tables.cells import NO_VALUE
 
+_OF_A_SPREADSHEET = re.compile(r"#(ref!|value!|div/0!|name\?|num!|null!|spill!)")
 _CODE = re.compile(r"-?(9+[5-9]?|[678]{2,})|-[789]|-10+")
 
 
@@ -73,8 +74,17 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
     blank = (NO_VALUE - {normalise_text(label) for label in stated or ()}) | {
         grade_key(m) for m in options.missing
     }
+    keys = set(map(grade_key, pd.unique(cells))) - set(map(grade_key, options.missing))
+    if stated is None and "+" in keys:  # Beside a plus, a minus is a grade.
+        blank -= keys & {"-", "--", "–"}
+    if errors := sorted(filter(_OF_A_SPREADSHEET.fullmatch, keys)):
+        warn(
+            f"Cells with the spreadsheet's error {listing(errors).upper()} count as no reading. "
+            "Mend their formulas."
+        )
+        blank |= set(errors)
     if stated is None or bins is not None:
-        _query_far_codes(cells, blank, options.missing)
+        _query_far_codes(keys - blank, options.missing)
     if bins is not None:
         return _binned(np.asarray(bins, dtype=float), stated, blank)
     labels = _labels_in(cells, blank) if stated is None else stated
@@ -95,9 +105,9 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
     return Scale(labels, np.arange(1.0, len(labels) + 1) if ordered else None, blank)
 
 
-def _query_far_codes(cells: np.ndarray, blank: frozenset[str], missing: Sequence[Grade]) -> None:
+def _query_far_codes(keys: set[str], missing: Sequence[Grade]) -> None:
     """A number such as -99 or 9, far from all the other grades, often stands for no reading."""
-    values = {key: number(key) for key in map(grade_key, pd.unique(cells)) if key not in blank}
+    values = {key: number(key) for key in keys}
     numeric = {key: value for key, value in values.items() if value is not None}
     rest = [value for key, value in numeric.items() if not _CODE.fullmatch(key)]
     if not rest:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from ensunc.grades.roles import Asked
 from ensunc.labels import normalise_text, require_unique
 from ensunc.tables.columns import source, usual_case, usual_column
 from ensunc.tables.formats import FORMATS, is_table, stem
-from ensunc.tables.read import FRAME, Table, read_tables
+from ensunc.tables.read import Table, read_tables
 
 Tables: TypeAlias = Table | Sequence[Table]
 
@@ -28,9 +29,11 @@ def _files(tables: Tables) -> list[Table]:
         if isinstance(table, pd.DataFrame) or not existing(table).is_dir():
             files.append(table)
             continue
-        inside = [
-            path for path in sorted(existing(table).iterdir()) if is_table(path, or_text=True)
-        ]
+        top, below = (
+            [path for path in sorted(existing(table).glob(pattern)) if is_table(path, or_text=True)]
+            for pattern in ("*", "[!._]*/*")
+        )
+        inside = top or below
         # Beside other tables, a JSON file is their description.
         files += [path for path in inside if path.suffix != ".json"] or inside
     if not files:
@@ -39,16 +42,12 @@ def _files(tables: Tables) -> list[Table]:
 
 
 def gather_tables(tables: Tables, header: bool | None, sheet: str | None, asked: Asked) -> Export:
-    exports = [
-        as_export(frame) for file in _files(tables) for frame in read_tables(file, header, sheet)
-    ]
+    read = [(file, frame) for file in _files(tables) for frame in read_tables(file, header, sheet)]
+    exports = [as_export(frame) for _, frame in read]
     first, frames = exports[0], [each.frame for each in exports]
     if len(frames) == 1:
         return first
-    stems = [
-        str(i) if source(frame) == FRAME else stem(source(frame))
-        for i, frame in enumerate(frames, 1)
-    ]
+    stems = _stems(read)
     if asked.case is None and first.case is None and all(map(_lacks_ids, frames)):
         frames = _by_row(frames)
     joined = _stacked(frames, all_columns=first.case is not None)
@@ -60,6 +59,18 @@ def gather_tables(tables: Tables, header: bool | None, sheet: str | None, asked:
         require_unique(stems, "The file names, which name the raters,")
         joined["rater"] = file
     return replace(first, frame=joined)
+
+
+def _stems(read: list[tuple[Table, pd.DataFrame]]) -> list[str]:
+    """The files' names or, if those are all one, their folders'."""
+    stems, folders = [], []
+    for number, (file, frame) in enumerate(read, 1):
+        if isinstance(file, pd.DataFrame):
+            stems.append(str(number))
+        else:
+            stems.append(stem(source(frame)))
+            folders.append((Path(file).absolute().parent / source(frame)).parent.name)
+    return folders if len(set(stems)) == 1 else stems
 
 
 def _lacks_ids(frame: pd.DataFrame) -> bool:

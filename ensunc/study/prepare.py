@@ -50,6 +50,8 @@ def prepare(
         if plan.data and folder.plan.data and _same_grades(draft, folder.grades):
             plan = replace(plan, data={**plan.data, "grades": folder.plan.data["grades"]})
         if changed := plan.differences(folder.plan):
+            if {"seed", "folds"} & set(changed):  # The grades hold the split, which these decide.
+                changed = [name for name in changed if name != "the grades"]
             if images:
                 images.remove_cache()
             raise InputError(

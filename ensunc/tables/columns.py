@@ -42,6 +42,7 @@ RATER_COLUMN = re.compile(
 )
 DERIVED_COLUMN = re.compile(
     r"majority|consensus|comment|remark|\bnotes?\b|^(total|mean|median|final|average|(sd|std)$)"
+    r"|[\W_]totals?$"
 )
 
 
@@ -168,8 +169,11 @@ def require_one_row_per_case(
     first = frame.loc[repeated, list(names)].iloc[0]
     rows = frame.index[(frame[list(names)] == first).all(axis=1)]
     apart = telling_apart(frame, names, skip)
+    fix = (
+        "If they are several readings of it, name the column of grades with --grade, and of "
+        "raters with --rater. Otherwise delete or rename the repeats."
+    )
     raise InputError(
         f"{source(frame)} should have a row per case, but {'_'.join(first)} is on rows "
-        f"{listing(rows)}. "
-        + (advice(frame, names, apart) if apart else "Delete or rename the repeats.")
+        f"{listing(rows)}. {advice(frame, names, apart) if apart else fix}"
     )

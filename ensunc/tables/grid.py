@@ -15,11 +15,11 @@ from ensunc.tables.columns import is_usual
 
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|mean|average|avg|median|"
-    r"st(an)?d(ard)?\.? ?(dev\w*)?|stdev|variance)[.:]?"
+    r"st(an)?d(ard)?\.? ?(dev\w*)?|stdev|variance)[.:]?( \D*)?|%.*|percent\D*"
 )
 # These could be a case or a rater, unless they stand beside one of those above.
 _BESIDE_SUMMARY = re.compile(
-    r"(s\.?d|se|sem|min(imum)?|max(imum)?|n|count|mode|range|iqr|kappa)[.:]?"
+    r"(s\.?d|se|sem|min(imum)?|max(imum)?|n|count|mode|range|iqr|kappa|all)[.:]?"
 )
 _HEAD = 200
 
@@ -99,11 +99,9 @@ def _first_row(head: np.ndarray) -> int:
     first = full[0]
     # A two-cell title such as "Exported,2024-05-01" can pass for the header of a narrow table.
     for i in full[:6] if counts[first] <= 3 or counts[first] < usual else ():
-        if counts[i] >= counts[first] and sum(map(is_usual, head[i])) > sum(
-            map(is_usual, head[first])
-        ):
+        if counts[i] >= counts[first] and _usual_names(head[i:]) > _usual_names(head[first:]):
             first = i
-    if not any(map(is_usual, head[first])):
+    if not _usual_names(head[first:]):
         # In a file with no header, rows that hold only an id are data with blank grades.
         while (
             first
@@ -114,14 +112,16 @@ def _first_row(head: np.ndarray) -> int:
     return first
 
 
+def _usual_names(head: np.ndarray) -> int:
+    """In the first row. One such as r1 that comes again below is a rater, and no column's name."""
+    below = head[1:][(head[1:] != head[0]).any(1)]
+    return sum(
+        is_usual(cell) and cell not in column for cell, column in zip(head[0], below.T, strict=True)
+    )
+
+
 def _has_header(head: np.ndarray, name: str) -> bool:
-    # A name such as r1 that comes again below is a rater, and no header.
-    names = [
-        cell
-        for cell, below in zip(head[0], head[1:].T, strict=True)
-        if is_usual(cell) and (cell not in below or (head[1:] == head[0]).all(1).any())
-    ]
-    if names or len(head) < 2:
+    if _usual_names(head) or len(head) < 2:
         return True
     labels = list(head[0, 1:] if head[0, 0] == "" else head[0])
     if head[0, 0] == "" and head[1:, 0].all() and len(set(labels) - set(head[1:].flat)) > 1:
@@ -234,23 +234,36 @@ def _without_footer(
     """Drop rows of totals and means, and notes: a lone cell of prose below the table."""
     end, kept, labels = len(used), len(used), {}
     while end > 1 and grid.shape[1] > 1:
-        row = used[end - 1]
-        column = int((grid[row] != "").argmax())
-        cells, label = [cell for cell in grid[row] if cell], normalise_text(grid[row, column])
-        apart = (np.diff(used[:end][-4:]) > 1).any() or lengths[row] == 1
-        note = len(cells) == 1 and (label.startswith("#") or (apart and " " in label))
-        summary = _SUMMARY.fullmatch(label) or _BESIDE_SUMMARY.fullmatch(label)
-        if not note and (not summary or np.count_nonzero(grid[used, column] == cells[0]) > 1):
+        row = grid[used[end - 1]]
+        column = int((row != "").argmax())
+        label = normalise_text(row[column])
+        is_prose = np.count_nonzero(row) == 1 and (" " in label or label.startswith("#"))
+        is_named_so = _SUMMARY.fullmatch(label) or _BESIDE_SUMMARY.fullmatch(label)
+        if is_named_so and not _names_others_too(label, grid[used[: end - 1], column]):
+            labels[end - 1] = row[column]
+            surely = bool(_SUMMARY.fullmatch(label)) or _sums_up(label, row, grid[used[: end - 1]])
+        elif is_prose:
+            apart = (np.diff(used[:end][-4:]) > 1).any() or lengths[used[end - 1]] == 1
+            surely = bool(apart) or label.startswith("#")
+        else:
             break
         end -= 1
-        if summary:
-            labels[end] = cells[0]
-        if (
-            note
-            or _SUMMARY.fullmatch(label)
-            or (label == "sd" and any((number(c) or 0) % 1 for c in cells))
-        ):
-            kept = end
+        kept = end if surely else kept
     if skipped := [label for place, label in sorted(labels.items()) if place >= kept]:
         warn(f"At the end of {name}, {listing(skipped)} is a summary and no case, and is skipped.")
     return used[:kept]
+
+
+def _names_others_too(label: str, above: np.ndarray) -> bool:
+    """As with the rater Max, or the cases "median nerve a" and "median nerve b"."""
+    earlier = [normalise_text(cell) for cell in pd.unique(above)]
+    first_word = label.partition(" ")[0]
+    # The last few may be further summaries, such as "total positive" and "total negative".
+    return label in earlier or any(text.partition(" ")[0] == first_word for text in earlier[:-3])
+
+
+def _sums_up(label: str, row: np.ndarray, above: np.ndarray) -> bool:
+    last = number(row[-1]) or 0
+    if label == "all":
+        return last == np.nansum(each_value(above[:, -1], number, float))
+    return label == "sd" and any((number(cell) or 0) % 1 for cell in row)

@@ -104,6 +104,14 @@ READ = {
             AssignmentId=range(12), AssignmentStatus="Approved"
         )
     ),
+    "toloka.tsv": csv(
+        LONG.set_axis(["INPUT:image", "ASSIGNMENT:worker_id", "OUTPUT:result"], axis=1), sep="\t"
+    ),
+    "tallies.csv": csv(pd.crosstab(LONG["case"], LONG["grade"]).stack().reset_index(name="count")),
+    "total.csv": csv(
+        pd.crosstab(LONG["case"], LONG["grade"]).add_prefix("n_").assign(n_total=2), index=True
+    ),
+    "agree.csv": csv(WIDE.assign(agree=1)),
     "dots.csv": csv(WIDE.assign(rater_3=".")),
     "unnamed.csv": with_header(WIDE, ",rater_1,rater_2"),
     "unnamed long.csv": with_header(LONG, ",rater,grade"),
@@ -148,6 +156,9 @@ SKIPPED = {
     ),
     "a further header": with_header(WIDE, "case,rater_1,rater_2", "Image,Dr Simulated,Dr Other"),
     "Mean, SD is a summary": csv(WIDE) + "Mean,1.8,1.8\nSD,0.75,0.75\n",
+    "Mean score, % agreement is": csv(WIDE)
+    + "Mean score,2,2\n% agreement,100,100\nChecked by the site,,\n",
+    "error #REF!": csv(WIDE.assign(rater_3="#REF!")),
     "cancelled": json.dumps([task(i, c, [TRUE[i]] * 3) for i, c in enumerate(IDS)]).replace(
         '3, "was_cancelled": false', '3, "was_cancelled": true'
     ),
@@ -199,6 +210,14 @@ ASKED = {
     "lesions": (csv(LESIONS), 0, [f"p_{case}" for case in IDS], 2),
     "third rater": (csv(WIDE.assign(**{"Dr Who": TRUE})), 0, IDS, 3),
     "not a third rater": (csv(WIDE.assign(visit=TRUE)), 1, IDS, 2),
+    "an expert": (csv(WIDE.assign(expert=TRUE)), 0, IDS, 3),
+    "two more raters": (csv(WIDE.assign(resident_a=TRUE, resident_b=TRUE)), 0, IDS, 4),
+    "numbered readings": (
+        csv(LONG.rename(columns={"case": "image_url"}).assign(id=range(12))),
+        0,
+        IDS,
+        2,
+    ),
     "far codes": (csv(WIDE.assign(rater_3=[-99, -98] * 3)), 0, IDS, 2),
     "rejected": (
         csv(
@@ -423,3 +442,38 @@ def test_tables_of_predictions(write):
         ensunc.read_predictions(write("case,label,score\na,0,0.1\nb,1,0.9\n")),
     ):
         assert ds.probability[0, 1, 1] == pytest.approx(0.9)
+
+
+def test_a_minus_beside_a_plus_is_a_grade(write):
+    grades = ensunc.read_grades(write("case,reader_1,reader_2\na,+,-\nb,-,-\nc,+,\n"))
+    assert grades.votes.values.tolist() == [[1, 1], [0, 2], [1, 0]]
+
+
+def test_counts_of_patterns_and_their_margins(write):
+    patterns = ensunc.read_grades(write("rater1,rater2,Freq\nyes,yes,20\nyes,no,5\nno,no,15\n"))
+    assert patterns.sizes["case"] == 40 and patterns.votes.sum("case").values.tolist() == [35, 45]
+    with pytest.warns(ensunc.EnsuncWarning, match="All is a summary"):
+        check(
+            ensunc.read_grades(
+                pd.crosstab(LONG["case"], LONG["grade"], margins=True), layout="counts"
+            )
+        )
+
+
+def test_what_is_about_the_raters_is_no_case(write):
+    survey = TRANSPOSED.assign(StartDate="today", ResponseId=["R_1", "R_2"], SC0=11, Q1_DO="1|2")
+    for options in ({}, {"raters": IDS}):
+        check(ensunc.read_grades(write(csv(survey)), layout="transposed", **options))
+    with pytest.warns(ensunc.EnsuncWarning, match="specialty counts as a case"):
+        ensunc.read_grades(
+            TRANSPOSED.replace({1: "a", 2: "b", 3: "c"}).assign(specialty="surgery"),
+            layout="transposed",
+        )
+    with pytest.warns(ensunc.EnsuncWarning, match="rows of Consensus count"):
+        ensunc.read_grades(LONG.replace("rater_2", "Consensus"))
+
+
+def test_a_folder_for_each_rater(write):
+    for name in ("ann", "bo"):
+        path = write(csv(pd.DataFrame({"case": IDS, "grade": TRUE})), f"all/{name}/grades.csv")
+    assert set(ensunc.read_grades(path.parents[1]).reading_rater.values) == {"ann", "bo"}

@@ -52,6 +52,11 @@ def test_a_config_is_its_flags_and_flags_override_it(write, tmp_path):
     assert changed == stored | {"grades": ["c.csv"], "where": ["site=c"], "evidence": True}
 
 
+def test_a_comma_in_a_list_stays(write):
+    path = write('grades = "a.csv"\nout = "run"\nclasses = ["none", "mild, focal"]', "study.toml")
+    assert parse(["study", "--config", str(path)])["classes"] == ["none", "mild, focal"]
+
+
 def test_every_setting_has_a_flag():
     _, own, groups = COMMANDS["study"]
     flags = {flag[2:].replace("-", "_") for each in (own, *groups.values()) for flag in each}
@@ -65,6 +70,8 @@ def test_every_setting_has_a_flag():
         ("out = run", "not TOML"),
         ('finetune = "yes"', "true or false"),
         ("seed = 1", "gives grades, out"),
+        ("seed = 1.5", "study.toml, argument --seed"),
+        ("[training]", "section [training]"),
     ],
 )
 def test_unclear_configs(write, cli, text, said):
