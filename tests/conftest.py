@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ os.environ.setdefault("MPLBACKEND", "agg")
 
 import ensunc
 from ensunc.cli import main
+from ensunc.report import pictures as report_pictures
+from ensunc.report import programme
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -115,3 +118,15 @@ def count_epochs(monkeypatch):
     steps, epochs = Trainer.steps, []
     monkeypatch.setattr(Trainer, "steps", lambda run: (epochs.append(run), steps(run))[1])
     return epochs
+
+
+@pytest.fixture(autouse=True)
+def quick_reports(request, monkeypatch):
+    """Rendering figures, the replay and the raters' intervals take longer than most studies here.
+
+    Shared fixtures, and tests that are marked `full_report`, get them all.
+    """
+    if "full_report" not in request.keywords:
+        monkeypatch.setattr(report_pictures, "_rendered", lambda page: "")
+        monkeypatch.setattr(programme, "_MOST_CELLS", 0)
+        monkeypatch.setattr(programme, "agreement", partial(ensunc.agreement, resamples=0))

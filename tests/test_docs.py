@@ -35,6 +35,7 @@ def test_docstring_examples(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.full_report
 def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     said = cli("demo", "--out", "demo")

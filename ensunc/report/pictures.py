@@ -18,9 +18,14 @@ def _url(kind: str, data: io.BytesIO) -> str:
 
 def figure(draw: Callable[..., object], *numbers: object, small: bool = False) -> str:
     """A `small` one is drawn for a row of three."""
-    page, data = Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7)), io.BytesIO()
+    page = Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7))
     FigureCanvasSVG(page)
     draw(page.subplots(), *numbers)
+    return _rendered(page)
+
+
+def _rendered(page: Figure) -> str:
+    data = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Tight layout")
         # Laid out once, here: a figure that keeps a layout engine is drawn twice.

@@ -61,16 +61,11 @@ class Fitter:
         self, settings: Settings, folder: Path | None, data: TrainingData, foundation: Foundation
     ) -> Fitted:
         wanted = list(range(settings.members) if self.only is None else self.only)
-        predictor, prepared, task = untrained(
-            settings, data, foundation, wanted, self.workers, self.kept
-        )
-        if folder and MemberStore(folder, predictor.fingerprint).strangers():
-            # They may be the first release's, which carry on with that release's defaults.
-            then = settings.as_first_release()
-            data = replace(data, inputs=data.inputs.as_first_release())
-            predictor, prepared, task = untrained(
-                then, data, foundation, wanted, self.workers, self.kept
-            )
+        for attempt in _ways_of_beginning(settings, data, foundation):
+            predictor, prepared, task = untrained(*attempt, wanted, self.workers, self.kept)
+            data = attempt[1]
+            if not folder or not MemberStore(folder, predictor.fingerprint).strangers():
+                break
         store = None if folder is None else MemberStore(folder, predictor.fingerprint)
         if self.kept:
             warn_of_data(predictor, data)
@@ -127,3 +122,13 @@ def _require_same_network(spec: NetworkSpec, store: MemberStore) -> None:
         if member.behaviour:
             require_unchanged(spec, member.state, member.behaviour, store.folder)
             return
+
+
+def _ways_of_beginning(
+    settings: Settings, data: TrainingData, foundation: Foundation
+) -> Iterator[tuple[Settings, TrainingData, Foundation]]:
+    """Today's first. Members in a folder may be the first release's, or another torch's."""
+    foundations = [foundation] + [replace(foundation, other_torch=True)] * bool(foundation.factory)
+    yield from ((settings, data, each) for each in foundations)
+    then = replace(data, inputs=data.inputs.as_first_release())
+    yield from ((settings.as_first_release(), then, each) for each in foundations)

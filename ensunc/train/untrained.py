@@ -1,5 +1,6 @@
 """An ensemble before its members train: its preprocessing, network and fingerprint."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -44,13 +45,15 @@ from ensunc.version import __version__
 class Foundation:
     """What members may be built on: a user's function, a backbone, or a fitted first stage.
 
-    `augment` is a user's function too.
+    `augment` is a user's function too. `other_torch` describes a user's network as the versions of
+    torch do that print layers otherwise than this one.
     """
 
     factory: Factory | None = None
     backbone: Backbone | None = None
     base: Predictor | None = None
     augment: AugmentFunction | None = None
+    other_torch: bool = False
 
 
 def untrained(
@@ -202,8 +205,14 @@ def _built_on(spec: NetworkSpec, foundation: Foundation) -> object:
     if foundation.base:
         return foundation.base.fingerprint
     if foundation.factory:
-        return spec.layers()
+        return _as_other_torch_prints(spec.layers()) if foundation.other_torch else spec.layers()
     return foundation.backbone.about if foundation.backbone else None
+
+
+def _as_other_torch_prints(layers: str) -> str:
+    """Later versions say whether a normalisation has a bias."""
+    earlier = re.sub(r"(affine=\w+), bias=\w+", r"\1", layers)
+    return earlier if earlier != layers else re.sub(r"affine=(\w+)", r"affine=\1, bias=\1", layers)
 
 
 def _provenance(

@@ -48,7 +48,7 @@ def test_agrees_with_scipy(kernel, rng, shape, rounded):
     p = random_members(rng, shape, np.float32)
     p = p * np.float32(0.99) if rounded else p
     parts = ensunc.decompose(xr.Dataset({"probability": (("member", "case", "class"), p)}))
-    np.testing.assert_allclose(parts.to_array(), with_scipy(p), atol=5e-6)
+    np.testing.assert_allclose(parts.to_dataarray(), with_scipy(p), atol=5e-6)
 
 
 @pytest.mark.parametrize("classes", [5, 40])
@@ -70,7 +70,7 @@ def test_identities(seed, members, classes, measure):
     parts = ensunc.decompose(ds, measure=measure)
     np.testing.assert_allclose(parts.total, parts.aleatoric + parts.epistemic, atol=1e-12)
     np.testing.assert_allclose(parts.total, ensunc.score(ds, measure=measure), atol=1e-12)
-    assert parts.to_array().min() >= 0
+    assert parts.to_dataarray().min() >= 0
     backwards = ds.isel({"member": slice(None, None, -1), "class": slice(None, None, -1)})
     xr.testing.assert_allclose(ensunc.decompose(backwards, measure=measure), parts)
 
@@ -79,7 +79,7 @@ def test_opposite_members(kernel):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         parts = ensunc.decompose(np.float32([[[1, 0]], [[0, 1]]]))
-    np.testing.assert_allclose(parts.to_array()[:, 0], [1, 0, 1], atol=1e-7)
+    np.testing.assert_allclose(parts.to_dataarray()[:, 0], [1, 0, 1], atol=1e-7)
 
 
 def test_copies(kernel, rng):

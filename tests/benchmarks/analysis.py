@@ -62,7 +62,7 @@ def decompose(device):
             **peers,
             times_faster=min(peers.values()) / seconds,
             reads=seconds / read,
-            error=float(abs(parts - exact).to_array().max()),
+            error=float(abs(parts - exact).to_dataarray().max()),
             extra_memory_share=peak_bytes(ours) / p.nbytes,
         )
 

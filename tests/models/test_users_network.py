@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import NEW, X, fitted
+from helpers import NEW, X, fitted, own_network
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
@@ -92,3 +92,18 @@ def test_other_modules_get_integers_as_floats():
         fitted(network=net_with(), x=x, epochs=1).predict(NEW) for x in (whole, 1.0 * whole)
     )
     np.testing.assert_array_equal(as_int.probability, as_float.probability)
+
+
+def test_another_version_of_torch_carries_on(tmp_path, monkeypatch, count_epochs):
+    fitted(network=own_network, folder=tmp_path)
+    count_epochs.clear()
+    layer = torch.nn.BatchNorm1d
+    text = layer(16).extra_repr()
+    other = (
+        text.replace(" bias=True,", "")
+        if "bias" in text
+        else text.replace("affine=True,", "affine=True, bias=True,")
+    )
+    monkeypatch.setattr(layer, "extra_repr", lambda _: other)
+    fitted(network=own_network, folder=tmp_path)
+    assert other != text and not count_epochs
