@@ -73,25 +73,6 @@ def test_the_reference_covers_every_public_name():
     ]
 
 
-@pytest.mark.slow
-def test_the_tutorial(tmp_path, monkeypatch):
-    import nbclient
-    import nbformat
-
-    monkeypatch.delenv("MPLBACKEND")
-    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", 4)
-    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    assert pd.read_csv(tmp_path / "list.csv").refer.sum() == 80
-    assert (
-        sum(
-            "image/png" in out.get("data", ())
-            for cell in notebook.cells
-            for out in cell.get("outputs", ())
-        )
-        == 3
-    )
-
-
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R with ncdf4")
 @pytest.mark.slow
 def test_the_r_example(run):

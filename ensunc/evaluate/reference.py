@@ -90,7 +90,7 @@ def _places(voters: Sequence[str], readings: Readings) -> list[int]:
     return [place[key] for key in map(normalise_text, voters) if key in place]
 
 
-def check_voters(voters: Sequence[str], grades: Sequence[xr.Dataset]) -> None:
+def _check_voters(voters: Sequence[str], grades: Sequence[xr.Dataset]) -> None:
     names = {
         name
         for each in grades
@@ -156,3 +156,26 @@ def _overturned(votes: np.ndarray, places: np.ndarray, usual_error: float) -> fl
     error = min((1 - own.sum() / votes.sum() + usual_error) / 2, 0.5)
     odds = error / ((1 - error) * max(votes.shape[1] - 1, 1))
     return float(np.sum(odds ** margin[margin > 0]))
+
+
+def voters_in(findings: list[xr.Dataset], named: Sequence[str] | None) -> list[str] | None:
+    """The raters who are never played. None if the adjudicated grade cannot be the reference."""
+    if named is not None:
+        voters = named.split(",") if isinstance(named, str) else list(as_text(list(named)))
+        _check_voters(voters, findings)
+        return voters
+    detected = detected_voters(findings)
+    otherwise = (
+        "If that is wrong, name those who voted in it with --reference-raters (reference_raters=)."
+    )
+    if detected is None:
+        warn(
+            "The adjudicated grade is the majority of all the readings, so readings are set aside "
+            f"to judge by. {otherwise}"
+        )
+    elif detected:
+        warn(
+            f"The adjudicated grade is the majority of {listing(detected, 12)}, whose readings are "
+            f"not played. {otherwise}"
+        )
+    return detected

@@ -7,27 +7,25 @@ import numpy as np
 import xarray as xr
 
 from ensunc.analysis.ballot import ballot_of, grade_model
-from ensunc.errors import InputError, listing, warn
+from ensunc.errors import InputError
 from ensunc.evaluate import policies
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.reference import (
     Deck,
     adjudicated_in,
-    check_voters,
     deal,
-    detected_voters,
     majority,
+    voters_in,
 )
-from ensunc.evaluate.wording import FEWEST_CASES
+from ensunc.evaluate.savings import MODEL, TWICE, saving, training_cost
 from ensunc.findings import datasets_of, each_finding, is_tree
 from ensunc.grades.votes import as_grades, as_readings, group_codes
 from ensunc.hints import Grades, Predictions
-from ensunc.labels import as_text, locate_grades
+from ensunc.labels import locate_grades
 from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
 from ensunc.truth.readings import Readings
 
 BUDGETS = (1.0, 1.25, 1.5, 2.0, 3.0)
-MODEL, TWICE = "model", "twice"
 
 
 def replay(
@@ -58,8 +56,9 @@ def replay(
     Returns:
         By `policy` and `budget`: the labels' `error` with `low` and `high` of its 95% interval, the
         error that their confidence `stated`, the `majority_error` of the same readings without any
-        model, and the `readings` a case that were spent. `attrs["finding"]` says what the best
-        policy saves, and `attrs["training"]` what the model's training cost.
+        model, and the `readings` a case that were spent. `over_twice` is the error minus that of
+        `twice` in full, with its paired interval. `attrs["finding"]` says what the best policy
+        saves, and `attrs["training"]` what the model's training cost.
 
     >>> from ensunc import GaussianMixture
     >>> mixture = GaussianMixture.random(3, 3)
@@ -97,29 +96,6 @@ def _checked(budgets: Sequence[float]) -> list[float]:
     if not len(values) or not (np.isfinite(values) & (values > 0)).all():
         raise InputError(f"budgets is {budgets!r}; give mean readings a case, such as 1, 1.5, 2.")
     return values.tolist()
-
-
-def voters_in(findings: list[xr.Dataset], named: Sequence[str] | None) -> list[str] | None:
-    """The raters who are never played. None if the adjudicated grade cannot be the reference."""
-    if named is not None:
-        voters = named.split(",") if isinstance(named, str) else list(as_text(list(named)))
-        check_voters(voters, findings)
-        return voters
-    detected = detected_voters(findings)
-    otherwise = (
-        "If that is wrong, name those who voted in it with --reference-raters (reference_raters=)."
-    )
-    if detected is None:
-        warn(
-            "The adjudicated grade is the majority of all the readings, so readings are set aside "
-            f"to judge by. {otherwise}"
-        )
-    elif detected:
-        warn(
-            f"The adjudicated grade is the majority of {listing(detected, 12)}, whose readings are "
-            f"not played. {otherwise}"
-        )
-    return detected
 
 
 def dealt(
@@ -179,8 +155,8 @@ def replay_held_out(
     alone = _outcome(deck, deck.readings.opinion, np.zeros(len(judged), dtype=int))
     outcomes[MODEL] = [alone] * len(budgets)
     table = _table(outcomes, usual, group_codes(held_out.grades)[judged], budgets, seed)
-    table.attrs |= {"reference": deck.description, "training": _training_cost(held_out)}
-    return table.assign_attrs(finding=_saving(table))
+    table.attrs |= {"reference": deck.description, "training": training_cost(held_out)}
+    return table.assign_attrs(finding=saving(table))
 
 
 def _outcome(deck: Deck, posterior: np.ndarray, taken: np.ndarray) -> np.ndarray:
@@ -233,45 +209,3 @@ def mean_draws(values: np.ndarray, groups: np.ndarray, seed: int) -> Draws:
         return sums @ counts.T / (counts @ sizes)
 
     return bootstrap(means, len(sizes), RESAMPLES, seed, 2_000_000 // len(sizes))
-
-
-def _training_cost(held_out: HeldOut) -> str:
-    readings, cases = held_out.grades.votes.values.sum(), held_out.grades.sizes["case"]
-    if "fold" in held_out.grades and (folds := len(np.unique(held_out.grades.fold))) > 1:
-        return (
-            f"Each fold's model learnt from about {round(readings * (1 - 1 / folds)):,} readings "
-            "of the other folds' cases, which no budget here includes."
-        )
-    if trained := int(held_out.training.votes.values.sum()):
-        return (
-            f"The training cases took {trained:,} readings, which no budget here includes: "
-            f"{trained / cases:.2f} for each of these cases."
-        )
-    return "The readings that trained the model are not among these grades, nor in any budget."
-
-
-def _saving(table: xr.Dataset) -> str:
-    cost, error = table.attrs["twice_readings"], table.attrs["twice_error"]
-    start = (
-        f"Against {table.attrs['reference']}, reading every case twice and arbitrating takes "
-        f"{cost:.2f} readings a case and gets {error:.1%} of labels wrong."
-    )
-    rows = table.drop_sel(policy=[MODEL, TWICE]).to_dataframe().reset_index()
-    cheaper = rows[(rows["over_twice"] <= 0) & (rows["readings"] < cost - 0.01)]
-    if cheaper.empty:
-        return f"{start} No other policy did as well with fewer readings, at these budgets."
-    best = cheaper.sort_values(["budget", "error"], kind="stable").iloc[0]
-    few = " So few labels are wrong that this may be chance." * bool(
-        error * table.attrs["cases"] < FEWEST_CASES
-    )
-    difference = (
-        "the same cases are wrong"
-        if best["over_twice_low"] == best["over_twice_high"] == 0
-        else f"the difference in error is {100 * best['over_twice_low']:+.1f} to "
-        f"{100 * best['over_twice_high']:+.1f} points"
-    )
-    whose = f"The policy {best['policy']}" if best["budget"] != 1 else "One reading and the model"
-    return (
-        f"{start} {whose} gets {best['error']:.1%} wrong with {best['readings']:.2f}, which saves "
-        f"{1 - best['readings'] / cost:.0%} of the readings; {difference}.{few}"
-    )

@@ -5,7 +5,8 @@ import xarray as xr
 from ensunc.analysis.rater_model import GradeModel
 from ensunc.errors import NothingToJudge, muted
 from ensunc.evaluate.align import HeldOut
-from ensunc.evaluate.replay import replay_held_out, voters_in
+from ensunc.evaluate.reference import voters_in
+from ensunc.evaluate.replay import replay_held_out
 from ensunc.grades import summary
 from ensunc.grades.agreement import agreement
 from ensunc.plot import programme

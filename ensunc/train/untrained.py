@@ -194,7 +194,7 @@ def _suited(
     images = images_in(data.inputs)
     settings.check_suits(images is not None)
     if settings.network == CUSTOM:
-        return settings, Foundation(factory=foundation.factory)
+        return settings, Foundation(foundation.factory, other_torch=foundation.other_torch)
     if images is None:
         return replace(settings, finetune=False), Foundation()
     return settings, Foundation(backbone=foundation.backbone or fetch(settings, images))

@@ -123,7 +123,8 @@ def _fit(
     best = np.arange(readings.cases), posterior.argmax(1)
     likelihood = np.sum(evidence.logs[best] + prior.logs[best] - np.log(posterior[best]))
     sparse = len(readings.case) < _MANY_READINGS * len(readings.names)
-    for _ in range(1 + sparse if learn and len(readings.names) else 0):
+    held_out_steps = 2 if sparse else 1
+    for _ in range(held_out_steps if learn and len(readings.names) else 0):
         counted = evidence.counted(readings, posterior)
         habits = Habits.learnt(readings, readings.of_habit @ counted)
         evidence = weigh(readings, habits.held_out(readings, counted), habits.pooled, lure)

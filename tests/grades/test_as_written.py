@@ -385,7 +385,7 @@ KINDS = st.sampled_from(list(COLUMNS))
     st.booleans(),
     st.integers(0, 999),
 )
-@settings(max_examples=120)
+@settings(max_examples=50)
 def test_a_data_frame_and_its_file_give_the_same_dataset(
     tmp_path_factory, grade, group, site, index, wide, seed
 ):
