@@ -37,7 +37,11 @@ def test_a_timm_model_with_its_own_arguments_and_statistics(tmp_path):
     config = {"architecture": "test_vit", "model_args": arguments, "num_classes": 0}
     config["pretrained_cfg"] = {"mean": MEAN, "std": STD, "tag": "theirs"}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    theirs = timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval()
+    # Older versions of timm's own loader read no safetensors from a folder.
+    (pickled := tmp_path / "pickled").mkdir()
+    (pickled / "config.json").write_text(json.dumps(config))
+    torch.save(model.state_dict(), pickled / "pytorch_model.bin")
+    theirs = timm.create_model(f"local-dir:{pickled}", pretrained=True).eval()
     np.testing.assert_allclose(features(tmp_path), theirs(NORMALISED).detach(), atol=1e-4)
     backbone = fetch(Settings(network=str(tmp_path), image_size=32), ensunc.read_images(IMAGES))
     backbone.save(tmp_path / "stored")
