@@ -8,49 +8,49 @@ from typing import TYPE_CHECKING
 
 from ensunc.analysis.consensus import consensus
 from ensunc.analysis.decompose import bias, decompose
-from ensunc.analysis.refer import refer
 from ensunc.analysis.score import score
 from ensunc.analysis.trust import trust
+from ensunc.data.netcdf import load, save
 from ensunc.errors import EnsuncWarning, InputError
 from ensunc.evaluate.compare import compare
 from ensunc.evaluate.quality import quality
 from ensunc.evaluate.ranking import rank
 from ensunc.evaluate.replay import replay
-from ensunc.evaluate.typeset import write_table
 from ensunc.grades.agreement import agreement
 from ensunc.grades.read import read_grades
 from ensunc.grades.splits import split_cases
 from ensunc.grades.votes import disagreement
-from ensunc.results.arrays import from_arrays
-from ensunc.results.combine import combine
-from ensunc.results.foreign import read_predictions
-from ensunc.results.netcdf import load, save
+from ensunc.predictions.arrays import from_arrays
+from ensunc.predictions.combine import combine
+from ensunc.predictions.read import read_predictions
+from ensunc.referral.refer import refer
 from ensunc.simulate import GaussianMixture
 from ensunc.tables.write import write_csv
 from ensunc.version import __version__
+from ensunc.wording.tables import write_table
 
 if TYPE_CHECKING:
     from ensunc import plot
+    from ensunc.encoders.embed import embed
     from ensunc.inputs.feature_files import read_features
-    from ensunc.inputs.image_files import read_images
-    from ensunc.models.foreign import from_models
-    from ensunc.study.embed import embed
+    from ensunc.inputs.images.read import read_images
+    from ensunc.models.from_models import from_models
     from ensunc.study.page import write_report
     from ensunc.study.run import run_study
     from ensunc.study.study import Study
-    from ensunc.train.ensemble import Ensemble
-    from ensunc.train.saliency import saliency
+    from ensunc.training.ensemble import Ensemble
+    from ensunc.training.saliency import saliency
 
 _LAZY = {
     "read_features": "inputs.feature_files",
-    "read_images": "inputs.image_files",
-    "from_models": "models.foreign",
-    "embed": "study.embed",
+    "read_images": "inputs.images.read",
+    "from_models": "models.from_models",
+    "embed": "encoders.embed",
     "write_report": "study.page",
     "Study": "study.study",
     "run_study": "study.run",
-    "Ensemble": "train.ensemble",
-    "saliency": "train.saliency",
+    "Ensemble": "training.ensemble",
+    "saliency": "training.saliency",
 }
 
 __all__ = [

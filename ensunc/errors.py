@@ -1,4 +1,8 @@
-"""How the package complains: one error, one warning and the wording they share."""
+"""The package's error and warning, and helpers for writing their messages.
+
+A message names a Python argument between backticks, alone or with a value: `folds`, or
+`layout='counts'`. The command line prints these as its flags (see `cli/messages.py`).
+"""
 
 import inspect
 import sys
@@ -60,7 +64,7 @@ _subject: ContextVar[str] = ContextVar("subject", default="")
 
 
 @contextmanager
-def concerning(finding: str | None) -> Iterator[None]:
+def prefix_messages(finding: str | None) -> Iterator[None]:
     """Begin warnings and errors with the finding that they are about, if there are several."""
     prefix = f"{finding}: " if finding else ""
     token = _subject.set(prefix)
@@ -75,7 +79,7 @@ def concerning(finding: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def muted() -> Iterator[None]:
+def suppress_warnings() -> Iterator[None]:
     """Silence `warn` in this thread alone, which a filter of warnings cannot do."""
     token = _muted.set(True)
     try:
@@ -95,23 +99,28 @@ def warn(message: str) -> None:
     warnings.warn(_subject.get() + message, EnsuncWarning, stacklevel=level)
 
 
-def listing(items: Iterable[object], most: int = 8) -> str:
+def format_argument(name: str, value: object) -> str:
+    """Write an argument with its value, which is text, a number, a boolean or a list of these."""
+    return f"`{name}={value!r}`"
+
+
+def format_list(items: Iterable[object], most: int = 8) -> str:
     """The first few items, and how many more there are."""
     every = list(items)
     shown = ", ".join(str(item)[:120] for item in islice(every, most))
     return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def one_of(name: str, value: object, allowed: Collection[object]) -> None:
+def require_one_of(name: str, value: object, allowed: Collection[object]) -> None:
     if value not in list(allowed):
-        raise InputError(f"{name} is {value!r}; use one of {listing(allowed, 30)}.")
+        raise InputError(f"{name} is {value!r}; use one of {format_list(allowed, 30)}.")
 
 
-def at_least(name: str, value: object, lowest: int) -> None:
+def require_at_least(name: str, value: object, lowest: int) -> None:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or index(value) < lowest:
         raise InputError(f"{name} is {value!r}; use a whole number of at least {lowest}.")
 
@@ -124,7 +133,7 @@ def suggests_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Argu
     def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         for name in kwargs:
             if name not in keywords:
-                nearest = listing(get_close_matches(name, keywords) or keywords, 40)
+                nearest = format_list(get_close_matches(name, keywords) or keywords, 40)
                 raise InputError(f"There is no setting {name!r}. Use one of {nearest}.")
         return function(*args, **kwargs)
 

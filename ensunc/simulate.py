@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError, at_least
+from ensunc.errors import InputError, require_at_least
 from ensunc.hints import ArrayLike
 from ensunc.measures.checks import softmax
 from ensunc.measures.spread import blocks
@@ -37,8 +37,8 @@ class GaussianMixture:
             dimensions, gaussians: How many features, and how many grades.
             seed: Of the means.
         """
-        at_least("dimensions", dimensions, 1)
-        at_least("gaussians", gaussians, 2)
+        require_at_least("dimensions", dimensions, 1)
+        require_at_least("gaussians", gaussians, 2)
         return cls(np.random.default_rng(seed).normal(0, dimensions**-0.5, (gaussians, dimensions)))
 
     def _log_density(self, o: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ os.environ.setdefault("MPLBACKEND", "agg")
 import ensunc
 from ensunc.cli import main
 from ensunc.report import pictures as report_pictures
-from ensunc.report import programme
+from ensunc.report import raters as programme
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -113,7 +113,7 @@ def pictures(tmp_path_factory):
 @pytest.fixture
 def count_epochs(monkeypatch):
     """A list that gains an entry for each epoch that is trained."""
-    from ensunc.train.trainer import Trainer
+    from ensunc.training.trainer import Trainer
 
     steps, epochs = Trainer.steps, []
     monkeypatch.setattr(Trainer, "steps", lambda run: (epochs.append(run), steps(run))[1])

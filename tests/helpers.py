@@ -7,7 +7,7 @@ from torch import nn
 
 import ensunc
 from ensunc.objectives import objective_class
-from ensunc.results.layout import GradeScale
+from ensunc.predictions.layout import GradeScale
 
 MIXTURE = ensunc.GaussianMixture.random(3, 5)
 

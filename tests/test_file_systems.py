@@ -13,10 +13,10 @@ import torch
 import xarray as xr
 
 import ensunc
+from ensunc.data import netcdf_access as opening
+from ensunc.data.netcdf import appending
 from ensunc.models.tensors import read_state, write_state
-from ensunc.results import opening
-from ensunc.results.netcdf import appending
-from ensunc.writing import locked
+from ensunc.storage.writing import locked
 
 DATASET = ensunc.from_arrays([[[0.2, 0.8], [0.5, 0.5]]] * 2, cases=["a", "é"])
 

@@ -14,8 +14,8 @@ from conftest import ROOT
 import ensunc
 from ensunc import hints
 from ensunc.cli.flags import COMMANDS, RECIPES
-from ensunc.settings import OPTIONS, Settings
-from ensunc.variants import VARIANTS
+from ensunc.config.settings import OPTIONS, Settings
+from ensunc.config.variants import VARIANTS
 
 FORMAT1 = ROOT / "tests/format1"
 LAYERS = [

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ensunc
-from ensunc.writing import replacing
+from ensunc.storage.writing import atomic_write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and resource limits")
 
@@ -20,11 +20,11 @@ def python(script, **options):
 @pytest.mark.slow
 def test_a_killed_writers_files_are_swept_and_a_live_ones_are_not(tmp_path):
     python(
-        "import os; from ensunc.results.netcdf import appending\n"
+        "import os; from ensunc.data.netcdf import appending\n"
         f"with appending({str(tmp_path / 'uvc.nc')!r}): os.kill(os.getpid(), 9)"
     )
     assert len(list(tmp_path.iterdir())) == 1
-    with replacing(tmp_path / "slow.txt") as temporary:
+    with atomic_write(tmp_path / "slow.txt") as temporary:
         temporary.write_text("whole")
         ensunc.write_csv(pd.DataFrame({"a": [1]}), tmp_path / "list.csv")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["list.csv", "slow.txt"]

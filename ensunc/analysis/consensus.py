@@ -3,12 +3,12 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.ballot import Ballot, background, ballot_of
+from ensunc.analysis.consensus_inputs import ConsensusInputs, background, consensus_inputs
 from ensunc.analysis.rater_model import rater_model
-from ensunc.findings import each_finding
+from ensunc.data.findings import each_finding
 from ensunc.grades.votes import as_grades, case_coords
 from ensunc.hints import Grades, Predictions
-from ensunc.truth.fit import Truth
+from ensunc.latent_class.fit import LatentClassModel
 
 ANYONE = "(unnamed)"
 
@@ -45,11 +45,11 @@ def consensus_beside(
 ) -> xr.Dataset:
     """Earlier cases with their votes, the `validation`, add to what is learnt of the raters."""
     grades = as_grades(grades)
-    ballot = ballot_of(grades, None if ds is None else rater_model(ds, grades))
+    ballot = consensus_inputs(grades, None if ds is None else rater_model(ds, grades))
     return _labels(ballot.with_background(background(validation, grades)), grades)
 
 
-def _labels(ballot: Ballot, grades: xr.Dataset) -> xr.Dataset:
+def _labels(ballot: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
     """The result for the grades' cases, which are the ballot's first."""
     truth, readings, cases = ballot.decide(), ballot.readings, grades.sizes["case"]
     posterior, count = truth.posterior[:cases], readings.per_case[:cases].astype(np.int32)
@@ -75,7 +75,7 @@ def _labels(ballot: Ballot, grades: xr.Dataset) -> xr.Dataset:
     return labels.assign_coords(case_coords(grades)).assign(_suspects(ballot, truth, grades))
 
 
-def _suspects(ballot: Ballot, truth: Truth, grades: xr.Dataset) -> xr.Dataset:
+def _suspects(ballot: ConsensusInputs, truth: LatentClassModel, grades: xr.Dataset) -> xr.Dataset:
     readings = ballot.readings
     differs = readings.grade != truth.posterior.argmax(1)[readings.case]
     odd = readings.only(differs & (readings.case < grades.sizes["case"]))

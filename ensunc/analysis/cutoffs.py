@@ -5,10 +5,10 @@ import xarray as xr
 
 from ensunc.analysis.rater_model import RaterModel, rater_model
 from ensunc.analysis.record import LEVELS, SavedQuantiles
-from ensunc.errors import InputError, counted, warn
+from ensunc.data.marks import marked
+from ensunc.errors import InputError, format_count, warn
 from ensunc.hints import Predictions
-from ensunc.results.dataset import as_predictions
-from ensunc.results.marks import marked
+from ensunc.predictions.dataset import as_predictions
 
 EPISTEMIC_QUANTILE = 0.95
 # With fewer validation cases, their 95th percentile says little.
@@ -32,7 +32,7 @@ def validation_cases(model: RaterModel, validation: Predictions | None) -> xr.Da
         cases = as_predictions(validation)
         if trained_on := int(marked(cases, "train").sum()):
             warn(
-                f"The validation predictions hold {counted(trained_on, 'training case')}, which "
+                f"The validation predictions hold {format_count(trained_on, 'training case')}, which "
                 "makes the cut-offs too hopeful. Leave them out."
             )
         return cases

@@ -10,14 +10,14 @@ import xarray as xr
 from ensunc.analysis.maps import as_maps, decompose_maps
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import IDENTIFIED, GradeModel, RaterModel, rater_model
-from ensunc.errors import InputError, listing, one_of, warn
-from ensunc.findings import each_finding
+from ensunc.data.findings import each_finding
+from ensunc.data.marks import with_marks, without_marks
+from ensunc.errors import InputError, format_list, require_one_of, warn
 from ensunc.grades.votes import as_grades, case_coords, values_of
 from ensunc.hints import Grades, Measure, Predictions
 from ensunc.measures.checks import copies
 from ensunc.measures.spread import MEASURES, need_order, unbiased_spread
-from ensunc.results.dataset import class_values, predictions_only
-from ensunc.results.marks import with_marks, without_marks
+from ensunc.predictions.dataset import class_values, predictions_only
 
 
 @each_finding
@@ -40,7 +40,7 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
     >>> [parts[name].item() for name in ("total", "aleatoric", "epistemic")]
     [1.0, 0.0, 1.0]
     """
-    one_of("measure", measure, MEASURES)
+    require_one_of("measure", measure, MEASURES)
     if (maps := as_maps(ds)) is not None:
         return decompose_maps(maps, measure)
     model = rater_model(ds)
@@ -64,7 +64,7 @@ def warn_about_members(ds: xr.Dataset) -> None:
     if ds.probability.chunks is not None or not ds.sizes["case"]:
         return
     if identical := copies(ds.probability.values):
-        names = "; ".join(listing(ds["member"].values[same]) for same in identical)
+        names = "; ".join(format_list(ds["member"].values[same]) for same in identical)
         warn(
             "These members are copies of each other, which understates epistemic "
             f"uncertainty: {names}."
@@ -106,7 +106,7 @@ def bias(
     [0.5, 0.5]
     """
     model = rater_model(ds)
-    one_of("measure", measure, IDENTIFIED)
+    require_one_of("measure", measure, IDENTIFIED)
     if not isinstance(model, GradeModel):
         raise InputError("A dup dataset predicts low or high, not grades. Pass a uvc or panel one.")
     parts = labelled_parts(model.parts(measure), model, measure)

@@ -7,9 +7,9 @@ from ensunc.errors import warn
 from ensunc.hints import Measure, Predictions
 from ensunc.measures.split import split
 from ensunc.measures.spread import need_order
-from ensunc.results.arrays import from_arrays
-from ensunc.results.dataset import class_values
-from ensunc.results.layout import further_dims
+from ensunc.predictions.arrays import from_arrays
+from ensunc.predictions.dataset import class_values
+from ensunc.predictions.layout import further_dims
 
 PARTS = ("total", "aleatoric", "epistemic")
 

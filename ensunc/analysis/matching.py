@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, listing, warn
+from ensunc.data.labels import as_text, locate_grades, positions
+from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.votes import readings, select_cases
-from ensunc.labels import as_text, locate_grades, positions
-from ensunc.results.dataset import same_cases
+from ensunc.predictions.dataset import same_cases
 
 _FEWEST_CHECKED, _MOST_CHECKED = 20, 5000
 
@@ -59,8 +59,8 @@ def readings_of(ds: xr.Dataset, given: xr.Dataset) -> pd.DataFrame:
 
 def no_shared_case(ds: xr.Dataset, grades: xr.Dataset) -> InputError:
     return InputError(
-        f"The grades ({listing(grades.case.values[:3])}, ...) are for none of these cases "
-        f"({listing(ds['case'].values[:3])}, ...). Use the same ids in both. A run needs new "
+        f"The grades ({format_list(grades.case.values[:3])}, ...) are for none of these cases "
+        f"({format_list(ds['case'].values[:3])}, ...). Use the same ids in both. A run needs new "
         "cases' --images or --features."
     )
 
@@ -82,8 +82,8 @@ def warn_if_classes_swapped(p: np.ndarray, votes: np.ndarray, classes: np.ndarra
         gain = other - stated
         if gain.mean() > max(4 * gain.std() / np.sqrt(len(gain)), 0.1 * other.mean(), 1e-12):
             warn(
-                f"The predictions' classes are taken to be {listing(classes, 15)}, but they match "
-                f"the grades far better as {listing(classes[order], 15)}. Name them in their "
+                f"The predictions' classes are taken to be {format_list(classes, 15)}, but they match "
+                f"the grades far better as {format_list(classes[order], 15)}. Name them in their "
                 "order, with --classes (classes=)."
             )
             return

@@ -17,16 +17,16 @@ from ensunc.analysis.matching import (
 )
 from ensunc.analysis.next_reading import Mixture
 from ensunc.analysis.record import Record, SavedQuantiles
-from ensunc.errors import at_least, listing, warn
+from ensunc.data.marks import marked
+from ensunc.errors import format_list, require_at_least, warn
 from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table, sides, with_rater
 from ensunc.grades.votes import names_raters
 from ensunc.hints import Grade, Measure, Predictions
 from ensunc.measures.mixture import chance_high, mean_spread
 from ensunc.measures.split import split
 from ensunc.measures.spread import spread, threshold_for
-from ensunc.results.dataset import as_predictions, class_values, components, mean_prediction
-from ensunc.results.layout import Layout, layout_of
-from ensunc.results.marks import marked
+from ensunc.predictions.dataset import as_predictions, class_values, components, mean_prediction
+from ensunc.predictions.layout import Layout, layout_of
 
 PARTS = ("total", "aleatoric", "epistemic")
 # The measures for which two raters a case determine a panel's `hidden` part.
@@ -162,7 +162,7 @@ class GradeModel(RaterModel):
         counts, chance = votes.sum(1), self.two_differ(cutoff)
         if len(unread := self.ds["case"].values[counts == 0]):
             warn(
-                f"{len(unread):,} cases have no grade yet ({listing(unread, 3)}); their score is "
+                f"{len(unread):,} cases have no grade yet ({format_list(unread, 3)}); their score is "
                 "the chance that any two raters differ."
             )
         several = np.flatnonzero(counts > 1)
@@ -223,7 +223,7 @@ class PanelModel(GradeModel):
         if size is None:
             size = 2
             warn("This panel dataset records no size, so two raters are scored. Pass raters=.")
-        at_least("raters", size, 2)
+        require_at_least("raters", size, 2)
         if most is not None and size > most:
             warn(
                 f"No training case had more than {most} raters, so the data does not determine "

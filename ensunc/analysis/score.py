@@ -4,12 +4,12 @@ import numpy as np
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel, PanelModel, RaterModel, rater_model
-from ensunc.errors import InputError, one_of
-from ensunc.findings import each_finding
+from ensunc.data.findings import each_finding
+from ensunc.data.marks import with_marks
+from ensunc.errors import InputError, require_one_of
 from ensunc.grades.votes import as_grades, case_coords
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
 from ensunc.measures.spread import MEASURES
-from ensunc.results.marks import with_marks
 
 
 @each_finding
@@ -59,7 +59,7 @@ def scores_of(
     seed: int = 0,
 ) -> np.ndarray:
     """The score that these options ask for, or an error if the model cannot give it."""
-    one_of("measure", measure or model.measure, (*MEASURES, "pairs"))
+    require_one_of("measure", measure or model.measure, (*MEASURES, "pairs"))
     other_panel = raters is not None or threshold not in (None, model.record.threshold)
     if other_panel and not isinstance(model, PanelModel):
         raise InputError(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from ensunc.labels import as_text, positions
-from ensunc.results.marks import (
+from ensunc.data.labels import as_text, positions
+from ensunc.data.marks import (
     SEEN_GROUP,
     PerCase,
     among,

@@ -6,10 +6,10 @@ import xarray as xr
 from ensunc.analysis.cutoffs import EPISTEMIC_QUANTILE, epistemic_cutoff
 from ensunc.analysis.decompose import labelled_parts, warn_about_members
 from ensunc.analysis.rater_model import rater_model
+from ensunc.data.findings import each_finding
+from ensunc.data.marks import OUT_OF_RANGE, flagged, with_marks
 from ensunc.errors import InputError, warn
-from ensunc.findings import each_finding
 from ensunc.hints import Predictions
-from ensunc.results.marks import OUT_OF_RANGE, flagged, with_marks
 
 VERDICTS = ("trust: certain", "trust: uncertain", "distrust: certain", "distrust: uncertain")
 

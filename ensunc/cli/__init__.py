@@ -5,7 +5,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ensunc.cli import commands, programme
+from ensunc.cli import commands
+from ensunc.cli import reading_commands as programme
 from ensunc.cli.flags import PROGRAMME
 from ensunc.cli.parser import parse
 from ensunc.cli.streams import tolerant_streams
@@ -20,11 +21,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             said.add(str(message))
             print(f"warning: {message}", file=sys.stderr)
 
-    with tolerant_streams(), warnings.catch_warnings():
+    argv = sys.argv[1:] if argv is None else argv
+    with tolerant_streams(argv[0] if argv else ""), warnings.catch_warnings():
         warnings.simplefilter("always", EnsuncWarning)
         warnings.showwarning = show
         try:
-            args = parse(sys.argv[1:] if argv is None else argv)
+            args = parse(argv)
             command = args.pop("command")
             getattr(programme if command in PROGRAMME else commands, command)(args)
         except (ValueError, OSError, MemoryError) as error:

@@ -6,15 +6,15 @@ from typing import Any
 import xarray as xr
 
 import ensunc
+from ensunc.analysis.streaming import has_findings
 from ensunc.cli.topics import Flags
+from ensunc.data.findings import datasets_of
 from ensunc.errors import InputError
-from ensunc.files import paths_in
-from ensunc.findings import datasets_of
 from ensunc.inputs.feature_files import FeatureTable
-from ensunc.results.foreign import NETCDF
-from ensunc.study.folder import RunFolder
-from ensunc.study.outputs import check_output
-from ensunc.study.streaming import has_findings
+from ensunc.predictions.read import NETCDF
+from ensunc.runs.folder import RunFolder
+from ensunc.runs.outputs import check_output
+from ensunc.storage.files import paths_in
 
 Args = dict[str, Any]
 _INPUT_FLAGS = ("source", "files", "grades", "adjudicated", "features", "images", "validation")

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 import ensunc
+from ensunc.analysis.streaming import decompose_files, has_findings
 from ensunc.cli.arguments import (
     Args,
     check_outputs,
@@ -29,14 +30,13 @@ from ensunc.cli.output import (
     write_result,
 )
 from ensunc.cli.topics import PREDICTIONS, ROWS, TABLE
+from ensunc.data.findings import datasets_of
 from ensunc.errors import InputError
-from ensunc.evaluate.wording import as_lines, caveat
-from ensunc.findings import datasets_of
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.grades.summary import rater_frame, summarise
 from ensunc.measures.split import threads
 from ensunc.measures.spread import threshold_for
-from ensunc.study.streaming import decompose_files, has_findings
+from ensunc.wording.comparison import as_lines, caveat
+from ensunc.wording.grades import rater_frame, summarise
 
 # Intervals for more would take longer than reading the table.
 _MOST_READINGS_UNASKED = 60_000
@@ -45,14 +45,14 @@ _MOST_READINGS_UNASKED = 60_000
 def _load_training() -> None:
     """Torch takes seconds to import. On a first run, another core compiles meanwhile."""
     if threads() > 1 and "torch" not in sys.modules:
-        code = "from ensunc.train.compiled import compile_ahead; compile_ahead()"
+        code = "from ensunc.training.compiled import compile_ahead; compile_ahead()"
         with subprocess.Popen([sys.executable, "-P", "-c", code], stderr=subprocess.DEVNULL):
             import_module("ensunc.study.run")
 
 
 def demo(args: Args) -> None:
     _load_training()
-    import_module("ensunc.study.demo").demo(args.pop("out", "demo"), **args)
+    import_module("ensunc.cli.demo").demo(args.pop("out", "demo"), **args)
 
 
 def study(args: Args) -> None:
@@ -159,7 +159,7 @@ def report(args: Args) -> None:
 
 
 def check(args: Args) -> None:
-    import_module("ensunc.study.check").check(**args)
+    import_module("ensunc.cli.check").check(**args)
 
 
 def recipe(args: Args) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 from ensunc.cli.flags import COMMANDS
 from ensunc.cli.topics import Flags
-from ensunc.errors import InputError, listing
-from ensunc.files import as_list, existing
-from ensunc.findings import OTHERS
-from ensunc.study.folder import MAYBE_PATHS, NEEDS_PYTHON, PATHS
+from ensunc.data.findings import OTHERS
+from ensunc.errors import InputError, format_list
+from ensunc.runs.folder import MAYBE_PATHS, NEEDS_PYTHON, PATHS
+from ensunc.storage.files import as_list, existing
 
 
 def _study_flags() -> Flags:
@@ -36,7 +36,7 @@ def config_words(path: str) -> list[str]:
         ) from error
     if lacking := config.pop(NEEDS_PYTHON, None):
         raise InputError(
-            f"The study of {file} got its {listing(as_list(lacking))} from Python, which a file "
+            f"The study of {file} got its {format_list(as_list(lacking))} from Python, which a file "
             "cannot hold. Call run_study again, or give others and delete the line "
             f"{NEEDS_PYTHON}."
         )
@@ -50,7 +50,7 @@ def config_words(path: str) -> list[str]:
         if name not in flags and isinstance(value, dict):
             raise InputError(f"{file} has the section [{key}]. Put every key at the top, in none.")
         if name not in flags:
-            nearest = listing(get_close_matches(name, flags) or flags, 12)
+            nearest = format_list(get_close_matches(name, flags) or flags, 12)
             raise InputError(
                 f"{file} has the key {key}, which is no flag of a study. Use one of {nearest}, "
                 "with no [section]."

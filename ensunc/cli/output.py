@@ -6,11 +6,11 @@ import pandas as pd
 import xarray as xr
 
 import ensunc
-from ensunc.errors import concerning
-from ensunc.evaluate import typeset
-from ensunc.evaluate.wording import left_out_in_words
-from ensunc.findings import datasets_of
-from ensunc.grades import summary
+from ensunc.data.findings import datasets_of
+from ensunc.errors import prefix_messages
+from ensunc.wording import grades as summary
+from ensunc.wording import tables as typeset
+from ensunc.wording.comparison import left_out_in_words
 
 _MOST_RATERS = 12
 
@@ -33,7 +33,7 @@ def write_result(
 
 def print_each(ds: xr.Dataset, lines: Callable[[xr.Dataset], Iterable[str]]) -> None:
     for name, each in datasets_of(ds).items():
-        with concerning(name):
+        with prefix_messages(name):
             print(*[f"\n{name}"] * bool(name), *lines(each), sep="\n")
 
 

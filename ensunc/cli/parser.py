@@ -11,8 +11,8 @@ from typing import Any
 from ensunc.cli.config import config_words
 from ensunc.cli.flags import COMMANDS, PROGRAMME
 from ensunc.cli.topics import FINDINGS, Flags, flag, words
-from ensunc.errors import InputError, listing
-from ensunc.findings import OTHERS
+from ensunc.data.findings import OTHERS
+from ensunc.errors import InputError, format_list
 from ensunc.tables.formats import is_table
 from ensunc.version import __version__
 
@@ -81,7 +81,7 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
             ) from None
     if lacking := [name for name in ("grades", "out") if name not in args]:
         raise InputError(
-            f"Neither {args['config']} nor the command gives {listing(lacking)}. Add that to one "
+            f"Neither {args['config']} nor the command gives {format_list(lacking)}. Add that to one "
             "of them."
         )
     del args["config"]

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TextIO, cast
 
+from ensunc.cli.messages import with_flags
+
 
 class _Tolerant:
     """A stream whose reader may go away, as `head` does."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
+    def __init__(self, stream: TextIO, command: str) -> None:
+        self.stream, self.command = stream, command
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
 
@@ -20,7 +22,7 @@ class _Tolerant:
 
     def write(self, text: str) -> int:
         with self._until_closed():
-            self.stream.write(text)
+            self.stream.write(with_flags(text, self.command))
         return len(text)
 
     def flush(self) -> None:
@@ -38,8 +40,8 @@ class _Tolerant:
 
 
 @contextmanager
-def tolerant_streams() -> Iterator[None]:
-    out, err = (cast(TextIO, _Tolerant(stream)) for stream in (sys.stdout, sys.stderr))
+def tolerant_streams(command: str) -> Iterator[None]:
+    out, err = (cast(TextIO, _Tolerant(stream, command)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(err):
         yield
     out.flush()

@@ -11,15 +11,15 @@ import xarray as xr
 from ensunc.analysis.matching import class_places, grades_for
 from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.analysis.seen import marks_of
+from ensunc.data.findings import lone_nodes
+from ensunc.data.labels import as_text, normalise_text, positions
+from ensunc.data.marks import marked, seen_cases, with_marks
 from ensunc.errors import InputError, warn
-from ensunc.evaluate.wording import left_out_in_words
-from ensunc.findings import lone_nodes
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, Predictions, Scores
-from ensunc.labels import as_text, normalise_text, positions
-from ensunc.results.dataset import as_predictions, same_cases, to_numpy
-from ensunc.results.layout import LOW_HIGH, Layout
-from ensunc.results.marks import marked, seen_cases, with_marks
+from ensunc.predictions.dataset import as_predictions, same_cases, to_numpy
+from ensunc.predictions.layout import LOW_HIGH, Layout
+from ensunc.wording.comparison import left_out_in_words
 
 Source = xr.Dataset | xr.DataArray
 _GRADES = "the grades"

@@ -9,9 +9,9 @@ from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.scored import ScoredCases, case_score, entropy_scores
 from ensunc.evaluate.targets import Target
-from ensunc.evaluate.wording import beats, too_few
 from ensunc.grades.votes import group_codes
 from ensunc.measures.resample import RESAMPLES
+from ensunc.wording.comparison import beats, too_few
 
 DISTANCE = "distance"
 

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import at_least
+from ensunc.data.findings import each_finding
+from ensunc.errors import require_at_least
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.auc import resampled
 from ensunc.evaluate.scored import ScoredCases, score_cases
-from ensunc.evaluate.wording import finding
-from ensunc.findings import each_finding
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.hints import Grade, Grades, Scores, TargetName
 from ensunc.measures.resample import RESAMPLES
+from ensunc.wording.comparison import finding
 
 
 @each_finding
@@ -54,7 +54,7 @@ def compare(
     >>> compare({"mine": [1, 1, 1, 2]}, votes).auc.item()
     0.75
     """
-    at_least("resamples", resamples, 0)
+    require_at_least("resamples", resamples, 0)
     scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff)
     if scored.target.name != "first_two":
         warn_of_tie_breaks(scored.grades)

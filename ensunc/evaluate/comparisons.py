@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
+from ensunc.data.marks import without_marks
 from ensunc.evaluate import decision
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
@@ -15,11 +16,10 @@ from ensunc.evaluate.quality import Classified
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.targets import NothingToPredict, leading_target
-from ensunc.evaluate.wording import beats, finding
 from ensunc.grades.votes import states_order
 from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.spread import MEASURES
-from ensunc.results.marks import without_marks
+from ensunc.wording.comparison import beats, finding
 
 # The score that a study keeps unless another beats it on validation cases beyond noise.
 _PREFERENCE = ("panel", "uvc", "dup")

@@ -12,10 +12,10 @@ from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.quality import Classified, log_losses
 from ensunc.evaluate.scored import score_cases
 from ensunc.evaluate.targets import NothingToPredict
-from ensunc.evaluate.wording import FEWEST_GROUPS
 from ensunc.grades.votes import group_codes, values_of
 from ensunc.measures.resample import RESAMPLES, Estimate, bootstrap
 from ensunc.measures.spread import is_high, vote_spread
+from ensunc.wording.comparison import FEWEST_GROUPS
 
 COLUMNS = ["method", "cases", "log_loss", "auc", "epistemic"]
 # A gain from doubling the data that would be worth having, in bits and in AUC.

@@ -7,9 +7,9 @@ import numpy as np
 
 from ensunc.analysis.rater_model import GradeModel
 from ensunc.evaluate.reference import Deck
-from ensunc.truth.fit import Truth, fit_truth
-from ensunc.truth.gain import label_gain
-from ensunc.truth.readings import Readings
+from ensunc.latent_class.fit import LatentClassModel, fit_latent_classes
+from ensunc.latent_class.gain import label_gain
+from ensunc.latent_class.readings import Readings
 
 # From how many readings each case has had, its priority for the next. NaN is never.
 Policy = Callable[[np.ndarray], np.ndarray]
@@ -49,12 +49,12 @@ class Labeller:
     deck: Deck
     training: Readings
     _taken: np.ndarray = field(default_factory=lambda: np.empty(0))
-    _truth: Truth | None = None
+    _truth: LatentClassModel | None = None
 
-    def truth(self, taken: np.ndarray) -> Truth:
+    def truth(self, taken: np.ndarray) -> LatentClassModel:
         if self._truth is None or not np.array_equal(taken, self._taken):
             readings = self.deck.played(taken).followed_by(self.training)
-            self._taken, self._truth = taken, fit_truth(readings, self._truth)
+            self._taken, self._truth = taken, fit_latent_classes(readings, self._truth)
         return self._truth
 
     def posterior(self, taken: np.ndarray) -> np.ndarray:

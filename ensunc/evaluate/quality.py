@@ -9,13 +9,13 @@ import xarray as xr
 
 from ensunc.analysis.matching import class_places
 from ensunc.analysis.rater_model import GradeModel
-from ensunc.errors import InputError, at_least
+from ensunc.data.findings import each_finding
+from ensunc.data.labels import as_text
+from ensunc.errors import InputError, require_at_least
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.auc import Ranked, resampled
-from ensunc.findings import each_finding
 from ensunc.grades.votes import group_codes
 from ensunc.hints import Grades, Predictions
-from ensunc.labels import as_text
 from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
 
 METRICS = ("accuracy", "log_loss", "brier", "ece", "auc", "aurc")
@@ -47,7 +47,7 @@ def quality(
     >>> table.value.sel(metric="accuracy").item()
     0.75
     """
-    at_least("resamples", resamples, 0)
+    require_at_least("resamples", resamples, 0)
     return Classified.of(align_held_out({"ds": ds}, grades), "ds").table(resamples, seed)
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError, at_least
+from ensunc.data.findings import each_finding
+from ensunc.errors import InputError, require_at_least
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.scored import case_score, require_numbers
 from ensunc.evaluate.targets import adjudicated_places
-from ensunc.findings import each_finding
 from ensunc.grades.votes import group_codes, values_of
 from ensunc.hints import Distance, Grades, Scores
 from ensunc.measures import spread
@@ -45,7 +45,7 @@ def rank(
     >>> rank({"mine": [1, 2, 3]}, grades, distance="binary").worth.item()
     3.0
     """
-    at_least("resamples", resamples, 0)
+    require_at_least("resamples", resamples, 0)
     held_out = align_held_out(scores, grades)
     grades = held_out.grades
     reference = adjudicated_places(grades)

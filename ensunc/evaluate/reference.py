@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, NothingToJudge, listing, warn
+from ensunc.data.labels import as_text, normalise_text
+from ensunc.errors import InputError, NothingToJudge, format_list, warn
 from ensunc.evaluate.targets import adjudicated_places
 from ensunc.grades.votes import as_readings
-from ensunc.labels import as_text, normalise_text
-from ensunc.truth.readings import Readings
+from ensunc.latent_class.readings import Readings
 
 # Among more raters, only the majority of them all is tried as the source of a reference.
 _MOST_SEARCHED = 12
@@ -61,10 +61,10 @@ def deal(
         reference = (adjudicated[:, None] == np.arange(readings.grades)).astype(float)
         description = "the adjudicated grade"
         if voters:
-            description += f", in which {listing(voters)} voted"
+            description += f", in which {format_list(voters)} voted"
     elif voters:
         reference = majority(readings.only(withheld).votes)
-        description = f"the majority of {listing(voters)}"
+        description = f"the majority of {format_list(voters)}"
     else:
         # Three readings are left to play where there are that many, and up to half are set aside.
         aside = np.maximum(1, np.minimum(readings.per_case // 2, readings.per_case - 3))
@@ -100,8 +100,8 @@ def _check_voters(voters: Sequence[str], grades: Sequence[xr.Dataset]) -> None:
     known = set(map(normalise_text, names))
     if unknown := [name for name in voters if normalise_text(name) not in known]:
         raise InputError(
-            f"No rater is named {listing(unknown)}. Give --reference-raters (reference_raters=) "
-            f"some of the grades' raters: {listing(sorted(names), 30) or 'they name none'}."
+            f"No rater is named {format_list(unknown)}. Give --reference-raters (reference_raters=) "
+            f"some of the grades' raters: {format_list(sorted(names), 30) or 'they name none'}."
         )
 
 
@@ -140,7 +140,7 @@ def detected_voters(findings: Sequence[xr.Dataset]) -> list[str] | None:
     if overturned[panel] >= _SUSPECT:
         warn(
             "The adjudicated grade never overturns the majority of "
-            f"{listing(names, 12) or 'all readings'}, which may be chance, and every reading is "
+            f"{format_list(names, 12) or 'all readings'}, which may be chance, and every reading is "
             "played. If raters voted in it, name them with --reference-raters "
             "(reference_raters=)."
         )
@@ -175,7 +175,7 @@ def voters_in(findings: list[xr.Dataset], named: Sequence[str] | None) -> list[s
         )
     elif detected:
         warn(
-            f"The adjudicated grade is the majority of {listing(detected, 12)}, whose readings are "
+            f"The adjudicated grade is the majority of {format_list(detected, 12)}, whose readings are "
             f"not played. {otherwise}"
         )
     return detected

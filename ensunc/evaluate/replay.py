@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.ballot import ballot_of, grade_model
+from ensunc.analysis.consensus_inputs import consensus_inputs, grade_model
+from ensunc.data.findings import datasets_of, each_finding, is_tree
+from ensunc.data.labels import locate_grades
 from ensunc.errors import InputError
 from ensunc.evaluate import policies
 from ensunc.evaluate.align import HeldOut, align_held_out
@@ -17,13 +19,11 @@ from ensunc.evaluate.reference import (
     majority,
     voters_in,
 )
-from ensunc.evaluate.savings import MODEL, TWICE, saving, training_cost
-from ensunc.findings import datasets_of, each_finding, is_tree
 from ensunc.grades.votes import as_grades, as_readings, group_codes
 from ensunc.hints import Grades, Predictions
-from ensunc.labels import locate_grades
+from ensunc.latent_class.readings import Readings
 from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
-from ensunc.truth.readings import Readings
+from ensunc.wording.replay import MODEL, TWICE, saving, training_cost
 
 BUDGETS = (1.0, 1.25, 1.5, 2.0, 3.0)
 
@@ -103,7 +103,7 @@ def dealt(
 ) -> tuple[Deck, Readings, np.ndarray]:
     """The deck, the training cases' readings, and each grade's place in the model's classes."""
     model, grades = grade_model(held_out.models[name]), held_out.grades
-    ballot = ballot_of(grades, model)
+    ballot = consensus_inputs(grades, model)
     place = locate_grades(grades["grade"].values, ballot.scale, "the predictions' classes")
     adjudicated = None if voters is None else adjudicated_in(grades)
     if adjudicated is not None:

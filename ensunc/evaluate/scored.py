@@ -9,14 +9,14 @@ import xarray as xr
 
 from ensunc.analysis.decompose import warn_about_members
 from ensunc.analysis.rater_model import GradeModel, RaterModel
-from ensunc.errors import InputError, listing
+from ensunc.data.labels import require_unique
+from ensunc.errors import InputError, format_list
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.auc import Ranked
 from ensunc.evaluate.targets import PAIRED, Target, leading_target, make_target, raters_vary
 from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table, sides
 from ensunc.grades.votes import group_codes, names_raters, values_of
 from ensunc.hints import Grade, Measure
-from ensunc.labels import require_unique
 from ensunc.measures.spread import MEASURES, threshold_for
 
 BASELINES = ("raters", "first_grade", "first_grade_rater")
@@ -100,7 +100,7 @@ def score_cases(
 def require_numbers(name: str, values: np.ndarray, cases: np.ndarray) -> None:
     if np.isnan(values).any():
         raise InputError(
-            f"The score {name} is NaN for the cases {listing(cases[np.isnan(values)])}. Fill it "
+            f"The score {name} is NaN for the cases {format_list(cases[np.isnan(values)])}. Fill it "
             "in, or drop those cases."
         )
 

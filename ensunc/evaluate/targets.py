@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, NothingToJudge, one_of
+from ensunc.data.labels import as_text, locate_grades
+from ensunc.errors import InputError, NothingToJudge, require_one_of
 from ensunc.grades.pairs import disputed, sides
 from ensunc.grades.votes import first_votes, group_codes, raters_vary, values_of
 from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
-from ensunc.labels import as_text, locate_grades
 from ensunc.measures.spread import (
     MEASURES,
     is_high,
@@ -54,7 +54,7 @@ def leading_target(grades: xr.Dataset, measure: str = "disagree") -> str:
 def make_target(
     grades: xr.Dataset, name: str, threshold: float | None, cutoff: Grade | None
 ) -> Target:
-    one_of("target", name, TARGETS)
+    require_one_of("target", name, TARGETS)
     if threshold is not None and name not in MEASURES:
         raise InputError(
             f"The target {name} has no threshold. Leave it out, or name a measure as the target."

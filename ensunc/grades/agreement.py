@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import at_least, warn
-from ensunc.findings import each_finding
+from ensunc.data.findings import each_finding
+from ensunc.errors import require_at_least, warn
 from ensunc.grades.pairs import disputed
 from ensunc.grades.raters import rater_table
 from ensunc.grades.votes import (
@@ -46,7 +46,7 @@ def agreement(grades: Grades, *, resamples: int = RESAMPLES, seed: int = 0) -> x
     0.5
     """
     grades = as_grades(grades)
-    at_least("resamples", resamples, 0)
+    require_at_least("resamples", resamples, 0)
     overall = overall_agreement(grades, resamples, seed)
     if "undefined" in overall.attrs or not names_raters(grades):
         return overall

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing, warn
+from ensunc.data.labels import normalise_text, positions
+from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.layouts import one_spelling
 from ensunc.grades.roles import Roles
 from ensunc.grades.scale import Scale
 from ensunc.grades.sources import Places
-from ensunc.labels import normalise_text, positions
 from ensunc.tables import columns as named
 from ensunc.tables.cells import each_value, is_missing
 
@@ -68,7 +68,7 @@ def case_variables(
         variables["group"] = _constant(frame, roles.group, cells, case, ids)
         if (blank := variables["group"] == "").any():
             warn(
-                f"Cases {listing(ids[blank])} have no {roles.group}; each counts as its own group."
+                f"Cases {format_list(ids[blank])} have no {roles.group}; each counts as its own group."
             )
             variables["group"][blank] = "case " + ids[blank]
     if roles.adjudicated:
@@ -80,7 +80,7 @@ def case_variables(
         if odd := set(variables["split"]) - set(SPLITS):
             raise InputError(
                 f"Column {roles.split} of {named.source(frame)} holds "
-                f"{listing(map(repr, sorted(odd)))}. "
+                f"{format_list(map(repr, sorted(odd)))}. "
                 "Mark every case train, validation or test, or rename the column."
             )
     for name in frame.columns:
@@ -102,7 +102,7 @@ def read_adjudicated(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, n
     if name is None and len(rest) != 1:
         raise InputError(
             f"It is not clear which column of {named.source(frame)} holds the adjudicated grade. "
-            f"Rename one of {listing(rest)} to 'adjudicated'."
+            f"Rename one of {format_list(rest)} to 'adjudicated'."
         )
     named.require_single(frame, [name or rest[0]])
     named.require_one_row_per_case(frame, case, [name or rest[0]])
@@ -115,9 +115,7 @@ def align_adjudicated(
     frame, its_ids, name = table
     place = positions(its_ids, ids)
     if (place < 0).any():
-        message = (
-            f"{named.source(frame)} has cases that no rater graded: {listing(its_ids[place < 0])}."
-        )
+        message = f"{named.source(frame)} has cases that no rater graded: {format_list(its_ids[place < 0])}."
         if (place < 0).all():
             raise InputError(f"{message} Use the same ids in both tables.")
         warn(message)

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc import limits
-from ensunc.errors import InputError, muted
-from ensunc.grades import doubts
+from ensunc.data.labels import grade_key, number
+from ensunc.errors import InputError, suppress_warnings
+from ensunc.grades import checks as doubts
 from ensunc.grades.case_columns import align_adjudicated, case_variables, read_adjudicated
 from ensunc.grades.layouts import arranged, read_counts, stated_order, unstack
 from ensunc.grades.roles import COUNT_PREFIX, Asked, Roles, find_roles
 from ensunc.grades.scale import Scale, ScaleOptions, find_scale
 from ensunc.grades.sources import Places
-from ensunc.labels import grade_key, number
+from ensunc.storage import limits
 from ensunc.tables import columns as named
 from ensunc.tables.cells import NO_VALUE, each_value
 
@@ -116,7 +116,7 @@ def _from_readings(
         codes = scale.codes(cells, Places(frame, row))
     except InputError:
         if who is not None:  # If these are several findings, that is the better advice.
-            with muted():
+            with suppress_warnings():
                 doubts.check_repeats(frame.iloc[row], roles, row_case[row], who)
         raise
     read = codes >= 0

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, counted, listing, warn
+from ensunc.data.labels import cell_text
+from ensunc.errors import InputError, format_count, format_list, warn
 from ensunc.grades.roles import Asked, flag_value
-from ensunc.labels import cell_text
 from ensunc.tables import columns as named
 from ensunc.tables.cells import each_value
 
@@ -50,7 +50,7 @@ class Export:
         if len(answers) != 1:
             raise InputError(
                 f"{named.source(self.frame)} has several answers. Give --grade one of "
-                f"{listing(self.answers, 30)}, or --findings several of them."
+                f"{format_list(self.answers, 30)}, or --findings several of them."
             )
         return replace(asked, grade=answers[0])
 
@@ -63,8 +63,8 @@ class Export:
                     for value in frame[name][~bad].unique()
                 )
                 warn(
-                    f"In {named.source(frame)}, {counted(int(bad.sum()), 'row')} with {name} "
-                    f"{listing(frame[name][bad].unique())} count like the others. To leave them "
+                    f"In {named.source(frame)}, {format_count(int(bad.sum()), 'row')} with {name} "
+                    f"{format_list(frame[name][bad].unique())} count like the others. To leave them "
                     f"out, give {kept}."
                 )
 
@@ -153,7 +153,7 @@ def label_studio(frame: pd.DataFrame) -> Export | None:
         and (cancelled := frame["was_cancelled"].str.lower() == "true").any()
     ):
         warn(
-            f"In {named.source(frame)}, {counted(int(cancelled.sum()), 'annotation')} that the "
+            f"In {named.source(frame)}, {format_count(int(cancelled.sum()), 'annotation')} that the "
             "rater cancelled are skipped."
         )
         frame = frame[~cancelled]

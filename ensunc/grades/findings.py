@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc import limits
-from ensunc.errors import InputError, listing
-from ensunc.findings import same_finding
+from ensunc.data.findings import same_finding
+from ensunc.data.labels import as_text, positions
+from ensunc.errors import InputError, format_list
 from ensunc.grades.layouts import one_spelling
-from ensunc.labels import as_text, positions
+from ensunc.storage import limits
 from ensunc.tables import columns as named
 from ensunc.tables.columns import Columns
 
@@ -29,7 +29,7 @@ def rows_by_finding(frame: pd.DataFrame, finding: str) -> dict[str, pd.DataFrame
     column = named.column(frame, finding, "--finding")
     if (blank := frame[column] == "").any():
         raise InputError(
-            f"{named.source(frame)}, row {listing(frame.index[blank])}: the {column} is blank. "
+            f"{named.source(frame)}, row {format_list(frame.index[blank])}: the {column} is blank. "
             "Fill it in on every row."
         )
     names = one_spelling(frame[column].str.rstrip("."))
@@ -75,7 +75,7 @@ def tables_by_finding(
     names, tables = named.columns(frame, findings or [], "--findings"), {}
     if isinstance(adjudicated, pd.DataFrame) and not set(names) & set(adjudicated.columns):
         raise InputError(
-            f"{named.source(adjudicated)} has none of the columns {listing(names)}. Lay it out "
+            f"{named.source(adjudicated)} has none of the columns {format_list(names)}. Lay it out "
             "like the grades, with a column for each finding."
         )
     # One reference column cannot be that of every finding.
@@ -106,7 +106,7 @@ def with_same_cases(datasets: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]
                 read, own = rows[name] >= 0, ds[key].values[rows[name]]
                 if (clash := read & known & (own != values)).any():
                     raise InputError(
-                        f"Cases {listing(cases[clash])} have another {key} for {name} than for "
+                        f"Cases {format_list(cases[clash])} have another {key} for {name} than for "
                         "other findings. Give each case one."
                     )
                 values[read], known = own[read], known | read

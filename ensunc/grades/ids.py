@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ensunc.data.labels import as_text, grade_key, normalise_text, number
 from ensunc.errors import InputError
 from ensunc.grades.roles import Asked, free_columns, grade_keys
-from ensunc.labels import as_text, grade_key, normalise_text, number
 from ensunc.tables import columns as named
 from ensunc.tables.cells import NO_VALUE, each_value
 from ensunc.tables.columns import FIRST_UNNAMED, RATER_COLUMN, source

@@ -8,11 +8,11 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing, one_of, warn
+from ensunc.data.labels import as_text, normalise_text, number
+from ensunc.errors import InputError, format_list, require_one_of, warn
 from ensunc.grades.ids import ROW, first_holds_grades, with_ids
 from ensunc.grades.roles import Asked, Roles, flag_value, free_columns, grade_keys
 from ensunc.hints import TableLayout
-from ensunc.labels import as_text, normalise_text, number
 from ensunc.tables import columns as named
 from ensunc.tables.cells import NO_VALUE, check_size, each_value
 from ensunc.tables.columns import FIRST_UNNAMED, RATER_COLUMN, source
@@ -32,7 +32,7 @@ _OF_ROLES = {*_OF_PEOPLE, *_OF_GRADES, "id", "name", "initials", "by"}
 def arranged(frame: pd.DataFrame, asked: Asked) -> tuple[pd.DataFrame, Asked]:
     """The table with a column of ids, in the layout long, wide or counts."""
     if asked.layout is not None:
-        one_of("layout", asked.layout, LAYOUTS)
+        require_one_of("layout", asked.layout, LAYOUTS)
     as_long = replace(asked, layout="long", rater="rater", grade="grade", raters=None)
     if asked.layout == "transposed":
         return _from_transposed(frame, asked), replace(as_long, case="case")
@@ -91,7 +91,7 @@ def _check_all_are_cases(frame: pd.DataFrame, cases: list[str]) -> None:
     if 0 < len(odd) < len(cases):
         rest = [name for name in cases if name not in odd]
         warn(
-            f"In {source(frame)}, {listing(odd)} counts as a case, but holds no grade that "
+            f"In {source(frame)}, {format_list(odd)} counts as a case, but holds no grade that "
             "another has. If it is about the raters, name the cases' columns with --raters "
             f"{flag_value(rest) if len(rest) <= 20 else 'A,B,...'}, and the raters' with --rater."
         )

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.data.labels import grade_key, locate_grades
 from ensunc.grades.votes import readings
 from ensunc.hints import Grade
-from ensunc.labels import grade_key, locate_grades
 from ensunc.measures.spread import need_order
 
 # A rate starts as if this many readings had shown the rate of the level above it.

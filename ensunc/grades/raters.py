@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 
 from ensunc.grades.votes import as_readings, group_codes
+from ensunc.latent_class.fit import FEWEST_READ_TWICE, LatentClassModel, fit_latent_classes, refit
+from ensunc.latent_class.rater_effects import accuracy_and_lean
+from ensunc.latent_class.readings import Readings
 from ensunc.measures.resample import LEVEL
-from ensunc.truth.fit import FEWEST_READ_TWICE, Truth, fit_truth, refit
-from ensunc.truth.readings import Readings
-from ensunc.truth.skill import accuracy_and_lean
 
 _MOST_CELLS = 5_000_000
 _BLOCKS, _FEWEST_BLOCKS = 20, 5
@@ -27,7 +27,7 @@ def rater_table(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
     values = readings.values
     if values is None:  # Of two grades without an order, the later counts as the higher.
         values = np.arange(readings.grades) * float(readings.grades == 2)
-    truth = fit_truth(readings)
+    truth = fit_latent_classes(readings)
     accuracy, lean = _skill(readings, truth, values)[:, compared]
     labels = grades["grade"].values
     table = xr.Dataset(
@@ -54,7 +54,7 @@ def rater_table(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
     return table.assign_attrs(highest_grade=str(labels[values.argmax()]))
 
 
-def _skill(readings: Readings, truth: Truth, values: np.ndarray) -> np.ndarray:
+def _skill(readings: Readings, truth: LatentClassModel, values: np.ndarray) -> np.ndarray:
     return accuracy_and_lean(readings.only(readings.shared), truth, values)
 
 
@@ -67,7 +67,7 @@ def _blocks(groups: np.ndarray, readings: Readings, seed: int) -> np.ndarray:
 
 
 def _jackknife(
-    readings: Readings, truth: Truth, values: np.ndarray, blocks: np.ndarray
+    readings: Readings, truth: LatentClassModel, values: np.ndarray, blocks: np.ndarray
 ) -> np.ndarray:
     """The variance of accuracy and lean, from fits that each leave a block out."""
     count, without = blocks.max() + 1, []

@@ -8,16 +8,16 @@ from typing import cast
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, concerning, warn
-from ensunc.files import file_digests, paths_in
-from ensunc.findings import as_tree, for_finding, require_findings
+from ensunc.data.findings import as_tree, for_finding, require_findings
+from ensunc.data.netcdf import load
+from ensunc.errors import InputError, prefix_messages, warn
 from ensunc.grades.dataset import graded
 from ensunc.grades.findings import OfFinding, tables_by_finding, with_same_cases
 from ensunc.grades.roles import Asked
 from ensunc.grades.scale import NoGrades, ScaleOptions
 from ensunc.grades.sources import Tables, gather_tables
 from ensunc.hints import Grade, PathLike, TableLayout
-from ensunc.results.netcdf import load
+from ensunc.storage.files import file_digests, paths_in
 from ensunc.tables.columns import Columns
 from ensunc.tables.formats import is_table
 from ensunc.tables.read import Table, Where, read_tables, select_rows
@@ -115,7 +115,7 @@ def read_grades(
     for flag, option in scales.items():
         require_findings(option, list(parts), flag)
     for name, part in parts.items():
-        with concerning(name):
+        with prefix_messages(name):
             try:
                 ds = read(name, part)
             except NoGrades:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing, warn
+from ensunc.data.labels import grade_key, normalise_text, number
+from ensunc.errors import InputError, format_list, warn
 from ensunc.hints import Grade
-from ensunc.labels import grade_key, normalise_text, number
 from ensunc.tables import columns as named
 from ensunc.tables.cells import NO_VALUE, each_value
 from ensunc.tables.columns import DERIVED_COLUMN, RATER_COLUMN, Columns, source
@@ -134,7 +134,7 @@ def _layout(
         if grade is None and len(free) != 1:
             raise InputError(
                 f"No column of {source(frame)} is named like a grade. Give --grade one of "
-                f"{listing(free or frame.columns, 30)}, or --findings several of them."
+                f"{format_list(free or frame.columns, 30)}, or --findings several of them."
             )
         if layout is None and grade and not roles.rater:
             _check_lone_grade(frame, roles, grade, free)
@@ -147,11 +147,11 @@ def _layout(
     if layout is None and free and all(key.isdigit() for keys in seen.values() for key in keys):
         if free[0] == "2" and roles.case == ["1"]:
             raise InputError(
-                f"{source(frame)} has no header. Give --grade one of {listing(free)}, or --layout "
+                f"{source(frame)} has no header. Give --grade one of {format_list(free)}, or --layout "
                 "wide if each is a rater."
             )
         raise InputError(
-            f"In {source(frame)}, the columns {listing(free)} could hold counts of votes or one "
+            f"In {source(frame)}, the columns {format_list(free)} could hold counts of votes or one "
             "rater's grades each. Say which with --layout counts or --layout wide. If they are "
             "cases, and the rows raters, give --layout transposed."
         )
@@ -161,7 +161,7 @@ def _layout(
     if len(free) < 2 or (strangers and len(frame) > 5 * len(free)) or _mixed_kinds(seen):
         raise InputError(
             f"It is not clear which columns of {source(frame)} hold grades. Name them with "
-            f"--raters or --grade; the columns are {listing(frame.columns, 30)}."
+            f"--raters or --grade; the columns are {format_list(frame.columns, 30)}."
         )
     return "wide", free
 
@@ -177,7 +177,7 @@ def _check_lone_grade(frame: pd.DataFrame, roles: Roles, grade: str, free: list[
     ]
     if len(alike) > 1:
         raise InputError(
-            f"In {source(frame)}, the grades could be in {grade} or in {listing(alike)}. Say which "
+            f"In {source(frame)}, the grades could be in {grade} or in {format_list(alike)}. Say which "
             f"with --grade {flag_value([grade])}, or with --raters (and --layout counts for "
             "counts of votes)."
         )
@@ -219,7 +219,7 @@ def _check_further_raters(frame: pd.DataFrame, raters: list[str], others: list[s
     if not alike:
         return
     doubt = (
-        f"In {source(frame)}, {listing(alike)} holds grades like {listing(raters)}. "
+        f"In {source(frame)}, {format_list(alike)} holds grades like {format_list(raters)}. "
         f"If that is of raters too, give --raters {flag_value([*raters, *alike])}; if not, "
         f"--raters {flag_value(raters)}."
     )

@@ -11,11 +11,11 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ensunc import limits
-from ensunc.errors import InputError, listing, warn
+from ensunc.data.labels import cell_text, grade_key, normalise_text, number, require_unique
+from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.sources import Places
 from ensunc.hints import Grade
-from ensunc.labels import cell_text, grade_key, normalise_text, number, require_unique
+from ensunc.storage import limits
 from ensunc.tables.cells import NO_VALUE
 
 _OF_A_SPREADSHEET = re.compile(r"#(ref!|value!|div/0!|name\?|num!|null!|spill!)")
@@ -62,7 +62,7 @@ class Scale:
         if (codes == -2).any():
             first = int(np.argmax(codes == -2))
             raise InputError(
-                f'{rows[first]}: grade "{cells[first]}" is not one of {listing(self.labels, 12)}. '
+                f'{rows[first]}: grade "{cells[first]}" is not one of {format_list(self.labels, 12)}. '
                 "Correct the cell, list the scale with --classes, or give it to --missing."
             )
         return codes
@@ -79,7 +79,7 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
         blank -= keys & {"-", "--", "–"}
     if errors := sorted(filter(_OF_A_SPREADSHEET.fullmatch, keys)):
         warn(
-            f"Cells with the spreadsheet's error {listing(errors).upper()} count as no reading. "
+            f"Cells with the spreadsheet's error {format_list(errors).upper()} count as no reading. "
             "Mend their formulas."
         )
         blank |= set(errors)
@@ -99,7 +99,7 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
         return Scale(labels, None if ordered is False else np.array(values), blank)
     if ordered and stated is None:
         raise InputError(
-            f"The order of {listing(labels)} is unknown. List them from lowest to highest with "
+            f"The order of {format_list(labels)} is unknown. List them from lowest to highest with "
             "--classes."
         )
     return Scale(labels, np.arange(1.0, len(labels) + 1) if ordered else None, blank)
@@ -122,7 +122,7 @@ def _query_far_codes(keys: set[str], missing: Sequence[Grade]) -> None:
     if far:
         codes = ",".join([*map(cell_text, missing), *sorted(far)])
         warn(
-            f"{listing(sorted(far))} counts as a grade, far from the others ({low:g} to "
+            f"{format_list(sorted(far))} counts as a grade, far from the others ({low:g} to "
             f"{high:g}). If it means no reading, give --missing {shlex.quote(codes)}."
         )
 

@@ -8,12 +8,12 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing, warn
-from ensunc.files import as_list, existing, paths_in
+from ensunc.data.labels import normalise_text, require_unique
+from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.exports import Export, as_export
 from ensunc.grades.ids import with_row_ids
 from ensunc.grades.roles import Asked
-from ensunc.labels import normalise_text, require_unique
+from ensunc.storage.files import as_list, existing, paths_in
 from ensunc.tables.columns import source, usual_case, usual_column
 from ensunc.tables.formats import FORMATS, is_table, stem
 from ensunc.tables.read import Table, read_tables
@@ -85,7 +85,7 @@ def _by_row(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
     if len(set(filled)) > 1 and max(filled) > min(every):
         raise InputError(
             "The files have no case ids, so they are joined by row, but they have "
-            f"{listing(filled)} rows. Give each the same cases, or a column of ids."
+            f"{format_list(filled)} rows. Give each the same cases, or a column of ids."
         )
     return [
         with_row_ids(frame.set_axis(["grade"], axis=1) if frame.shape[1] == 1 else frame)
@@ -101,8 +101,8 @@ def _stacked(frames: list[pd.DataFrame], all_columns: bool) -> pd.DataFrame:
     for frame in () if all_columns else frames:
         if set(map(normalise_text, frame.columns)) != expected:
             raise InputError(
-                f"{source(frame)} has the columns {listing(frame.columns)}, but "
-                f"{source(frames[0])} has {listing(frames[0].columns)}. Give every file the same, "
+                f"{source(frame)} has the columns {format_list(frame.columns)}, but "
+                f"{source(frames[0])} has {format_list(frames[0].columns)}. Give every file the same, "
                 "and --no-header if they have no header."
             )
     joined = pd.concat(

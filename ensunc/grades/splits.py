@@ -6,12 +6,12 @@ from typing import cast
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError, at_least, counted, listing
-from ensunc.findings import as_tree, findings_of
+from ensunc.data.findings import as_tree, findings_of
+from ensunc.data.labels import as_text
+from ensunc.errors import InputError, format_count, format_list, require_at_least
 from ensunc.grades.findings import with_same_cases
 from ensunc.grades.votes import as_grades, case_coords, group_codes, values_of
 from ensunc.hints import Grades, Measure
-from ensunc.labels import as_text
 from ensunc.measures.spread import is_high, pair_share, threshold_for, vote_spread
 
 TEST_SHARE = 0.2
@@ -62,7 +62,9 @@ def checked_findings(tree: xr.DataTree) -> dict[str, xr.Dataset]:
     return with_same_cases({name: as_grades(ds) for name, ds in findings_of(tree).items()})
 
 
-def deal(groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
+def assign_groups(
+    groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int
+) -> np.ndarray:
     """Give each group to one part, so that the parts get their shares of each kind of case.
 
     Groups come in random order, the very large ones first, and each goes to the part that is
@@ -72,7 +74,7 @@ def deal(groups: np.ndarray, kinds: np.ndarray, shares: list[float], seed: int) 
     names, groups = np.unique(groups, return_inverse=True)
     if len(names) < len(shares):
         raise InputError(
-            f"{counted(len(names), 'group')} cannot fill {len(shares)} parts of a split, such as "
+            f"{format_count(len(names), 'group')} cannot fill {len(shares)} parts of a split, such as "
             "training and validation. Add data, use fewer --folds, or choose a finer --group."
         )
     held = np.zeros((len(names), kinds.max() + 1))
@@ -98,7 +100,7 @@ def _companions(train: np.ndarray, groups: np.ndarray, kinds: np.ndarray, seed: 
     others = np.flatnonzero(~train)
     if len(set(groups[train])) > 1 or len(set(groups[others])) < 2:
         return others[:0]
-    return others[deal(groups[others], kinds[others], [2 / 3, 1 / 3], seed) == 1]
+    return others[assign_groups(groups[others], kinds[others], [2 / 3, 1 / 3], seed) == 1]
 
 
 def with_validation(
@@ -110,7 +112,7 @@ def with_validation(
         raise InputError("No graded case is marked 'train'. Correct the split column.")
     if "validation" not in split:
         shares = [1 - VALIDATION_SHARE, VALIDATION_SHARE]
-        split[train[deal(groups[train], kinds[train], shares, seed) == 1]] = "validation"
+        split[train[assign_groups(groups[train], kinds[train], shares, seed) == 1]] = "validation"
     return split
 
 
@@ -119,7 +121,7 @@ def check_groups(grades: xr.Dataset, part: str = "split") -> None:
         kinds = grades[["group", part]].to_dataframe().groupby("group")[part].nunique()
         if (kinds > 1).any():
             raise InputError(
-                f"Groups {listing(kinds.index[kinds > 1])} have cases in more than one {part}, so "
+                f"Groups {format_list(kinds.index[kinds > 1])} have cases in more than one {part}, so "
                 f"the test would not be independent. Put each group in one {part}."
             )
 
@@ -153,11 +155,11 @@ def split_cases(
         lead = split_cases(all_findings(datasets), folds=folds, seed=seed)
         return cast(xr.Dataset, as_tree(with_split_of(lead, datasets)))
     grades = as_grades(grades)
-    at_least("seed", seed, 0)
+    require_at_least("seed", seed, 0)
     groups, kinds = group_codes(grades), _kinds(grades, measure, threshold_for(measure, threshold))
     if folds is not None:
-        at_least("folds", folds, 2)
-        fold = deal(groups, kinds, [1 / folds] * folds, seed).astype(np.int32)
+        require_at_least("folds", folds, 2)
+        fold = assign_groups(groups, kinds, [1 / folds] * folds, seed).astype(np.int32)
         for alone in range(folds) if folds == 2 else ():  # Each is the other's training cases.
             fold[_companions(fold == alone, groups, kinds, seed)] = alone
         return grades.drop_vars("split", errors="ignore").assign(fold=("case", fold))
@@ -165,7 +167,7 @@ def split_cases(
         check_groups(grades)
         split = as_text(grades.split.values)
     else:
-        test = deal(groups, kinds, [1 - TEST_SHARE, TEST_SHARE], seed) == 1
+        test = assign_groups(groups, kinds, [1 - TEST_SHARE, TEST_SHARE], seed) == 1
         split = np.where(test, "test", "train").astype(object)
         split[_companions(~test, groups, kinds, seed)] = "validation"
     return grades.assign(split=("case", with_validation(split, groups, kinds, seed)))
@@ -185,6 +187,6 @@ def fold_split(
     groups, share = group_codes(grades)[pool], VALIDATION_SHARE * (folds - 1)
     if share < 1 and (len(set(groups)) > 1 or folds == 2):
         kinds = _kinds(grades, measure, threshold)[pool]
-        pool = pool[deal(groups, kinds, [1 - share, share], seed) == 1]
+        pool = pool[assign_groups(groups, kinds, [1 - share, share], seed) == 1]
     split[pool] = "validation"
     return grades.assign(split=("case", split))

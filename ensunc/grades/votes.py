@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.data.findings import each_finding, one_finding
+from ensunc.data.labels import as_text, locate, positions
 from ensunc.errors import InputError, warn
-from ensunc.files import as_list, paths_in
-from ensunc.findings import each_finding, one_finding
 from ensunc.grades.read import read_grades
 from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
-from ensunc.labels import as_text, locate, positions
+from ensunc.latent_class.readings import Readings
 from ensunc.measures.spread import pair_share, vote_spread
-from ensunc.truth.readings import Readings
+from ensunc.storage.files import as_list, paths_in
 
 
 def as_grades(grades: Grades) -> xr.Dataset:

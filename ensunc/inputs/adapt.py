@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, listing, warn
-from ensunc.files import existing, open_zip, paths_in
+from ensunc.data.labels import as_ids, as_text, positions
+from ensunc.errors import InputError, format_list, warn
 from ensunc.hints import Array, ArrayLike, Indexable, PathLike
-from ensunc.inputs import stores
 from ensunc.inputs.arrays import Arrays, Items
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import FeatureTable, features_in
 from ensunc.inputs.features import Features, from_numbers
-from ensunc.inputs.image_files import is_table, lists_images, read_images
-from ensunc.inputs.images import Images
+from ensunc.inputs.images import stores
+from ensunc.inputs.images.collection import Images
+from ensunc.inputs.images.read import is_table, lists_images, read_images
 from ensunc.inputs.items import carried_ids
 from ensunc.inputs.leaks import without_answers
-from ensunc.inputs.several import Several
-from ensunc.labels import as_ids, as_text, positions
-from ensunc.results.dataset import to_numpy
+from ensunc.inputs.multimodal import MultimodalInputs
+from ensunc.predictions.dataset import to_numpy
+from ensunc.storage.files import existing, open_zip, paths_in
 
 OnePart: TypeAlias = (
     Inputs | FeatureTable | pd.DataFrame | PathLike | Sequence[PathLike] | Array | Indexable
@@ -56,7 +56,7 @@ def _of_its_kind(x: InputsLike, words: Collection[str]) -> Inputs:
     if isinstance(x, Mapping) and all(isinstance(name, str) for name in x):
         if len(x) < 2:
             raise InputError("A dict of inputs names two or more parts. Pass one part as it is.")
-        return Several.of({name: as_inputs(part, words) for name, part in x.items()})
+        return MultimodalInputs.of({name: as_inputs(part, words) for name, part in x.items()})
     if isinstance(x, FeatureTable):
         return x.read(words)
     if isinstance(x, pd.DataFrame):
@@ -95,7 +95,7 @@ def _holds_images(location: PathLike) -> bool:
 
 
 def for_built_in_networks(inputs: Inputs) -> Inputs:
-    if not isinstance(inputs, Several):
+    if not isinstance(inputs, MultimodalInputs):
         return features_or_images(inputs)
     several = inputs.each(features_or_images)
     if sum(isinstance(part, Images) for part in several.parts.values()) > 1:
@@ -136,10 +136,10 @@ class _OneByOne:
         return part[0]
 
 
-def matched(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
+def match_to_grades(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
     """The inputs of the graded cases, in their order, without columns that give the answer away."""
-    if isinstance(inputs, Several):
-        return cast(_Inputs, inputs.each(lambda part: matched(part, grades)))
+    if isinstance(inputs, MultimodalInputs):
+        return cast(_Inputs, inputs.each(lambda part: match_to_grades(part, grades)))
     inputs = with_labels_as_ids(inputs, label_form(inputs, grades))
     if inputs.ids is None and inputs.row_labels is not None and "case" in grades.coords:
         _warn_if_not_in_order(inputs.row_labels, grades)
@@ -185,7 +185,7 @@ def _warn_if_not_in_order(labels: np.ndarray, grades: xr.Dataset) -> None:
     if labels.dtype.kind == "O":
         warn(
             f"The inputs are matched with the grades by position, since their text "
-            f"({listing(labels, 2)}) is not the case ids ({listing(grades.case.values, 2)}). To "
+            f"({format_list(labels, 2)}) is not the case ids ({format_list(grades.case.values, 2)}). To "
             "match by id, pass cases=."
         )
     elif (rows >= 0).all() and not np.array_equal(rows, np.arange(len(rows))):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ensunc.errors import InputError
-from ensunc.files import digest
 from ensunc.hints import Indexable, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts, hash_rows
 from ensunc.inputs.items import item, same_transforms
+from ensunc.storage.files import digest
 
 
 @dataclass(frozen=True)

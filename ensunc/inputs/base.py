@@ -8,10 +8,10 @@ from typing import Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from ensunc.files import digest
+from ensunc.data.labels import locate
 from ensunc.hints import ArrayLike, Rows
-from ensunc.labels import locate
 from ensunc.measures.spread import blocks
+from ensunc.storage.files import digest
 
 # A batch: a name for each of its parts, and the part as an array (case, ...).
 Parts: TypeAlias = dict[str, np.ndarray]
@@ -71,7 +71,7 @@ class Inputs(Protocol):
         """Name every case that cannot be read, before any long work."""
         return None
 
-    def settled(self, progress: bool = False) -> Self:
+    def with_fitted_window(self, progress: bool = False) -> Self:
         """Checked, and with any choice made that depends on all the cases, such as a window."""
         self.check(progress)
         return self

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ensunc import limits
-from ensunc.errors import InputError, listing
-from ensunc.files import existing, read_arrays
+from ensunc.data.labels import as_text, normalise_text
+from ensunc.errors import InputError, format_list
 from ensunc.hints import PathLike
 from ensunc.inputs.features import Features, as_words, from_numbers
-from ensunc.inputs.stores import ID_ARRAYS
-from ensunc.labels import as_text, normalise_text
+from ensunc.inputs.images.stores import ID_ARRAYS
+from ensunc.storage import limits
+from ensunc.storage.files import existing, read_arrays
 from ensunc.tables import columns as named
 from ensunc.tables.numbers import decimal_mark, numbers
 from ensunc.tables.read import Table, Where, read_table, select_rows
@@ -128,7 +128,7 @@ def _from_numpy(path: PathLike) -> Features:
     names = [key for key, values in arrays.items() if values.ndim >= 2]
     if "features" not in arrays and len(names) != 1:
         raise InputError(
-            f"{path} holds {listing(arrays)}. Name the (case, feature) array 'features'."
+            f"{path} holds {format_list(arrays)}. Name the (case, feature) array 'features'."
         )
     ids = next((arrays[key] for key in ID_ARRAYS if key in arrays), None)
     features = from_numbers(arrays["features" if "features" in arrays else names[0]], ids)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ensunc.errors import InputError, listing
-from ensunc.files import digest, to_json
+from ensunc.data.labels import as_ids, as_text, grade_key, locate, normalise_text
+from ensunc.errors import InputError, format_list
 from ensunc.hints import ArrayLike, PathLike, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
-from ensunc.inputs.locate import locate_files
-from ensunc.labels import as_ids, as_text, grade_key, locate, normalise_text
+from ensunc.inputs.images.locate import locate_files
+from ensunc.storage.files import digest, to_json
+from ensunc.storage.writing import atomic_write
 from ensunc.tables import columns as named
 from ensunc.tables.cells import each_value, is_missing
-from ensunc.writing import replacing
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,9 @@ class Features(Inputs):
         if self.backbone:
             text += f" from {self.backbone['architecture']} at {self.backbone['size']} px"
         if self.columns:
-            text += f": {listing(self.columns, 20)}"
+            text += f": {format_list(self.columns, 20)}"
         if self.left_out:
-            text += f". Not used as features: {listing(self.left_out, 20)}"
+            text += f". Not used as features: {format_list(self.left_out, 20)}"
         return f"{text}."
 
     def digest(self) -> str:
@@ -128,7 +128,7 @@ class Features(Inputs):
         }
         if self.residual is not None:
             arrays["residual"] = self.residual
-        with replacing(path) as temporary, open(temporary, "wb") as file:
+        with atomic_write(path) as temporary, open(temporary, "wb") as file:
             np.savez(file, features=self.values, **arrays)
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ensunc.errors import InputError, listing, warn
+from ensunc.data.labels import as_text
+from ensunc.errors import InputError, format_list, warn
 from ensunc.hints import Indexable
-from ensunc.labels import as_text
-from ensunc.results.dataset import to_numpy
+from ensunc.predictions.dataset import to_numpy
 
 ID_KEYS = ("case", "case_id")
 _LABELS = re.compile(r"label|target|grade|vote|^y$")
@@ -67,7 +67,7 @@ def _warn_of_dropped(entry: object) -> None:
     ]
     if dropped:
         warn(
-            f"Only one part of the Dataset's items is an input; part {listing(dropped)} is left "
+            f"Only one part of the Dataset's items is an input; part {format_list(dropped)} is left "
             'out. To use several, pass a dict such as {"image": images, "table": table}, or give a '
             "study images= and features=."
         )

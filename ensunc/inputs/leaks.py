@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, listing, warn
+from ensunc.data.labels import as_text, grade_key, normalise_text, number
+from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.votes import values_of
 from ensunc.inputs.features import Features
-from ensunc.labels import as_text, grade_key, normalise_text, number
 from ensunc.tables import columns as named
 
 
@@ -60,7 +60,7 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
     features = features.without(names)
     if not features.columns:
         raise InputError(
-            f"No feature is left beside {listing(features.left_out)}, which are ids, grades or "
+            f"No feature is left beside {format_list(features.left_out)}, which are ids, grades or "
             "text. Add some."
         )
     return features
@@ -75,5 +75,5 @@ def warn_of_twins(hashes: list[str], grades: xr.Dataset) -> None:
         twins = spread.groupby("hash")["case"].agg(" = ".join)
         warn(
             f"Identical images are in different splits, which flatters the results: "
-            f"{listing(twins)}. Remove the copies, or give them one --group."
+            f"{format_list(twins)}. Remove the copies, or give them one --group."
         )

@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 
-from ensunc.errors import InputError, one_of
+from ensunc.errors import InputError, require_one_of
 from ensunc.hints import Distance, Measure
 
 THRESHOLDS = {"disagree": 0.3, "variance": 2 / 9, "entropy": 0.7}
@@ -16,7 +16,7 @@ _CELLS = 1 << 19
 
 
 def threshold_for(measure: str, threshold: float | None) -> float:
-    one_of("measure", measure, MEASURES)
+    require_one_of("measure", measure, MEASURES)
     if threshold is None:
         return THRESHOLDS[measure]
     if not 0 <= threshold < np.inf:
@@ -35,7 +35,7 @@ def need_order(values: np.ndarray | None, what: str) -> np.ndarray:
 
 def spread(p: np.ndarray, measure: str, values: np.ndarray | None = None) -> np.ndarray:
     """The measure of the distributions along the last axis, in float64."""
-    one_of("measure", measure, MEASURES)
+    require_one_of("measure", measure, MEASURES)
     p = np.asarray(p, dtype=float)
     if measure == "disagree":
         return np.einsum("...c,...c->...", p, 1 - p)
@@ -80,7 +80,7 @@ def distance(
     votes: np.ndarray, reference: np.ndarray, kind: str, values: np.ndarray | None
 ) -> np.ndarray:
     """Wasserstein distance from each histogram to a point mass at the grade index `reference`."""
-    one_of("distance", kind, DISTANCES)
+    require_one_of("distance", kind, DISTANCES)
     p = votes / votes.sum(-1, keepdims=True)
     if kind == "binary":
         distances = 1 - p[np.arange(len(p)), reference]

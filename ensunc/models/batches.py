@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ensunc.inputs.ahead import ahead
 from ensunc.inputs.base import SOLE_PART, Inputs
+from ensunc.inputs.prefetch import prefetch
 from ensunc.models.device import fits
 from ensunc.models.spec import Shapes
 from ensunc.models.tensors import Batch
@@ -75,7 +75,7 @@ class SharedBatches:
         # A CPU's cores are busy with the network, and a user's Dataset may not bear other threads.
         if self.device.type == "cpu" or not self.inputs.repeatable:
             return map(self._on_device, map(self._pinned, blocks))
-        return map(self._on_device, ahead(self._pinned, blocks, _READERS))
+        return map(self._on_device, prefetch(self._pinned, blocks, _READERS))
 
     def _pinned(self, rows: np.ndarray) -> Batch:
         batch = self._read(rows)

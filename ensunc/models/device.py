@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from ensunc.errors import InputError, counted, warn
+from ensunc.errors import InputError, format_count, warn
 from ensunc.hints import Device
 
 CPU = torch.device("cpu")
@@ -61,7 +61,7 @@ def describe_device(device: torch.device) -> str:
         about = torch.cuda.get_device_properties(device)
         return f"{device} ({about.name}, {about.total_memory / 2**30:.0f} GiB)"
     if device.type == "cpu":
-        return f"cpu ({counted(torch.get_num_threads(), 'thread')})"
+        return f"cpu ({format_count(torch.get_num_threads(), 'thread')})"
     return str(device)
 
 

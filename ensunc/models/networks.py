@@ -10,13 +10,13 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from ensunc.errors import InputError, listing
+from ensunc.errors import InputError, format_list
 from ensunc.models.tensors import Batch, State
 
 DAMPING = 0.3
 
 
-class Stack(nn.Module):
+class BatchedMLP(nn.Module):
     """Perceptrons side by side, as batched matrix products. Every tensor starts with `member`.
 
     With `shortcut`, a linear map of the input is added to a damped perceptron. Simple trends are
@@ -158,7 +158,7 @@ class SingleMember(nn.Module):
         return {name: tensor[0] for name, tensor in state.items()}
 
 
-Network = Stack | SingleMember
+Network = BatchedMLP | SingleMember
 
 
 def call_module(module: nn.Module, parts: Batch) -> object:
@@ -172,7 +172,7 @@ def call_module(module: nn.Module, parts: Batch) -> object:
             a.kind is a.VAR_POSITIONAL for a in arguments.values()
         ):
             raise InputError(
-                f"The inputs have the parts {listing(parts)}, and the network's forward takes "
-                f"{listing(arguments)}. Give it an argument for each."
+                f"The inputs have the parts {format_list(parts)}, and the network's forward takes "
+                f"{format_list(arguments)}. Give it an argument for each."
             )
     return module(*parts.values())

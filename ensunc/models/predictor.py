@@ -10,22 +10,22 @@ import xarray as xr
 
 from ensunc.analysis import cutoffs
 from ensunc.analysis.rater_model import rater_model
+from ensunc.config.settings import Settings
+from ensunc.data.marks import OUT_OF_RANGE, SEEN_CASE, SEEN_GROUP, among, with_seen_groups
 from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import SOLE_PART, Inputs
-from ensunc.inputs.several import images_in
+from ensunc.inputs.multimodal import images_in
 from ensunc.measures.checks import row_sums
+from ensunc.models.encoder import Encoder, OnPixels, Prepared
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
-from ensunc.models.preprocessing import OnPixels, Prepared, Preprocessing
 from ensunc.models.seeds import member_seed
 from ensunc.models.seen import USES, Seen
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.objectives.base import Objective
-from ensunc.results.layout import laid_out
-from ensunc.results.marks import OUT_OF_RANGE, SEEN_CASE, SEEN_GROUP, among, with_seen_groups
-from ensunc.settings import Settings
+from ensunc.predictions.layout import laid_out
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Predictor:
     """
 
     objective: Objective
-    preprocessing: Preprocessing
+    preprocessing: Encoder
     spec: NetworkSpec
     members: Mapping[int, Member]
     fingerprint: str
@@ -56,7 +56,7 @@ class Predictor:
         """New cases, checked and in the form that `predict` takes."""
         inputs = with_labels_as_ids(inputs, self.seen.label_form if self.seen else None)
         accepted = self.preprocessing.accept(inputs)
-        inputs = accepted.settled(progress)
+        inputs = accepted.with_fitted_window(progress)
         before, images = images_in(accepted), images_in(inputs)
         if before and images and images.reading != before.reading:
             warn(

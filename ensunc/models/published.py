@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from ensunc.errors import InputError, listing
-from ensunc.files import existing
-from ensunc.inputs.images import Images
+from ensunc.config.settings import Settings
+from ensunc.errors import InputError, format_list
+from ensunc.inputs.images.collection import Images
 from ensunc.models import dinov2
 from ensunc.models.backbone import FROZEN_BACKBONE, TUNED_BACKBONE, Backbone
 from ensunc.models.tensors import State, read_state
-from ensunc.settings import Settings
+from ensunc.storage.files import existing
 
 RANDOM = "none"
 _SMALL_IMAGES, _USUAL_IMAGES = 128, 224
@@ -182,6 +182,6 @@ def _load_weights(body: Any, path: Path, is_usual: bool) -> None:
     ]
     if unexpected:
         raise InputError(
-            f"{path.name} has weights that this architecture lacks ({listing(unexpected, 3)}), so "
+            f"{path.name} has weights that this architecture lacks ({format_list(unexpected, 3)}), so "
             "it would be another network. Give --network the model's own folder or hub id."
         )

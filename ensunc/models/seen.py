@@ -11,12 +11,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import counted, listing, warn
-from ensunc.files import digest
+from ensunc.data.labels import as_text
+from ensunc.data.marks import HASH_DIGITS, hash_groups, hash_name
+from ensunc.errors import format_count, format_list, warn
 from ensunc.inputs.adapt import LabelForm
-from ensunc.inputs.locate import stem
-from ensunc.labels import as_text
-from ensunc.results.marks import HASH_DIGITS, hash_groups, hash_name
+from ensunc.inputs.images.locate import stem
+from ensunc.storage.files import digest
 
 # From least to most seen.
 USES = ("test", "validation", "train")
@@ -103,7 +103,7 @@ class Seen:
         names = {name for uses in known.values() for name in uses}
         if same_id := [ids[row] for row in rows if _id_hash(ids[row]) in names]:
             warn(
-                f"The ids of {counted(len(same_id), 'case')} ({listing(same_id, 3)}) were in "
+                f"The ids of {format_count(len(same_id), 'case')} ({format_list(same_id, 3)}) were in "
                 "training with other content, so they count as new. If they are training cases "
                 "that were rounded or transformed, leave them out."
             )
@@ -113,7 +113,7 @@ class Seen:
         copies = [ids[row] for row in rows if any(c[row][:HASH_DIGITS] in known for c in contents)]
         if copies:
             warn(
-                f"The content of {counted(len(copies), 'case')} ({listing(copies, 3)}) was in "
+                f"The content of {format_count(len(copies), 'case')} ({format_list(copies, 3)}) was in "
                 "training under other ids, so they count as new. If they are copies of training "
                 "cases, leave them out."
             )

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from ensunc.config.settings import CUSTOM, Settings
 from ensunc.errors import InputError
 from ensunc.models.backbone import Backbone
 from ensunc.models.device import CPU, half_type, image_layout
-from ensunc.models.networks import Network, SideBySide, SingleMember, Stack, call_module
+from ensunc.models.networks import BatchedMLP, Network, SideBySide, SingleMember, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
-from ensunc.settings import CUSTOM, Settings
 
 Factory = Callable[..., nn.Module]
 # The shape of one case in each part of a batch.
@@ -67,7 +67,9 @@ class NetworkSpec:
         seeds = [member_seed(settings.seed, member) for member in members]
         if self.source is None:
             gain = torch.tensor(self.gains, dtype=torch.float32)
-            stack = Stack(self.widths, seeds, settings.reads_base, bool(settings.shortcut), gain)
+            stack = BatchedMLP(
+                self.widths, seeds, settings.reads_base, bool(settings.shortcut), gain
+            )
             return stack.to(device)
         with seeded(seeds[0], CPU):
             if isinstance(self.source, Backbone):

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ensunc.errors import InputError
-from ensunc.files import damaged, digest
 from ensunc.models.probe import Behaviour
 from ensunc.models.tensors import State, read_state, write_state
-from ensunc.writing import TEMPORARY, locked
+from ensunc.storage.files import damaged, digest
+from ensunc.storage.writing import TEMPORARY, locked
 
 _NUMBERS = ("temperature", "epochs", "loss")
 

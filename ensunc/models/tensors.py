@@ -8,9 +8,9 @@ import safetensors
 import safetensors.torch
 import torch
 
-from ensunc.files import damaged, digest, existing, to_json
 from ensunc.hints import PathLike
-from ensunc.writing import replacing
+from ensunc.storage.files import damaged, digest, existing, to_json
+from ensunc.storage.writing import atomic_write
 
 State = dict[str, torch.Tensor]
 # The parts of a batch by name, each (member, case, ...).
@@ -29,7 +29,7 @@ def write_state(path: PathLike, state: State, about: Mapping[str, object]) -> No
     state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in state.items()}
     text = to_json(about)
     metadata = {"ensunc": text, "ensunc_checksum": digest(text), "checksum": checksum(state)}
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(state, metadata))
 
 

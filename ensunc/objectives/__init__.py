@@ -6,9 +6,9 @@ from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, get_args
 
-from ensunc.errors import InputError, listing, one_of
+from ensunc.config.settings import Settings
+from ensunc.errors import InputError, format_list, require_one_of
 from ensunc.hints import Method
-from ensunc.settings import Settings
 
 if TYPE_CHECKING:
     from ensunc.objectives.base import Objective
@@ -26,7 +26,7 @@ def method_names() -> list[str]:
 
 def objective_class(method: str) -> "type[Objective]":
     if method != TRUNK:
-        one_of("method", method, method_names())
+        require_one_of("method", method, method_names())
     return import_module(f"{__name__}.{method}").OBJECTIVE
 
 
@@ -55,6 +55,6 @@ def check_options(settings: Settings, methods: Sequence[str]) -> None:
     owners = foreign_options(settings).items()
     if foreign := {option: owner for option, owner in owners if owner not in methods}:
         raise InputError(
-            f"{listing(foreign)}: these are options of {listing(set(foreign.values()))}, not of "
-            f"{listing(methods)}. Leave them out."
+            f"{format_list(foreign)}: these are options of {format_list(set(foreign.values()))}, not of "
+            f"{format_list(methods)}. Leave them out."
         )

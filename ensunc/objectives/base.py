@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import xarray as xr
 
+from ensunc.config.settings import Settings
 from ensunc.errors import InputError, NothingToLearn
-from ensunc.results.layout import GradeScale, Layout
-from ensunc.settings import Settings
+from ensunc.predictions.layout import GradeScale, Layout
 
 _TEMPERATURES = (0.05, 20.0)
 
@@ -89,7 +89,7 @@ class Objective(Protocol):
         return 1.0
 
     def gains(self) -> list[float]:
-        """How far each output of a head follows the input; see `Stack`."""
+        """How far each output of a head follows the input; see `BatchedMLP`."""
         return [1.0] * self.outputs
 
     def attributes(self, votes: np.ndarray) -> dict[str, object]:

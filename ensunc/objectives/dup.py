@@ -14,7 +14,7 @@ from ensunc.objectives.base import (
     shares,
     weighted_cross_entropy,
 )
-from ensunc.results.layout import Layout
+from ensunc.predictions.layout import Layout
 
 
 class Direct(Objective):

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from ensunc.errors import warn
 from ensunc.objectives.base import ClosedForm, Objective, shares
-from ensunc.results.layout import Layout
+from ensunc.predictions.layout import Layout
 
 _SPACING = 1.0
 

@@ -11,18 +11,19 @@ from matplotlib.figure import Figure
 from ensunc.analysis.decompose import decompose
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import rater_model
+from ensunc.data.findings import one_finding
+from ensunc.data.labels import locate
 from ensunc.errors import InputError
 from ensunc.evaluate import decision
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.quality import Classified
 from ensunc.evaluate.scored import score_cases
-from ensunc.findings import one_finding
 from ensunc.grades.votes import as_grades, disagreement
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
-from ensunc.labels import locate
-from ensunc.plot import classifier, draw, programme, training
+from ensunc.plot import classifier, draw, training
+from ensunc.plot import policies as programme
 from ensunc.plot.segmentation import maps
-from ensunc.results.dataset import as_predictions, same_cases
+from ensunc.predictions.dataset import as_predictions, same_cases
 
 __all__ = [
     "against_epistemic",

@@ -5,9 +5,9 @@ from matplotlib.figure import Figure
 
 from ensunc.analysis.decompose import decompose
 from ensunc.analysis.maps import PARTS
+from ensunc.data.findings import one_finding
+from ensunc.data.labels import locate
 from ensunc.errors import InputError
-from ensunc.findings import one_finding
-from ensunc.labels import locate
 from ensunc.plot import draw
 
 

@@ -10,14 +10,15 @@ from markupsafe import Markup
 from ensunc.evaluate import decision
 from ensunc.evaluate.comparisons import Comparisons
 from ensunc.evaluate.scored import BASELINES
-from ensunc.evaluate.wording import caveat
 from ensunc.hints import PathLike
-from ensunc.inputs.images import Images
+from ensunc.inputs.images.collection import Images
 from ensunc.plot import draw
-from ensunc.report import evidence, programme, sections
+from ensunc.report import evidence, sections
+from ensunc.report import raters as programme
 from ensunc.report.pictures import figure
+from ensunc.storage.writing import atomic_write
 from ensunc.version import __version__
-from ensunc.writing import replacing
+from ensunc.wording.comparison import caveat
 
 _QUESTIONS = {
     "pairs": "whether two of a case's raters differ",
@@ -124,7 +125,7 @@ def write_page(
     page = environment.get_template("page.html").render(
         parts=parts, bodies=bodies, summary=summary, notes=notes, version=__version__
     )
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
 

@@ -7,19 +7,20 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.decompose import labelled_parts
-from ensunc.errors import InputError, listing
-from ensunc.evaluate import decision, wording
+from ensunc.data.labels import as_text, number
+from ensunc.errors import InputError, format_list
+from ensunc.evaluate import decision
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.comparisons import Comparisons
 from ensunc.evaluate.scored import BASELINES, ScoredCases
 from ensunc.grades.case_columns import variable_name
-from ensunc.inputs.images import Images
-from ensunc.labels import as_text, number
+from ensunc.inputs.images.collection import Images
 from ensunc.measures.spread import pair_share
 from ensunc.plot import draw
+from ensunc.predictions.layout import Layout
 from ensunc.report.pictures import figure, thumbnail
-from ensunc.results.layout import Layout
+from ensunc.wording import comparison as wording
 
 _BUDGETS = (0.05, 0.1, 0.2, 0.5)
 _MOST_LEVELS = 20
@@ -148,7 +149,7 @@ def columns_to_show(grades: xr.Dataset, asked: list[str] | None) -> tuple[list[s
     wanted = [name if name in columns else aliases.get(name, variable_name(name)) for name in asked]
     if unknown := set(wanted) - set(columns):
         raise InputError(
-            f"There is no case column {listing(unknown)}. Give --by one of {listing(columns, 30)}."
+            f"There is no case column {format_list(unknown)}. Give --by one of {format_list(columns, 30)}."
         )
     return wanted, []
 
@@ -205,7 +206,7 @@ def gallery(scored: ScoredCases, chosen: str, images: Images) -> dict[str, list[
         cards.append(
             {
                 "case": name,
-                "votes": listing(given, 5),
+                "votes": format_list(given, 5),
                 "score": scores[row],
                 "image": thumbnail(pixels),
             }

@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from ensunc.errors import NothingToLearn
-from ensunc.files import digest
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
+from ensunc.runs.plan import StudyPlan
+from ensunc.storage.files import digest
 from ensunc.study import subsets
-from ensunc.study.plan import StudyPlan
 from ensunc.study.withhold import Kind, coordinates, named_kind, outer_region
 
 MAIN = ""

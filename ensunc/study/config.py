@@ -10,15 +10,15 @@ import numpy as np
 import tomli_w
 import xarray as xr
 
-from ensunc.files import paths_in
-from ensunc.findings import as_result, datasets_of
+from ensunc.data.findings import as_result, datasets_of
+from ensunc.data.netcdf import save
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, PathLike
 from ensunc.inputs.feature_files import FeatureTable
-from ensunc.results.netcdf import save
+from ensunc.runs.folder import MAYBE_PATHS, NEEDS_PYTHON, PATHS, RunFolder
+from ensunc.storage.files import paths_in
+from ensunc.storage.writing import atomic_write
 from ensunc.study.draft import without_paths
-from ensunc.study.folder import MAYBE_PATHS, NEEDS_PYTHON, PATHS, RunFolder
-from ensunc.writing import replacing
 
 # These say where and how it ran, and change no result.
 _NOT_REPEATED = ("device", "jobs", "scheduler", "callback", "prepare_only", "quiet")
@@ -59,7 +59,7 @@ def write_config(folder: RunFolder, arguments: Mapping[str, object]) -> None:
             )
     if lacking:
         config[NEEDS_PYTHON] = lacking
-    with replacing(folder.config_file) as temporary:
+    with atomic_write(folder.config_file) as temporary:
         temporary.write_text(_HEADER + tomli_w.dumps(config), encoding="utf-8")
 
 

@@ -9,23 +9,30 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, NothingToLearn, concerning, listing, muted, warn
+from ensunc.config.settings import Settings
+from ensunc.data.labels import as_text
+from ensunc.errors import (
+    InputError,
+    NothingToLearn,
+    format_list,
+    prefix_messages,
+    suppress_warnings,
+    warn,
+)
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.grades.splits import all_findings, check_groups, checked_findings, with_split_of
-from ensunc.grades.summary import summarise
 from ensunc.grades.votes import group_codes
-from ensunc.inputs.adapt import matched
+from ensunc.inputs.adapt import match_to_grades
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.several import images_in
-from ensunc.labels import as_text
+from ensunc.inputs.multimodal import images_in
 from ensunc.measures.spread import pair_share
 from ensunc.objectives import objective_class
-from ensunc.results.layout import GradeScale
-from ensunc.settings import Settings
-from ensunc.study.plan import StudyPlan
+from ensunc.predictions.layout import GradeScale
+from ensunc.runs.plan import StudyPlan
 from ensunc.study.subsets import judged_splits, unusable
 from ensunc.study.withhold import coordinates, named_kind
-from ensunc.train.data import usable_rows
+from ensunc.training.data import usable_rows
+from ensunc.wording.grades import summarise
 
 # With fewer cases of two or more raters, a fifth of them is too few to judge on.
 _SMALL = 2000
@@ -62,7 +69,7 @@ def draft_study(
             "No two raters differ on any case, so there is no disagreement to predict. Check that "
             "the table has each rater's grade and not a consensus."
         )
-    inputs = matched(inputs, grades)
+    inputs = match_to_grades(inputs, grades)
     has_ids = "case" in grades.coords or inputs.ids is not None
     if "case" not in grades.coords:
         ids = as_text(range(len(inputs))) if inputs.ids is None else inputs.ids
@@ -100,18 +107,18 @@ def draft_findings(
     """One split and one set of inputs for all. Fine-tuned findings are heads on one trunk."""
     datasets, two_stage = checked_findings(tree), two_stage or settings.finetune
     for grades in datasets.values():  # Any finding's answers may be among the features.
-        inputs = matched(inputs, grades)
+        inputs = match_to_grades(inputs, grades)
     whole = draft_study(all_findings(datasets), inputs, settings, ["uvc"], folds, two_stage, None)
     shared, drafts, notes = whole.plan.summary[-2:], {}, []
     for name, grades in with_split_of(whole.grades, datasets).items():
         try:
-            with muted():
+            with suppress_warnings():
                 draft = draft_study(grades, whole.inputs, settings, methods, None, two_stage, None)
             _require_test_disputes(draft.grades)
         except NothingToLearn as error:
             notes.append(f"{name} is left out. {error}")
             continue
-        with concerning(name):
+        with prefix_messages(name):
             warn_of_tie_breaks(draft.grades)
         summary = draft.plan.summary[:-2]
         plan = replace(
@@ -126,7 +133,7 @@ def draft_findings(
         asked=asked,
         methods=[m for m in asked if any(m in each.plan.methods for each in drafts.values())],
         findings=list(drafts),
-        summary=[f"Findings: {listing(drafts, 50)}; {len(whole.inputs):,} cases.", *shared],
+        summary=[f"Findings: {format_list(drafts, 50)}; {len(whole.inputs):,} cases.", *shared],
         notes=notes
         + [f"{name}: {note}" for name, each in drafts.items() for note in each.plan.notes],
     )
@@ -198,7 +205,7 @@ def without_paths(grades: xr.Dataset) -> xr.Dataset:
     ]
     if kept := {"case", "group"} & set(holding):
         warn(
-            f"The {listing(sorted(kept))} ids are absolute paths and will be in the results. "
+            f"The {format_list(sorted(kept))} ids are absolute paths and will be in the results. "
             "Shorten them before sharing."
         )
     return grades.drop_vars(set(holding) - kept)

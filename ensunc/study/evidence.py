@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import pandas as pd
 import xarray as xr
 
+from ensunc.data.netcdf import load, save
 from ensunc.evaluate import curve
-from ensunc.results.netcdf import load, save
-from ensunc.study.folder import RunFolder
+from ensunc.runs.folder import RunFolder
 from ensunc.tables.write import write_csv
 
 

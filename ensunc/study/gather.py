@@ -9,23 +9,23 @@ import torch
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel, rater_model
+from ensunc.data.labels import locate
+from ensunc.data.marks import OUT_OF_RANGE, SEEN_CASE, with_seen_groups
+from ensunc.data.netcdf import save
 from ensunc.evaluate.comparisons import Comparisons, choose_score
 from ensunc.evaluate.scored import case_score, entropy_scores
 from ensunc.evaluate.targets import leading_target
-from ensunc.files import digest
 from ensunc.grades.votes import case_variables
-from ensunc.labels import locate
-from ensunc.manifests import write_json
 from ensunc.measures.spread import pair_share
-from ensunc.models.saved import BASE, MANIFEST, manifest_of
-from ensunc.results.marks import OUT_OF_RANGE, SEEN_CASE, with_seen_groups
-from ensunc.results.netcdf import save
+from ensunc.runs.folder import Choice, RunFolder
+from ensunc.storage.files import digest
+from ensunc.storage.manifests import write_json
 from ensunc.study.arms import MAIN, Arm, Arms
-from ensunc.study.folder import Choice, RunFolder
 from ensunc.study.judge import ArmResults, judge_evidence
 from ensunc.study.members import Trained
 from ensunc.tables.write import write_csv
-from ensunc.train.history import history_of
+from ensunc.training.history import history_of
+from ensunc.training.saved import BASE, MANIFEST, manifest_of
 
 _PER_FOLD = ("temperatures", "epochs_trained", "validation", "rater_pairs", "data_digest")
 

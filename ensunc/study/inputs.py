@@ -5,17 +5,17 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from ensunc.errors import InputError
-from ensunc.files import existing, open_zip, paths_in
 from ensunc.hints import Indexable
 from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import read_features
 from ensunc.inputs.features import Features
-from ensunc.inputs.image_files import ImagesLike, as_images
-from ensunc.inputs.images import Images
+from ensunc.inputs.images.collection import Images
+from ensunc.inputs.images.pixels import is_plain_image
+from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.inputs.items import item
-from ensunc.inputs.pixels import is_plain_image
-from ensunc.inputs.several import IMAGE, TABLE, Several
+from ensunc.inputs.multimodal import IMAGE, TABLE, MultimodalInputs
+from ensunc.storage.files import existing, open_zip, paths_in
 
 
 def study_inputs(
@@ -34,9 +34,9 @@ def study_inputs(
         parts[TABLE] = _of_features(as_inputs(features, words), own_network)
     if len(parts) == 1:
         return next(iter(parts.values()))
-    if not isinstance(parts[TABLE], Features) or isinstance(parts[IMAGE], Several):
+    if not isinstance(parts[TABLE], Features) or isinstance(parts[IMAGE], MultimodalInputs):
         raise InputError("Beside images, features are one row of numbers a case. Give a table.")
-    return Several.of(parts)
+    return MultimodalInputs.of(parts)
 
 
 def are_pictures(images: ImagesLike, own_network: bool) -> bool:
@@ -64,7 +64,7 @@ def _of_images(images: ImagesLike, own_network: bool) -> Inputs:
 
 def _of_features(given: Inputs, own_network: bool) -> Inputs:
     if not isinstance(given, Images):
-        if isinstance(given, Several):
+        if isinstance(given, MultimodalInputs):
             given = given.aligned()
         dimensions = [part.ndim for part in given.batch(np.arange(1)).values()]
         if own_network and (len(dimensions) > 1 or dimensions[0] > 2):
@@ -77,7 +77,7 @@ def _of_features(given: Inputs, own_network: bool) -> Inputs:
 
 def study_parts(inputs: Inputs) -> list[Inputs]:
     """The images or features, and then any table that comes with images."""
-    if isinstance(inputs, Several) and list(inputs.parts) == [IMAGE, TABLE]:
+    if isinstance(inputs, MultimodalInputs) and list(inputs.parts) == [IMAGE, TABLE]:
         image, table = inputs.parts.values()
         if isinstance(table, Features):
             return [image, table]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from ensunc.findings import as_tree
-from ensunc.results.netcdf import load, save
-from ensunc.study.folder import RunFolder
+from ensunc.data.findings import as_tree
+from ensunc.data.netcdf import load, save
+from ensunc.runs.folder import RunFolder
 from ensunc.tables.write import unguard, write_csv
 
 _TABLES = ("comparison", "quality", "cases", "history", "curve", "withheld")

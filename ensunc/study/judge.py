@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.data.labels import locate
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.answer import DISTANCE, unfamiliar_table
 from ensunc.evaluate.curve import curve_of
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.targets import leading_target
-from ensunc.labels import locate
 from ensunc.measures.resample import RESAMPLES
 from ensunc.study.arms import MAIN, Arm, Arms
 from ensunc.study.evidence import Evidence

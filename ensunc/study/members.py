@@ -11,32 +11,32 @@ from itertools import chain
 import xarray as xr
 
 from ensunc.analysis.rater_model import rater_model
-from ensunc.errors import InputError, NothingToLearn, muted, warn
-from ensunc.files import damaged
+from ensunc.data.labels import as_text
+from ensunc.data.netcdf import open_lazily
+from ensunc.errors import InputError, NothingToLearn, suppress_warnings, warn
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import read_features
-from ensunc.inputs.image_files import read_images
-from ensunc.inputs.images import Images
-from ensunc.inputs.several import IMAGE, TABLE, Several, images_in
-from ensunc.labels import as_text
+from ensunc.inputs.images.collection import Images
+from ensunc.inputs.images.read import read_images
+from ensunc.inputs.multimodal import IMAGE, TABLE, MultimodalInputs, images_in
 from ensunc.measures.split import threads
 from ensunc.models.backbone import Backbone
 from ensunc.models.predictor import Predictor
-from ensunc.models.saved import BASE, load_predictor
 from ensunc.models.seen import Seen
 from ensunc.models.spec import Factory
-from ensunc.results.netcdf import open_lazily
+from ensunc.runs.folder import RunFolder
+from ensunc.storage.files import damaged
+from ensunc.storage.writing import locked
 from ensunc.study.arms import Arm, Arms
 from ensunc.study.draft import refusal
-from ensunc.study.folder import RunFolder
 from ensunc.study.inputs import study_parts
-from ensunc.train.augment import AugmentFunction
-from ensunc.train.data import TrainingData
-from ensunc.train.findings import fit_trunk
-from ensunc.train.fit import Fitted, Fitter
-from ensunc.train.history import Epoch
-from ensunc.train.untrained import Foundation
-from ensunc.writing import locked
+from ensunc.training.augment import AugmentFunction
+from ensunc.training.data import TrainingData
+from ensunc.training.findings import fit_trunk
+from ensunc.training.fit import Fitted, Fitter
+from ensunc.training.history import Epoch
+from ensunc.training.saved import BASE, load_predictor
+from ensunc.training.untrained import Foundation
 
 # Python's share of the work runs in one thread at a time, so more ensembles would only wait.
 _MOST_AT_ONCE = 2
@@ -98,7 +98,7 @@ class Ensembles:
                 "again."
             )
         if folder.table_file.exists():
-            inputs = Several.of({IMAGE: inputs, TABLE: read_features(folder.table_file)})
+            inputs = MultimodalInputs.of({IMAGE: inputs, TABLE: read_features(folder.table_file)})
         embedded = plan.has_backbone and folder.features_file.exists()
         if not embedded and (plan.data is None or inputs.digest() != plan.data["inputs"]):
             if images := images_in(inputs):
@@ -159,7 +159,7 @@ class Ensembles:
         arm, fold = place
         methods = [m for m in arm.plan.methods if refusal(arm.plan, m, arm.splits[fold]) is None]
         trained: list[Trained] = []
-        with muted(), suppress(NothingToLearn):
+        with suppress_warnings(), suppress(NothingToLearn):
             trained.extend(self._fit(fitter, arm, fold, methods))
         return trained
 

@@ -8,23 +8,23 @@ import numpy as np
 import torch
 import xarray as xr
 
-from ensunc.analysis.ballot import grade_model
+from ensunc.analysis.consensus_inputs import grade_model
 from ensunc.analysis.rater_model import rater_model
+from ensunc.data.findings import as_result
+from ensunc.data.labels import positions
+from ensunc.data.marks import SEEN_CASE
+from ensunc.data.netcdf import appending, load
 from ensunc.evaluate.comparisons import default_score
-from ensunc.findings import as_result
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.several import images_in
-from ensunc.labels import positions
+from ensunc.inputs.multimodal import images_in
 from ensunc.measures.spread import blocks
 from ensunc.models.predictor import Predictor
 from ensunc.objectives import objective_class
+from ensunc.predictions.layout import DIMS, Layout
 from ensunc.progress import bar
-from ensunc.results.layout import DIMS, Layout
-from ensunc.results.marks import SEEN_CASE
-from ensunc.results.netcdf import appending, load
-from ensunc.study.folder import RunFolder
+from ensunc.runs.folder import RunFolder
+from ensunc.runs.outputs import check_output
 from ensunc.study.gather import join_cases
-from ensunc.study.outputs import check_output
 
 BLOCK = 8192
 # Predictions by finding, which is "" in a study of one, and then by method.

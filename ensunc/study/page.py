@@ -9,24 +9,24 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
-from ensunc.errors import InputError, NothingToJudge, concerning, warn
-from ensunc.evaluate import typeset
+from ensunc.data.findings import as_result, by_finding
+from ensunc.errors import InputError, NothingToJudge, prefix_messages, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.comparisons import Comparisons, compare_all, default_score
-from ensunc.files import as_list, paths_in
-from ensunc.findings import as_result, by_finding
-from ensunc.grades.summary import summarise
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, PathLike, Scores
-from ensunc.inputs.image_files import ImagesLike, as_images
-from ensunc.inputs.images import Images
+from ensunc.inputs.images.collection import Images
+from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.measures.spread import threshold_for
 from ensunc.report.page import part_of_page, write_page
 from ensunc.report.sections import Section
+from ensunc.runs.folder import RunFolder
+from ensunc.runs.outputs import check_output
+from ensunc.runs.plan import StudyPlan
+from ensunc.storage.files import as_list, paths_in
 from ensunc.study.evidence import Evidence
-from ensunc.study.folder import RunFolder
-from ensunc.study.outputs import check_output
-from ensunc.study.plan import StudyPlan
+from ensunc.wording import tables as typeset
+from ensunc.wording.grades import summarise
 
 
 class HasFolder(Protocol):
@@ -69,7 +69,7 @@ def write_report(
         folder.choice()
         judged = {}
         for name, each in (folder.findings or {"": folder}).items():
-            with concerning(name):
+            with prefix_messages(name):
                 judged[name] = Judged.of(each)
         if path.suffix.lower() in typeset.SUFFIXES:
             typeset.write_tables(_tables(judged), path)
@@ -83,7 +83,7 @@ def write_report(
     gallery = as_images(images) if thumbnails and images is not None else None
     parts = {}
     for name, given in by_finding({"scores": source, "grades": grades}):
-        with concerning(name):
+        with prefix_messages(name):
             try:
                 parts[name] = _part_of_scores(
                     given["scores"], given["grades"], gallery, columns, True

@@ -5,24 +5,24 @@ from dataclasses import replace
 import torch
 import xarray as xr
 
-from ensunc.errors import InputError, listing, warn
-from ensunc.files import digest
-from ensunc.findings import as_tree, datasets_of
+from ensunc.config.settings import Settings
+from ensunc.data.findings import as_tree, datasets_of
+from ensunc.data.labels import cell_text, number
+from ensunc.data.netcdf import save
+from ensunc.encoders.embed import embed_to
+from ensunc.errors import InputError, format_list, warn
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images
+from ensunc.inputs.images.collection import Images
 from ensunc.inputs.leaks import warn_of_twins
-from ensunc.inputs.several import images_in, with_images
-from ensunc.labels import cell_text, number
+from ensunc.inputs.multimodal import images_in, with_images
 from ensunc.models.backbone import Backbone
 from ensunc.models.published import fetch
-from ensunc.results.netcdf import save
-from ensunc.settings import Settings
+from ensunc.runs.folder import RunFolder
+from ensunc.runs.plan import Digests, StudyPlan
+from ensunc.storage.files import digest
 from ensunc.study.draft import Draft
-from ensunc.study.embed import embed_to
-from ensunc.study.folder import RunFolder
 from ensunc.study.inputs import study_parts
-from ensunc.study.plan import Digests, StudyPlan
 from ensunc.tables.cells import each_value
 
 # What each finding's plan takes from that of all findings.
@@ -55,7 +55,7 @@ def prepare(
             if images:
                 images.remove_cache()
             raise InputError(
-                f"{folder.path} holds a study that differs in {listing(changed)}, and old members "
+                f"{folder.path} holds a study that differs in {format_list(changed)}, and old members "
                 "are never mixed with new ones. Give another --out, or delete that folder."
             )
     else:
@@ -99,8 +99,8 @@ def _with_images(
     images = images.resized(backbone.size if backbone else settings.image_size)
     if plan.trains_on_images and images.is_worth_caching:
         images = images.cached(folder.pixels_file, progress)
-    images = images.settled(progress)
-    reading = images.record()
+    images = images.with_fitted_window(progress)
+    reading = images.decode_options_used()
     plan = replace(
         plan,
         images=images.locations(),

@@ -6,8 +6,8 @@ from typing import get_args
 
 import xarray as xr
 
+from ensunc.config.settings import Settings
 from ensunc.errors import suggests_keywords, warn
-from ensunc.files import file_digests, paths_in
 from ensunc.grades.read import read_grades
 from ensunc.grades.votes import as_grades
 from ensunc.hints import (
@@ -31,24 +31,24 @@ from ensunc.hints import (
 )
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.feature_files import FeatureTable
-from ensunc.inputs.image_files import ImagesLike, as_images
+from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.models.spec import Factory
 from ensunc.objectives import check_options
-from ensunc.settings import Settings
+from ensunc.runs.folder import RunFolder
+from ensunc.runs.outputs import check_output
+from ensunc.storage.files import file_digests, paths_in
 from ensunc.study.config import GradeTable, write_config
 from ensunc.study.draft import as_first_released, draft_findings, draft_study, with_extras
-from ensunc.study.folder import RunFolder
 from ensunc.study.inputs import are_pictures, study_inputs
 from ensunc.study.members import Ensembles
-from ensunc.study.outputs import check_output
 from ensunc.study.prepare import prepare
 from ensunc.study.stages import finish
 from ensunc.study.study import Study, open_study
-from ensunc.train.augment import AugmentFunction
-from ensunc.train.fit import Fitter
-from ensunc.train.history import Callback
-from ensunc.train.setting_help import with_setting_help
-from ensunc.train.workers import Workers
+from ensunc.training.augment import AugmentFunction
+from ensunc.training.fit import Fitter
+from ensunc.training.history import Callback
+from ensunc.training.setting_help import with_setting_help
+from ensunc.training.workers import Workers
 
 
 @suggests_keywords

@@ -4,13 +4,13 @@ from contextlib import closing
 
 import pandas as pd
 
-from ensunc.errors import concerning
+from ensunc.errors import prefix_messages
 from ensunc.evaluate.answer import answer
-from ensunc.evaluate.wording import as_lines, caveat, headline_scores
 from ensunc.report.sections import overview
 from ensunc.study import gather, joining, page
 from ensunc.study.members import Ensembles
-from ensunc.train.fit import Fitter
+from ensunc.training.fit import Fitter
+from ensunc.wording.comparison import as_lines, caveat, headline_scores
 
 
 def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
@@ -18,7 +18,7 @@ def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
     folder, workers, judged = ensembles.folder, fitter.workers, {}
     with closing(workers):
         for name, each in ensembles.each.items():
-            with concerning(name), closing(each.fit(fitter)) as trained:
+            with prefix_messages(name), closing(each.fit(fitter)) as trained:
                 gather.write_predictions(each.folder, each.arms, trained, workers.local_device())
                 if name:  # Until all findings are joined again, the whole counts as unfinished.
                     folder.choice_file.unlink(missing_ok=True)

@@ -8,27 +8,27 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.consensus import consensus_beside
-from ensunc.analysis.refer import check_request, refer
-from ensunc.analysis.referral import Amount
-from ensunc.errors import InputError, at_least, concerning, one_of
-from ensunc.findings import as_result, for_finding, only
+from ensunc.data.findings import as_result, for_finding, only
+from ensunc.data.netcdf import load
+from ensunc.errors import InputError, prefix_messages, require_at_least, require_one_of
 from ensunc.hints import Device, Goal, Grade, Grades, MeasureOrPairs, Method, PathLike
 from ensunc.inputs.adapt import InputsLike
-from ensunc.inputs.image_files import ImagesLike
+from ensunc.inputs.images.read import ImagesLike
 from ensunc.models.device import choose_device
-from ensunc.models.saved import write_manifest
 from ensunc.models.spec import Factory
-from ensunc.results.netcdf import load
+from ensunc.referral.disagreement import Amount
+from ensunc.referral.refer import check_request, refer
+from ensunc.runs.folder import RunFolder
 from ensunc.study import new_cases
 from ensunc.study.arms import MAIN
-from ensunc.study.folder import RunFolder
 from ensunc.study.gather import join_cases
 from ensunc.study.inputs import study_inputs
 from ensunc.study.members import Ensembles
 from ensunc.study.stages import finish
-from ensunc.train.augment import AugmentFunction
-from ensunc.train.fit import Fitter
-from ensunc.train.workers import Workers
+from ensunc.training.augment import AugmentFunction
+from ensunc.training.fit import Fitter
+from ensunc.training.saved import write_manifest
+from ensunc.training.workers import Workers
 
 
 class Study:
@@ -101,14 +101,14 @@ class Study:
             jobs, scheduler: As in `run_study`.
         """
         if member is not None:
-            at_least("member", member, 0)
-            one_of("member", member, range(self._folder.plan.members))
+            require_at_least("member", member, 0)
+            require_one_of("member", member, range(self._folder.plan.members))
         with closing(Workers(self._device, jobs, scheduler, self._progress)) as workers:
             if self._progress:
                 print(workers.describe(not self._folder.plan.trains_on_images), flush=True)
             fitter = Fitter(workers, None if member is None else [member])
             for name, each in self._ensembles.each.items():
-                with concerning(name), closing(each.fit(fitter)) as every:
+                with prefix_messages(name), closing(each.fit(fitter)) as every:
                     for trained in every:
                         # A finished study's ensembles change only with its cut-offs, in `gather`.
                         whole = member is None and trained.arm.name == MAIN
@@ -169,7 +169,7 @@ class Study:
     def _folders(self, findings: Sequence[str] | None, method: str | None) -> dict[str, RunFolder]:
         self._folder.choice()
         if method is not None:
-            one_of("method", method, self._methods)
+            require_one_of("method", method, self._methods)
         if findings is not None and not self._folder.findings:
             raise InputError("This study is of one finding. Leave findings out.")
         return only(self._folder.findings, findings) or {"": self._folder}

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from ensunc.errors import InputError, listing
+from ensunc.data.labels import as_text, grade_key, normalise_text, number
+from ensunc.errors import InputError, format_list
 from ensunc.grades.case_columns import variable_name
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.features import Features
-from ensunc.inputs.images import Images
-from ensunc.inputs.strays import range_without_strays
-from ensunc.labels import as_text, grade_key, normalise_text, number
+from ensunc.inputs.images.collection import Images
+from ensunc.inputs.outliers import range_without_outliers
+from ensunc.inputs.scaling import FeatureScaler
 from ensunc.measures.spread import blocks
 from ensunc.study.inputs import study_parts
 
@@ -54,7 +54,7 @@ def named_kind(condition: str, grades: xr.Dataset, inputs: Features) -> Kind:
         equal = np.array([grade_key(cell) for cell in cells]) == grade_key(value)
         if not equal.any():
             raise InputError(
-                f"No case has {column}={value}. Use one of {listing(sorted(set(cells) - {''}))}."
+                f"No case has {column}={value}. Use one of {format_list(sorted(set(cells) - {''}))}."
             )
         cases = ~equal & (cells != "") if sign == "!=" else equal
     return Kind(cases, f"cases with {column} {sign} {value}")
@@ -76,18 +76,18 @@ def _cells(column: str, grades: xr.Dataset, inputs: Features) -> np.ndarray:
             if name in inputs.categories:
                 words = np.array([*inputs.categories[name], ""], dtype=object)
                 return words[np.nan_to_num(values, nan=-1).astype(int)]
-            low, high = range_without_strays(values)  # A code such as -999 is a blank.
+            low, high = range_without_outliers(values)  # A code such as -999 is a blank.
             return as_text([f"{value:.12g}" if low <= value <= high else "" for value in values])
     known = [name for name in (*of_cases, *features) if name not in ("split", "fold")]
     raise InputError(
         f"--withhold names {column}, which is neither a case column nor a feature. Use one of: "
-        f"{listing(known, 30) or 'there is none, so add a column to the grades'}."
+        f"{format_list(known, 30) or 'there is none, so add a column to the grades'}."
     )
 
 
 def outer_region(points: Features, train: np.ndarray) -> Kind:
     """That end of a leading principal component which lies furthest from the other cases."""
-    encoder = Encoder.fit(points, train, robust=not points.backbone)
+    encoder = FeatureScaler.fit(points, train, robust=not points.backbone)
     encoded = encoder(points)
     sample = encoded[train[:: -(-len(train) // _MOST_FOR_DIRECTION)]].astype(float)
     components = np.linalg.eigh(np.atleast_2d(np.cov(sample.T)))[1].T[::-1][:_COMPONENTS]
@@ -107,7 +107,7 @@ def outer_region(points: Features, train: np.ndarray) -> Kind:
     return Kind(cases, description + _leading_features(encoder, direction))
 
 
-def _leading_features(encoder: Encoder, direction: np.ndarray) -> str:
+def _leading_features(encoder: FeatureScaler, direction: np.ndarray) -> str:
     if not encoder.columns:
         return ""
     names = [encoder.name(column) for column in encoder.numeric]
@@ -116,12 +116,12 @@ def _leading_features(encoder: Encoder, direction: np.ndarray) -> str:
         for i in np.argsort(-abs(direction[: len(names)]))[:3]
         if abs(direction[i]) > abs(direction).max() / 2
     ]
-    return f" ({listing(words)})" if words else ""
+    return f" ({format_list(words)})" if words else ""
 
 
 def nearest_distance(points: Features, train: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """From each of these rows to the nearest training case, with the features standardised."""
-    encoded = Encoder.fit(points, train, robust=not points.backbone)(points).astype(float)
+    encoded = FeatureScaler.fit(points, train, robust=not points.backbone)(points).astype(float)
     return _nearest(encoded[rows], encoded[train])
 
 

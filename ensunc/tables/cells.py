@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ensunc import limits
+from ensunc.data.labels import normalise_text
 from ensunc.errors import InputError
 from ensunc.hints import ArrayLike
-from ensunc.labels import normalise_text
+from ensunc.storage import limits
 from ensunc.tables.write import unguard
 
 MISSING = frozenset(

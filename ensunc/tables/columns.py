@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing
-from ensunc.labels import normalise_text
+from ensunc.data.labels import normalise_text
+from ensunc.errors import InputError, format_list
 
 Columns = str | Sequence[str] | None
 FIRST_UNNAMED = "unnamed 1"
@@ -65,7 +65,7 @@ def column(frame: pd.DataFrame, name: str, flag: str) -> str:
             return matches[0]
     raise InputError(
         f"{source(frame)} has no column {str(name)!r}. Give {flag} one of "
-        f"{listing(frame.columns, 30)}."
+        f"{format_list(frame.columns, 30)}."
     )
 
 
@@ -110,7 +110,7 @@ def case_columns(frame: pd.DataFrame, names: Columns, or_usual: bool = False) ->
 def no_case_column(frame: pd.DataFrame, otherwise: str = "") -> InputError:
     return InputError(
         f"No column of {source(frame)} is named like a case id. Name it with --case; the columns "
-        f"are {listing(frame.columns, 30)}.{otherwise}"
+        f"are {format_list(frame.columns, 30)}.{otherwise}"
     )
 
 
@@ -125,15 +125,15 @@ def case_ids(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     parts = frame[list(names)]
     if (blank := (parts == "").any(axis=1)).any():
         raise InputError(
-            f"{source(frame)}, row {listing(frame.index[blank])}: the case id "
-            f"({listing(names)}) is blank. Fill it in on every row, or delete the row."
+            f"{source(frame)}, row {format_list(frame.index[blank])}: the case id "
+            f"({format_list(names)}) is blank. Fill it in on every row, or delete the row."
         )
     ids = parts.iloc[:, 0].to_numpy(dtype=object)
     for name in names[1:]:
         ids = ids + "_" + parts[name].to_numpy(dtype=object)
     if len(names) > 1 and len(set(ids)) != len(parts.drop_duplicates()):
         raise InputError(
-            f"{source(frame)}: joining {listing(names)} with '_' gives two cases the same id. "
+            f"{source(frame)}: joining {format_list(names)} with '_' gives two cases the same id. "
             "Add one column that holds the whole id."
         )
     return ids
@@ -154,7 +154,7 @@ def telling_apart(frame: pd.DataFrame, names: Sequence[str], skip: Collection[st
 def advice(frame: pd.DataFrame, names: Sequence[str], apart: Sequence[str]) -> str:
     case, where = ",".join([*names, apart[0]]), f"{apart[0]}={frame[apart[0]].iloc[0]}"
     return (
-        f"The rows differ in {listing(apart, 3)}: make it part of the id with --case "
+        f"The rows differ in {format_list(apart, 3)}: make it part of the id with --case "
         f"{shlex.quote(case)}, or choose rows with --where {shlex.quote(where)}. If they are "
         f"several findings, give --finding {shlex.quote(apart[0])}."
     )
@@ -175,5 +175,5 @@ def require_one_row_per_case(
     )
     raise InputError(
         f"{source(frame)} should have a row per case, but {'_'.join(first)} is on rows "
-        f"{listing(rows)}. {advice(frame, names, apart) if apart else fix}"
+        f"{format_list(rows)}. {advice(frame, names, apart) if apart else fix}"
     )

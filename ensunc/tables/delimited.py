@@ -7,9 +7,9 @@ import re
 from collections import Counter
 from itertools import islice
 
-from ensunc import limits
 from ensunc.errors import InputError
-from ensunc.files import damaged
+from ensunc.storage import limits
+from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
 
 _MARKS = (

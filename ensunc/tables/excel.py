@@ -5,9 +5,9 @@ import re
 import zipfile
 from typing import TYPE_CHECKING
 
-from ensunc.errors import InputError, listing, warn
-from ensunc.files import damaged
-from ensunc.labels import cell_text
+from ensunc.data.labels import cell_text
+from ensunc.errors import InputError, format_list, warn
+from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
 
 if TYPE_CHECKING:
@@ -51,11 +51,11 @@ def read_excel(name: str, raw: bytes, sheet: str | None) -> Cells:
     if len(tables) != 1:
         raise InputError(
             f"{name} has {len(tables)} tables where one was expected. Choose from its sheets "
-            f"({listing(book.sheetnames)}) with --sheet, or save that sheet alone."
+            f"({format_list(book.sheetnames)}) with --sheet, or save that sheet alone."
         )
     if formulas := uncalculated[tables[0]]:
         warn(
-            f"{name} holds no results for the formulas in {listing(formulas, 4)}, which are read "
+            f"{name} holds no results for the formulas in {format_list(formulas, 4)}, which are read "
             "as blank or 0. Open it in a spreadsheet and save it again."
         )
     return Cells(sheets[tables[0]])

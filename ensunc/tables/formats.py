@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from ensunc import limits
 from ensunc.errors import InputError
-from ensunc.files import damaged
+from ensunc.storage import limits
+from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
 from ensunc.tables.delimited import decode, read_delimited
 from ensunc.tables.excel import read_excel

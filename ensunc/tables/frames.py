@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pandas as pd
 
+from ensunc.data.labels import as_text, cell_text
 from ensunc.errors import InputError
-from ensunc.files import damaged
-from ensunc.labels import as_text, cell_text
+from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
 from ensunc.tables.records import from_records
 

@@ -7,9 +7,9 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from ensunc import limits
-from ensunc.errors import InputError, listing, warn
-from ensunc.labels import normalise_text, number
+from ensunc.data.labels import normalise_text, number
+from ensunc.errors import InputError, format_list, warn
+from ensunc.storage import limits
 from ensunc.tables.cells import MISSING, NO_VALUE, Cells, each_value, stripped
 from ensunc.tables.columns import is_usual
 
@@ -165,9 +165,9 @@ def _names(
         skipped = (
             f"row {rows[1] + 1} is a further header"
             if headers == 2
-            else f"rows {listing(rows[1:headers] + 1)} are further headers"
+            else f"rows {format_list(rows[1:headers] + 1)} are further headers"
         )
-        warn(f"In {name}, {skipped} ({listing(filter(None, head[1]), 3)}), and skipped.")
+        warn(f"In {name}, {skipped} ({format_list(filter(None, head[1]), 3)}), and skipped.")
     return top, headers
 
 
@@ -250,7 +250,9 @@ def _without_footer(
         end -= 1
         kept = end if surely else kept
     if skipped := [label for place, label in sorted(labels.items()) if place >= kept]:
-        warn(f"At the end of {name}, {listing(skipped)} is a summary and no case, and is skipped.")
+        warn(
+            f"At the end of {name}, {format_list(skipped)} is a summary and no case, and is skipped."
+        )
     return used[:kept]
 
 

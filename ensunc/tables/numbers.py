@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from ensunc.data.labels import normalise_text, number
 from ensunc.errors import InputError
-from ensunc.labels import normalise_text, number
 from ensunc.tables.cells import NO_VALUE
 from ensunc.tables.columns import source
 

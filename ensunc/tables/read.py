@@ -6,10 +6,10 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from ensunc.errors import InputError, listing
-from ensunc.files import existing
+from ensunc.data.labels import as_text, grade_key, normalise_text
+from ensunc.errors import InputError, format_list
 from ensunc.hints import Grade, PathLike
-from ensunc.labels import as_text, grade_key, normalise_text
+from ensunc.storage.files import existing
 from ensunc.tables.cells import each_value, stripped
 from ensunc.tables.columns import column, source
 from ensunc.tables.formats import read_cells
@@ -46,7 +46,9 @@ def read_table(table: Table, sheet: str | None = None) -> pd.DataFrame:
         return _named(_from_frame(table), FRAME)
     frames = read_tables(table, None, sheet)
     if len(frames) > 1:
-        raise InputError(f"{table} holds {listing(map(source, frames))}. Unpack it, and give one.")
+        raise InputError(
+            f"{table} holds {format_list(map(source, frames))}. Unpack it, and give one."
+        )
     return frames[0]
 
 
@@ -87,7 +89,7 @@ def select_rows(frame: pd.DataFrame, where: Where, only_present: bool = False) -
         if absent := [value for value in values if grade_key(value) not in set(keys)]:
             raise InputError(
                 f"No row of {source(frame)} has {key}={absent[0]}. That column holds "
-                f"{listing(cells.unique(), 20)}."
+                f"{format_list(cells.unique(), 20)}."
             )
         frame = frame[np.isin(keys, [grade_key(value) for value in values])]
     return frame

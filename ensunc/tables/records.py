@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from ensunc import limits
-from ensunc.errors import InputError, listing
-from ensunc.files import damaged
-from ensunc.labels import cell_text
+from ensunc.data.labels import cell_text
+from ensunc.errors import InputError, format_list
+from ensunc.storage import limits
+from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
 from ensunc.tables.columns import USUAL, key
 
@@ -133,7 +133,7 @@ def _readings(record: Record, lists: list[str], place: str) -> Iterator[Record]:
     lengths = {len(each) for each in items.values()} - {0}
     if len(lengths) > 1:
         raise InputError(
-            f"{place}: {listing(lists)} differ in length. Give each reading an entry in all."
+            f"{place}: {format_list(lists)} differ in length. Give each reading an entry in all."
         )
     for turn in range(max(lengths, default=1)):
         row = dict(shared)

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from ensunc.hints import PathLike
-from ensunc.writing import replacing
+from ensunc.storage.writing import atomic_write
 
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?(e-\d+)?$)[=+\-@\t\r]")
 
@@ -37,5 +37,5 @@ def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
     >>> pd.read_csv("list.csv").case[0]
     "'=1+1"
     """
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         guarded(frame).to_csv(temporary, index=False)

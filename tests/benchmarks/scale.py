@@ -11,7 +11,7 @@ import pandas as pd
 from timing import report, timed
 
 import ensunc
-from ensunc.results.netcdf import appending
+from ensunc.data.netcdf import appending
 
 # The peak of the command's own memory; ru_maxrss would include its parent's. Linux only.
 _MEASURED = (

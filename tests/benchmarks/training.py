@@ -15,9 +15,9 @@ from timing import report, timed
 from torch import nn
 
 import ensunc
+from ensunc.config.settings import Settings
 from ensunc.models.device import autocast, half_type
 from ensunc.models.published import fetch
-from ensunc.settings import Settings
 
 MEMBERS, EPOCHS, BATCH, RATE = 10, 3, 32, 1e-4
 

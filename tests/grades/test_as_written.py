@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ensunc
-from ensunc import limits
 from ensunc.cli.parser import parse
+from ensunc.storage import limits
 
 pytestmark = pytest.mark.filterwarnings("error::ensunc.EnsuncWarning")
 TRUE = [1, 2, 3, 1, 2, 2]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ensunc
-from ensunc import limits
+from ensunc.storage import limits
 
 LONG = "case,rater,grade\na,r1,1\na,r2,2.5\nbé,r1,2.5\nbé,r2,2.5\nc,r2,1\n"
 

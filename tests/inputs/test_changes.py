@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import ensunc
-from ensunc.inputs.strays import range_without_strays
+from ensunc.inputs.outliers import range_without_outliers
 
 
 def clinic(cases, seed):
@@ -130,7 +130,7 @@ def test_codes_are_strays_and_ordinary_values_are_not(seed, cases, code, count):
         rng.uniform(20, 90, cases) * (np.arange(cases) % 5 == 0),
     ):
         with_codes = np.concatenate([values, [code] * count, [np.nan]])
-        assert range_without_strays(with_codes) == (values.min(), values.max())
+        assert range_without_outliers(with_codes) == (values.min(), values.max())
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_codes_are_strays_and_ordinary_values_are_not(seed, cases, code, count):
 )
 def test_several_codes_and_common_ones(rng, codes):
     values = rng.normal(60, 1 if 0 in codes else 10, 400)
-    assert range_without_strays(np.append(values, codes)) == (values.min(), values.max())
+    assert range_without_outliers(np.append(values, codes)) == (values.min(), values.max())
 
 
 def test_a_negative_code_within_a_skewed_features_reach():
@@ -150,7 +150,7 @@ def test_a_negative_code_within_a_skewed_features_reach():
 
 
 def test_a_far_level_of_a_discrete_feature_is_no_stray():
-    assert range_without_strays(np.repeat([1, 1.25, 5], [50, 40, 10])) == (1, 5)
+    assert range_without_outliers(np.repeat([1, 1.25, 5], [50, 40, 10])) == (1, 5)
 
 
 @pytest.mark.parametrize("size", [1e-33, 1e25])

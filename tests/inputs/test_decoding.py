@@ -12,8 +12,8 @@ from helpers import TINY
 from PIL import Image, ImageFile
 
 import ensunc
-from ensunc.inputs import loading
-from ensunc.manifests import write_json
+from ensunc.inputs.images import loading
+from ensunc.storage.manifests import write_json
 
 EMBEDDING = {"network": "test_resnet", "weights": "none", "image_size": 32}
 VOTES = np.resize([[2, 0], [1, 1], [0, 2]], (24, 2))

@@ -3,15 +3,15 @@ import pandas as pd
 import pytest
 
 import ensunc
-from ensunc.inputs.encoding import Encoder
 from ensunc.inputs.leaks import without_answers
+from ensunc.inputs.scaling import FeatureScaler
 
 
 def test_features_are_encoded_by_training_cases_alone(write):
     features = ensunc.read_features(
         write("id;size;flat;kind\na;1,0;5;CT\nb;3,0;5;mr\nc;;5;ct\nd;1.002,0;9;PET\n")
     )
-    encoder = Encoder.fit(features, np.arange(3))
+    encoder = FeatureScaler.fit(features, np.arange(3))
     expected = [[-1, 0, 1, 0], [1, 0, 0, 1], [0, 1, 1, 0], [1000, 0, 0, 0]]
     assert encoder(features).tolist() == expected
     assert encoder(ensunc.read_features(write("KIND,id,size\nMR,z,3\n"))).tolist() == [expected[1]]

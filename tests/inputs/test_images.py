@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import ensunc
-from ensunc import limits
+from ensunc.storage import limits
 
 
 def read(path, **options):

@@ -14,7 +14,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 from scans import volume_of, write_dicom
 
 import ensunc
-from ensunc import limits
+from ensunc.storage import limits
 
 WIDE = (0, 200_000)
 
@@ -221,8 +221,8 @@ def test_new_cases_are_never_merged_or_split_without_a_word(tmp_path):
         for z in range(2):
             write_dicom(tmp_path / f"series/{case}/{z}", np.eye(4), z)
     volume_of(np.ones((2, 4, 4), np.int16)).to_filename(tmp_path / "v.nii")
-    of_folders = ensunc.read_images(tmp_path / "eyes").select(["a", "b"]).record()
-    of_volumes = ensunc.read_images(tmp_path / "v.nii").record()
+    of_folders = ensunc.read_images(tmp_path / "eyes").select(["a", "b"]).decode_options_used()
+    of_volumes = ensunc.read_images(tmp_path / "v.nii").decode_options_used()
     given = [tmp_path / "eyes/a", tmp_path / "eyes/b"]
     assert list(ensunc.read_images(given).read_as(of_folders).ids) == ["a", "b"]
     assert list(ensunc.read_images(tmp_path / "series").read_as(of_volumes).ids) == ["a", "b"]

@@ -3,7 +3,9 @@ import pytest
 import torch
 
 import ensunc
-from ensunc.models import backbone, embedding, memo
+from ensunc.encoders import backbone as embedding
+from ensunc.encoders import cache as memo
+from ensunc.models import backbone
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 import torch
 from helpers import CPU, X, fitted, own_network
 
+from ensunc.config.settings import Settings
 from ensunc.models.spec import NetworkSpec
-from ensunc.settings import Settings
 
 
 def test_a_stack_equals_separate_perceptrons():

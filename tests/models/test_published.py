@@ -9,9 +9,9 @@ import timm
 import torch
 
 import ensunc
+from ensunc.config.settings import Settings
 from ensunc.models.backbone import Backbone
 from ensunc.models.published import fetch
-from ensunc.settings import Settings
 
 IMAGES = np.random.default_rng(0).random((3, 32, 32, 3), dtype=np.float32)
 MEAN, STD = [0.7, 0.5, 0.6], [0.2, 0.3, 0.1]

@@ -6,8 +6,8 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import ensunc
-from ensunc.train import loop
-from ensunc.train.trainer import Trainer
+from ensunc.training import loop
+from ensunc.training.trainer import Trainer
 
 
 def net_with(activation=torch.relu, dropout=0.0):

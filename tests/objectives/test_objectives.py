@@ -6,10 +6,10 @@ from helpers import MIXTURE, NEW, fitted, grades_of, objective_for
 from sklearn.metrics import roc_auc_score
 
 import ensunc
+from ensunc.config.settings import Settings
 from ensunc.objectives import objective_class
 from ensunc.objectives.base import fit_temperature
-from ensunc.results.layout import Layout
-from ensunc.settings import Settings
+from ensunc.predictions.layout import Layout
 
 
 @pytest.mark.slow

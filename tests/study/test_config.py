@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 import ensunc
 from ensunc.cli.flags import COMMANDS
 from ensunc.cli.parser import parse
-from ensunc.settings import OPTIONS
+from ensunc.config.settings import OPTIONS
 
 QUICK = ["--members", 2, "--epochs", 3, "--folds", 0, "--no-evidence", "--methods", "panel"]
 

@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 
 import ensunc
+from ensunc.runs.folder import RunFolder
 from ensunc.study.arms import Arms
-from ensunc.study.folder import RunFolder
 from ensunc.study.withhold import named_kind, outer_region
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")

@@ -9,11 +9,11 @@ from helpers import TINY
 from scipy.special import expit
 
 import ensunc
-from ensunc.inputs.adapt import matched
+from ensunc.config.settings import Settings
+from ensunc.inputs.adapt import match_to_grades
 from ensunc.objectives import objective_class
 from ensunc.objectives.trunk import side_by_side
-from ensunc.results.layout import GradeScale
-from ensunc.settings import Settings
+from ensunc.predictions.layout import GradeScale
 
 SHAPE = "<b>Shape/kind"
 NAMES = ["size", "finding <b>Shape_kind", "never"]
@@ -210,7 +210,7 @@ def test_findings_that_do_not_match_are_named(tables, grades, rng):
     features = pd.read_csv(tables / "features.csv", dtype={"case": str}).assign(
         Size=rng.random(600)
     )
-    assert matched(ensunc.read_features(features), grades["size"].to_dataset()).columns == [
+    assert match_to_grades(ensunc.read_features(features), grades["size"].to_dataset()).columns == [
         "a",
         "b",
     ]

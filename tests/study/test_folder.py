@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import ensunc
-from ensunc.train.fit import Fitter
+from ensunc.training.fit import Fitter
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
 

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.special import log_softmax
 
 import ensunc
-from ensunc.train.bootstrap import case_weights
+from ensunc.training.bootstrap import case_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
 CASES = 900

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ensunc
-from ensunc.study.folder import RunFolder
+from ensunc.runs.folder import RunFolder
 
 
 def read(path):

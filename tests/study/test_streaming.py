@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import ensunc
-from ensunc.results import netcdf
+from ensunc.data import netcdf
 
 
 @pytest.fixture

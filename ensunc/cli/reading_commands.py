@@ -1,0 +1,162 @@
+"""The commands of a reading programme: refer, consensus and replay."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+import ensunc
+from ensunc.cli.arguments import (
+    Args,
+    as_in_the_run,
+    check_outputs,
+    finding_flags,
+    print_device,
+    read_inputs,
+    read_scores,
+    row_flags,
+    take,
+)
+from ensunc.cli.output import print_each, write_result
+from ensunc.cli.topics import PREDICTIONS, TABLE
+from ensunc.data.findings import as_result, datasets_of, only
+from ensunc.errors import InputError, format_count
+from ensunc.runs.folder import RunFolder
+from ensunc.storage.files import existing
+from ensunc.tables.read import conditions
+
+_OF_A_RUN = ["images", "features", "method", "device", "case_level"]
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A run folder or a file of predictions, or neither, with the flags for reading tables."""
+
+    path: Path | None
+    run: RunFolder | None
+    table: Args
+    reading: Args
+
+    @classmethod
+    def of(cls, args: Args) -> "_Source":
+        check_outputs(args)
+        path = existing(args.pop("source")) if args.get("source") else args.pop("source", None)
+        run = RunFolder(path) if path and path.is_dir() else None
+        if run:
+            run.choice()
+        if unused := take(args, ["validation"] if run else _OF_A_RUN):
+            flag = next(iter(unused)).replace("_", "-")
+            raise InputError(
+                f"--{flag} is for {'a file' if run else 'a run folder'}. Leave it out."
+            )
+        return cls(path, run, take(args, TABLE), take(args, PREDICTIONS))
+
+    def grades(self, args: Args) -> xr.Dataset | None:
+        if "grades" not in args:
+            return None
+        flags = as_in_the_run(self.run, self.table) if self.run else self.table
+        return ensunc.read_grades(args.pop("grades"), **flags)
+
+    def predictions(self, path: Path | None) -> xr.Dataset | None:
+        if path is None:
+            return None
+        classes = {"classes": self.table["classes"]} if "classes" in self.table else {}
+        return read_scores(
+            path, self.reading | row_flags(self.table) | finding_flags(self.table) | classes
+        )
+
+    def study(self, args: Args) -> "ensunc.Study":
+        """With any inputs in `args` read."""
+        assert self.run is not None
+        if args.keys() & {"images", "features"}:
+            print_device(args)
+        read_inputs(args, row_flags(self.table))
+        column = next(iter(datasets_of(self.run.grades).values())).attrs.get("finding_column")
+        if column and column in conditions(self.table.get("where")):
+            raise InputError(
+                f"To count only some findings, give --findings, not --where {column}=."
+            )
+        return ensunc.Study(self.run.path, **take(args, ["device"]))
+
+
+def refer(args: Args) -> None:
+    source, out = _Source.of(args), args.pop("out")
+    given = source.grades(args)
+    if source.run:
+        listed = source.study(args).refer(
+            given=given, findings=source.table.get("findings"), **args
+        )
+    else:
+        validation = source.predictions(args.pop("validation", None))
+        listed = ensunc.refer(
+            source.predictions(source.path), given=given, validation=validation, **args
+        )
+    ensunc.write_csv(listed, out)
+    by = f" by {listed.attrs['method']}" if source.run else ""
+    doubtful = f"; doubtful scores: {listed.doubtful.sum():,}" if "doubtful" in listed else ""
+    print(f"Refer {listed.refer.sum():,} of {len(listed):,} cases{by}{doubtful}. List: {out}")
+    if "promise" in listed.attrs:
+        print(listed.attrs["promise"])
+
+
+def consensus(args: Args) -> None:
+    source, out, suspects = _Source.of(args), args.pop("out"), args.pop("suspects", None)
+    grades = source.grades(args)
+    assert grades is not None
+    if source.run:
+        labels = source.study(args).consensus(grades, **args)
+    else:
+        labels = ensunc.consensus(grades, source.predictions(source.path))
+    print_each(labels, _label_lines)
+    write_result(labels, _label_table, out)
+    write_result(labels, _suspect_table, suspects)
+    print(f"Labels: {out}")
+
+
+def _label_lines(labels: xr.Dataset) -> list[str]:
+    confidence, voted = labels["confidence"], int(labels["model_voted"].sum())
+    who = f"A model had a vote in {voted:,}" if voted else "People alone decided"
+    return [
+        f"{format_count(int(confidence.count()), 'label')}. {who}. By their confidence, which is "
+        f"{labels.attrs['habits']}, about {float((1 - confidence).sum()):,.0f} are wrong."
+    ]
+
+
+def _label_table(labels: xr.Dataset) -> pd.DataFrame:
+    table = labels[["label", "confidence", "readings", "model_voted"]].to_dataframe()
+    return table.join(labels["posterior"].to_pandas().add_prefix("posterior_")).reset_index()
+
+
+def _suspect_table(labels: xr.Dataset) -> pd.DataFrame:
+    names = [str(name) for name in labels.data_vars if str(name).startswith("suspect_")]
+    table = pd.DataFrame({name.removeprefix("suspect_"): labels[name].values for name in names})
+    return table.assign(label=labels["label"].sel(case=labels["suspect_case"].values).values)
+
+
+def replay(args: Args) -> None:
+    source, out = _Source.of(args), args.pop("out", None)
+    grades = source.grades(args)
+    ds: xr.Dataset | xr.DataTree | None
+    if run := source.run:
+        folders = only(run.findings, source.table.get("findings")) or {"": run}
+        paths = {
+            name: each.held_out(each.choice().method(read=True)) for name, each in folders.items()
+        }
+        ds = as_result({name: ensunc.load(path) for name, path in paths.items()})
+        grades = run.grades if grades is None else grades
+    else:
+        ds = source.predictions(source.path)
+    assert ds is not None
+    played = ensunc.replay(ds, grades, **args)
+    print_each(played, _replay_lines)
+    write_result(played, lambda each: each.to_dataframe().reset_index(), out)
+
+
+def _replay_lines(played: xr.Dataset) -> list[str]:
+    return [
+        f"Wrong labels in {played.attrs['cases']:,} held-out cases, by readings a case:",
+        played["error"].to_pandas().map("{:.1%}".format).to_string(),
+        played.attrs["finding"],
+        played.attrs["training"],
+    ]

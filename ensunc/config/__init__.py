@@ -1,0 +1,1 @@
+"""Every option that a user can give, each declared once."""

@@ -1,0 +1,1 @@
+"""Encoders, which turn a case's inputs into what an ensemble's members read."""

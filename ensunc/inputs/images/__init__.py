@@ -1,0 +1,1 @@
+"""Image and scan files, decoded to arrays of pixels."""

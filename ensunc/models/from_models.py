@@ -1,0 +1,231 @@
+"""`from_models`: a dataset from torch modules that were trained elsewhere."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import nn
+from torch.nn.modules.dropout import _DropoutNd
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+
+from ensunc.data.labels import as_text
+from ensunc.errors import InputError, require_at_least, warn
+from ensunc.hints import Array, ArrayLike, Device, Indexable
+from ensunc.inputs.items import ID_KEYS, fields_of, input_of
+from ensunc.models.device import CPU, choose_device
+from ensunc.models.seeds import seeded
+from ensunc.predictions.arrays import from_arrays
+from ensunc.predictions.dataset import to_numpy
+
+_BATCH = 64
+_SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
+
+
+def from_models(
+    models: nn.Module | Sequence[nn.Module],
+    x: Array | Indexable | DataLoader,
+    cases: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
+    dropout: int = 0,
+    device: Device | None = None,
+    *,
+    findings: Sequence[str] | None = None,
+) -> xr.Dataset:
+    """The predictions of trained torch modules, each a member. They are left as they were found.
+
+    A module gives logits (case, class), or one logit a case for two classes. Outputs that are
+    distributions already, or come from a last `nn.Sigmoid`, are taken as they are.
+
+    Args:
+        models: One module or several.
+        x: A tensor or array (case, ...), a Dataset or a DataLoader. Of a tuple, the first tensor is
+            the input; of a dict, `image`, `pixel_values` or `x` is, and `case` is its id.
+        cases, classes: Their names. Without them, matching is by position.
+        dropout: Sample this many members from each module, with only its dropout layers in
+            training mode. The draws are the same in every call.
+        device: Where to run. By default where each module is.
+        findings: The names of a multi-label module's outputs, each a logit or from a last
+            `nn.Sigmoid`. The result is then a tree.
+
+    >>> net = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 3))
+    >>> dict(from_models(net, torch.randn(10, 4), dropout=5).sizes)
+    {'member': 5, 'case': 10, 'class': 3}
+    """
+    require_at_least("dropout, the number of samples from each module,", dropout, 0)
+    modules = [_placed(module, device) for module in _modules(models)]
+    outputs: list[list[torch.Tensor]] = [[] for _ in range(len(modules) * max(1, dropout))]
+    ids: list[str] = []
+    with ExitStack() as restore, torch.no_grad():
+        for module in modules:
+            restore.enter_context(_predicting(module, bool(dropout)))
+        for place in {CPU, *map(_device_of, modules)}:
+            restore.enter_context(seeded(0, place))
+        for batch in _batches(x):
+            ids += _ids_in(batch)
+            members = (module for module in modules for _ in range(max(1, dropout)))
+            for of_member, module in zip(outputs, members, strict=True):
+                of_member.append(_output(module, input_of(batch)))
+    if not outputs[0]:
+        raise InputError("The inputs hold no cases. Pass at least one.")
+    if dropout > 1:
+        _require_variation(modules, outputs[::dropout], outputs[1::dropout])
+    if not ids:
+        _require_order(x, sum(map(len, outputs[0])))
+    elif cases is not None and list(as_text(to_numpy(cases))) != ids:
+        raise InputError("The inputs carry other ids than cases, or in another order. Give one.")
+    members = (module for module in modules for _ in range(max(1, dropout)))
+    if findings is not None:
+        stacks = zip(map(torch.cat, outputs), members, strict=True)
+        chances = [out if _ends_in_sigmoid(module) else out.sigmoid() for out, module in stacks]
+        names = {"cases": ids or cases, "classes": classes, "members": range(len(chances))}
+        return from_arrays(positive=chances, findings=findings, **names)  # type: ignore[arg-type]
+    logits = [
+        _logits(torch.cat(each), module) for each, module in zip(outputs, members, strict=True)
+    ]
+    ds = from_arrays(logits=logits, cases=ids or cases, classes=classes, members=range(len(logits)))
+    return ds.assign_attrs(dropout=dropout) if dropout else ds
+
+
+def _modules(models: nn.Module | Sequence[nn.Module]) -> list[nn.Module]:
+    several = isinstance(models, nn.ModuleList | list | tuple)
+    modules = list(models) if isinstance(models, Iterable) and several else [models]
+    checked = [module for module in modules if isinstance(module, nn.Module)]
+    if not modules or len(checked) < len(modules):
+        raise InputError("models must be a trained torch.nn.Module, or a list of them.")
+    return checked
+
+
+def _device_of(module: nn.Module) -> torch.device:
+    return next((tensor.device for tensor in chain(module.parameters(), module.buffers())), CPU)
+
+
+def _placed(module: nn.Module, asked: Device | None) -> nn.Module:
+    """Moving a module changes it, so a copy is moved."""
+    if asked is None:
+        return module
+    device = torch.empty(0, device=choose_device(asked)).device
+    return module if device == _device_of(module) else copy.deepcopy(module).to(device)
+
+
+@contextmanager
+def _predicting(module: nn.Module, dropout: bool) -> Iterator[None]:
+    modes = {layer: layer.training for layer in module.modules()}
+    drops = [layer for layer in modes if isinstance(layer, _DropoutNd) and layer.p > 0]
+    if dropout and not drops:
+        raise InputError(
+            f"{type(module).__name__} has no nn.Dropout layer with p above 0 that can be switched "
+            "on. Pass it uncompiled, or leave dropout out and pass several modules."
+        )
+    # The fast path of torch's transformer layers would pass their dropout by.
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    try:
+        torch.backends.mha.set_fastpath_enabled(fast_path and not dropout)
+        for layer in modes:
+            layer.training = dropout and layer in drops
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+        for layer, training in modes.items():
+            layer.training = training
+
+
+def _batches(x: Array | Indexable | DataLoader) -> Iterable[object]:
+    if isinstance(x, DataLoader):
+        return x
+    if hasattr(x, "shape"):
+        values = x if isinstance(x, torch.Tensor) else np.asarray(x)
+        return (values[start : start + _BATCH] for start in range(0, len(values), _BATCH))
+    return DataLoader(x, _BATCH)  # type: ignore[arg-type]
+
+
+def _ids_in(batch: object) -> list[str]:
+    fields = fields_of(batch)
+    return next((list(as_text(to_numpy(fields[key]))) for key in ID_KEYS if key in fields), [])
+
+
+def _require_order(x: object, count: int) -> None:
+    """Cases without ids are known by position, which a DataLoader may not keep."""
+    if not isinstance(x, DataLoader):
+        return
+    sampler = getattr(x.batch_sampler, "sampler", x.batch_sampler or x.sampler)
+    if isinstance(sampler, _SHUFFLING) or not _rising(x, sampler):
+        raise InputError(
+            "The DataLoader shuffles, so its cases cannot be matched with their grades. Pass "
+            "shuffle=False, or its dataset."
+        )
+    if x.drop_last and count < len(x.sampler):  # type: ignore[arg-type]
+        raise InputError("The DataLoader drops its last cases. Pass drop_last=False.")
+
+
+def _rising(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
+    if isinstance(loader.dataset, IterableDataset):
+        return True
+    return bool((np.diff(np.hstack([np.asarray(rows) for rows in sampler])) > 0).all())
+
+
+def _require_variation(
+    modules: list[nn.Module], firsts: list[list[torch.Tensor]], seconds: list[list[torch.Tensor]]
+) -> None:
+    for module, first, second in zip(modules, firsts, seconds, strict=True):
+        if all(map(torch.equal, first, second)):
+            raise InputError(
+                f"The samples of {type(module).__name__} are all the same, so none of its "
+                "nn.Dropout layers is in use. Replace any F.dropout by such a layer."
+            )
+
+
+def _output(module: nn.Module, batch: object) -> torch.Tensor:
+    x = batch if isinstance(batch, torch.Tensor) else torch.tensor(to_numpy(batch))
+    floats = (p.dtype for p in module.parameters() if p.is_floating_point())
+    dtype = next(floats, x.dtype) if x.is_floating_point() else x.dtype
+    out = module(x.to(_device_of(module), dtype, copy=True))  # It may work in place.
+    if isinstance(out, Mapping):
+        out = out.get("logits")
+    if isinstance(out, tuple | list):
+        out = out[0]
+    if not isinstance(out, torch.Tensor) or out.ndim not in (1, 2) or len(out) != len(x):
+        raise InputError(
+            f"{type(module).__name__} returned {getattr(out, 'shape', type(out))} for {len(x)} "
+            "cases. Wrap it so that it returns logits (case, class)."
+        )
+    return out.reshape(len(x), -1).cpu().double()
+
+
+def _logits(out: torch.Tensor, module: nn.Module) -> torch.Tensor:
+    within = bool(((out >= 0) & (out <= 1)).all())
+    if out.shape[1] > 1:
+        if within and bool(((out.sum(1) - 1).abs() < 0.01).all()):
+            return out.log()
+        if within and _ends_in_sigmoid(module):
+            raise InputError(
+                f"{type(module).__name__} gives a sigmoid for each output, which a softmax would "
+                "distort. Name them with findings=."
+            )
+        if within and len(out) >= 20:
+            warn(
+                f"Every output of {type(module).__name__} lies between 0 and 1, and they are "
+                "taken for logits. If they are sigmoids, end it in nn.Sigmoid and give findings=."
+            )
+        return out
+    if within and _ends_in_sigmoid(module):
+        return torch.cat([1 - out, out], dim=1).log()
+    if within and len(out) >= 20:
+        warn(
+            f"Every output of {type(module).__name__} lies between 0 and 1, and is taken for a "
+            "logit. If it is a probability, end the module with nn.Sigmoid, or return the logit."
+        )
+    return torch.cat([torch.zeros_like(out), out], dim=1)
+
+
+def _ends_in_sigmoid(module: nn.Module) -> bool:
+    return isinstance(list(module.modules())[-1], nn.Sigmoid)

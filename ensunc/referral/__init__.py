@@ -1,0 +1,1 @@
+"""Referral lists: which cases should get another reading."""

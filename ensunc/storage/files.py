@@ -1,0 +1,110 @@
+"""Finding and reading files that may be damaged, and fingerprints of their content."""
+
+import hashlib
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ensunc.errors import InputError
+from ensunc.hints import PathLike
+from ensunc.storage import limits
+
+
+def as_list(given: object) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def paths_in(given: object) -> list[PathLike]:
+    """A path, or a list of them, as a list. Of anything else, none."""
+    items = as_list(given)
+    paths: list[PathLike] = [item for item in items if isinstance(item, str | os.PathLike)]
+    return paths if len(paths) == len(items) else []
+
+
+def existing(path: PathLike) -> Path:
+    expanded = Path(path).expanduser()
+    if not expanded.exists():
+        raise InputError(f"{expanded} does not exist. Check the path.")
+    return expanded
+
+
+def to_json(value: object, indent: int | None = None) -> str:
+    def plain(item: object) -> object:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        raise InputError(f"A {type(item).__name__} cannot be saved. Use text, numbers or lists.")
+
+    return json.dumps(value, default=plain, indent=indent)
+
+
+def damaged(path: PathLike, cause: object) -> InputError:
+    return InputError(
+        f"{path} is damaged, cut short or of another kind ({cause}). Copy or write it again."
+    )
+
+
+def open_zip(path: PathLike, most: int = limits.UNPACKED_BYTES) -> zipfile.ZipFile:
+    """Open a zip, NPZ or XLSX file, unless it would unpack to more than `most` bytes."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile as error:
+        raise damaged(path, error) from error
+    size = sum(entry.file_size for entry in archive.infolist())
+    most = min(most, max(1 << 30, limits.PACKING_RATIO * os.path.getsize(path)))
+    if size > most:
+        archive.close()
+        raise InputError(
+            f"{path} unpacks to {size / 2**30:,.1f} GiB, past the limit of {most / 2**30:,.1f} "
+            "GiB for this file. If that is right, unpack it yourself or split it."
+        )
+    return archive
+
+
+def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:
+    """The arrays of an .npy or .npz file. Pickled objects, which can run code, are refused."""
+    if zipfile.is_zipfile(existing(path)):
+        open_zip(path).close()
+    try:
+        loaded = np.load(existing(path), allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"array": loaded}
+        with loaded:
+            return {key: loaded[key] for key in loaded.files if only is None or key in only}
+    except Exception as error:  # Each decompressor has errors of its own.
+        if "allow_pickle" in str(error) and "Object" in str(error):
+            raise InputError(
+                f"{path} holds pickled objects, which could run code. Save ids as text, with "
+                "np.asarray(ids, dtype=str)."
+            ) from error
+        raise damaged(path, str(error).split(".")[0]) from error
+
+
+def file_digests(given: object) -> list[str]:
+    """A fingerprint of each file that is named, or that lies in a folder which is."""
+    paths = [Path(path).expanduser() for path in paths_in(given)]
+    files = [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
+    digests = []
+    for file in filter(Path.is_file, files):
+        with open(file, "rb") as opened:  # Its size and first MiB tell it from any other.
+            digests.append(
+                digest(file.stat().st_size, np.frombuffer(opened.read(1 << 20), np.uint8))
+            )
+    return digests
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint of arrays and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            state.update(to_json(part).encode())
+    return state.hexdigest()[:20]

@@ -1,0 +1,116 @@
+"""Writing files without losing anything."""
+
+import errno
+import os
+import platform
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ensunc.errors import InputError
+from ensunc.hints import PathLike
+from ensunc.storage.files import digest
+
+TEMPORARY = ".ensunc-tmp"
+_ABANDONED_SECONDS = 24 * 3600
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, 524)  # 524 is Cray's.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def atomic_write(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` only once it is whole."""
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Give the name of a file to write.")
+    writer = f"{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    temporary = target.with_name(f".{target.name[:100]}.{writer}{TEMPORARY}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        sweep(target.parent)
+        yield temporary
+        with open(temporary, "rb+") as written:
+            os.fsync(written.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        # Without a file name, an error of writing would not say where; NumPy's has no number.
+        of_writing = error.errno in NO_ROOM or "requested and" in str(error)
+        if of_writing or error.filename in (temporary, str(temporary)):
+            raise unwritten(target, error.strerror or error) from error
+        raise
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def unwritten(path: PathLike, cause: object) -> OSError:
+    return OSError(
+        f"{path} could not be written ({cause}); an earlier file of that name is unchanged. "
+        "Check the free space and permissions."
+    )
+
+
+def _machine() -> str:
+    return digest(platform.node())[:6]
+
+
+def sweep(folder: Path) -> None:
+    """Remove the temporary files of writers that were killed."""
+    for path in folder.glob(f".*{TEMPORARY}"):
+        with suppress(OSError):
+            if _abandoned(path):
+                path.unlink()
+
+
+def _abandoned(path: Path) -> bool:
+    machine, _, rest = path.name.removesuffix(TEMPORARY).rpartition(".")[2].partition("-")
+    process = rest.partition("-")[0]
+    if not process.isdigit():  # The first release's names do not say who wrote them.
+        return True
+    if machine != _machine() or os.name != "posix":
+        return time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
+    try:
+        os.kill(int(process), 0)  # Sends nothing, and only asks whether it exists.
+    except ProcessLookupError:
+        return True
+    return False
+
+
+@contextmanager
+def locked(path: Path, doing: str, seconds: float = 1) -> Iterator[None]:
+    """Hold a lock that the operating system drops when the process dies, however it dies.
+
+    A file system without locks gets a marker file, which a killed process leaves behind.
+    """
+    import filelock
+
+    path.touch()
+    marked = not has_locks(path)
+    lock = filelock.SoftFileLock(f"{path}.marker") if marked else filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=seconds)
+    except filelock.Timeout:
+        stale = f" If none is running, a killed one has left {lock.lock_file}: delete that file."
+        message = f"Another process is {doing}. Wait for it, or stop it."
+        raise InputError(message + stale * marked) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def has_locks(file: Path) -> bool:
+    """Whether its file system has `flock`, which some of clusters are mounted without."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        with open(file, "rb") as opened:
+            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in _NO_LOCKS
+    return True

@@ -1,0 +1,200 @@
+"""Spreading members over processes, GPUs or a Dask cluster, through joblib."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import joblib
+import numpy as np
+import torch
+
+from ensunc.errors import require_at_least
+from ensunc.hints import Device
+from ensunc.models.backbone import Backbone
+from ensunc.models.device import choose_device, describe_device, is_automatic
+from ensunc.models.encoder import Prepared
+from ensunc.models.store import Member, MemberStore
+from ensunc.storage.files import digest
+from ensunc.training.cluster import Cluster, received
+from ensunc.training.gpus import GpuProcesses
+from ensunc.training.head_steps import ONE_BLAS_THREAD, can_compile
+from ensunc.training.history import Callback, epochs_of
+from ensunc.training.loop import Checkpoint, TrainingError, train
+from ensunc.training.task import Task
+
+# Members that train side by side, with their checkpoint.
+Stacks = list[tuple[list[int], Path | None]]
+Shares = list[tuple[Stacks, Device | None]]
+Outcome = tuple[list[Member], TrainingError | None]
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    inputs: Prepared
+    store: MemberStore | None
+
+    def with_source(self, source: Backbone) -> "Job":
+        return replace(self, task=replace(self.task, spec=replace(self.task.spec, source=source)))
+
+
+def _train(job: Job, stacks: Stacks, device: Device | None, callback: Callback) -> Iterator[Member]:
+    batches = job.inputs.batches(choose_device(device), reread=True)
+    # A cluster's worker may not see the folder. Its members then come back without checkpoints.
+    store = job.store if job.store and job.store.folder.is_dir() else None
+    with ONE_BLAS_THREAD if can_compile(job.task) else nullcontext():
+        for members, path in stacks:
+            checkpoint = Checkpoint(path if store else None)
+            for member in train(job.task, batches, members, checkpoint, callback):
+                if store:
+                    store.put(member)
+                yield member
+
+
+def _train_elsewhere(
+    job: Job, stacks: Stacks, device: Device | None, parent: int | None
+) -> Outcome:
+    if parent is not None and parent != os.getpid():
+        threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    job = replace(job, inputs=job.inputs.through(received))
+    if isinstance(source := received(job.task.spec.source), Backbone):
+        job = job.with_source(source)
+    finished: list[Member] = []
+    try:
+        finished.extend(_train(job, stacks, device, lambda epoch: None))
+    except TrainingError as error:
+        return finished, error
+    return finished, None
+
+
+def _die_with(parent: int) -> None:
+    """A killed study must not leave workers that hold the GPU and write into its folder."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+class Workers:
+    """Where members run, and whether that shows. Close it to take its data off the cluster."""
+
+    def __init__(
+        self,
+        device: Device | None = None,
+        jobs: int | None = None,
+        scheduler: str | None = None,
+        progress: bool = False,
+    ) -> None:
+        if jobs is not None and jobs != -1:
+            require_at_least("jobs", jobs, 1)
+        self.device, self.jobs, self.scheduler, self.progress = device, jobs, scheduler, progress
+        self._cluster: Cluster | None = None
+        self._gpus = GpuProcesses()
+
+    def close(self) -> None:
+        if self._cluster:
+            self._cluster.close()
+        self._cluster = None
+        self._gpus.close()
+
+    def without_progress(self) -> "Workers":
+        return Workers(self.device, self.jobs, self.scheduler)
+
+    @property
+    def is_one_process(self) -> bool:
+        return not self.scheduler and len(self.devices()) == 1
+
+    def local_device(self) -> torch.device:
+        """For the work that is not training. A cluster's GPUs need not be on this machine."""
+        return choose_device(None if self.scheduler else self.device)
+
+    def devices(self) -> list[Device | None]:
+        """One entry for each process on this machine."""
+        any_gpu = self.device in (None, "auto", "cuda") and self.local_device().type == "cuda"
+        gpus = torch.cuda.device_count() if any_gpu else 0
+        count = joblib.cpu_count() if self.jobs == -1 else self.jobs or max(1, gpus)
+        return [f"cuda:{i % gpus}" if gpus > 1 else self.device for i in range(count)]
+
+    def describe(self, small_heads: bool = False) -> str:
+        if self.scheduler:
+            return f"Device: {self.device or 'auto'} on each worker of the Dask cluster."
+        names = [describe_device(choose_device(each)) for each in dict.fromkeys(self.devices())]
+        line = f"Device: {', '.join(names)}."
+        if small_heads and is_automatic(self.device) and self.local_device().type != "cpu":
+            line += " Small heads train on the CPU, unless --device names another."
+        return line
+
+    def run(self, job: Job, wanted: Sequence[int], callback: Callback) -> Iterator[Member]:
+        # A GPU would wait for the dispatch of each small step, which compiled steps do without.
+        on_cpu = is_automatic(self.device) and can_compile(job.task)
+        if self.scheduler:
+            cluster = self._cluster = self._cluster or Cluster(self.scheduler)
+            stacks, device = _plan(job, wanted, cluster.workers()), "cpu" if on_cpu else self.device
+            shares: Shares = [([stack], device) for stack in stacks]
+            yield from _reported(
+                _with_joblib("dask", _sent(job, cluster), shares, None), job, callback
+            )
+            return
+        devices = Workers("cpu", self.jobs).devices() if on_cpu else self.devices()
+        stacks = _plan(job, wanted, len(devices))
+        if min(len(devices), len(stacks)) == 1:
+            yield from _train(job, stacks, devices[0], callback)
+            return
+        shares = [(stacks[i :: len(devices)], d) for i, d in enumerate(devices[: len(stacks)])]
+        if len(set(devices)) > 1:
+            work = partial(_train_elsewhere, job, device="cuda", parent=os.getpid())
+            outcomes = self._gpus.map(work, [stacks for stacks, _ in shares], len(devices))
+        else:
+            outcomes = _with_joblib("loky", job, shares, os.getpid())
+        yield from _reported(outcomes, job, callback)
+
+
+def _sent(job: Job, cluster: Cluster) -> Job:
+    job = replace(job, inputs=job.inputs.through(lambda x: cluster.send(x, x.digest())))
+    if isinstance(source := job.task.spec.source, Backbone):
+        return job.with_source(cluster.send(source, digest(source.about)))
+    return job
+
+
+def _with_joblib(backend: str, job: Job, shares: Shares, parent: int | None) -> Iterator[Outcome]:
+    calls = [joblib.delayed(_train_elsewhere)(job, *share, parent) for share in shares]
+    with joblib.parallel_config(backend):
+        pool = joblib.Parallel(max(2, len(calls)), batch_size=1, return_as="generator_unordered")
+        yield from pool(calls)
+
+
+def _reported(outcomes: Iterable[Outcome], job: Job, callback: Callback) -> Iterator[Member]:
+    """The callback runs in this process, so it hears of a member's epochs once they are over."""
+    failures = []
+    for members, failure in outcomes:
+        for member in members:
+            for epoch in epochs_of(job.task.spec.settings.name, member.index, member.history):
+                callback(epoch)
+            yield member
+        if failure:
+            failures.append(failure)
+    if failures:
+        raise failures[0]
+
+
+def _plan(job: Job, wanted: Sequence[int], workers: int) -> Stacks:
+    """Stacks that a stopped run left, as they were, and the other members in new ones."""
+    store, left = job.store, set(wanted)
+    stacks: Stacks = []
+    if store:
+        for path, members in store.checkpoints().items():
+            mine = all(member in left or store.has(member) for member in members)
+            if mine and left & set(members) and job.inputs.serves(members):
+                stacks.append((members, path))
+                left -= set(members)
+    for share in np.array_split(np.array(sorted(left), dtype=int), max(1, workers - len(stacks))):
+        for members in job.task.spec.stacks(share.tolist()):
+            checkpoint = store.checkpoint(members) if store else None
+            if checkpoint:  # One that was not resumed above is of no use to these members.
+                checkpoint.unlink(missing_ok=True)
+            stacks.append((members, checkpoint))
+    return stacks

@@ -1,0 +1,1 @@
+"""Sentences and printed tables, made from results that are already computed."""
