@@ -56,8 +56,9 @@ class Inputs(Protocol):
         return digest(self.row_hashes())
 
     def describe(self) -> str:
+        """A noun phrase for a study's summary, such as "120 images"."""
         shapes = [part.shape[1:] for part in self.batch(np.arange(1)).values()]
-        return f"Inputs: {len(self):,} arrays of shape {' and '.join(map(str, shapes))}."
+        return f"{len(self):,} arrays of shape {' and '.join(map(str, shapes))}"
 
     def with_ids(self, ids: np.ndarray) -> Self:
         return replace(self, ids=ids)  # type: ignore[type-var]

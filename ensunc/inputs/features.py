@@ -100,14 +100,14 @@ class Features(Inputs):
         return None if self.pixels is None else self.pixels.tolist()
 
     def describe(self) -> str:
-        text = f"Inputs: {self.values.shape[1]:,} features"
+        text = f"{self.values.shape[1]:,} features"
         if self.backbone:
             text += f" from {self.backbone['architecture']} at {self.backbone['size']} px"
         if self.columns:
             text += f": {format_list(self.columns, 20)}"
         if self.left_out:
             text += f". Not used as features: {format_list(self.left_out, 20)}"
-        return f"{text}."
+        return text
 
     def digest(self) -> str:
         return digest(self.values, self.columns, self.categories)

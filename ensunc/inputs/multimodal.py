@@ -87,8 +87,7 @@ class MultimodalInputs(Inputs):
         return next((groups for groups in every if groups is not None), None)
 
     def describe(self) -> str:
-        first, *others = (part.describe() for part in self.parts.values())
-        return " ".join([first, *(text.replace("Inputs:", "With", 1) for text in others)])
+        return ". With ".join(part.describe() for part in self.parts.values())
 
     def pixel_hashes(self) -> list[str] | None:
         return next(filter(None, (part.pixel_hashes() for part in self.parts.values())), None)

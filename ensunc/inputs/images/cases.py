@@ -16,8 +16,9 @@ from ensunc.inputs.images.pixels import (
     hash_pixels,
     require_within_limits,
 )
-from ensunc.inputs.images.scans import Scan
+from ensunc.inputs.images.scans import OwnWindow, Scan
 from ensunc.inputs.images.windows import FULL, Windows, extremes
+from ensunc.storage.files import digest
 
 Content = bytes | np.ndarray
 
@@ -38,6 +39,10 @@ class Summary(NamedTuple):
     volumes: tuple[tuple[float, float], ...] = ()
     loose_frames: int = 1
     has_gap: bool = False
+    # A fingerprint of what, beside the pixels, changes what a network sees: geometry, a file's own
+    # window, inversion and the order of views. It is empty for one plain image, and None in the
+    # summaries of a format 2 pixel cache.
+    header_hash: str | None = None
 
     def frames_at(self, step: float | None) -> int:
         if step is None:
@@ -79,11 +84,32 @@ class Case:
         self._has_fourth_channel |= dropped
         return [Scan(picture)]
 
+    def _header_window(self, scan: Scan) -> OwnWindow | None:
+        """The window from the scan's file that these options apply, if any."""
+        if not scan.picture.measured:
+            return None
+        if self.reading.window == FULL:
+            return scan.full or scan.own
+        return scan.own if self.windows.stored else None
+
+    def _describe_header(self, scan: Scan) -> dict[str, object]:
+        """Whatever changes how the pixels are shown. For a plain image, that is nothing."""
+        picture = scan.picture
+        header: dict[str, object] = {}
+        if picture.aspect is not None:
+            header["aspect"] = picture.aspect
+        if picture.places:
+            # In whole micrometres, so that every machine's arithmetic gives the same.
+            header["positions"] = [round(1000 * position) for position in picture.places]
+        if picture.inverted:
+            header["inverted"] = True
+        if window := self._header_window(scan):
+            header["window"] = window._asdict()
+        return header
+
     def _shown(self, scan: Scan) -> Picture:
-        if self.reading.window != FULL:
-            return scan.through(scan.own if self.windows.stored else None)
-        picture = scan.through(scan.full or scan.own)
-        if picture.measured:
+        picture = scan.through(self._header_window(scan))
+        if self.reading.window == FULL and picture.measured:
             raise InputError(
                 "its values are floats, which have no full range; give another --window"
             )
@@ -94,14 +120,20 @@ class Case:
         return content if isinstance(content, bytes) and self.reading.decoding != "full" else b""
 
     def summary(self) -> Summary:
-        hashes, scans = [], []
+        hashes: list[str] = []
+        headers: list[dict[str, object]] = []
+        scans: list[Scan] = []
         for name in (None, *self._others):
             if hashed := bitmaps.large_jpeg_hash(self._reducible(name)):
                 hashes.append(hashed)
-            else:
-                scans += self._scans(name)
-        jpegs, pictures = len(hashes), [scan.picture for scan in scans]
-        hashes += [hash_pixels(picture.frames) for picture in pictures]
+                headers.append({})
+                continue
+            for scan in self._scans(name):
+                hashes.append(hash_pixels(scan.picture.frames))
+                headers.append(self._describe_header(scan))
+                scans.append(scan)
+        jpegs = len(hashes) - len(scans)
+        pictures = [scan.picture for scan in scans]
         frames = jpegs + sum(len(picture.frames) for picture in pictures)
         require_within_limits(frames, 1, 1)
         owned = [self.windows.stored and s.own is not None and s.picture.measured for s in scans]
@@ -122,6 +154,7 @@ class Case:
             volumes=tuple((each[-1], float(np.median(np.diff(each)))) for each in stacks),
             loose_frames=frames - sum(map(len, stacks)),
             has_gap=any(map(_has_gap, stacks)),
+            header_hash="" if headers == [{}] else digest(hashes, headers),
         )
 
     def pictures(self, size: int | None) -> list[Picture]:

@@ -38,6 +38,12 @@ def _require_one_size(stacks: Sequence[np.ndarray]) -> None:
         raise InputError("The images differ in size. Give one with --image-size (image_size=).")
 
 
+def _same_summaries(stored: list[Summary], current: list[Summary]) -> bool:
+    if stored[0].header_hash is None:
+        current = [summary._replace(header_hash=None) for summary in current]
+    return to_json(stored) == to_json(current)
+
+
 @dataclass(frozen=True)
 class Images(Inputs):
     """Made by `read_images`. A batch is stretched to squares of `size`, if there is one."""
@@ -53,6 +59,9 @@ class Images(Inputs):
     is_matched: bool = False
     # For networks that read a case's frames together: how many, and the millimetres between them.
     stacking: Stacking | None = None
+    # False gives the digest of formats 1 and 2, which left out geometry, the files' own windows,
+    # inversion and the order of views.
+    digest_covers_headers: bool = True
     # What checking has found, shared with every selection of these images.
     _checked: dict[tuple[Files, bool, bool, bool], Summary] = field(
         default_factory=dict, repr=False
@@ -243,9 +252,11 @@ class Images(Inputs):
             self.ids, self.crop, self.size, self.reading.decoding == "full", window == FULL
         )
         stored = stored_summaries(path, key)
+        if stored and stored[0].header_hash is None and self.digest_covers_headers:
+            stored = None  # A format 2 cache does not say which headers it was made with.
         if stored and trusted:
             self._checked.update(zip(map(self._key, range(len(self))), stored, strict=True))
-        elif not stored or to_json(stored) != to_json(self.summaries()):
+        elif not stored or not _same_summaries(stored, self.summaries()):
             write_cache(path, key, self._examined(range(len(self)), progress, keep=True))
         rows = {self.grouping.files[row]: row for row in range(len(self))}
         return replace(self, cache=PixelCache(path, self.crop, self.size, rows))
@@ -259,9 +270,16 @@ class Images(Inputs):
         return [summary.hash for summary in self.summaries()]
 
     def digest(self) -> str:
-        """Decoding, and a window of the full range, show in the hashes already."""
+        """A fingerprint of the pixels and of everything that changes how a network sees them."""
         window = self.with_fitted_window().decode_options_used().window
-        return digest(self.row_hashes(), self.crop, *([] if window in (None, FULL) else [window]))
+        parts: list[object] = [self.row_hashes(), self.crop]
+        # The decoding, and a window of the full range, show in the hashes already.
+        if window not in (None, FULL):
+            parts.append(window)
+        header_hashes = [summary.header_hash for summary in self.summaries()]
+        if self.digest_covers_headers and any(header_hashes):
+            parts.append(header_hashes)
+        return digest(*parts)
 
     def points(self) -> np.ndarray:
         """Each image as a row of a few pixels, for distances between cases."""
@@ -274,7 +292,7 @@ class Images(Inputs):
         cropped = f", cropped to the {self.crop}" if self.crop else ""
         files = sum(map(len, self.grouping.files))
         what = "images" if files == len(self) else f"cases in {files:,} files"
-        return f"Inputs: {len(self):,} {what}{cropped}."
+        return f"{len(self):,} {what}{cropped}"
 
     def batch(self, rows: np.ndarray) -> Parts:
         return {SOLE_PART: np.moveaxis(self.read(rows, self.size), -1, 1)}

@@ -11,7 +11,15 @@ import numpy as np
 
 from ensunc.errors import InputError, format_count, format_list
 from ensunc.inputs.images.pixels import Picture, require_within_limits
-from ensunc.inputs.images.scans import OwnWindow, Scan, axial, between, library
+from ensunc.inputs.images.scans import (
+    LookupWindow,
+    OwnWindow,
+    Scan,
+    SigmoidWindow,
+    axial,
+    between,
+    library,
+)
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -201,12 +209,11 @@ def _own_window(ds: "Dataset") -> OwnWindow | None:
             entries = np.frombuffer(
                 entries, "<u2" if ds.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
             )
-        table = np.ravel(entries) / (2**bits - 1)
-        return lambda values: np.interp(values, first + np.arange(len(table)), table)
+        return LookupWindow(first, np.ravel(entries) / (2**bits - 1))
     centres, widths = (_numbers(holder, key) for key in ("WindowCenter", "WindowWidth"))
     if not len(centres) or not len(widths) or widths[0] <= 0:
         return None
     centre, width, shape = centres[0], widths[0], holder.get("VOILUTFunction") or "LINEAR"
     if shape == "SIGMOID":
-        return lambda values: (1 + np.tanh(2 * (values - centre) / width)) / 2
+        return SigmoidWindow(centre, width)
     return between(centre - width / 2, centre + width / 2 - (shape == "LINEAR"))

@@ -1,17 +1,42 @@
 """What DICOM and NIfTI share: their libraries, their own windows and one orientation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from ensunc.errors import InputError
 from ensunc.inputs.images.pixels import Picture
 
-# Measured values to brightness from 0 to 1.
-OwnWindow = Callable[[np.ndarray], np.ndarray]
+
+class LinearWindow(NamedTuple):
+    low: float
+    high: float
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return (values - np.float32(self.low)) / np.float32(max(self.high - self.low, 1e-6))
+
+
+class SigmoidWindow(NamedTuple):
+    centre: float
+    width: float
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return (1 + np.tanh(2 * (values - self.centre) / self.width)) / 2
+
+
+class LookupWindow(NamedTuple):
+    first_value: int
+    table: np.ndarray
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return np.interp(values, self.first_value + np.arange(len(self.table)), self.table)
+
+
+# A window from a file's header. It maps measured values to brightness from 0 to 1.
+OwnWindow = LinearWindow | SigmoidWindow | LookupWindow
 
 
 class MissingExtra(InputError):
@@ -40,14 +65,13 @@ class Scan:
         picture = self.picture
         if window is None or not picture.measured:
             return picture
-        shown = window(picture.frames).clip(0, 1).astype(np.float32)
+        shown = window.apply(picture.frames).clip(0, 1).astype(np.float32)
         frames = 1 - shown if picture.inverted else shown
         return replace(picture, frames=frames, measured=False, inverted=False)
 
 
 def between(low: float, high: float) -> OwnWindow:
-    low, high = sorted((low, high))
-    return lambda values: (values - np.float32(low)) / np.float32(max(high - low, 1e-6))
+    return LinearWindow(*sorted((low, high)))
 
 
 def axial(picture: Picture, axes: np.ndarray) -> Picture:
