@@ -1,4 +1,4 @@
-"""`Backbone`: an image network with its weights, as a run stores it."""
+"""A pretrained image network with its weights, and the module that turns images into features."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,12 @@ from ensunc.models.tensors import State, checksum, read_state, write_state
 
 FROZEN_BACKBONE = "facebook/dinov2-small"
 TUNED_BACKBONE = "resnet18.a1_in1k"
-# Arguments of timm that read files or download, which no run folder or hub model may set.
-_NOT_ARGUMENTS = re.compile(r"pretrained.*|checkpoint_path|cache_dir|num_classes")
+# These arguments of timm read files or download, so a run folder or hub model may not set them.
+_FORBIDDEN_ARGUMENTS = re.compile(r"pretrained.*|checkpoint_path|cache_dir|num_classes")
 
 
 class Embedder(nn.Module):
-    """Images from 0 to 1 in, features out.
+    """Turns images with pixels from 0 to 1 into features.
 
     With `centre`, the mean feature of the middle ninth is appended to the global one. A patch is
     usually cut around the thing that was graded, which global pooling dilutes.
@@ -35,15 +35,17 @@ class Embedder(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if images.ndim == 4:
-            return self._each(images)
-        # (case, 3, frame, height, width): each feature's highest, over frames that are no padding.
+            return self._embed(images)
+        # Stacks of frames (case, 3, frame, height, width) are max-pooled, leaving out padding.
         frames = images.transpose(1, 2)
-        real = frames.flatten(2).any(2) | (torch.arange(frames.shape[1], device=images.device) == 0)
-        features = self._each(frames[real])
-        pooled = features.new_full((*real.shape, features.shape[1]), -torch.inf)
-        return pooled.index_put((real,), features).amax(1)
+        is_frame = frames.flatten(2).any(2) | (
+            torch.arange(frames.shape[1], device=images.device) == 0
+        )
+        features = self._embed(frames[is_frame])
+        pooled = features.new_full((*is_frame.shape, features.shape[1]), -torch.inf)
+        return pooled.index_put((is_frame,), features).amax(1)
 
-    def _each(self, images: torch.Tensor) -> torch.Tensor:
+    def _embed(self, images: torch.Tensor) -> torch.Tensor:
         if getattr(self.body, "in_chans", 3) == 1:
             images = images.mean(1, keepdim=True)
         grid = self.body.forward_features(
@@ -65,7 +67,7 @@ class Embedder(nn.Module):
 class Backbone:
     """A timm architecture and its weights. Without weights, it starts from torch's random state.
 
-    `arguments` and `statistics`, the mean and std of its pixels, are where it departs from timm's.
+    `arguments` and `statistics` (the mean and std of pixels) override timm's defaults.
     """
 
     architecture: str
@@ -76,8 +78,8 @@ class Backbone:
 
     @property
     def _description(self) -> dict[str, object]:
-        departures = {"arguments": self.arguments, "statistics": self.statistics}
-        given = {name: values for name, values in departures.items() if values}
+        overrides = {"arguments": self.arguments, "statistics": self.statistics}
+        given = {name: values for name, values in overrides.items() if values}
         return {"architecture": self.architecture, "size": self.size} | given
 
     @cached_property
@@ -97,7 +99,7 @@ class Backbone:
         arguments: dict[str, Any] = {
             name: value
             for name, value in self.arguments.items()
-            if not _NOT_ARGUMENTS.fullmatch(name)
+            if not _FORBIDDEN_ARGUMENTS.fullmatch(name)
         }
         fixed = timm.get_pretrained_cfg_value(self.architecture, "fixed_input_size")
         if (fixed or "img_size" in arguments) and not arguments.get("dynamic_img_size"):
@@ -120,5 +122,5 @@ class Backbone:
     @classmethod
     def load(cls, path: PathLike) -> "Backbone":
         state, about = read_state(path)
-        departures = (about.get(name, {}) for name in ("arguments", "statistics"))
-        return cls(about.get("architecture", ""), about.get("size", 0), state, *departures)
+        overrides = (about.get(name, {}) for name in ("arguments", "statistics"))
+        return cls(about.get("architecture", ""), about.get("size", 0), state, *overrides)

@@ -1,4 +1,4 @@
-"""Where, and in what precision, a network runs."""
+"""Choose the device and the precision with which a network runs."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -12,8 +12,8 @@ CPU = torch.device("cpu")
 
 
 @cache
-def _fault_of(device: torch.device) -> str | None:
-    """Why a GPU that torch lists cannot compute, as when torch was built for newer ones."""
+def _probe_device(device: torch.device) -> str | None:
+    """Return why a listed GPU cannot compute, such as a build of torch for newer ones, or None."""
     try:
         torch.ones(2, device=device).add(1).sum().item()
     except (RuntimeError, AssertionError) as error:
@@ -21,35 +21,39 @@ def _fault_of(device: torch.device) -> str | None:
     return None
 
 
-def is_automatic(asked: Device | None) -> bool:
-    return asked in (None, "auto")
+def is_automatic(requested: Device | None) -> bool:
+    return requested in (None, "auto")
 
 
-def choose_device(asked: Device | None = None) -> torch.device:
+def choose_device(requested: Device | None = None) -> torch.device:
     """The device asked for, or else the first of CUDA, MPS and the CPU that can compute."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if is_automatic(asked):
-        for device in (torch.device(name) for name, there in present.items() if there):
-            if not (fault := _fault_of(device)):
+    if is_automatic(requested):
+        for device in (torch.device(name) for name, is_present in present.items() if is_present):
+            fault = _probe_device(device)
+            if not fault:
                 return device
-            warn(f"{_unusable(device, fault)} Until then, the CPU is used.")
+            warn(f"{_describe_fault(device, fault)} Until then, the CPU is used.")
         return CPU
     try:
-        device = torch.device(asked if isinstance(asked, int) else str(asked))
+        device = torch.device(requested if isinstance(requested, int) else str(requested))
     except (RuntimeError, TypeError) as error:
-        raise InputError(f"device is {asked!r}; use auto, cpu, mps, cuda or cuda:N.") from error
+        raise InputError(f"device is {requested!r}; use auto, cpu, mps, cuda or cuda:N.") from error
     if device.type == "cpu":
         return device
     if not present.get(device.type) or (
         device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     ):
-        raise InputError(f"This machine's torch finds no device {asked}. Use --device auto or cpu.")
-    if fault := _fault_of(device):
-        raise InputError(f"{_unusable(device, fault)} Or use --device cpu.")
+        raise InputError(
+            f"This machine's torch finds no device {requested}. Use `device='auto'` or "
+            "`device='cpu'`."
+        )
+    if fault := _probe_device(device):
+        raise InputError(f"{_describe_fault(device, fault)} Or use `device='cpu'`.")
     return device
 
 
-def _unusable(device: torch.device, fault: str) -> str:
+def _describe_fault(device: torch.device, fault: str) -> str:
     return (
         f"torch {torch.__version__} cannot compute on {device} ({fault}). Free the GPU, or install "
         "a build of torch for it and its driver."
@@ -58,8 +62,8 @@ def _unusable(device: torch.device, fault: str) -> str:
 
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
-        about = torch.cuda.get_device_properties(device)
-        return f"{device} ({about.name}, {about.total_memory / 2**30:.0f} GiB)"
+        properties = torch.cuda.get_device_properties(device)
+        return f"{device} ({properties.name}, {properties.total_memory / 2**30:.0f} GiB)"
     if device.type == "cpu":
         return f"cpu ({format_count(torch.get_num_threads(), 'thread')})"
     return str(device)
@@ -71,10 +75,7 @@ def image_layout(device: torch.device) -> torch.memory_format:
 
 
 def half_type(device: torch.device, precision: str) -> torch.dtype | None:
-    """The type for mixed precision.
-
-    Not on a CPU unless asked: there it can be many times slower.
-    """
+    """The dtype for mixed precision. A CPU, where it can be far slower, uses it only if asked."""
     if precision == "bfloat16":
         return torch.bfloat16
     if precision == "auto" and device.type == "cuda":
@@ -94,9 +95,9 @@ def fits(device: torch.device, size: int) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = str(error).lower()
+    message = str(error).lower()
     return (
         isinstance(error, torch.OutOfMemoryError)
-        or "out of memory" in said
-        or "can't allocate memory" in said
+        or "out of memory" in message
+        or "can't allocate memory" in message
     )

@@ -1,4 +1,4 @@
-"""DINOv2 as transformers stores it, in timm's terms."""
+"""Translate a DINOv2 model from the format of transformers to that of timm."""
 
 import re
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ from ensunc.errors import InputError
 from ensunc.models.tensors import State
 
 MODEL_TYPES = ("dinov2", "dinov2_with_registers")
-# By their widths: the name, depth and number of heads of the published sizes.
+# The name, depth and number of heads of each published size, by its width.
 _SIZES = {384: ("small", 12, 6), 768: ("base", 12, 12), 1024: ("large", 24, 16)}
 
 
-def in_timm(config: Mapping[str, Any]) -> tuple[str, dict[str, object]]:
-    """The architecture, and the arguments in which this model departs from it."""
+def timm_architecture(config: Mapping[str, Any]) -> tuple[str, dict[str, object]]:
+    """The name of timm's architecture, and the arguments that differ from its defaults."""
     width, ratio = config.get("hidden_size", 768), config.get("mlp_ratio", 4)
     if config.get("hidden_act", "gelu") != "gelu" or config.get("layer_norm_eps", 1e-6) != 1e-6:
         raise InputError(
@@ -24,7 +24,7 @@ def in_timm(config: Mapping[str, Any]) -> tuple[str, dict[str, object]]:
             "that as network=."
         )
     name, depth, heads = _SIZES.get(width, ("small", 0, 0))
-    wanted = {  # Each with the architecture's own value.
+    wanted = {  # Each entry is this model's value and the architecture's default.
         "embed_dim": (width, width if width in _SIZES else 0),
         "depth": (config.get("num_hidden_layers", 12), depth),
         "num_heads": (config.get("num_attention_heads", 12), heads),
@@ -34,11 +34,12 @@ def in_timm(config: Mapping[str, Any]) -> tuple[str, dict[str, object]]:
         "in_chans": (config.get("num_channels", 3), 3),
         "reg_tokens": (config.get("num_register_tokens", 4) if has_registers(config) else 0, 0),
     }
-    arguments = {key: value for key, (value, usual) in wanted.items() if value != usual}
+    arguments = {key: value for key, (value, default) in wanted.items() if value != default}
     if config.get("use_swiglu_ffn"):
-        gated = (int(int(width * ratio) * 2 / 3) + 7) // 8 * 8
-        name, arguments = "giant", {key: value for key, (value, _) in wanted.items()}
-        arguments["mlp_ratio"] = (2 * gated + 0.5) / width
+        swiglu_width = (int(int(width * ratio) * 2 / 3) + 7) // 8 * 8
+        name = "giant"
+        arguments = {key: value for key, (value, _) in wanted.items()}
+        arguments["mlp_ratio"] = (2 * swiglu_width + 0.5) / width
     if has_registers(config):
         arguments["no_embed_class"] = True
     return f"vit_{name}_patch14_dinov2", arguments
@@ -48,20 +49,24 @@ def has_registers(config: Mapping[str, Any]) -> bool:
     return config["model_type"] == MODEL_TYPES[1]
 
 
-def with_positions(state: State, grid: int) -> State:
+def resample_positions(state: State, grid: int) -> State:
     """Position embeddings for this many patches a side, resampled as transformers does."""
-    of_class, of_patches = state["pos_embed"][:, :1], state["pos_embed"][:, 1:]
-    side, registers = round(of_patches.shape[1] ** 0.5), "reg_token" in state
+    class_position, patch_positions = state["pos_embed"][:, :1], state["pos_embed"][:, 1:]
+    side = round(patch_positions.shape[1] ** 0.5)
+    registers = "reg_token" in state
     if side != grid:
-        plane = of_patches.unflatten(1, (side, side)).permute(0, 3, 1, 2).float()
+        plane = patch_positions.unflatten(1, (side, side)).permute(0, 3, 1, 2).float()
         plane = functional.interpolate(plane, (grid, grid), mode="bicubic", antialias=registers)
-        of_patches = plane.flatten(2).transpose(1, 2)
+        patch_positions = plane.flatten(2).transpose(1, 2)
     if registers:
-        return state | {"cls_token": state["cls_token"] + of_class, "pos_embed": of_patches}
-    return state | {"pos_embed": torch.cat([of_class, of_patches], dim=1)}
+        return state | {
+            "cls_token": state["cls_token"] + class_position,
+            "pos_embed": patch_positions,
+        }
+    return state | {"pos_embed": torch.cat([class_position, patch_positions], dim=1)}
 
 
-def renamed_for_timm(state: State) -> State:
+def rename_for_timm(state: State) -> State:
     names = {
         "embeddings.cls_token": "cls_token",
         "embeddings.position_embeddings": "pos_embed",

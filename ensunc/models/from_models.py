@@ -1,4 +1,4 @@
-"""`from_models`: a dataset from torch modules that were trained elsewhere."""
+"""Make a dataset of predictions from torch modules that were trained elsewhere."""
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ from ensunc.models.seeds import seeded
 from ensunc.predictions.arrays import from_arrays
 from ensunc.predictions.dataset import to_numpy
 
-_BATCH = 64
+_BATCH_SIZE = 64
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
@@ -40,41 +40,56 @@ def from_models(
     device: Device | None = None,
     *,
     findings: Sequence[str] | None = None,
-) -> xr.Dataset:
-    """The predictions of trained torch modules, each a member. They are left as they were found.
+) -> xr.Dataset | xr.DataTree:
+    """Predict with trained torch modules, each of which is one member of an ensemble.
 
-    A module gives logits (case, class), or one logit a case for two classes. Outputs that are
-    distributions already, or come from a last `nn.Sigmoid`, are taken as they are.
+    The modules keep their weights, devices and training modes.
 
-    Args:
-        models: One module or several.
-        x: A tensor or array (case, ...), a Dataset or a DataLoader. Of a tuple, the first tensor is
-            the input; of a dict, `image`, `pixel_values` or `x` is, and `case` is its id.
-        cases, classes: Their names. Without them, matching is by position.
-        dropout: Sample this many members from each module, with only its dropout layers in
-            training mode. The draws are the same in every call.
-        device: Where to run. By default where each module is.
-        findings: The names of a multi-label module's outputs, each a logit or from a last
-            `nn.Sigmoid`. The result is then a tree.
+    Parameters
+    ----------
+    models : torch.nn.Module or sequence of them
+        Each returns logits (case, class), or one logit per case for two classes. Outputs that are
+        already distributions, or that come from a final `nn.Sigmoid`, are used as they are.
+    x : tensor, array, Dataset or DataLoader
+        The inputs, with cases along the first axis. If an item is a tuple, its first tensor is the
+        input. If it is a dict, `image`, `pixel_values` or `x` is the input and `case` is its id.
+    cases : array_like, optional
+        The ids of the cases. Without ids, cases are matched with grades by position.
+    classes : array_like, optional
+        The names of the classes. Without names, classes are matched by position.
+    dropout : int, default 0
+        Sample this many members from each module, with only its dropout layers in training mode.
+        The samples are the same in every call.
+    device : str or torch.device, optional
+        Where to run. By default, each module runs where it is.
+    findings : sequence of str, optional
+        The names of a multi-label module's outputs, each a logit or from a final `nn.Sigmoid`.
 
+    Returns
+    -------
+    xarray.Dataset or xarray.DataTree
+        `probability` (member, case, class). With `findings`, a tree with one such dataset for each.
+
+    Examples
+    --------
     >>> net = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 3))
     >>> dict(from_models(net, torch.randn(10, 4), dropout=5).sizes)
     {'member': 5, 'case': 10, 'class': 3}
     """
     require_at_least("dropout, the number of samples from each module,", dropout, 0)
-    modules = [_placed(module, device) for module in _modules(models)]
-    outputs: list[list[torch.Tensor]] = [[] for _ in range(len(modules) * max(1, dropout))]
+    modules = [_on_device(module, device) for module in _as_module_list(models)]
+    members = [module for module in modules for _ in range(max(1, dropout))]
+    outputs: list[list[torch.Tensor]] = [[] for _ in members]
     ids: list[str] = []
     with ExitStack() as restore, torch.no_grad():
         for module in modules:
-            restore.enter_context(_predicting(module, bool(dropout)))
-        for place in {CPU, *map(_device_of, modules)}:
-            restore.enter_context(seeded(0, place))
+            restore.enter_context(_prediction_mode(module, bool(dropout)))
+        for used_device in {CPU, *map(_device_of, modules)}:
+            restore.enter_context(seeded(0, used_device))
         for batch in _batches(x):
             ids += _ids_in(batch)
-            members = (module for module in modules for _ in range(max(1, dropout)))
-            for of_member, module in zip(outputs, members, strict=True):
-                of_member.append(_output(module, input_of(batch)))
+            for member_outputs, module in zip(outputs, members, strict=True):
+                member_outputs.append(_forward(module, input_of(batch)))
     if not outputs[0]:
         raise InputError("The inputs hold no cases. Pass at least one.")
     if dropout > 1:
@@ -83,20 +98,17 @@ def from_models(
         _require_order(x, sum(map(len, outputs[0])))
     elif cases is not None and list(as_text(to_numpy(cases))) != ids:
         raise InputError("The inputs carry other ids than cases, or in another order. Give one.")
-    members = (module for module in modules for _ in range(max(1, dropout)))
+    by_member = list(zip(map(torch.cat, outputs), members, strict=True))
     if findings is not None:
-        stacks = zip(map(torch.cat, outputs), members, strict=True)
-        chances = [out if _ends_in_sigmoid(module) else out.sigmoid() for out, module in stacks]
-        names = {"cases": ids or cases, "classes": classes, "members": range(len(chances))}
-        return from_arrays(positive=chances, findings=findings, **names)  # type: ignore[arg-type]
-    logits = [
-        _logits(torch.cat(each), module) for each, module in zip(outputs, members, strict=True)
-    ]
+        positive = [out if _ends_in_sigmoid(module) else out.sigmoid() for out, module in by_member]
+        names = {"cases": ids or cases, "classes": classes, "members": range(len(members))}
+        return from_arrays(positive=positive, findings=findings, **names)  # type: ignore[arg-type]
+    logits = [_as_logits(out, module) for out, module in by_member]
     ds = from_arrays(logits=logits, cases=ids or cases, classes=classes, members=range(len(logits)))
     return ds.assign_attrs(dropout=dropout) if dropout else ds
 
 
-def _modules(models: nn.Module | Sequence[nn.Module]) -> list[nn.Module]:
+def _as_module_list(models: nn.Module | Sequence[nn.Module]) -> list[nn.Module]:
     several = isinstance(models, nn.ModuleList | list | tuple)
     modules = list(models) if isinstance(models, Iterable) and several else [models]
     checked = [module for module in modules if isinstance(module, nn.Module)]
@@ -109,29 +121,29 @@ def _device_of(module: nn.Module) -> torch.device:
     return next((tensor.device for tensor in chain(module.parameters(), module.buffers())), CPU)
 
 
-def _placed(module: nn.Module, asked: Device | None) -> nn.Module:
+def _on_device(module: nn.Module, requested: Device | None) -> nn.Module:
     """Moving a module changes it, so a copy is moved."""
-    if asked is None:
+    if requested is None:
         return module
-    device = torch.empty(0, device=choose_device(asked)).device
+    device = torch.empty(0, device=choose_device(requested)).device
     return module if device == _device_of(module) else copy.deepcopy(module).to(device)
 
 
 @contextmanager
-def _predicting(module: nn.Module, dropout: bool) -> Iterator[None]:
+def _prediction_mode(module: nn.Module, dropout: bool) -> Iterator[None]:
     modes = {layer: layer.training for layer in module.modules()}
-    drops = [layer for layer in modes if isinstance(layer, _DropoutNd) and layer.p > 0]
-    if dropout and not drops:
+    dropout_layers = [layer for layer in modes if isinstance(layer, _DropoutNd) and layer.p > 0]
+    if dropout and not dropout_layers:
         raise InputError(
             f"{type(module).__name__} has no nn.Dropout layer with p above 0 that can be switched "
             "on. Pass it uncompiled, or leave dropout out and pass several modules."
         )
-    # The fast path of torch's transformer layers would pass their dropout by.
+    # The fast path of torch's transformer layers would skip their dropout.
     fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
         torch.backends.mha.set_fastpath_enabled(fast_path and not dropout)
         for layer in modes:
-            layer.training = dropout and layer in drops
+            layer.training = dropout and layer in dropout_layers
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
@@ -144,8 +156,8 @@ def _batches(x: Array | Indexable | DataLoader) -> Iterable[object]:
         return x
     if hasattr(x, "shape"):
         values = x if isinstance(x, torch.Tensor) else np.asarray(x)
-        return (values[start : start + _BATCH] for start in range(0, len(values), _BATCH))
-    return DataLoader(x, _BATCH)  # type: ignore[arg-type]
+        return (values[start : start + _BATCH_SIZE] for start in range(0, len(values), _BATCH_SIZE))
+    return DataLoader(x, _BATCH_SIZE)  # type: ignore[arg-type]
 
 
 def _ids_in(batch: object) -> list[str]:
@@ -158,7 +170,7 @@ def _require_order(x: object, count: int) -> None:
     if not isinstance(x, DataLoader):
         return
     sampler = getattr(x.batch_sampler, "sampler", x.batch_sampler or x.sampler)
-    if isinstance(sampler, _SHUFFLING) or not _rising(x, sampler):
+    if isinstance(sampler, _SHUFFLING) or not _is_in_order(x, sampler):
         raise InputError(
             "The DataLoader shuffles, so its cases cannot be matched with their grades. Pass "
             "shuffle=False, or its dataset."
@@ -167,7 +179,7 @@ def _require_order(x: object, count: int) -> None:
         raise InputError("The DataLoader drops its last cases. Pass drop_last=False.")
 
 
-def _rising(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
+def _is_in_order(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
     if isinstance(loader.dataset, IterableDataset):
         return True
     return bool((np.diff(np.hstack([np.asarray(rows) for rows in sampler])) > 0).all())
@@ -184,7 +196,7 @@ def _require_variation(
             )
 
 
-def _output(module: nn.Module, batch: object) -> torch.Tensor:
+def _forward(module: nn.Module, batch: object) -> torch.Tensor:
     x = batch if isinstance(batch, torch.Tensor) else torch.tensor(to_numpy(batch))
     floats = (p.dtype for p in module.parameters() if p.is_floating_point())
     dtype = next(floats, x.dtype) if x.is_floating_point() else x.dtype
@@ -201,25 +213,25 @@ def _output(module: nn.Module, batch: object) -> torch.Tensor:
     return out.reshape(len(x), -1).cpu().double()
 
 
-def _logits(out: torch.Tensor, module: nn.Module) -> torch.Tensor:
-    within = bool(((out >= 0) & (out <= 1)).all())
+def _as_logits(out: torch.Tensor, module: nn.Module) -> torch.Tensor:
+    in_unit_interval = bool(((out >= 0) & (out <= 1)).all())
     if out.shape[1] > 1:
-        if within and bool(((out.sum(1) - 1).abs() < 0.01).all()):
+        if in_unit_interval and bool(((out.sum(1) - 1).abs() < 0.01).all()):
             return out.log()
-        if within and _ends_in_sigmoid(module):
+        if in_unit_interval and _ends_in_sigmoid(module):
             raise InputError(
                 f"{type(module).__name__} gives a sigmoid for each output, which a softmax would "
                 "distort. Name them with findings=."
             )
-        if within and len(out) >= 20:
+        if in_unit_interval and len(out) >= 20:
             warn(
                 f"Every output of {type(module).__name__} lies between 0 and 1, and they are "
                 "taken for logits. If they are sigmoids, end it in nn.Sigmoid and give findings=."
             )
         return out
-    if within and _ends_in_sigmoid(module):
+    if in_unit_interval and _ends_in_sigmoid(module):
         return torch.cat([1 - out, out], dim=1).log()
-    if within and len(out) >= 20:
+    if in_unit_interval and len(out) >= 20:
         warn(
             f"Every output of {type(module).__name__} lies between 0 and 1, and is taken for a "
             "logit. If it is a probability, end the module with nn.Sigmoid, or return the logit."

@@ -1,5 +1,6 @@
-"""Running a network over many cases."""
+"""Run a network over many cases, in batches that fit in memory."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -18,21 +19,23 @@ def infer(
     members: Sequence[int],
     half: torch.dtype | None = None,
 ) -> torch.Tensor:
-    """Outputs (member, case, ...) on the device. Out of memory halves the batch and tries again."""
-    values = 1 << (23 if batches.device.type == "cuda" else 20)
-    per_case = sum(np.prod(shape) for shape in batches.shapes().values())
-    size = 1 if batches.is_ragged else int(np.clip(values // per_case, 1, 4096))
+    """Return outputs (member, case, ...) on the device, halving the batch if memory runs out."""
+    values_per_batch = 1 << (23 if batches.device.type == "cuda" else 20)
+    values_per_case = sum(np.prod(shape) for shape in batches.shapes().values())
+    batch_size = (
+        1 if batches.is_ragged else int(np.clip(values_per_batch // values_per_case, 1, 4096))
+    )
     while True:
         try:
             with torch.no_grad(), autocast(batches.device, half):
-                every = batches.each(rows[None], -(-len(rows) // size), members)
-                return torch.cat([net(batch).float() for batch, _ in every], dim=1)
+                batched = batches.each(rows[None], math.ceil(len(rows) / batch_size), members)
+                return torch.cat([net(batch).float() for batch, _ in batched], dim=1)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
-            if size == 1:
+            if batch_size == 1:
                 raise InputError(
-                    f"One case does not fit on {batches.device}. Lower --image-size, or use "
-                    "--device cpu."
+                    f"One case does not fit on {batches.device}. Lower `image_size`, or use "
+                    "`device='cpu'`."
                 ) from error
-            size //= 2
+            batch_size //= 2

@@ -1,6 +1,7 @@
-"""Members as one module, from a batch of parts (member, case, ...) to (member, case, output).
+"""The torch modules that hold members. Each maps inputs (member, case, ...) to outputs.
 
-`stacked` gives a network's state with every tensor led by `member`, and `unstacked` undoes that.
+`stacked` returns a network's state with `member` as the first axis of every tensor, and
+`unstacked` undoes that.
 """
 
 import inspect
@@ -17,7 +18,7 @@ DAMPING = 0.3
 
 
 class BatchedMLP(nn.Module):
-    """Perceptrons side by side, as batched matrix products. Every tensor starts with `member`.
+    """One multilayer perceptron for each member, all run at once as batched matrix products.
 
     With `shortcut`, a linear map of the input is added to a damped perceptron. Simple trends are
     then learnt before noise is, which matters when early stopping comes within a few epochs.
@@ -41,8 +42,8 @@ class BatchedMLP(nn.Module):
 
         def uniform(rows: int, columns: int, bound: float) -> torch.Tensor:
             drawn = torch.empty(len(generators), rows, columns)
-            for of_member, generator in zip(drawn, generators, strict=True):
-                of_member.uniform_(-bound, bound, generator=generator)
+            for member_values, generator in zip(drawn, generators, strict=True):
+                member_values.uniform_(-bound, bound, generator=generator)
             return drawn
 
         self.weights = nn.ParameterList(uniform(a, b, a**-0.5) for a, b in pairwise(widths))
@@ -57,22 +58,24 @@ class BatchedMLP(nn.Module):
 
     def forward(self, batch: Batch, prelogits: bool = False) -> torch.Tensor:
         (x,) = batch.values()
-        inner = x = (x - self.centre) / self.scale if self.scaled else x
+        if self.scaled:
+            x = (x - self.centre) / self.scale
+        activations = x
         *hidden, (weight, bias) = zip(self.weights, self.biases, strict=True)
-        for inner_weight, inner_bias in hidden:
-            inner = torch.baddbmm(inner_bias, inner, inner_weight).relu_()
+        for hidden_weight, hidden_bias in hidden:
+            activations = torch.baddbmm(hidden_bias, activations, hidden_weight).relu_()
         if prelogits:
-            return inner
-        out = torch.bmm(inner, weight)
+            return activations
+        out = torch.bmm(activations, weight)
         if self.shortcut is not None:
             out = torch.baddbmm(out, x, self.shortcut, beta=DAMPING)
         return torch.addcmul(bias / self.gain, out, self.gain)
 
     def standardise(self, row: int, x: torch.Tensor) -> None:
         """Scale one member's input by the statistics of `x` (case, feature)."""
-        spread, self.centre[row] = torch.std_mean(x, dim=0)
+        std, self.centre[row] = torch.std_mean(x, dim=0)
         # A unit that hardly fired in training must not be blown up when it does.
-        self.scale[row] = spread.clamp(min=0.1 * spread.mean() + 1e-8)
+        self.scale[row] = std.clamp(min=0.1 * std.mean() + 1e-8)
 
     def stacked(self, state: State) -> State:
         return state
@@ -84,13 +87,13 @@ class BatchedMLP(nn.Module):
 def gains_of(widths: Sequence[int]) -> list[float]:
     """Factors that give each part of an input as much variance as its widest has.
 
-    Otherwise a table's one telling column would drown among a thousand features of an image.
+    Otherwise a table's one informative column would be swamped by a thousand features of an image.
     """
     return [(max(widths) / width) ** 0.5 for width in widths]
 
 
-class SideBySide(nn.Module):
-    """A backbone's features of the images, beside the rows of numbers that come with them."""
+class ConcatFeatures(nn.Module):
+    """Joins a backbone's image features with tabular features, and passes them to a head."""
 
     def __init__(self, embedder: nn.Module, head: nn.Module) -> None:
         super().__init__()
@@ -98,7 +101,7 @@ class SideBySide(nn.Module):
 
     def forward(self, *parts: torch.Tensor) -> torch.Tensor:
         rows = [self.embedder(part).float() if part.ndim > 2 else part for part in parts]
-        gains = gains_of([each.shape[1] for each in rows])
+        gains = gains_of([row.shape[1] for row in rows])
         return self.head(torch.cat([x * gain for x, gain in zip(rows, gains, strict=True)], dim=1))
 
 
@@ -165,12 +168,10 @@ def call_module(module: nn.Module, parts: Batch) -> object:
     """Several parts go by name if the module knows their names, and otherwise in order."""
     if len(parts) > 1:
         arguments = inspect.signature(module.forward).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in arguments.values())
-        if takes_any or parts.keys() <= arguments.keys():
+        kinds = {argument.kind for argument in arguments.values()}
+        if inspect.Parameter.VAR_KEYWORD in kinds or parts.keys() <= arguments.keys():
             return module(**parts)
-        if len(arguments) < len(parts) and not any(
-            a.kind is a.VAR_POSITIONAL for a in arguments.values()
-        ):
+        if len(arguments) < len(parts) and inspect.Parameter.VAR_POSITIONAL not in kinds:
             raise InputError(
                 f"The inputs have the parts {format_list(parts)}, and the network's forward takes "
                 f"{format_list(arguments)}. Give it an argument for each."

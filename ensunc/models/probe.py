@@ -1,4 +1,7 @@
-"""Finding out about a user's network by running it, since its code is never stored."""
+"""Run a user's network on test inputs, to learn its input types and notice changes to its code.
+
+The code itself is never stored, so its outputs stand in for it.
+"""
 
 import platform
 from dataclasses import replace
@@ -13,11 +16,11 @@ from ensunc.models.seeds import seeded
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.tensors import State
 
-_MOST_VALUES = 64
+_MAX_OUTPUTS = 64
 
 
 class Behaviour(TypedDict):
-    """What a network with given weights makes of made-up inputs; None if that is not repeatable.
+    """A network's outputs on fixed random inputs, or None where they are not repeatable.
 
     Dropout draws the same numbers only in the same `build` of torch.
     """
@@ -29,11 +32,11 @@ class Behaviour(TypedDict):
 
 def with_integer_parts(spec: NetworkSpec, example: Parts) -> NetworkSpec:
     """Whole numbers stay whole if the module needs that, as an embedding does."""
-    whole = tuple(name for name, part in example.items() if part.dtype.kind in "iu")
-    if not spec.is_users or not whole:
+    integer_parts = tuple(name for name, part in example.items() if part.dtype.kind in "iu")
+    if not spec.is_users or not integer_parts:
         return spec
     batch = {name: torch.from_numpy(part.astype(float))[None] for name, part in example.items()}
-    for candidate in (spec, replace(spec, integers=whole)):
+    for candidate in (spec, replace(spec, integers=integer_parts)):
         try:
             with torch.no_grad(), seeded(0, CPU):
                 candidate.build([0], CPU).eval()(batch)
@@ -47,9 +50,9 @@ def behaviour(spec: NetworkSpec, state: State) -> Behaviour | None:
     if not spec.is_users:
         return None
     return {
-        "predicting": _outputs(spec, state, training=False),
-        "training": _outputs(spec, state, training=True),
-        "build": _build(),
+        "predicting": _probe_outputs(spec, state, training=False),
+        "training": _probe_outputs(spec, state, training=True),
+        "build": _torch_build(),
     }
 
 
@@ -58,21 +61,22 @@ def has_changed(spec: NetworkSpec, state: State, stored: Behaviour | None, train
     if stored is None:
         return False
     modes = {False: stored["predicting"]}
-    if training and stored["build"] == _build():
+    if training and stored["build"] == _torch_build():
         modes[True] = stored["training"]
     for mode, before in modes.items():
         if before is not None:
-            now, tolerance = _outputs(spec, state, mode), 1e-3 * max(np.abs(before).max(), 1e-3)
+            now = _probe_outputs(spec, state, mode)
+            tolerance = 1e-3 * max(np.abs(before).max(), 1e-3)
             if now is None or not np.allclose(now, before, rtol=0, atol=tolerance):
                 return True
     return False
 
 
-def _build() -> str:
+def _torch_build() -> str:
     return f"{torch.__version__} {platform.machine()}"
 
 
-def _outputs(spec: NetworkSpec, state: State, training: bool) -> list[float] | None:
+def _probe_outputs(spec: NetworkSpec, state: State, training: bool) -> list[float] | None:
     rng = np.random.RandomState(0)  # Unlike a Generator's, its stream is the same in every NumPy.
     batch = {}
     for name, shape in spec.shapes.items():
@@ -83,7 +87,7 @@ def _outputs(spec: NetworkSpec, state: State, training: bool) -> list[float] | N
     try:
         for _ in range(2):
             with torch.no_grad(), seeded(0, CPU):
-                repeats.append(net(batch).nan_to_num(0, 0, 0).flatten()[:_MOST_VALUES])
+                repeats.append(net(batch).nan_to_num(0, 0, 0).flatten()[:_MAX_OUTPUTS])
     except Exception:  # It may need a GPU, or refuse such inputs in any way.
         return None
     return repeats[0].tolist() if torch.allclose(repeats[0], repeats[1], atol=1e-5) else None

@@ -1,4 +1,4 @@
-"""Backbones as their authors published them: on a model hub, in a folder, or in timm."""
+"""Load a published backbone from a model hub, from a folder or from timm."""
 
 import json
 import re
@@ -17,10 +17,17 @@ from ensunc.models.backbone import FROZEN_BACKBONE, TUNED_BACKBONE, Backbone
 from ensunc.models.tensors import State, read_state
 from ensunc.storage.files import existing
 
-RANDOM = "none"
+_RANDOM_WEIGHTS = "none"
 _SMALL_IMAGES, _USUAL_IMAGES = 128, 224
-# What training scripts keep weights under, and put before their names.
-_HOLDERS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model", "teacher")
+# Training scripts nest weights under these keys, and add these prefixes to their names.
+_WRAPPER_KEYS = (
+    "state_dict_ema",
+    "model_ema",
+    "state_dict",
+    "model_state_dict",
+    "model",
+    "teacher",
+)
 _PREFIXES = (
     "module.",
     "_orig_mod.",
@@ -30,7 +37,7 @@ _PREFIXES = (
     "dinov2.",
     "dinov2_with_registers.",
 )
-# Weights for other jobs than features: classifiers, and masking in pretraining.
+# These weights play no part in features: classifiers, and the mask token of pretraining.
 _UNUSED = re.compile(r"(head|head_dist|fc|classifier|last_linear|dino_head|ibot_head)\.|mask_token")
 
 
@@ -47,7 +54,7 @@ def fetch(settings: Settings, images: Images) -> Backbone:
     except InputError:
         raise
     except Exception as error:  # The hub's client has many kinds of error.
-        if any(isinstance(each, GatedRepoError) for each in (error, error.__cause__)):
+        if any(isinstance(link, GatedRepoError) for link in (error, error.__cause__)):
             raise InputError(
                 f"{name} is gated. Accept its terms on its page of the hub, and log in with `hf "
                 "auth login` or HF_TOKEN."
@@ -55,50 +62,52 @@ def fetch(settings: Settings, images: Images) -> Backbone:
         cause = " ".join(str(error).split())[:200]
         raise InputError(
             f"The weights of {name} could not be loaded ({cause}). "
-            "Check the name and the connection, or give a downloaded folder as --network or a "
-            "safetensors file as --weights."
+            "Check the name and the connection, or give a downloaded folder as `network` or a "
+            "safetensors file as `weights`."
         ) from error
 
 
-def _file(name: str, *parts: str) -> Path | None:
+def _find_file(name: str, *filenames: str) -> Path | None:
     """The first of these files that the model has."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     folder = Path(name).expanduser()
     if folder.exists() or name[0] in "./~":
-        return next((folder / part for part in parts if (existing(folder) / part).exists()), None)
-    for part in parts:
+        paths = [existing(folder) / filename for filename in filenames]
+        return next((path for path in paths if path.exists()), None)
+    for filename in filenames:
         try:
-            return Path(hf_hub_download(name, part))
+            return Path(hf_hub_download(name, filename))
         except LocalEntryNotFoundError:
-            if name != FROZEN_BACKBONE or part != "preprocessor_config.json":
-                raise  # Offline; the default's has timm's own values, and older caches lack it.
+            # Offline, the default model can do without this file, which holds timm's own values.
+            if name != FROZEN_BACKBONE or filename != "preprocessor_config.json":
+                raise
         except EntryNotFoundError:
             continue
     return None
 
 
-def _json(name: str, part: str) -> dict[str, Any]:
-    file = _file(name, part)
+def _read_json(name: str, filename: str) -> dict[str, Any]:
+    file = _find_file(name, filename)
     return json.loads(file.read_text(encoding="utf-8")) if file else {}
 
 
-def _described(name: str, size: int) -> Backbone:
-    """Without weights, from a folder's or a hub model's configuration."""
+def _backbone_from_config(name: str, size: int) -> Backbone:
+    """Describe a backbone, without its weights, from a folder's or a hub model's configuration."""
     import timm
 
-    config = _json(name, "config.json")
+    config = _read_json(name, "config.json")
     if config.get("model_type") in dinov2.MODEL_TYPES:
-        architecture, arguments = dinov2.in_timm(config)
-        processor = _json(name, "preprocessor_config.json")
-        given = {"mean": processor.get("image_mean"), "std": processor.get("image_std")}
+        architecture, arguments = dinov2.timm_architecture(config)
+        processor = _read_json(name, "preprocessor_config.json")
+        preprocessing = {"mean": processor.get("image_mean"), "std": processor.get("image_std")}
         if not processor.get("do_normalize", True):
-            given = {"mean": [0.0] * 3, "std": [1.0] * 3}
+            preprocessing = {"mean": [0.0] * 3, "std": [1.0] * 3}
     elif "architecture" in config:
-        given = config.get("pretrained_cfg", config)
+        preprocessing = config.get("pretrained_cfg", config)
         architecture, arguments = config["architecture"], dict(config.get("model_args", {}))
-        tagged = f"{architecture}.{given.get('tag')}"
+        tagged = f"{architecture}.{preprocessing.get('tag')}"
         architecture = tagged if tagged in timm.list_pretrained(architecture) else architecture
     else:
         raise InputError(
@@ -107,71 +116,74 @@ def _described(name: str, size: int) -> Backbone:
         )
     statistics = {}
     for key in ("mean", "std"):
-        values = given.get(key) and torch.tensor(given[key], dtype=torch.float64).ravel().tolist()
-        usual = timm.is_model(architecture) and timm.get_pretrained_cfg_value(architecture, key)
-        if values and values != list(usual or ()):
+        if not preprocessing.get(key):
+            continue
+        values = torch.tensor(preprocessing[key], dtype=torch.float64).ravel().tolist()
+        default = timm.is_model(architecture) and timm.get_pretrained_cfg_value(architecture, key)
+        if values != list(default or ()):
             statistics[key] = values
     return Backbone(architecture, size, {}, arguments, statistics)
 
 
 def _fetch(name: str, settings: Settings, size: int) -> Backbone:
-    name, weights = re.sub("^(hf[-_]hub|local-dir):", "", name), settings.weights
+    name = re.sub("^(hf[-_]hub|local-dir):", "", name)
+    weights = settings.weights
     backbone = Backbone(name, size, {})
     if "/" in name or (Path(name).expanduser() / "config.json").exists():
-        backbone = _described(name, size)
-        file = weights or _file(name, "model.safetensors", "pytorch_model.bin")
+        backbone = _backbone_from_config(name, size)
+        file = weights or _find_file(name, "model.safetensors", "pytorch_model.bin")
         if file is None:
-            raise InputError(f"{name} has no model.safetensors. Give its weights as --weights.")
+            raise InputError(f"{name} has no model.safetensors. Give its weights as `weights`.")
         weights = str(file)
     patch = backbone.arguments.get("patch_size", 14 if "patch14" in backbone.architecture else 1)
     if isinstance(patch, int):
         backbone = replace(backbone, size=max(patch, size // patch * patch))
     body = backbone.body(pretrained=weights is None)
-    if weights == RANDOM and settings.finetune:
+    if weights == _RANDOM_WEIGHTS and settings.finetune:
         return backbone
-    if weights not in (None, RANDOM):
-        _load_weights(body, existing(str(weights)), is_usual=not backbone.arguments)
-    if weights == RANDOM:
-        _wake(body)
+    if weights not in (None, _RANDOM_WEIGHTS):
+        _load_weights(body, existing(str(weights)), is_standard_size=not backbone.arguments)
+    if weights == _RANDOM_WEIGHTS:
+        _reset_layer_scale(body)
     return replace(backbone, state=body.state_dict())
 
 
-def _wake(body: torch.nn.Module) -> None:
-    """A new transformer scales its blocks by almost 0, so its class token is the same for all."""
+def _reset_layer_scale(body: torch.nn.Module) -> None:
+    """A new transformer scales its blocks by almost 0, so all images get the same features."""
     for name, parameter in body.named_parameters():
         if re.search(r"\.ls\d\.gamma$", name):
             torch.nn.init.ones_(parameter)
 
 
-def _unwrapped(stored: Mapping[str, Any], known: Mapping[str, torch.Tensor]) -> State:
-    while holder := next((key for key in _HOLDERS if isinstance(stored.get(key), Mapping)), None):
-        stored = stored[holder]
+def _unwrap_state(stored: Mapping[str, Any], known: Mapping[str, torch.Tensor]) -> State:
+    while wrappers := [key for key in _WRAPPER_KEYS if isinstance(stored.get(key), Mapping)]:
+        stored = stored[wrappers[0]]
     state = {name: value for name, value in stored.items() if isinstance(value, torch.Tensor)}
     for prefix in _PREFIXES * 2:
-        if not state.keys() & {*known, "embeddings.cls_token"} and any(
-            n.startswith(prefix) for n in state
-        ):
+        recognised = state.keys() & {*known, "embeddings.cls_token"}
+        if not recognised:
             state = {name.removeprefix(prefix): value for name, value in state.items()}
     return state
 
 
-def _load_weights(body: Any, path: Path, is_usual: bool) -> None:
+def _load_weights(body: Any, path: Path, is_standard_size: bool) -> None:
     from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 
     is_safe = path.suffix == ".safetensors"
     stored = read_state(path)[0] if is_safe else torch.load(path, "cpu", weights_only=True)
-    state = _unwrapped(stored, body.state_dict())
+    state = _unwrap_state(stored, body.state_dict())
     if "embeddings.cls_token" in state:
-        state = dinov2.renamed_for_timm(state)
-        if not is_usual:  # The published sizes keep timm's resampling, which stored features have.
-            state = dinov2.with_positions(state, body.patch_embed.grid_size[0])
+        state = dinov2.rename_for_timm(state)
+        # The published sizes use timm's resampling, so that they match stored features.
+        if not is_standard_size:
+            state = dinov2.resample_positions(state, body.patch_embed.grid_size[0])
     if isinstance(body, VisionTransformer):
         state = checkpoint_filter_fn(state, body)  # Resizes the position embeddings.
     outcome = body.load_state_dict(state, strict=False)
     if outcome.missing_keys:
         raise InputError(
             f"{path.name} lacks {outcome.missing_keys[0]}, so it is not for this architecture. "
-            "Check --network."
+            "Check `network`."
         )
     classifiers = body.pretrained_cfg.get("classifier") or ()
     classifiers = (classifiers,) if isinstance(classifiers, str) else tuple(classifiers)
@@ -182,6 +194,6 @@ def _load_weights(body: Any, path: Path, is_usual: bool) -> None:
     ]
     if unexpected:
         raise InputError(
-            f"{path.name} has weights that this architecture lacks ({format_list(unexpected, 3)}), so "
-            "it would be another network. Give --network the model's own folder or hub id."
+            f"{path.name} has weights that this architecture lacks ({format_list(unexpected, 3)}), "
+            "so it would be another network. Give `network` the model's own folder or hub id."
         )

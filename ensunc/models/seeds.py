@@ -1,4 +1,4 @@
-"""Random states that depend on a member's index alone."""
+"""Seeds for members, and a context in which torch is seeded."""
 
 import threading
 from collections.abc import Iterator
@@ -13,14 +13,14 @@ _RANDOM_STATE = threading.RLock()
 
 
 @lru_cache(1 << 14)
-def member_seed(seed: int, member: int, *more: int) -> int:
-    """A function of the member's index alone, so it is the same wherever the member runs."""
-    return int(np.random.SeedSequence(seed, spawn_key=(member, *more)).generate_state(1)[0])
+def member_seed(seed: int, member: int, *stream: int) -> int:
+    """Derive a seed from the member's index, so that it is the same wherever the member runs."""
+    return int(np.random.SeedSequence(seed, spawn_key=(member, *stream)).generate_state(1)[0])
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch for a while, and give the user's own random state back afterwards."""
+    """Seed torch inside the context, and restore the user's random state afterwards."""
     gpus = [device] if device.type == "cuda" else []
     with _RANDOM_STATE, torch.random.fork_rng(devices=gpus), ExitStack() as restore:
         torch.default_generator.manual_seed(seed)

@@ -1,6 +1,6 @@
-"""`Seen`: the cases and groups that an ensemble was fitted on, as hashes.
+"""Hashes of the cases and groups that an ensemble was fitted on, to recognise them later.
 
-They do not anonymise: whoever holds a case or guesses an id can test whether it is among them.
+The hashes do not anonymise: whoever holds a case or guesses an id can test whether it was used.
 """
 
 from collections import defaultdict
@@ -18,7 +18,7 @@ from ensunc.inputs.adapt import LabelForm
 from ensunc.inputs.images.locate import stem
 from ensunc.storage.files import digest
 
-# From least to most seen.
+# How a case was used, in increasing order of its influence on the ensemble.
 USES = ("test", "validation", "train")
 # One or more fingerprints of each case's content, such as its pixels' and its features'.
 Contents = list[list[str]]
@@ -26,11 +26,12 @@ Contents = list[list[str]]
 
 @dataclass(frozen=True)
 class Seen:
-    """A case is the same if its content is and, where both sides have ids, its id.
+    """Two cases are the same if their content is equal and, where both have ids, their ids too.
 
-    `train` and `validation` hold a word for each case: the hash of its content, then that of any
-    id. When the whole `table` comes back without ids, positions tell its test cases from equal
-    training cases; `twins` are those rows. `groups` holds a word for each group.
+    `train` and `validation` hold a key for each case, separated by spaces: the hash of its content,
+    followed by the hash of its id if it has one. `groups` holds a hash for each group likewise.
+    `table` is the hash of all the inputs, and `twins` are the rows of test cases whose content
+    equals that of a fitted case. If the same table comes back without ids, these tell them apart.
     """
 
     train: str
@@ -39,7 +40,7 @@ class Seen:
     group_column: str | None
     table: str
     twins: list[int]
-    # If the ids were text that the inputs carried under another name than `case`, in which form.
+    # The form of the ids, if the inputs carried them as text under another name than `case`.
     label_form: LabelForm | None = None
 
     @classmethod
@@ -51,16 +52,16 @@ class Seen:
         label_form: LabelForm | None = None,
     ) -> "Seen":
         split = grades.split.values
-        words: dict[str, list[str]] = {use: [] for use in USES}
-        for row, content, name in _keys(contents, ids):
-            words[split[row] if split[row] in USES else "test"].append(content + name)
+        keys: dict[str, list[str]] = {use: [] for use in USES}
+        for row, content, name in _hash_cases(contents, ids):
+            keys[split[row] if split[row] in USES else "test"].append(content + name)
         fitted = np.isin(split, USES[1:])
         first = contents[0] if contents else []
         known = {content for row, content in enumerate(first) if fitted[row]}
         groups = as_text(grades.group.values[fitted] if "group" in grades else [])
         return cls(
-            train=" ".join(words["train"]),
-            validation=" ".join(words["validation"]),
+            train=" ".join(keys["train"]),
+            validation=" ".join(keys["validation"]),
             groups=" ".join(sorted(hash_groups(groups))),
             group_column=grades.attrs.get("columns", {}).get("group"),
             table=digest(contents[:1]),
@@ -74,13 +75,13 @@ class Seen:
     def _uses_by_id(self) -> dict[str, dict[str, int]]:
         """For each content, the use of each id that had it."""
         uses: dict[str, dict[str, int]] = defaultdict(dict)
-        for use, words in enumerate((self.validation, self.train), 1):
-            for word in words.split():
-                uses[word[:HASH_DIGITS]][word[HASH_DIGITS:]] = use
+        for use, keys in enumerate((self.validation, self.train), 1):
+            for key in keys.split():
+                uses[key[:HASH_DIGITS]][key[HASH_DIGITS:]] = use
         return dict(uses)
 
     def uses(self, contents: Contents, ids: np.ndarray | None) -> np.ndarray:
-        """For each case, its place in `USES`."""
+        """For each case, the index in `USES` of how it was used."""
         uses = np.zeros(len(contents[0]), dtype=int)
         by_content = np.zeros(len(uses), dtype=bool)
         for hashes in contents:
@@ -89,7 +90,8 @@ class Seen:
                 if known is None:
                     continue
                 if ids is None or "" in known:
-                    use, by_content[row] = max(known.values()), True
+                    use = max(known.values())
+                    by_content[row] = True
                 else:
                     use = known.get(_id_hash(ids[row]), 0)
                 uses[row] = max(uses[row], use)
@@ -98,14 +100,16 @@ class Seen:
         return uses
 
     def warn_of_near_misses(self, contents: Contents, ids: np.ndarray, new: np.ndarray) -> None:
-        """Of the `new` cases that have the id of a seen one, or its content, but not both."""
-        known, rows = self._uses_by_id, np.flatnonzero(new)
+        """Warn of `new` cases that share their id or their content with a fitted case."""
+        known = self._uses_by_id
+        rows = np.flatnonzero(new)
         names = {name for uses in known.values() for name in uses}
-        if same_id := [ids[row] for row in rows if _id_hash(ids[row]) in names]:
+        same_id = [ids[row] for row in rows if _id_hash(ids[row]) in names]
+        if same_id:
             warn(
-                f"The ids of {format_count(len(same_id), 'case')} ({format_list(same_id, 3)}) were in "
-                "training with other content, so they count as new. If they are training cases "
-                "that were rounded or transformed, leave them out."
+                f"The ids of {format_count(len(same_id), 'case')} ({format_list(same_id, 3)}) "
+                "were in training with other content, so they count as new. If they are "
+                "training cases that were rounded or transformed, leave them out."
             )
         # Where training cases often share their content, a new case may well share it too.
         if sum(map(len, known.values())) > 1.05 * len(known):
@@ -113,9 +117,9 @@ class Seen:
         copies = [ids[row] for row in rows if any(c[row][:HASH_DIGITS] in known for c in contents)]
         if copies:
             warn(
-                f"The content of {format_count(len(copies), 'case')} ({format_list(copies, 3)}) was in "
-                "training under other ids, so they count as new. If they are copies of training "
-                "cases, leave them out."
+                f"The content of {format_count(len(copies), 'case')} ({format_list(copies, 3)}) "
+                "was in training under other ids, so they count as new. If they are copies of "
+                "training cases, leave them out."
             )
 
 
@@ -125,7 +129,7 @@ def _id_hash(name: str) -> str:
     return hash_name(stem(name.replace("\\", "/").rpartition("/")[2] or name))
 
 
-def _keys(contents: Contents, ids: np.ndarray | None) -> Iterator[tuple[int, str, str]]:
+def _hash_cases(contents: Contents, ids: np.ndarray | None) -> Iterator[tuple[int, str, str]]:
     for hashes in contents:
         for row, content in enumerate(hashes):
             yield row, content[:HASH_DIGITS], "" if ids is None else _id_hash(ids[row])

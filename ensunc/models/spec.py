@@ -1,4 +1,4 @@
-"""`NetworkSpec`: how to build any member of an ensemble."""
+"""The description from which any member's network is built or restored."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from ensunc.config.settings import CUSTOM, Settings
 from ensunc.errors import InputError
 from ensunc.models.backbone import Backbone
 from ensunc.models.device import CPU, half_type, image_layout
-from ensunc.models.networks import BatchedMLP, Network, SideBySide, SingleMember, call_module
+from ensunc.models.networks import BatchedMLP, ConcatFeatures, Network, SingleMember, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
 
@@ -19,14 +19,22 @@ Factory = Callable[..., nn.Module]
 # The shape of one case in each part of a batch.
 Shapes = dict[str, tuple[int, ...]]
 # A class gets the number of outputs under one of these names, or else as its first argument.
-_OUTPUTS = ("outputs", "num_classes", "n_classes", "num_outputs", "n_outputs", "out_features")
+_OUTPUT_ARGUMENTS = (
+    "outputs",
+    "num_classes",
+    "n_classes",
+    "num_outputs",
+    "n_outputs",
+    "out_features",
+)
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """`gains` has a number for each output. Heads need no `source`.
+    """How to build a member's network.
 
-    `integers` are the parts that a user's module needs as whole numbers.
+    `gains` has a factor for each output (see `BatchedMLP`). `source` is the backbone or the user's
+    function, and None for a head. `integers` names the parts that a user's module needs as int64.
     """
 
     settings: Settings
@@ -37,7 +45,7 @@ class NetworkSpec:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the first part, which for a built-in network is the only one."""
+        """The shape of a case in the first part, which for a head is the only one."""
         return next(iter(self.shapes.values()))
 
     @property
@@ -50,14 +58,14 @@ class NetworkSpec:
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """Those of a head's layers, from its input to its outputs."""
+        """The widths of a head's layers, from its input to its outputs."""
         return (*self.shape, *(self.settings.hidden or ()), self.outputs)
 
     def half(self, device: torch.device) -> torch.dtype | None:
         return None if self.settings.is_head else half_type(device, self.settings.precision)
 
     def stacks(self, members: Sequence[int]) -> list[list[int]]:
-        """The members, in sets that run as one network."""
+        """Group the members into stacks, each of which runs as one network."""
         if self.settings.is_head and members:
             return [list(members)]
         return [[member] for member in members]
@@ -73,10 +81,10 @@ class NetworkSpec:
             return stack.to(device)
         with seeded(seeds[0], CPU):
             if isinstance(self.source, Backbone):
-                module = self._materialised(self._on_backbone(self.source))
+                module = self._initialise_lazy(self._on_backbone(self.source))
                 net = SingleMember(module, self.outputs, layout=image_layout(device))
                 return net.to(device).to(memory_format=net.layout)
-            module = self._materialised(self._from_factory(self.source))
+            module = self._initialise_lazy(self._from_factory(self.source))
             return SingleMember(module, self.outputs, self.integers).to(device)
 
     def _on_backbone(self, backbone: Backbone) -> nn.Module:
@@ -85,23 +93,27 @@ class NetworkSpec:
             layers += [nn.LazyLinear(width), nn.ReLU()]
         layers.append(nn.LazyLinear(self.outputs))
         if len(self.shapes) > 1:
-            return SideBySide(layers[0], nn.Sequential(*layers[1:]))
+            return ConcatFeatures(layers[0], nn.Sequential(*layers[1:]))
         return nn.Sequential(*layers)
 
     def _from_factory(self, factory: Factory) -> nn.Module:
         arguments = inspect.signature(factory).parameters
-        named = [name for name in _OUTPUTS if name in arguments and isinstance(factory, type)]
+        named = [
+            name for name in _OUTPUT_ARGUMENTS if name in arguments and isinstance(factory, type)
+        ]
         if named:
             module = factory(**{named[0]: self.outputs})
+        elif arguments:
+            module = factory(self.outputs)
         else:
-            module = factory(self.outputs) if arguments else factory()
+            module = factory()
         if not isinstance(module, nn.Module):
             raise InputError(
                 f"network returned a {type(module).__name__}. Return a new torch.nn.Module."
             )
         return module
 
-    def _materialised(self, module: nn.Module) -> nn.Module:
+    def _initialise_lazy(self, module: nn.Module) -> nn.Module:
         if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
             example = {name: torch.zeros(2, *shape) for name, shape in self.shapes.items()}
             example |= {name: example[name].long() for name in self.integers}
@@ -126,8 +138,8 @@ class NetworkSpec:
     def layers(self) -> str:
         """A user's network as text. Fingerprints hold it, so its form never changes."""
         first, second = (self.build([member], CPU) for member in (0, 1))
-        learning = {id(p) for p in first.parameters() if p.requires_grad}
-        if learning & {id(p) for p in second.parameters()}:
+        trainable = {id(p) for p in first.parameters() if p.requires_grad}
+        if trainable & {id(p) for p in second.parameters()}:
             raise InputError(
                 "network returns the same weights on every call, so members would share them. "
                 "Build a new module each time."

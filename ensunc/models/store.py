@@ -1,4 +1,4 @@
-"""The folder in which an ensemble's members and checkpoints lie."""
+"""Save and load an ensemble's trained members and checkpoints in a folder."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,7 +16,7 @@ _NUMBERS = ("temperature", "epochs", "loss")
 
 @dataclass(frozen=True)
 class Member:
-    """A trained member. `epochs` and `loss` are those of its best validation."""
+    """A trained member. `epochs` and `loss` are those of its best validation epoch."""
 
     index: int
     state: State
@@ -39,34 +39,37 @@ class MemberStore:
         return self.folder / f"{name}.{self.fingerprint}.safetensors"
 
     def strangers(self) -> list[Path]:
-        stored = [
-            p
-            for kind in ("member-*", "checkpoint-*", "backbone")
-            for p in self.folder.glob(f"{kind}.*.safetensors")
-        ]
+        """The files that were made from other data or settings."""
+        patterns = (
+            "member-*.*.safetensors",
+            "checkpoint-*.*.safetensors",
+            "backbone.*.safetensors",
+        )
+        stored = [path for pattern in patterns for path in self.folder.glob(pattern)]
         return [path for path in stored if self.fingerprint not in path.name]
 
     def has(self, member: int) -> bool:
         return self.path(f"member-{member}").exists()
 
     def put(self, member: Member) -> None:
-        about = {name: getattr(member, name) for name in (*_NUMBERS, "behaviour", "history")}
-        write_state(self.path(f"member-{member.index}"), member.state, about)
+        metadata = {name: getattr(member, name) for name in (*_NUMBERS, "behaviour", "history")}
+        write_state(self.path(f"member-{member.index}"), member.state, metadata)
 
     def get(self, member: int) -> Member:
-        state, about = read_state(path := self.path(f"member-{member}"))
+        path = self.path(f"member-{member}")
+        state, metadata = read_state(path)
         for name in _NUMBERS:
-            if not isinstance(about.get(name), int | float):
+            if not isinstance(metadata.get(name), int | float):
                 raise damaged(path, f"it has no {name}")
-        temperature, epochs, loss = (about[name] for name in _NUMBERS)
+        temperature, epochs, loss = (metadata[name] for name in _NUMBERS)
         return Member(
             member,
             state,
             temperature,
             epochs,
             loss,
-            about.get("behaviour"),
-            about.get("history", []),
+            metadata.get("behaviour"),
+            metadata.get("history", []),
         )
 
     def checkpoint(self, members: Sequence[int]) -> Path:
@@ -92,6 +95,7 @@ class MemberStore:
 
     @contextmanager
     def claimed(self, members: Sequence[int]) -> Iterator[None]:
+        """Lock the members that are not yet trained, so that no other job trains them too."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if self.strangers():
             raise InputError(
@@ -101,10 +105,6 @@ class MemberStore:
         with ExitStack() as held:
             for member in members:
                 if not self.has(member):
-                    held.enter_context(
-                        locked(
-                            self.folder / f".member-{member}.lock",
-                            f"training member {member} in {self.folder}",
-                        )
-                    )
+                    lock = self.folder / f".member-{member}.lock"
+                    held.enter_context(locked(lock, f"training member {member} in {self.folder}"))
             yield

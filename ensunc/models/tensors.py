@@ -1,4 +1,4 @@
-"""Tensors on disk: safetensors with a checksum, never pickle."""
+"""Read and write tensors as safetensors files with a checksum. Nothing is ever pickled."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Random moves of training images, a whole batch at a time on the device."""
+"""Data augmentation: random shifts, flips and rotations of a whole batch on the device."""
 
 import inspect
 import re
@@ -14,27 +14,27 @@ from ensunc.models.tensors import Batch
 AugmentFunction = Callable[[torch.Tensor], torch.Tensor]
 
 
-def augmented(batch: Batch, kind: str | AugmentFunction | None) -> Batch:
-    """A user's function gets the first part of the batch."""
-    if callable(kind):
+def augmented(batch: Batch, transform: str | AugmentFunction | None) -> Batch:
+    """Augment the images of a batch. A user's function gets only the batch's first part."""
+    if callable(transform):
         name, part = next(iter(batch.items()))
-        return batch | {name: _applied(kind, part)}
-    if kind == "none" or kind is None:
+        return batch | {name: _apply_function(transform, part)}
+    if transform == "none" or transform is None:
         return batch
     images = {
         # The frames of a case move together, as if they were channels.
-        name: augment(part.float().flatten(2, -3), kind).reshape(part.shape)
+        name: augment_images(part.float().flatten(2, -3), transform).reshape(part.shape)
         for name, part in batch.items()
         if part.ndim in (5, 6)
     }
     if not images:
         raise InputError(
-            "augment is for images of shape (channel, height, width). Use augment='none'."
+            "`augment` is for images of shape (channel, height, width). Use `augment='none'`."
         )
     return batch | images
 
 
-def _applied(function: AugmentFunction, part: torch.Tensor) -> torch.Tensor:
+def _apply_function(function: AugmentFunction, part: torch.Tensor) -> torch.Tensor:
     # A copy, since the function may work in place and the part may be the training data itself.
     cases = part.flatten(0, 1).clone()
     changed = function(cases)
@@ -45,9 +45,9 @@ def _applied(function: AugmentFunction, part: torch.Tensor) -> torch.Tensor:
             f"augment returned the shape {tuple(changed.shape)} for a batch of "
             f"{tuple(cases.shape)}. Return the same cases."
         )
-    return (changed.float() if changed.is_floating_point() else changed).unflatten(
-        0, part.shape[:2]
-    )
+    if changed.is_floating_point():
+        changed = changed.float()
+    return changed.unflatten(0, part.shape[:2])
 
 
 def augment_identity(function: AugmentFunction) -> str:
@@ -58,16 +58,16 @@ def augment_identity(function: AugmentFunction) -> str:
         return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(function))
 
 
-def augment(x: torch.Tensor, kind: str) -> torch.Tensor:
-    """Shift by up to a sixteenth, and mirror or turn, each of (member, case, 3, height, width)."""
+def augment_images(x: torch.Tensor, transform: str) -> torch.Tensor:
+    """Shift images (member, case, 3, height, width) by up to 1/16, and flip or rotate them."""
     images = x.flatten(0, 1)
     draws = torch.rand(len(images), 5, device=x.device)
-    mirrors = {"shift": 0, "flip": 1, "dihedral": 2}[kind]
-    signs = 1 - 2.0 * ((draws[:, :2] < 0.5) & (torch.arange(2, device=x.device) < mirrors))
-    turn = torch.diag_embed(signs)
-    if kind == "dihedral":
-        turn = torch.where(draws[:, 2, None, None] < 0.5, turn.flip(1), turn)
-    theta = torch.cat([turn, (draws[:, 3:, None] - 0.5) / 4], dim=2)
+    mirrored_axes = {"shift": 0, "flip": 1, "dihedral": 2}[transform]
+    signs = 1 - 2.0 * ((draws[:, :2] < 0.5) & (torch.arange(2, device=x.device) < mirrored_axes))
+    linear = torch.diag_embed(signs)
+    if transform == "dihedral":
+        linear = torch.where(draws[:, 2, None, None] < 0.5, linear.flip(1), linear)
+    theta = torch.cat([linear, (draws[:, 3:, None] - 0.5) / 4], dim=2)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
     # Nearest, because interpolation would blur, and blur is a cause of disagreement.
     moved = functional.grid_sample(images, grid, "nearest", "reflection", align_corners=False)

@@ -1,4 +1,4 @@
-"""A Dask cluster, to whose workers each large thing is sent once."""
+"""A connection to a Dask cluster, which sends large inputs to each worker only once."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,33 +9,31 @@ from ensunc.errors import InputError
 _Value = TypeVar("_Value")
 
 
-def _on_this_worker(name: str) -> object:
-    from distributed import get_worker
-
-    return vars(get_worker().plugins[name])["value"]
-
-
 @dataclass(frozen=True)
 class Sent:
-    """Stands for something that every worker already holds."""
+    """A placeholder for a value that every worker already holds."""
 
     name: str
 
 
-def received(value: _Value) -> _Value:
-    """On a worker, the thing that `Cluster.send` stood in for."""
-    return cast(_Value, _on_this_worker(value.name)) if isinstance(value, Sent) else value
+def resolve_sent(value: _Value) -> _Value:
+    """On a worker, replace a placeholder from `Cluster.send` by its value."""
+    if not isinstance(value, Sent):
+        return value
+    from distributed import get_worker
+
+    return vars(get_worker().plugins[value.name])["value"]
 
 
 class Cluster:
-    """Close it to take its data off the workers."""
+    """Closing it removes the values that it sent from the workers."""
 
     def __init__(self, scheduler: str) -> None:
         try:
             from distributed import Client
         except ImportError as error:
             raise InputError(
-                "--scheduler needs Dask. Install ensunc with the extra [cluster]."
+                "`scheduler` needs Dask. Install ensunc with the extra [cluster]."
             ) from error
         self._open = ExitStack()
         self._sent: dict[str, Sent] = {}
@@ -53,9 +51,9 @@ class Cluster:
         return max(1, len(self._client.nthreads()))
 
     def send(self, value: _Value, key: str) -> _Value:
-        """A stand-in for the value, which goes as a plugin.
+        """Send the value to every worker as a plugin, and return a placeholder for it.
 
-        Unlike scattered data, a plugin reaches workers that join later, and survives deaths.
+        Unlike scattered data, a plugin reaches workers that join later, and survives their loss.
         """
         if key not in self._sent:
             from distributed import WorkerPlugin
@@ -63,7 +61,8 @@ class Cluster:
             class Held(WorkerPlugin):
                 value: object
 
-            held, name = Held(), f"ensunc-{key}-{self._client.id[-12:]}"
+            held = Held()
+            name = f"ensunc-{key}-{self._client.id[-12:]}"
             held.value = value
             self._client.register_plugin(held, name=name)
             self._open.callback(self._client.unregister_worker_plugin, name)

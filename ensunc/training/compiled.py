@@ -1,8 +1,11 @@
-"""One head's steps in compiled code: `BatchedMLP`, its loss and AdamW, with gradients by hand.
+"""Training steps for small heads in numba: the forward pass, loss, gradients and AdamW.
 
-A step of a small head is a few small matrix products, and torch takes some ten times as long to
-dispatch them as to compute them. A head's numbers lie in one row: any shortcut, each layer's
-weights, and then each layer's biases. All is in one file, since numba's cache watches only that.
+A step of a small `BatchedMLP` is a few small matrix products, and torch takes about ten times as
+long to dispatch them as to compute them. The gradients here are derived by hand, and tested
+against torch's. A member's parameters are one flat vector: the shortcut if there is one, each
+layer's weights, and then each layer's biases.
+
+Everything is in one file because numba's cache notices changes only to a function's own file.
 """
 
 from typing import NamedTuple
@@ -20,7 +23,7 @@ _NEGLIGIBLE = 1e-30
 class Head(NamedTuple):
     """A `BatchedMLP`'s shape and loss. Without `components`, the loss is the cross-entropy.
 
-    `weights` and `biases` say where in the row each layer's begin.
+    `weights` and `biases` hold each layer's offset in the parameter vector.
     """
 
     widths: ndarray
@@ -34,33 +37,34 @@ class Head(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """Batches as `edges` in each member's `order`, and what follows each. See `EpochPlan`."""
+    """An `EpochPlan` as arrays. `edges` are the boundaries of batches in each member's `order`."""
 
     order: ndarray
     edges: ndarray
     rates: ndarray
-    blends: ndarray
+    ema_weights: ndarray
     decay: float
-    taken: int
+    steps_taken: int
 
 
 class Scratch(NamedTuple):
-    """One thread's room for a batch. `values` and their `slopes` are (layer, case * width)."""
+    """One thread's buffers for a batch. `values` and their `grads` are (layer, case * width)."""
 
     values: ndarray
-    slopes: ndarray
+    grads: ndarray
     linear: ndarray
     gradient: ndarray
     work: ndarray
-    grades: ndarray
+    peaks: ndarray
 
 
-def scratch(head: Head, grades: int, numbers: int, cases: int) -> Scratch:
-    values, slopes = np.zeros((2, len(head.widths), cases * head.widths.max()), float32)
-    kinds = grades if grades <= head.components else head.components // 2 + 1
+def allocate_scratch(head: Head, grades: int, parameters: int, cases: int) -> Scratch:
+    values, grads = np.zeros((2, len(head.widths), cases * head.widths.max()), float32)
+    linear = np.zeros(cases * head.widths[-1], float32)
+    gradient = np.zeros(parameters, float32)
     work = np.zeros((9, max(grades, head.components)), float32)
-    linear, gradient = np.zeros(cases * head.widths[-1], float32), np.zeros(numbers, float32)
-    return Scratch(values, slopes, linear, gradient, work, np.arange(kinds))
+    n_peaks = grades if grades <= head.components else head.components // 2 + 1
+    return Scratch(values, grads, linear, gradient, work, np.arange(n_peaks))
 
 
 class Cases(NamedTuple):
@@ -73,7 +77,7 @@ class Cases(NamedTuple):
 
 @inner
 def _softmax(logits: ndarray, p: ndarray) -> float:
-    """Fill `p`, and return the logarithm of what it was divided by."""
+    """Write the softmax into `p`, and return the log-sum-exp of the logits."""
     top, total = logits[0], float32(0)
     for i in range(1, len(p)):
         top = max(top, logits[i])
@@ -86,155 +90,182 @@ def _softmax(logits: ndarray, p: ndarray) -> float:
 
 
 @inner
-def _cross_entropy(out: ndarray, target: ndarray, slope: ndarray) -> float:
-    log_total, loss, mass = _softmax(out, slope), 0.0, float32(0)
+def _cross_entropy(out: ndarray, target: ndarray, grad: ndarray) -> float:
+    log_total = _softmax(out, grad)
+    loss, mass = 0.0, float32(0)
     for i in range(len(out)):
         loss -= target[i] * (out[i] - log_total)
         mass += target[i]
     for i in range(len(out)):
-        slope[i] = mass * slope[i] - target[i]
+        grad[i] = mass * grad[i] - target[i]
     return loss
 
 
 @inner
-def _likeliest(logits: ndarray, grades: ndarray) -> None:
-    """Fill `grades` with those of the highest logits, in order."""
-    for place in range(len(grades)):
+def _top_grades(logits: ndarray, grades: ndarray) -> None:
+    """Fill `grades` with the indices of the highest logits, highest first."""
+    for rank in range(len(grades)):
         best = -1
         for grade in range(len(logits)):
-            taken = False
-            for earlier in range(place):
-                taken |= grades[earlier] == grade
-            if not taken and (best < 0 or logits[grade] > logits[best]):
+            chosen = False
+            for earlier in range(rank):
+                chosen |= grades[earlier] == grade
+            if not chosen and (best < 0 or logits[grade] > logits[best]):
                 best = grade
-        grades[place] = best
+        grades[rank] = best
 
 
 @inner
-def _mixture(
-    head: Head, out: ndarray, votes: ndarray, slope: ndarray, work: ndarray, its: ndarray
+def _mixture_loss(
+    head: Head, out: ndarray, votes: ndarray, grad: ndarray, work: ndarray, peaks: ndarray
 ) -> float:
-    """`Panel.loss`. A component's logits are log q, with exp(r) added to q at `its` grade."""
-    grades, count, kinds = len(votes), head.components, len(its)
+    """`Panel.loss` for one case, with its gradient written into `grad`.
+
+    A component's logits are log q, after exp(r) is added to q at the component's peak grade.
+    """
+    grades, count, n_peaks = len(votes), head.components, len(peaks)
     r_shifts, weight_shifts, logit_shifts = grades + 1, grades + 1 + count, grades + 1 + 2 * count
-    q, logits, p, of_log_q = work[0, :grades], work[1, :grades], work[2, :grades], work[3, :grades]
-    log_prior, log_joint, of_r = work[4, :count], work[5, :count], work[6, :count]
+    q, logits, p, grad_log_q = (
+        work[0, :grades],
+        work[1, :grades],
+        work[2, :grades],
+        work[3, :grades],
+    )
+    log_prior, log_joint, sigmoid_r = work[4, :count], work[5, :count], work[6, :count]
     prior, posterior = work[7, :count], work[8, :count]
-    log_total, raters = _softmax(out[:grades], q), float32(0)
+    log_total = _softmax(out[:grades], q)
+    panel_size = float32(0)
     if grades > count:
-        _likeliest(out[:grades], its)
+        _top_grades(out[:grades], peaks)
     for g in range(grades):
-        raters += votes[g]
-        of_log_q[g] = 0
+        panel_size += votes[g]
+        grad_log_q[g] = 0
     for m in range(count):
-        own, first = its[m % kinds], logit_shifts + m * grades
-        copies = (count - 1 - m % kinds) // kinds + 1
+        peak, first = peaks[m % n_peaks], logit_shifts + m * grades
+        copies = (count - 1 - m % n_peaks) // n_peaks + 1
         r = (
             out[grades]
             + out[r_shifts + m]
-            + float32(head.spacing * ((copies - 1) / 2 - m // kinds))
+            + float32(head.spacing * ((copies - 1) / 2 - m // n_peaks))
         )
-        log_q = out[own] - log_total
+        log_q = out[peak] - log_total
         smaller = np.exp(-abs(r - log_q))
-        of_r[m] = (1 if r > log_q else smaller) / (1 + smaller)
+        sigmoid_r[m] = (1 if r > log_q else smaller) / (1 + smaller)
         for g in range(grades):
             logits[g] = out[g] - log_total + out[first + g]
-        logits[own] = max(r, log_q) + np.log(float32(1) + smaller) + out[first + own]
+        logits[peak] = max(r, log_q) + np.log(float32(1) + smaller) + out[first + peak]
         log_sum = _softmax(logits, p)
         log_prior[m] = log_joint[m] = log_q - np.log(float32(copies)) + out[weight_shifts + m]
         for g in range(grades):
             log_joint[m] += votes[g] * (logits[g] - log_sum)
-            slope[first + g] = raters * p[g] - votes[g]
+            grad[first + g] = panel_size * p[g] - votes[g]
     loss = _softmax(log_prior, prior) - _softmax(log_joint, posterior)
-    slope[grades] = 0
+    grad[grades] = 0
     for m in range(count):
-        own, first = its[m % kinds], logit_shifts + m * grades
+        peak, first = peaks[m % n_peaks], logit_shifts + m * grades
         for g in range(grades):
-            slope[first + g] *= posterior[m]
-            of_log_q[g] += slope[first + g]
-        slope[r_shifts + m] = slope[first + own] * of_r[m]
-        slope[grades] += slope[r_shifts + m]
-        slope[weight_shifts + m] = prior[m] - posterior[m]
-        of_log_q[own] += slope[weight_shifts + m] - slope[r_shifts + m]
+            grad[first + g] *= posterior[m]
+            grad_log_q[g] += grad[first + g]
+        grad[r_shifts + m] = grad[first + peak] * sigmoid_r[m]
+        grad[grades] += grad[r_shifts + m]
+        grad[weight_shifts + m] = prior[m] - posterior[m]
+        grad_log_q[peak] += grad[weight_shifts + m] - grad[r_shifts + m]
     mass = float32(0)
     for g in range(grades):
-        mass += of_log_q[g]
+        mass += grad_log_q[g]
     for g in range(grades):
-        slope[g] = of_log_q[g] - mass * q[g]
+        grad[g] = grad_log_q[g] - mass * q[g]
     return loss
 
 
 @inner
-def _activate(values: ndarray, bias: ndarray, size: int, width: int) -> None:
+def _bias_relu(values: ndarray, bias: ndarray, size: int, width: int) -> None:
     for i in range(size):
-        of_case = values[i * width :]
+        case_values = values[i * width :]
         for j in range(width):
-            value = of_case[j] + bias[j]
-            of_case[j] = float32(0) if value < 0 else value
+            value = case_values[j] + bias[j]
+            case_values[j] = float32(0) if value < 0 else value
 
 
 @inner
-def _loss(
-    head: Head, row: ndarray, targets: ndarray, weights: ndarray, rows: ndarray, room: Scratch
+def _output_loss(
+    head: Head,
+    parameters: ndarray,
+    targets: ndarray,
+    weights: ndarray,
+    rows: ndarray,
+    scratch: Scratch,
 ) -> float:
-    """From the last products to the weighted mean loss, and back to their slopes."""
-    last, total = len(head.widths) - 1, 0.0
-    width, damping = head.widths[last], float32(head.damping if head.shortcut else 1)
-    bias, of_bias = row[len(row) - width :], room.gradient[len(row) - width :]
+    """Finish the last layer, return the weighted mean loss, and write that layer's gradients."""
+    total = 0.0
+    last = len(head.widths) - 1
+    width = head.widths[last]
+    damping = float32(head.damping if head.shortcut else 1)
+    bias = parameters[len(parameters) - width :]
+    grad_bias = scratch.gradient[len(parameters) - width :]
     for i in range(len(rows)):
         first, end = i * width, (i + 1) * width
-        out, slope = room.values[last][first:end], room.slopes[last][first:end]
-        linear = room.linear[first:end]
+        out, grad = scratch.values[last][first:end], scratch.grads[last][first:end]
+        linear = scratch.linear[first:end]
         for j in range(width):
             summed = damping * out[j] + (linear[j] if head.shortcut else float32(0))
             out[j] = bias[j] / head.gain[j] + summed * head.gain[j]
-        target, share = targets[rows[i]], weights[rows[i]] / float32(len(rows))
+        target = targets[rows[i]]
+        case_weight = weights[rows[i]] / float32(len(rows))
         if head.components:
-            total += share * _mixture(head, out, target, slope, room.work, room.grades)
+            total += case_weight * _mixture_loss(
+                head, out, target, grad, scratch.work, scratch.peaks
+            )
         else:
-            total += share * _cross_entropy(out, target, slope)
+            total += case_weight * _cross_entropy(out, target, grad)
         for j in range(width):
-            of_bias[j] += share * slope[j] / head.gain[j]
-            linear[j] = share * slope[j] * head.gain[j]
-            slope[j] = damping * linear[j]
+            grad_bias[j] += case_weight * grad[j] / head.gain[j]
+            linear[j] = case_weight * grad[j] * head.gain[j]
+            grad[j] = damping * linear[j]
     return total
 
 
 @inner
-def _through_activation(
-    values: ndarray, slopes: ndarray, of_bias: ndarray, size: int, width: int
+def _bias_relu_backward(
+    values: ndarray, grads: ndarray, grad_bias: ndarray, size: int, width: int
 ) -> None:
     for i in range(size):
-        value, slope = values[i * width :], slopes[i * width :]
+        value, grad = values[i * width :], grads[i * width :]
         for j in range(width):
-            slope[j] = slope[j] if value[j] > 0 else float32(0)
-            of_bias[j] += slope[j]
+            grad[j] = grad[j] if value[j] > 0 else float32(0)
+            grad_bias[j] += grad[j]
 
 
 @inner
-def _adam(head: Head, state: ndarray, gradient: ndarray, steps: Schedule, step: int) -> None:
-    row, mean, square, average = state[0], state[1], state[2], state[3]
-    rate, blend, count = steps.rates[step], float32(steps.blends[step]), steps.taken + step + 1.0
-    size, shrink = float32(rate / (1 - _BETA1**count)), float32(1 - rate * steps.decay)
-    unbias = float32((1 - _BETA2**count) ** -0.5)
+def _adamw_step(
+    head: Head, state: ndarray, gradient: ndarray, schedule: Schedule, step: int
+) -> None:
+    parameters, mean, square, average = state[0], state[1], state[2], state[3]
+    rate = schedule.rates[step]
+    ema_weight = float32(schedule.ema_weights[step])
+    count = schedule.steps_taken + step + 1.0
+    step_size = float32(rate / (1 - _BETA1**count))
+    shrink = float32(1 - rate * schedule.decay)
+    bias_correction = float32((1 - _BETA2**count) ** -0.5)
     for i in range(head.biases[0]):
-        row[i] *= shrink
-    for i in range(len(row)):
+        parameters[i] *= shrink
+    for i in range(len(parameters)):
         first = mean[i] + float32(1 - _BETA1) * (gradient[i] - mean[i])
         second = float32(_BETA2) * square[i] + float32(1 - _BETA2) * gradient[i] * gradient[i]
         mean[i] = float32(0) if abs(first) < float32(_NEGLIGIBLE) else first
         square[i] = float32(0) if second < float32(_NEGLIGIBLE) else second
-        row[i] -= size * first / (np.sqrt(second) * unbias + float32(_EPSILON))
-    for i in range(len(row) if blend else 0):
-        average[i] += blend * (row[i] - average[i])
+        parameters[i] -= step_size * first / (np.sqrt(second) * bias_correction + float32(_EPSILON))
+    if ema_weight:
+        for i in range(len(parameters)):
+            average[i] += ema_weight * (parameters[i] - average[i])
 
 
 @inner
 def _gather(x: ndarray, rows: ndarray, batch: ndarray) -> None:
     for i in range(len(rows)):
-        source, place = x[rows[i]], batch[i * x.shape[1] :]
+        source, destination = x[rows[i]], batch[i * x.shape[1] :]
         for j in range(len(source)):
-            place[j] = source[j]
+            destination[j] = source[j]
 
 
 @jit
@@ -247,60 +278,65 @@ def run(
     head: Head,
     state: ndarray,
     cases: Cases,
-    room: Scratch,
-    steps: Schedule,
+    scratch: Scratch,
+    schedule: Schedule,
     members: ndarray,
     losses: ndarray,
 ) -> None:
-    """Fill in these members' `losses` (member, batch), in one call: each waits for Python's lock.
+    """Run an epoch for these members, and fill in their `losses` (member, batch).
 
-    A member's `state` holds its row, Adam's two moments and its average. The batches past the last
-    of the `rates` validate: nothing moves, and the losses are those of the average.
+    A member's `state` holds its parameters, Adam's two moments and the moving average of its
+    parameters. The batches that have no learning rate are validation batches, which use the moving
+    average. All of this is one call because every return has to wait for the GIL.
     """
     widths, layers, batches = head.widths, len(head.widths) - 1, losses.shape[1]
-    gradient, values, slopes = room.gradient, room.values, room.slopes
-    for turn in range(len(members) * batches):
-        member, step = members[turn // batches], turn % batches
-        learning = step < len(steps.rates)
-        row = state[member, 0 if learning else 3]
-        rows = steps.order[member][steps.edges[step] : steps.edges[step + 1]]
+    gradient, values, grads = scratch.gradient, scratch.values, scratch.grads
+    for iteration in range(len(members) * batches):
+        member, step = members[iteration // batches], iteration % batches
+        is_training = step < len(schedule.rates)
+        parameters = state[member, 0 if is_training else 3]
+        rows = schedule.order[member][schedule.edges[step] : schedule.edges[step + 1]]
         size = len(rows)
         _gather(cases.x[member % len(cases.x)], rows, values[0])
-        x, linear = _matrix(values[0], size, widths[0]), _matrix(room.linear, size, widths[-1])
+        x, linear = _matrix(values[0], size, widths[0]), _matrix(scratch.linear, size, widths[-1])
         if head.shortcut:
-            np.dot(x, _matrix(row, widths[0], widths[-1]), linear)
+            np.dot(x, _matrix(parameters, widths[0], widths[-1]), linear)
         for k in range(layers):
-            weights = _matrix(row[head.weights[k] :], widths[k], widths[k + 1])
+            weights = _matrix(parameters[head.weights[k] :], widths[k], widths[k + 1])
             np.dot(
                 _matrix(values[k], size, widths[k]),
                 weights,
                 _matrix(values[k + 1], size, widths[k + 1]),
             )
             if k + 1 < layers:
-                _activate(values[k + 1], row[head.biases[k] :], size, widths[k + 1])
-        for i in range(head.biases[0], len(row)):
+                _bias_relu(values[k + 1], parameters[head.biases[k] :], size, widths[k + 1])
+        for i in range(head.biases[0], len(parameters)):
             gradient[i] = 0
-        losses[member, step] = _loss(head, row, cases.targets, cases.weights[member], rows, room)
-        if not learning:
+        losses[member, step] = _output_loss(
+            head, parameters, cases.targets, cases.weights[member], rows, scratch
+        )
+        if not is_training:
             continue
         if head.shortcut:
             np.dot(x.T, linear, _matrix(gradient, widths[0], widths[-1]))
         for k in range(layers - 1, -1, -1):
-            above, start = _matrix(slopes[k + 1], size, widths[k + 1]), head.weights[k]
-            of_weights = _matrix(gradient[start:], widths[k], widths[k + 1])
-            np.dot(_matrix(values[k], size, widths[k]).T, above, of_weights)
+            grad_output, start = _matrix(grads[k + 1], size, widths[k + 1]), head.weights[k]
+            grad_weights = _matrix(gradient[start:], widths[k], widths[k + 1])
+            np.dot(_matrix(values[k], size, widths[k]).T, grad_output, grad_weights)
             if k:
-                weights = _matrix(row[start:], widths[k], widths[k + 1])
-                np.dot(above, weights.T, _matrix(slopes[k], size, widths[k]))
-                of_bias = gradient[head.biases[k - 1] :]
-                _through_activation(values[k], slopes[k], of_bias, size, widths[k])
-        _adam(head, state[member], gradient, steps, step)
+                weights = _matrix(parameters[start:], widths[k], widths[k + 1])
+                np.dot(grad_output, weights.T, _matrix(grads[k], size, widths[k]))
+                grad_bias = gradient[head.biases[k - 1] :]
+                _bias_relu_backward(values[k], grads[k], grad_bias, size, widths[k])
+        _adamw_step(head, state[member], gradient, schedule, step)
 
 
 def compile_ahead() -> None:
     """Fill numba's cache, by running no members."""
-    whole, floats, nothing = np.ones(2, int), np.ones((1, 4, 4), float32), np.empty(0)
-    head = Head(whole, False, whole, whole, floats[0, 0], 0.0, 0, 0.0)
-    steps = Schedule(np.ones((2, 2), int), whole, nothing, nothing, 0.0, 0)
+    integers = np.ones(2, int)
+    floats = np.ones((1, 4, 4), float32)
+    empty = np.empty(0)
+    head = Head(integers, False, integers, integers, floats[0, 0], 0.0, 0, 0.0)
+    schedule = Schedule(np.ones((2, 2), int), integers, empty, empty, 0.0, 0)
     cases = Cases(floats, floats[0], floats[0])
-    run(head, floats, cases, scratch(head, 2, 4, 1), steps, whole[:0], floats[0])
+    run(head, floats, cases, allocate_scratch(head, 2, 4, 1), schedule, integers[:0], floats[0])

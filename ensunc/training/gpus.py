@@ -1,4 +1,4 @@
-"""Processes that each see one GPU, and no other, for as long as they live."""
+"""Worker processes that each see exactly one GPU for as long as they live."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 
 
 class GpuProcesses:
-    """A pool would hand any process any GPU, and each would keep memory on all that it touched."""
+    """Replaces a pool, in which each process would keep memory on every GPU that it had used."""
 
     def __init__(self) -> None:
         self._processes: list[ProcessPoolExecutor] = []
@@ -24,17 +24,16 @@ class GpuProcesses:
     def map(
         self, work: Callable[[_Share], _Result], shares: Sequence[_Share], jobs: int
     ) -> Iterator[_Result]:
-        """Results as they come. Share i always goes to process i, and GPUs are dealt in turn."""
+        """Yield results as they finish. Share i goes to process i; GPUs are assigned in turn."""
         count = torch.cuda.device_count()
         # A scheduler such as Slurm names this job's GPUs, which need not begin at 0.
-        names = (
-            os.environ.get(_VISIBLE, "").split(",") if os.environ.get(_VISIBLE) else range(count)
-        )
-        for place in range(len(self._processes), len(shares)):
-            env = {_VISIBLE: str(names[place % count]).strip()}
+        visible = os.environ.get(_VISIBLE)
+        names = visible.split(",") if visible else range(count)
+        for index in range(len(self._processes), len(shares)):
+            env = {_VISIBLE: str(names[index % count]).strip()}
             env["OMP_NUM_THREADS"] = str(max(1, threads() // jobs))
             self._processes.append(ProcessPoolExecutor(1, env=env))
-        futures = [self._processes[place].submit(work, share) for place, share in enumerate(shares)]
+        futures = [self._processes[index].submit(work, share) for index, share in enumerate(shares)]
         return (future.result() for future in as_completed(futures))
 
     def close(self) -> None:

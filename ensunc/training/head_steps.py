@@ -1,5 +1,6 @@
-"""An epoch's steps for small heads on the CPU: compiled, a member at a time in each thread."""
+"""Run the compiled training steps for small heads on the CPU, with members split over threads."""
 
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,14 +15,17 @@ from ensunc.measures.split import threads
 from ensunc.models.batches import Batches
 from ensunc.models.networks import DAMPING, BatchedMLP
 from ensunc.models.tensors import State
-from ensunc.training.steps import EpochPlan, Steps, decayed_first
+from ensunc.training.steps import EpochPlan, Steps, weights_and_biases
 from ensunc.training.task import Progress, Task
 
-# Multiplications in a batch's forward pass. Past this, dispatch costs torch little, and it can
-# share one member among many threads.
-_MOST_WORK = 1 << 24
-_WORTH_A_THREAD = 1 << 21
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+# The most multiplications in a batch's forward pass. Above this, torch's dispatch costs little,
+# and torch can use several threads for one member.
+_MAX_MULTIPLICATIONS = 1 << 24
+# Training cases times parameters, from which more threads save more time than they cost.
+_MIN_WORK_FOR_THREADS = 1 << 21
+# The positions along the second axis of the kernel's state.
+_PARAMETERS, _AVERAGE = 0, 3
+_MOMENTS = {"exp_avg": 1, "exp_avg_sq": 2}
 
 
 def can_compile(task: Task) -> bool:
@@ -30,32 +34,37 @@ def can_compile(task: Task) -> bool:
     if not settings.is_head or task.objective.closed_form is None or settings.is_first_release:
         return False
     plain = settings.optimizer == "adam" and settings.augment == "none"
-    work = sum(a * b for a, b in pairwise(task.spec.widths)) * (settings.batch_size or 1)
-    return plain and task.class_weights is None and work <= _MOST_WORK
+    multiplications = sum(a * b for a, b in pairwise(task.spec.widths)) * (settings.batch_size or 1)
+    return plain and task.class_weights is None and multiplications <= _MAX_MULTIPLICATIONS
 
 
 class _OneBlasThread:
-    """Threads take whole members. The limit is the process's, and holds while any is `inside`."""
+    """Limit BLAS to one thread, since members already train in threads of their own.
+
+    The limit applies to the whole process, so it lasts until the last user has left the context.
+    """
 
     def __init__(self) -> None:
-        self._lock, self.inside, self._limit = threading.Lock(), 0, ExitStack()
+        self.users = 0
+        self._lock = threading.Lock()
+        self._limit = ExitStack()
 
     @cached_property
     def _libraries(self) -> ThreadpoolController:
-        import scipy.linalg.cython_blas  # noqa: F401  numba's products call this one.
+        import scipy.linalg.cython_blas  # noqa: F401  Loads the BLAS that numba calls.
 
         return ThreadpoolController().select(user_api="blas")
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self.inside:
+            if not self.users:
                 self._limit.enter_context(self._libraries.limit(limits=1))
-            self.inside += 1
+            self.users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self.inside -= 1
-            if not self.inside:
+            self.users -= 1
+            if not self.users:
                 self._limit.close()
 
 
@@ -63,15 +72,15 @@ ONE_BLAS_THREAD = _OneBlasThread()
 
 
 @lru_cache(64)
-def _edges(cases: int, batches: int) -> np.ndarray:
-    """As `np.array_split` cuts."""
+def _batch_edges(cases: int, batches: int) -> np.ndarray:
+    """The boundaries of the batches that `np.array_split` would make."""
     size, larger = divmod(cases, batches)
-    places = np.arange(batches + 1)
-    return places * size + np.minimum(places, larger)
+    indices = np.arange(batches + 1)
+    return indices * size + np.minimum(indices, larger)
 
 
-def _inputs(batches: Batches, members: list[int], net: BatchedMLP) -> np.ndarray:
-    """Heads that scale their input read another ensemble, each its own member. Others share one."""
+def _head_inputs(batches: Batches, members: list[int], net: BatchedMLP) -> np.ndarray:
+    """Inputs (member or 1, case, feature). Only heads that read a parent have one per member."""
     if not net.scaled:
         return batches.whole(members[0]).contiguous().numpy()[None]
     x = torch.stack([batches.whole(member) for member in members])
@@ -79,7 +88,7 @@ def _inputs(batches: Batches, members: list[int], net: BatchedMLP) -> np.ndarray
 
 
 class HeadSteps(Steps):
-    """The networks' parameters become views of the kernel's `state` (member, 4, number)."""
+    """Compiled steps. The networks' parameters become views of `state` (member, 4, parameter)."""
 
     def __init__(
         self, task: Task, batches: Batches, progress: Progress, net: BatchedMLP, average: BatchedMLP
@@ -87,91 +96,104 @@ class HeadSteps(Steps):
         from ensunc.training import compiled
 
         self.task, self.progress, self.kernels = task, progress, compiled
-        weights, biases = decayed_first(net)
+        weights, biases = weights_and_biases(net)
         self.shapes = [p.shape for p in (*weights, *biases)]
         self.sizes = [shape[1:].numel() for shape in self.shapes]
-        self.state = torch.zeros(len(progress.members), 4, sum(self.sizes))
-        shortcuts = [[] if each.shortcut is None else [each.shortcut] for each in (net, average)]
-        for part, each, shortcut in zip((0, 3), (net, average), shortcuts, strict=True):
-            parameters = [*shortcut, *each.weights, *each.biases]
-            for parameter, view in zip(parameters, self._views(part), strict=True):
-                parameter.data = view.copy_(parameter.data)
-        starts, form = np.cumsum([0, *self.sizes[:-1]]), task.objective.closed_form
-        assert form is not None
+        n_parameters = sum(self.sizes)
+        self.state = torch.zeros(len(progress.members), 4, n_parameters)
+        self._share_memory(net, _PARAMETERS)
+        self._share_memory(average, _AVERAGE)
+        offsets = np.cumsum([0, *self.sizes[:-1]])
+        closed_form = task.objective.closed_form
+        assert closed_form is not None
         self.head = compiled.Head(
             widths=np.array(task.spec.widths),
             shortcut=net.shortcut is not None,
-            weights=starts[len(weights) - len(biases) : len(weights)],
-            biases=starts[len(weights) :],
+            weights=offsets[len(weights) - len(biases) : len(weights)],
+            biases=offsets[len(weights) :],
             gain=net.gain.numpy(),
             damping=DAMPING,
-            components=form.components,
-            spacing=form.spacing,
+            components=closed_form.components,
+            spacing=closed_form.spacing,
         )
         self.cases = compiled.Cases(
-            _inputs(batches, progress.members, net),
+            _head_inputs(batches, progress.members, net),
             np.ascontiguousarray(task.targets, np.float32),
             np.array([task.weights(member) for member in progress.members], np.float32),
         )
-        batch = -(-len(task.train) // task.steps_an_epoch)
-        self.validation_edges = _edges(len(task.validation), -(-len(task.validation) // batch))
-        self.validated = np.empty(0)
+        batch_size = math.ceil(len(task.train) / task.steps_per_epoch)
+        validation_batches = math.ceil(len(task.validation) / batch_size)
+        self.validation_edges = _batch_edges(len(task.validation), validation_batches)
+        self.validation_losses = np.empty(0)
         self.averages = {name: values.numpy() for name, values in average.state_dict().items()}
-        worth_threads = len(task.train) * sum(self.sizes) >= _WORTH_A_THREAD
-        self.threads = threads() if worth_threads else 1
-        sizes = task.targets.shape[1], sum(self.sizes), batch
-        self.rooms = [compiled.scratch(self.head, *sizes) for _ in progress.members[: self.threads]]
-        self.pool = ThreadPoolExecutor(len(self.rooms))
+        self.threads = threads() if len(task.train) * n_parameters >= _MIN_WORK_FOR_THREADS else 1
+        self.scratch = [
+            compiled.allocate_scratch(self.head, task.targets.shape[1], n_parameters, batch_size)
+            for _ in progress.members[: self.threads]
+        ]
+        self.pool = ThreadPoolExecutor(len(self.scratch))
 
-    def _views(self, part: int) -> list[torch.Tensor]:
-        pieces = self.state[:, part].split(self.sizes, dim=1)
+    def _share_memory(self, net: BatchedMLP, slot: int) -> None:
+        shortcut = [] if net.shortcut is None else [net.shortcut]
+        parameters = [*shortcut, *net.weights, *net.biases]
+        for parameter, view in zip(parameters, self._views(slot), strict=True):
+            parameter.data = view.copy_(parameter.data)
+
+    def _views(self, slot: int) -> list[torch.Tensor]:
+        pieces = self.state[:, slot].split(self.sizes, dim=1)
         return [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
 
     @property
-    def _steps_before(self) -> int:
-        return self.progress.epoch * self.task.steps_an_epoch
+    def _steps_taken(self) -> int:
+        return self.progress.epoch * self.task.steps_per_epoch
 
-    def take(self, plan: EpochPlan) -> torch.Tensor:
-        """It validates too, while the kernel has the weights at hand."""
-        task, count, members = self.task, len(plan.rates), len(plan.order)
-        order = np.hstack([plan.order, np.tile(task.validation, (members, 1))])
-        edges = np.append(
-            _edges(len(task.train), count), len(task.train) + self.validation_edges[1:]
+    def train_epoch(self, plan: EpochPlan) -> torch.Tensor:
+        """The same call of the kernel also computes the losses that `validate` returns."""
+        task = self.task
+        n_steps, n_members = len(plan.rates), len(plan.order)
+        train_edges = _batch_edges(len(task.train), n_steps)
+        schedule = self.kernels.Schedule(
+            order=np.hstack([plan.order, np.tile(task.validation, (n_members, 1))]),
+            edges=np.append(train_edges, len(task.train) + self.validation_edges[1:]),
+            rates=np.array(plan.rates, float),
+            ema_weights=np.array(plan.ema_weights),
+            decay=float(task.spec.settings.weight_decay or 0),
+            steps_taken=self._steps_taken,
         )
-        rates, decay = np.array(plan.rates, float), float(task.spec.settings.weight_decay or 0)
-        steps = self.kernels.Schedule(
-            order, edges, rates, np.array(plan.blends), decay, self._steps_before
-        )
-        state, losses = self.state.numpy(), np.empty((members, len(edges) - 1), np.float32)
+        state = self.state.numpy()
+        losses = np.empty((n_members, len(schedule.edges) - 1), np.float32)
         # Other ensembles of a study may be using some of the cores.
-        shares = min(members, max(1, self.threads // max(1, ONE_BLAS_THREAD.inside)))
+        n_threads = min(n_members, max(1, self.threads // max(1, ONE_BLAS_THREAD.users)))
 
-        def run(share: int) -> None:
-            rows = np.arange(share, members, shares)
-            self.kernels.run(self.head, state, self.cases, self.rooms[share], steps, rows, losses)
+        def run(thread: int) -> None:
+            rows = np.arange(thread, n_members, n_threads)
+            scratch = self.scratch[thread]
+            self.kernels.run(self.head, state, self.cases, scratch, schedule, rows, losses)
 
-        others = self.pool.map(run, range(1, shares))
+        others = self.pool.map(run, range(1, n_threads))
         run(0)
         list(others)
-        self.validated = (losses[:, count:] * np.diff(self.validation_edges)).sum(1) / len(
-            task.validation
-        )
-        return torch.from_numpy(losses[:, :count].T)
+        batch_totals = losses[:, n_steps:] * np.diff(self.validation_edges)
+        self.validation_losses = batch_totals.sum(1) / len(task.validation)
+        return torch.from_numpy(losses[:, :n_steps].T)
 
     def validate(self) -> torch.Tensor:
-        return torch.from_numpy(self.validated.astype(np.float32))
+        return torch.from_numpy(self.validation_losses.astype(np.float32))
 
-    def keep(self, best: State, rows: list[int]) -> None:
+    def copy_average(self, best: State, rows: list[int]) -> None:
         for name, average in self.averages.items():
             best[name].numpy()[rows] = average[rows]
 
-    def moments(self) -> dict[int, State]:
-        step = {"step": torch.tensor(float(self._steps_before))}
-        pairs = zip(self._views(1), self._views(2), strict=True)
-        return {i: step | dict(zip(_MOMENTS, pair, strict=True)) for i, pair in enumerate(pairs)}
+    def optimizer_state(self) -> dict[int, State]:
+        step = torch.tensor(float(self._steps_taken))
+        state = {index: {"step": step} for index in range(len(self.shapes))}
+        for name, slot in _MOMENTS.items():
+            for index, view in enumerate(self._views(slot)):
+                state[index][name] = view
+        return state
 
-    def restore(self, moments: dict[int, State]) -> None:
-        for part, name in enumerate(_MOMENTS, 1):
-            views = self._views(part)
+    def load_optimizer_state(self, moments: dict[int, State]) -> None:
+        for name, slot in _MOMENTS.items():
+            views = self._views(slot)
             for index, stored in moments.items():
                 views[index].copy_(stored[name])

@@ -1,4 +1,4 @@
-"""Each member's losses, epoch by epoch."""
+"""Each member's losses by epoch, as records for callbacks and as a dataset."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NotRequired, TypedDict
@@ -12,7 +12,7 @@ LOSSES = ("train_loss", "validation_loss")
 
 
 class Epoch(TypedDict):
-    """One member after one epoch, counted from 1. In a study, `fold` says which ensemble's."""
+    """One member's losses after one epoch, counted from 1. A study adds `fold` and `finding`."""
 
     method: str
     member: int
@@ -26,7 +26,7 @@ class Epoch(TypedDict):
 Callback = Callable[[Epoch], object]
 
 
-def epochs_of(
+def epoch_records(
     method: str, member: int, losses: list[list[float]], start: int = 0
 ) -> Iterator[Epoch]:
     for epoch, (train, validation) in enumerate(losses[start:], start + 1):

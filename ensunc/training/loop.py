@@ -1,4 +1,4 @@
-"""The one training loop: epochs until each member stops, with checkpoints between them."""
+"""The training loop: run epochs until each member stops, and save checkpoints between them."""
 
 import time
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ from ensunc.models.probe import Behaviour, behaviour, has_changed
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import State, read_state, write_state
-from ensunc.training.history import Callback, epochs_of
+from ensunc.training.history import Callback, epoch_records
 from ensunc.training.task import Progress, Task
-from ensunc.training.trainer import Trainer, section
+from ensunc.training.trainer import Trainer, state_section
 
 CHECKPOINT_SECONDS = 10.0
 
@@ -33,12 +33,12 @@ def require_unchanged(
         )
 
 
-def _first_best(snapshot: State) -> State:
-    return {name: tensor[0].cpu() for name, tensor in section(snapshot, "best").items()}
+def _best_weights_of_first(snapshot: State) -> State:
+    return {name: tensor[0].cpu() for name, tensor in state_section(snapshot, "best").items()}
 
 
 class Checkpoint:
-    """A stack's file. Without a path, nothing is kept."""
+    """The file from which a stack of members can resume. Without a path, nothing is saved."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -48,11 +48,11 @@ class Checkpoint:
         if self.path and self.path.exists():
             state, progress = read_state(self.path)
             stored = progress.pop("behaviour", None)
-            require_unchanged(spec, _first_best(state), stored, self.path.parent)
+            require_unchanged(spec, _best_weights_of_first(state), stored, self.path.parent)
             return state, Progress(**progress)
         start = Progress.start(members)
         if self.path:
-            # Rounding depends on who shares a stack, so a restart has to know that from the start.
+            # Rounding depends on which members share a stack, so record them before training.
             write_state(self.path, {}, asdict(start))
         return {}, start
 
@@ -60,8 +60,9 @@ class Checkpoint:
         started = time.monotonic()
         if self.path and started >= self.due:
             state = trainer.snapshot()
-            about = {"behaviour": behaviour(trainer.task.spec, _first_best(state))}
-            write_state(self.path, state, asdict(trainer.progress) | about)
+            metadata = {"behaviour": behaviour(trainer.task.spec, _best_weights_of_first(state))}
+            write_state(self.path, state, asdict(trainer.progress) | metadata)
+            # Slow disks get fewer checkpoints, so that saving takes a small share of the time.
             took = time.monotonic() - started
             self.due = time.monotonic() + CHECKPOINT_SECONDS * max(1, 2 * took)
 
@@ -84,19 +85,21 @@ def train(
                 checkpoint.save_if_due(trainer)
                 done, failure = trainer.epoch()
                 for member, losses in zip(progress.members, progress.history, strict=True):
-                    (latest,) = epochs_of(task.spec.settings.name, member, losses, len(losses) - 1)
+                    (latest,) = epoch_records(
+                        task.spec.settings.name, member, losses, len(losses) - 1
+                    )
                     callback(latest)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
             raise TrainingError(
                 f"{batches.device} ran out of memory on batches of "
-                f"{task.spec.settings.batch_size}. Lower --batch-size or --image-size, or free "
+                f"{task.spec.settings.batch_size}. Lower `batch_size` or `image_size`, or free "
                 "the device."
             ) from error
         yield from map(trainer.finish, done)
         if failure:
             raise TrainingError(failure)
-        left = [row for row in range(len(progress.members)) if row not in done]
-        state, progress = trainer.snapshot(left), progress.take(left)
+        remaining = [row for row in range(len(progress.members)) if row not in done]
+        state, progress = trainer.snapshot(remaining), progress.select(remaining)
     checkpoint.remove()

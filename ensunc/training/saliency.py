@@ -1,4 +1,4 @@
-"""`saliency`: which pixels a score rests on."""
+"""Saliency maps, which show the pixels that an ensemble's score depends on."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from ensunc.models.predictor import Predictor
 from ensunc.models.seeds import seeded
 from ensunc.training.ensemble import Ensemble
 
-_BATCH = 8
+_BATCH_SIZE = 8
 
 
 def saliency(
@@ -24,20 +24,36 @@ def saliency(
     noise: float = 0.1,
     seed: int = 0,
 ) -> xr.Dataset:
-    """SmoothGrad and integrated gradients of each `uvc` or `dup` ensemble's score. Needs Captum.
+    """Compute SmoothGrad and integrated gradients of each `uvc` or `dup` ensemble's score.
 
-    SmoothGrad averages the gradient's size over noisy copies of an image. Integrated gradients
-    take steps from a black image, so they sum to the change in the score.
+    This needs Captum, which the extra `saliency` installs.
 
-    Args:
-        ensembles: Names to ensembles that were fitted on images of one size.
-        images: A few images, as `Ensemble.predict` takes them.
-        samples: How many copies, and how many steps.
-        noise, seed: The standard deviation of the Gaussian noise on pixels from 0 to 1; its seed.
+    Parameters
+    ----------
+    ensembles : mapping of str to Ensemble
+        Ensembles that were fitted on images of one size, by name.
+    images : array, path or Dataset
+        A few images, in any form that `Ensemble.predict` takes.
+    samples : int, default 32
+        The number of noisy copies for SmoothGrad, and of steps for integrated gradients.
+    noise : float, default 0.1
+        The standard deviation of SmoothGrad's Gaussian noise, for pixels from 0 to 1.
+    seed : int, default 0
+        The seed of the noise.
 
-    Returns:
-        `smoothgrad` and `integrated` (score, case, y, x), summed over colours, and `image`.
+    Returns
+    -------
+    xarray.Dataset
+        `smoothgrad` and `integrated` (score, case, y, x), each summed over colours, and `image`
+        (case, y, x, colour).
 
+    Notes
+    -----
+    SmoothGrad is the mean absolute gradient over noisy copies of an image. Integrated gradients
+    follow a straight path from a black image, so they sum to the change in the score.
+
+    Examples
+    --------
     >>> x = np.random.default_rng(0).random((40, 3, 4, 4))
     >>> def network(outputs):
     ...     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, outputs))
@@ -49,26 +65,30 @@ def saliency(
     if not isinstance(ensembles, Mapping) or not ensembles:
         raise InputError("Give the ensembles as a dict, such as {'uvc': first, 'dup': second}.")
     inputs = as_inputs(images)
-    shown = {name: _pixels(model._trained(), inputs) for name, model in ensembles.items()}
-    if len({pixels.shape for pixels in shown.values()}) > 1:
+    images_by_name = {
+        name: _read_pixels(model._trained(), inputs) for name, model in ensembles.items()
+    }
+    if len({pixels.shape for pixels in images_by_name.values()}) > 1:
         raise InputError("The ensembles read images of different sizes. Call saliency for each.")
     maps = []
     for name, ensemble in ensembles.items():
-        pixels = torch.from_numpy(shown[name]).to(device := ensemble._workers.local_device())
+        device = ensemble._workers.local_device()
+        pixels = torch.from_numpy(images_by_name[name]).to(device)
         with seeded(seed, device):
             maps.append(_attributions(ensemble._trained(), pixels, samples, noise))
-    both, dims = np.array(maps), ("score", "case", "y", "x")
+    stacked = np.array(maps)
+    dims = ("score", "case", "y", "x")
     return xr.Dataset(
         {
-            "smoothgrad": (dims, both[:, :, 0]),
-            "integrated": (dims, both[:, :, 1]),
-            "image": (("case", "y", "x", "colour"), np.moveaxis(shown[name], 1, -1)),
+            "smoothgrad": (dims, stacked[:, :, 0]),
+            "integrated": (dims, stacked[:, :, 1]),
+            "image": (("case", "y", "x", "colour"), np.moveaxis(images_by_name[name], 1, -1)),
         },
         {"score": list(ensembles)} | ({} if inputs.ids is None else {"case": inputs.ids}),
     )
 
 
-def _pixels(predictor: Predictor, inputs: Inputs) -> np.ndarray:
+def _read_pixels(predictor: Predictor, inputs: Inputs) -> np.ndarray:
     inputs = predictor.preprocessing.accept(inputs).resized(predictor.preprocessing.image_size)
     pixels, *others = inputs.batch(np.arange(len(inputs))).values()
     if others or pixels.ndim != 4:
@@ -81,7 +101,7 @@ def _pixels(predictor: Predictor, inputs: Inputs) -> np.ndarray:
 def _attributions(
     predictor: Predictor, pixels: torch.Tensor, samples: int, noise: float
 ) -> list[np.ndarray]:
-    """Both maps of each image."""
+    """For each image, its SmoothGrad and its integrated gradients (2, y, x)."""
     try:
         from captum.attr import IntegratedGradients, NoiseTunnel, Saliency
     except ImportError as error:
@@ -98,8 +118,10 @@ def _attributions(
     for image in pixels.split(1):
         x = image.clone().requires_grad_()
         smooth = NoiseTunnel(Saliency(score)).attribute(
-            x, nt_samples=samples, nt_samples_batch_size=_BATCH, stdevs=noise
+            x, nt_samples=samples, nt_samples_batch_size=_BATCH_SIZE, stdevs=noise
         )
-        path = IntegratedGradients(score).attribute(x, n_steps=samples, internal_batch_size=_BATCH)
+        path = IntegratedGradients(score).attribute(
+            x, n_steps=samples, internal_batch_size=_BATCH_SIZE
+        )
         maps.append(torch.cat([smooth, path]).detach().cpu().float().sum(1).numpy())
     return maps

@@ -1,4 +1,4 @@
-"""An epoch's steps: their schedule, and how torch takes them for any network on any device."""
+"""The plan of an epoch's steps, and their implementation in torch for any network and device."""
 
 import math
 from dataclasses import dataclass
@@ -26,37 +26,41 @@ _AVERAGE_EPOCHS = 0.5
 
 @dataclass(frozen=True)
 class EpochPlan:
-    """`order` is (member, training case), and `seed` is for augmentation and dropout.
+    """The batches and learning rates of one epoch.
 
-    Each step has a learning rate, and a blend: how far the average then moves to the weights.
+    `order` holds the shuffled training rows (member, case), and `seed` is for augmentation and
+    dropout. After each step, the moving average moves towards the weights by that step's share in
+    `ema_weights`, which is 0 for most steps.
     """
 
     order: np.ndarray
     seed: int
     rates: list[float]
-    blends: list[float]
+    ema_weights: list[float]
 
     @classmethod
     def of(cls, task: Task, progress: Progress) -> "EpochPlan":
-        settings, epoch, count = task.spec.settings, progress.epoch, task.steps_an_epoch
+        settings, epoch = task.spec.settings, progress.epoch
+        n_steps = task.steps_per_epoch
         seeds = [member_seed(settings.seed, member, epoch) for member in progress.members]
         order = np.stack(
             [np.random.default_rng(_seed_sequence(seed)).permutation(task.train) for seed in seeds]
         )
-        blends = [0.0] * count
-        for step in range(count - 1, -1, -_AVERAGE_EVERY):
-            horizon = min(_AVERAGE_EPOCHS * count, (epoch * count + step + 1) / 2)
-            blends[step] = min(1.0, _AVERAGE_EVERY / horizon)
-        rates = [_rate(settings, epoch + step / count) for step in range(count)]
-        return cls(order, seeds[0], rates, blends)
+        ema_weights = [0.0] * n_steps
+        for step in range(n_steps - 1, -1, -_AVERAGE_EVERY):
+            horizon = min(_AVERAGE_EPOCHS * n_steps, (epoch * n_steps + step + 1) / 2)
+            ema_weights[step] = min(1.0, _AVERAGE_EVERY / horizon)
+        rates = [_learning_rate(settings, epoch + step / n_steps) for step in range(n_steps)]
+        return cls(order, seeds[0], rates, ema_weights)
 
 
-@lru_cache(1 << 14)  # Every ensemble of a study has the same, and seeding is slower than shuffling.
+# The ensembles of a study use the same seeds, and seeding is slower than shuffling.
+@lru_cache(1 << 14)
 def _seed_sequence(seed: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed)
 
 
-def _rate(settings: Settings, epochs_done: float) -> float:
+def _learning_rate(settings: Settings, epochs_done: float) -> float:
     assert settings.learning_rate is not None and settings.epochs
     if settings.schedule != "cosine":
         return settings.learning_rate
@@ -64,40 +68,46 @@ def _rate(settings: Settings, epochs_done: float) -> float:
 
 
 class Steps(Protocol):
-    """Moves a network and its average in place. Either kind resumes the other's checkpoints."""
+    """Updates a network and its moving average in place.
 
-    def take(self, plan: EpochPlan) -> torch.Tensor:
-        """The training losses (step, member)."""
+    `TorchSteps` and `HeadSteps` implement this, and can resume from each other's checkpoints.
+    """
+
+    def train_epoch(self, plan: EpochPlan) -> torch.Tensor:
+        """Take the steps of the plan, and return the training losses (step, member)."""
 
     def validate(self) -> torch.Tensor:
         """Each member's validation loss, with its averaged weights."""
 
-    def keep(self, best: State, rows: list[int]) -> None:
+    def copy_average(self, best: State, rows: list[int]) -> None:
         """Copy these members' averaged weights into `best`."""
 
-    def moments(self) -> dict[int, State]:
-        """The optimiser's state for each of `decayed_first`, as torch keeps it."""
+    def optimizer_state(self) -> dict[int, State]:
+        """The optimiser's state in torch's layout, indexed in the order of `weights_and_biases`."""
 
-    def restore(self, moments: dict[int, State]) -> None: ...
-
-
-def decayed_first(net: Network) -> tuple[list[torch.nn.Parameter], list[torch.nn.Parameter]]:
-    """Weights and biases. Decay on a bias would pull base rates, and so calibration, off."""
-    learning = {name: p for name, p in net.named_parameters() if p.requires_grad}
-    weights = [p for name, p in learning.items() if "bias" not in name]
-    return weights, [p for name, p in learning.items() if "bias" in name]
+    def load_optimizer_state(self, moments: dict[int, State]) -> None: ...
 
 
-def _optimizer(net: Network, settings: Settings, device: torch.device) -> torch.optim.Optimizer:
+def weights_and_biases(net: Network) -> tuple[list[torch.nn.Parameter], list[torch.nn.Parameter]]:
+    """Split the trainable parameters. Weight decay on a bias would spoil the calibration."""
+    trainable = {name: p for name, p in net.named_parameters() if p.requires_grad}
+    weights = [p for name, p in trainable.items() if "bias" not in name]
+    return weights, [p for name, p in trainable.items() if "bias" in name]
+
+
+def _build_optimizer(
+    net: Network, settings: Settings, device: torch.device
+) -> torch.optim.Optimizer:
     assert settings.learning_rate is not None
-    rate, fused = settings.learning_rate, device.type in ("cpu", "cuda")
+    rate = settings.learning_rate
+    fused = device.type in ("cpu", "cuda")
     if settings.optimizer == "sgd":
-        learning = [p for p in net.parameters() if p.requires_grad]
-        sgd = torch.optim.SGD(learning, rate, momentum=0.9, fused=fused)
-        for p in learning:  # Fused SGD leaves these unwritten if a scaler skips the first step.
+        trainable = [p for p in net.parameters() if p.requires_grad]
+        sgd = torch.optim.SGD(trainable, rate, momentum=0.9, fused=fused)
+        for p in trainable:  # Fused SGD leaves these unwritten if a scaler skips the first step.
             sgd.state[p]["momentum_buffer"] = torch.zeros_like(p)
         return sgd
-    weights, biases = decayed_first(net)
+    weights, biases = weights_and_biases(net)
     groups: list[dict[str, object]] = [
         {"params": weights, "weight_decay": settings.weight_decay},
         {"params": biases, "weight_decay": 0.0},
@@ -105,7 +115,7 @@ def _optimizer(net: Network, settings: Settings, device: torch.device) -> torch.
     return torch.optim.AdamW(groups, rate, fused=fused)
 
 
-def _floats(values: np.ndarray, device: torch.device) -> torch.Tensor:
+def _as_float32(values: np.ndarray, device: torch.device) -> torch.Tensor:
     return torch.as_tensor(values.astype(np.float32), device=device)
 
 
@@ -116,28 +126,35 @@ class TorchSteps(Steps):
         self.task, self.batches, self.progress = task, batches, progress
         self.net, self.average, self.members = net, average, progress.members
         settings, device = task.spec.settings, batches.device
-        self.targets = _floats(task.targets, device)
-        self.weights = _floats(np.stack([task.weights(member) for member in self.members]), device)
-        self.class_weights = (
-            None if task.class_weights is None else _floats(task.class_weights, device)
+        self.targets = _as_float32(task.targets, device)
+        self.weights = _as_float32(
+            np.stack([task.weights(member) for member in self.members]), device
         )
+        self.class_weights = None
+        if task.class_weights is not None:
+            self.class_weights = _as_float32(task.class_weights, device)
         self.half = task.spec.half(device)
         self.scaler = torch.GradScaler(
             device.type, progress.scale, enabled=self.half == torch.float16
         )
-        self.optimizer = _optimizer(net, settings, device)
+        self.optimizer = _build_optimizer(net, settings, device)
 
-    def take(self, plan: EpochPlan) -> torch.Tensor:
-        """Nothing here waits for the device."""
-        task, device, losses = self.task, self.batches.device, []
+    def train_epoch(self, plan: EpochPlan) -> torch.Tensor:
+        """No line here reads from the device, so a GPU never waits for the host."""
+        task, device = self.task, self.batches.device
+        losses = []
         tensors = zip(
             self.average.state_dict().values(), self.net.state_dict().values(), strict=True
         )
-        averaged = [(average, now) for average, now in tensors if average.is_floating_point()]
+        averaged = [
+            (average, current) for average, current in tensors if average.is_floating_point()
+        ]
         self.net.train()
         with seeded(plan.seed, device):
-            every = self.batches.each(plan.order, len(plan.rates), self.members)
-            for (batch, rows), rate, blend in zip(every, plan.rates, plan.blends, strict=True):
+            batches = self.batches.each(plan.order, len(plan.rates), self.members)
+            for (batch, rows), rate, ema_weight in zip(
+                batches, plan.rates, plan.ema_weights, strict=True
+            ):
                 batch = augmented(batch, task.augment or task.spec.settings.augment)
                 with autocast(device, self.half):
                     out = self.net(batch)
@@ -149,8 +166,9 @@ class TorchSteps(Steps):
                 self.scaler.update()
                 self.optimizer.zero_grad()
                 losses.append(loss.detach())
-                for average, now in averaged if blend else ():
-                    average.lerp_(now, blend)
+                if ema_weight:
+                    for average, current in averaged:
+                        average.lerp_(current, ema_weight)
         return torch.stack(losses)
 
     def _loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
@@ -160,27 +178,27 @@ class TorchSteps(Steps):
 
     def validate(self) -> torch.Tensor:
         rows = self.task.validation
-        if self.scaler.is_enabled():  # Read here, where the device is waited for anyway.
+        if self.scaler.is_enabled():  # Reading the scale synchronises, as validation does anyway.
             self.progress.scale = self.scaler.get_scale()
         with seeded(0, self.batches.device):
             out = infer(self.average, self.batches, rows, self.members, self.half)
         losses = self.task.objective.validation_loss(out, self.targets[rows])
         return (losses * self.weights[:, rows]).mean(1)
 
-    def keep(self, best: State, rows: list[int]) -> None:
+    def copy_average(self, best: State, rows: list[int]) -> None:
         for name, tensor in self.net.stacked(self.average.state_dict()).items():
             best[name][rows] = tensor[rows]
 
-    def moments(self) -> dict[int, State]:
+    def optimizer_state(self) -> dict[int, State]:
         return self.optimizer.state_dict()["state"]
 
-    def restore(self, moments: dict[int, State]) -> None:
-        learning = [p for group in self.optimizer.param_groups for p in group["params"]]
-        state = self.moments()
+    def load_optimizer_state(self, moments: dict[int, State]) -> None:
+        trainable = [p for group in self.optimizer.param_groups for p in group["params"]]
+        state = self.optimizer_state()
         for index, stored in moments.items():
             # Fused optimisers need the parameter's memory layout.
             state[index] = {
-                key: tensor if key == "step" else torch.empty_like(learning[index]).copy_(tensor)
+                key: tensor if key == "step" else torch.empty_like(trainable[index]).copy_(tensor)
                 for key, tensor in stored.items()
             }
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})

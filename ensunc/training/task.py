@@ -1,5 +1,6 @@
-"""`Task`: what members train on. `Progress`: how far a stack of them has come."""
+"""What members are trained on (`Task`), and how far their training has come (`Progress`)."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,9 +14,10 @@ from ensunc.training.bootstrap import PRIOR_GROUPS, case_weights
 
 @dataclass(frozen=True)
 class Task:
-    """All that a worker needs beside the inputs. `train` and `validation` are rows of them.
+    """Everything that a worker needs besides the inputs.
 
-    With `groups`, each case's number, every member gives each group its own weight.
+    `train` and `validation` are rows of the inputs. `groups` holds each case's group number. If it
+    is given, each member draws its own bootstrap weight for each group.
     """
 
     spec: NetworkSpec
@@ -28,13 +30,14 @@ class Task:
     augment: AugmentFunction | None = None
 
     @property
-    def is_guarded(self) -> bool:
-        """Against the noise of few validation groups: for weighted heads on few features."""
+    def has_noisy_validation(self) -> bool:
+        """Whether `MIN_STEPS` and `PRIOR_GROUPS` apply: to bootstrapped heads on few features."""
         narrow = self.spec.settings.is_head and self.spec.shape[0] < WIDE
         return self.groups is not None and narrow
 
-    def trust_in_validation(self) -> float:
-        if self.groups is None or not self.is_guarded:
+    def temperature_shrinkage(self) -> float:
+        """The exponent, from 0 to 1, that pulls a fitted temperature towards 1."""
+        if self.groups is None or not self.has_noisy_validation:
             return 1.0
         groups = len(np.unique(self.groups[self.validation]))
         return groups / (groups + PRIOR_GROUPS)
@@ -46,16 +49,20 @@ class Task:
         return case_weights(self.groups, parts, self.spec.settings.seed, member)
 
     @property
-    def steps_an_epoch(self) -> int:
-        """For equal batches, so that none is left with one case, which batch norm refuses."""
-        cases, size = len(self.train), self.spec.settings.batch_size or 1
-        most = cases // 2 if size > 1 else cases
-        return max(1, min(-(-cases // size), most))
+    def steps_per_epoch(self) -> int:
+        """Batches are of equal size, and avoid having one case, which batch norm refuses."""
+        cases = len(self.train)
+        batch_size = self.spec.settings.batch_size or 1
+        max_steps = cases // 2 if batch_size > 1 else cases
+        return max(1, min(math.ceil(cases / batch_size), max_steps))
 
 
 @dataclass
 class Progress:
-    """How far a stack has come; each list has an entry for each member. Checkpoints store it."""
+    """How far a stack has trained, as checkpoints store it.
+
+    Each list has an entry for each member. `scale` is the loss scale of mixed precision.
+    """
 
     members: list[int]
     epoch: int
@@ -72,7 +79,7 @@ class Progress:
     def start(cls, members: list[int]) -> "Progress":
         return cls(members, 0, [float("inf")] * len(members), [0] * len(members))
 
-    def take(self, rows: list[int]) -> "Progress":
+    def select(self, rows: list[int]) -> "Progress":
         return replace(
             self,
             members=[self.members[row] for row in rows],

@@ -1,4 +1,4 @@
-"""Spreading members over processes, GPUs or a Dask cluster, through joblib."""
+"""Distribute the training of members over processes, GPUs or a Dask cluster."""
 
 import os
 import threading
@@ -20,16 +20,17 @@ from ensunc.models.device import choose_device, describe_device, is_automatic
 from ensunc.models.encoder import Prepared
 from ensunc.models.store import Member, MemberStore
 from ensunc.storage.files import digest
-from ensunc.training.cluster import Cluster, received
+from ensunc.training.cluster import Cluster, resolve_sent
 from ensunc.training.gpus import GpuProcesses
 from ensunc.training.head_steps import ONE_BLAS_THREAD, can_compile
-from ensunc.training.history import Callback, epochs_of
+from ensunc.training.history import Callback, epoch_records
 from ensunc.training.loop import Checkpoint, TrainingError, train
 from ensunc.training.task import Task
 
-# Members that train side by side, with their checkpoint.
+# A stack is a list of members that train as one network, with the path of their checkpoint.
 Stacks = list[tuple[list[int], Path | None]]
-Shares = list[tuple[Stacks, Device | None]]
+# Each worker's stacks, and its device.
+Assignments = list[tuple[Stacks, Device | None]]
 Outcome = tuple[list[Member], TrainingError | None]
 
 
@@ -56,13 +57,13 @@ def _train(job: Job, stacks: Stacks, device: Device | None, callback: Callback) 
                 yield member
 
 
-def _train_elsewhere(
+def _train_in_worker(
     job: Job, stacks: Stacks, device: Device | None, parent: int | None
 ) -> Outcome:
     if parent is not None and parent != os.getpid():
-        threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    job = replace(job, inputs=job.inputs.through(received))
-    if isinstance(source := received(job.task.spec.source), Backbone):
+        threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    job = replace(job, inputs=job.inputs.through(resolve_sent))
+    if isinstance(source := resolve_sent(job.task.spec.source), Backbone):
         job = job.with_source(source)
     finished: list[Member] = []
     try:
@@ -72,7 +73,7 @@ def _train_elsewhere(
     return finished, None
 
 
-def _die_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """A killed study must not leave workers that hold the GPU and write into its folder."""
     while os.getppid() == parent:
         time.sleep(1)
@@ -80,7 +81,7 @@ def _die_with(parent: int) -> None:
 
 
 class Workers:
-    """Where members run, and whether that shows. Close it to take its data off the cluster."""
+    """Where members train, and whether progress is shown. Closing it frees the workers."""
 
     def __init__(
         self,
@@ -109,70 +110,74 @@ class Workers:
         return not self.scheduler and len(self.devices()) == 1
 
     def local_device(self) -> torch.device:
-        """For the work that is not training. A cluster's GPUs need not be on this machine."""
+        """The device for work other than training. A cluster's GPUs need not be on this machine."""
         return choose_device(None if self.scheduler else self.device)
 
     def devices(self) -> list[Device | None]:
-        """One entry for each process on this machine."""
+        """The device of each process on this machine."""
         any_gpu = self.device in (None, "auto", "cuda") and self.local_device().type == "cuda"
         gpus = torch.cuda.device_count() if any_gpu else 0
-        count = joblib.cpu_count() if self.jobs == -1 else self.jobs or max(1, gpus)
+        count = self.jobs or max(1, gpus)
+        if count == -1:
+            count = joblib.cpu_count()
         return [f"cuda:{i % gpus}" if gpus > 1 else self.device for i in range(count)]
 
     def describe(self, small_heads: bool = False) -> str:
         if self.scheduler:
             return f"Device: {self.device or 'auto'} on each worker of the Dask cluster."
-        names = [describe_device(choose_device(each)) for each in dict.fromkeys(self.devices())]
+        names = [describe_device(choose_device(device)) for device in dict.fromkeys(self.devices())]
         line = f"Device: {', '.join(names)}."
         if small_heads and is_automatic(self.device) and self.local_device().type != "cpu":
-            line += " Small heads train on the CPU, unless --device names another."
+            line += " Small heads train on the CPU, unless you choose another device."
         return line
 
     def run(self, job: Job, wanted: Sequence[int], callback: Callback) -> Iterator[Member]:
-        # A GPU would wait for the dispatch of each small step, which compiled steps do without.
+        # Small heads train faster in compiled code on the CPU than on a GPU, which would idle.
         on_cpu = is_automatic(self.device) and can_compile(job.task)
         if self.scheduler:
             cluster = self._cluster = self._cluster or Cluster(self.scheduler)
-            stacks, device = _plan(job, wanted, cluster.workers()), "cpu" if on_cpu else self.device
-            shares: Shares = [([stack], device) for stack in stacks]
-            yield from _reported(
-                _with_joblib("dask", _sent(job, cluster), shares, None), job, callback
-            )
+            stacks = _plan_stacks(job, wanted, cluster.workers())
+            device = "cpu" if on_cpu else self.device
+            assignments: Assignments = [([stack], device) for stack in stacks]
+            outcomes = _run_with_joblib("dask", _send_to_cluster(job, cluster), assignments, None)
+            yield from _report_epochs(outcomes, job, callback)
             return
         devices = Workers("cpu", self.jobs).devices() if on_cpu else self.devices()
-        stacks = _plan(job, wanted, len(devices))
+        stacks = _plan_stacks(job, wanted, len(devices))
         if min(len(devices), len(stacks)) == 1:
             yield from _train(job, stacks, devices[0], callback)
             return
-        shares = [(stacks[i :: len(devices)], d) for i, d in enumerate(devices[: len(stacks)])]
+        assignments = [(stacks[i :: len(devices)], d) for i, d in enumerate(devices[: len(stacks)])]
         if len(set(devices)) > 1:
-            work = partial(_train_elsewhere, job, device="cuda", parent=os.getpid())
-            outcomes = self._gpus.map(work, [stacks for stacks, _ in shares], len(devices))
+            work = partial(_train_in_worker, job, device="cuda", parent=os.getpid())
+            outcomes = self._gpus.map(work, [stacks for stacks, _ in assignments], len(devices))
         else:
-            outcomes = _with_joblib("loky", job, shares, os.getpid())
-        yield from _reported(outcomes, job, callback)
+            outcomes = _run_with_joblib("loky", job, assignments, os.getpid())
+        yield from _report_epochs(outcomes, job, callback)
 
 
-def _sent(job: Job, cluster: Cluster) -> Job:
+def _send_to_cluster(job: Job, cluster: Cluster) -> Job:
     job = replace(job, inputs=job.inputs.through(lambda x: cluster.send(x, x.digest())))
     if isinstance(source := job.task.spec.source, Backbone):
         return job.with_source(cluster.send(source, digest(source.about)))
     return job
 
 
-def _with_joblib(backend: str, job: Job, shares: Shares, parent: int | None) -> Iterator[Outcome]:
-    calls = [joblib.delayed(_train_elsewhere)(job, *share, parent) for share in shares]
+def _run_with_joblib(
+    backend: str, job: Job, assignments: Assignments, parent: int | None
+) -> Iterator[Outcome]:
+    calls = [joblib.delayed(_train_in_worker)(job, *share, parent) for share in assignments]
     with joblib.parallel_config(backend):
         pool = joblib.Parallel(max(2, len(calls)), batch_size=1, return_as="generator_unordered")
         yield from pool(calls)
 
 
-def _reported(outcomes: Iterable[Outcome], job: Job, callback: Callback) -> Iterator[Member]:
-    """The callback runs in this process, so it hears of a member's epochs once they are over."""
+def _report_epochs(outcomes: Iterable[Outcome], job: Job, callback: Callback) -> Iterator[Member]:
+    """Yield the members. The callback runs in this process, so only once a member has finished."""
     failures = []
     for members, failure in outcomes:
         for member in members:
-            for epoch in epochs_of(job.task.spec.settings.name, member.index, member.history):
+            for epoch in epoch_records(job.task.spec.settings.name, member.index, member.history):
                 callback(epoch)
             yield member
         if failure:
@@ -181,17 +186,19 @@ def _reported(outcomes: Iterable[Outcome], job: Job, callback: Callback) -> Iter
         raise failures[0]
 
 
-def _plan(job: Job, wanted: Sequence[int], workers: int) -> Stacks:
-    """Stacks that a stopped run left, as they were, and the other members in new ones."""
-    store, left = job.store, set(wanted)
+def _plan_stacks(job: Job, wanted: Sequence[int], workers: int) -> Stacks:
+    """Keep the stacks that an interrupted run left, and put the other members in new ones."""
+    store = job.store
+    remaining = set(wanted)
     stacks: Stacks = []
     if store:
         for path, members in store.checkpoints().items():
-            mine = all(member in left or store.has(member) for member in members)
-            if mine and left & set(members) and job.inputs.serves(members):
+            all_wanted = all(member in remaining or store.has(member) for member in members)
+            if all_wanted and remaining & set(members) and job.inputs.serves(members):
                 stacks.append((members, path))
-                left -= set(members)
-    for share in np.array_split(np.array(sorted(left), dtype=int), max(1, workers - len(stacks))):
+                remaining -= set(members)
+    unassigned = np.array(sorted(remaining), dtype=int)
+    for share in np.array_split(unassigned, max(1, workers - len(stacks))):
         for members in job.task.spec.stacks(share.tolist()):
             checkpoint = store.checkpoint(members) if store else None
             if checkpoint:  # One that was not resumed above is of no use to these members.

@@ -4,7 +4,7 @@ import torch
 
 import ensunc
 from ensunc.encoders import backbone as embedding
-from ensunc.encoders import cache as memo
+from ensunc.encoders import cache
 from ensunc.models import backbone
 
 
@@ -23,7 +23,7 @@ def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, m
     options, stop = {"network": "test_resnet", "weights": "none", "image_size": 40}, 80
     with pytest.raises(KeyboardInterrupt):
         ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
-    memo._remembered.clear()
+    cache._remembered.clear()
     stop = None
     ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
     assert sizes == [40] * 3 and [path.name for path in tmp_path.iterdir()] == ["f.npz"]
@@ -54,8 +54,8 @@ def test_weights_from_a_local_folder(pictures, tmp_path):
         {"network": tmp_path},
         {"network": "test_resnet", "weights": tmp_path / "model.safetensors"},
     ):
-        found = ensunc.embed(images, image_size=32, **options).values
-        np.testing.assert_allclose(found[:, : expected.shape[1]], expected, atol=1e-5)
+        features = ensunc.embed(images, image_size=32, **options).values
+        np.testing.assert_allclose(features[:, : expected.shape[1]], expected, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -70,5 +70,5 @@ def test_dinov2_gives_the_features_of_its_reference_implementation():
         pytest.skip("needs the model hub")
     y, x = np.mgrid[:518, :518]
     image = np.uint8(np.stack([x, y, x * y], -1) % 256)
-    found = ensunc.embed(image[None], image_size=518, precision="float32").values
-    np.testing.assert_allclose(found[0, :4], [-3.3103, 1.1977, -1.7314, -2.9604], atol=0.01)
+    features = ensunc.embed(image[None], image_size=518, precision="float32").values
+    np.testing.assert_allclose(features[0, :4], [-3.3103, 1.1977, -1.7314, -2.9604], atol=0.01)

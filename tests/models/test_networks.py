@@ -12,7 +12,7 @@ def test_a_stack_equals_separate_perceptrons():
     x = torch.randn(2, 5, 3)
     for member in range(2):
         (w1, w2), (b1, b2) = (
-            [own[member] for own in part] for part in (stack.weights, stack.biases)
+            [layer[member] for layer in part] for part in (stack.weights, stack.biases)
         )
         torch.testing.assert_close(stack({"x": x})[member], (x[member] @ w1 + b1).relu() @ w2 + b2)
 

@@ -23,7 +23,7 @@ def features(network, **options):
     return values[:, : values.shape[1] // 2]
 
 
-def shaken(model):
+def perturb_weights(model):
     torch.manual_seed(0)
     for parameter in model.requires_grad_(False).parameters():
         parameter += 0.2 * torch.randn_like(parameter)
@@ -32,7 +32,7 @@ def shaken(model):
 
 def test_a_timm_model_with_its_own_arguments_and_statistics(tmp_path):
     arguments = {"init_values": 1e-5, "depth": 2, "img_size": 32}
-    model = shaken(timm.create_model("test_vit", num_classes=0, **arguments))
+    model = perturb_weights(timm.create_model("test_vit", num_classes=0, **arguments))
     safetensors.torch.save_file(model.state_dict(), weights := tmp_path / "model.safetensors")
     config = {"architecture": "test_vit", "model_args": arguments, "num_classes": 0}
     config["pretrained_cfg"] = {"mean": MEAN, "std": STD, "tag": "theirs"}
@@ -41,8 +41,8 @@ def test_a_timm_model_with_its_own_arguments_and_statistics(tmp_path):
     (pickled := tmp_path / "pickled").mkdir()
     (pickled / "config.json").write_text(json.dumps(config))
     torch.save(model.state_dict(), pickled / "pytorch_model.bin")
-    theirs = timm.create_model(f"local-dir:{pickled}", pretrained=True).eval()
-    np.testing.assert_allclose(features(tmp_path), theirs(NORMALISED).detach(), atol=1e-4)
+    reference = timm.create_model(f"local-dir:{pickled}", pretrained=True).eval()
+    np.testing.assert_allclose(features(tmp_path), reference(NORMALISED).detach(), atol=1e-4)
     backbone = fetch(Settings(network=str(tmp_path), image_size=32), ensunc.read_images(IMAGES))
     backbone.save(tmp_path / "stored")
     assert Backbone.load(tmp_path / "stored").about == backbone.about
@@ -53,16 +53,16 @@ def test_a_timm_model_with_its_own_arguments_and_statistics(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["plain", "registers", "gated"])
-def test_a_transformers_dinov2_of_any_shape(tmp_path, kind):
+@pytest.mark.parametrize("variant", ["plain", "registers", "gated"])
+def test_a_transformers_dinov2_of_any_shape(tmp_path, variant):
     import transformers
 
-    name = "Dinov2WithRegisters" if kind == "registers" else "Dinov2"
+    name = "Dinov2WithRegisters" if variant == "registers" else "Dinov2"
     shape = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3, "patch_size": 16}
     config = getattr(transformers, f"{name}Config")(
-        image_size=80, use_swiglu_ffn=kind == "gated", **shape
+        image_size=80, use_swiglu_ffn=variant == "gated", **shape
     )
-    model = shaken(getattr(transformers, f"{name}Model")(config))
+    model = perturb_weights(getattr(transformers, f"{name}Model")(config))
     model.save_pretrained(tmp_path)
     (tmp_path / "preprocessor_config.json").write_text(
         json.dumps({"image_mean": MEAN, "image_std": STD})

@@ -25,11 +25,11 @@ def test_weights_go_by_group_and_member():
 
 @pytest.mark.parametrize("method", ["uvc", "dup", "panel"])
 def test_members_of_every_method_differ_more_than_their_seeds_make_them(method):
-    honest, plain = (
+    bootstrapped, plain = (
         ensunc.decompose(fitted(method, members=4, epochs=15, diversity=d).predict(NEW)).epistemic
         for d in (None, "seeds")
     )
-    assert honest.mean() > 3 * plain.mean()
+    assert bootstrapped.mean() > 3 * plain.mean()
 
 
 @pytest.mark.parametrize("finetune", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -48,5 +48,7 @@ def test_the_papers_variants_are_plain():
 
 def test_a_small_head_is_not_kept_before_it_has_taken_a_hundred_steps():
     noise = np.random.default_rng(0).normal(size=(400, 30))
-    honest, plain = (fitted(x=noise, epochs=40, patience=1, diversity=d) for d in (None, "seeds"))
-    assert honest.history.best_epoch.min() >= 100 // 6 > plain.history.best_epoch.max()
+    bootstrapped, plain = (
+        fitted(x=noise, epochs=40, patience=1, diversity=d) for d in (None, "seeds")
+    )
+    assert bootstrapped.history.best_epoch.min() >= 100 // 6 > plain.history.best_epoch.max()

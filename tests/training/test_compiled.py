@@ -28,7 +28,7 @@ def with_torch(monkeypatch):
         ("panel", 11, {"components": 6}),
     ],
 )
-def test_they_train_as_torch_does(monkeypatch, count_epochs, rng, method, grades, settings):
+def test_compiled_steps_match_torch(monkeypatch, count_epochs, rng, method, grades, settings):
     logits = X @ rng.normal(size=(3, grades))
     votes = rng.multinomial(rng.integers(1, 5, len(X)), torch.tensor(logits).softmax(1))
     options = {"members": 2, "epochs": 3} | settings
@@ -53,7 +53,7 @@ def test_they_train_as_torch_does(monkeypatch, count_epochs, rng, method, grades
         {"scaling": "plain", "diversity": "seeds"},
     ],
 )
-def test_torch_takes_what_they_do_not_know(count_epochs, settings):
+def test_unsupported_settings_fall_back_to_torch(count_epochs, settings):
     fitted(epochs=1, **settings)
     assert not isinstance(count_epochs[-1].stepper, HeadSteps)
 
@@ -72,7 +72,7 @@ def test_either_resumes_the_others_checkpoint(tmp_path, monkeypatch, compiled_fi
         model.fit(X, VOTES, folder=tmp_path, callback=stop)
     monkeypatch.setattr(trainer, "can_compile", lambda task: not compiled_first)
     epochs = []
-    model.fit(X, VOTES, folder=tmp_path, callback=lambda each: epochs.append(each["epoch"]))
+    model.fit(X, VOTES, folder=tmp_path, callback=lambda record: epochs.append(record["epoch"]))
     assert set(epochs) == {3, 4}
     xr.testing.assert_allclose(model.predict(NEW), expected, atol=1e-4)
 
@@ -80,7 +80,7 @@ def test_either_resumes_the_others_checkpoint(tmp_path, monkeypatch, compiled_fi
 def test_a_member_is_the_same_to_the_bit_in_any_stack_and_thread(monkeypatch):
     alone = fitted("panel", members=1)._predictor.members[0].state
     monkeypatch.setattr(head_steps, "threads", lambda: 4)
-    monkeypatch.setattr(head_steps, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(head_steps, "_MIN_WORK_FOR_THREADS", 0)
     stacked = fitted("panel", members=4)._predictor.members[0].state
     assert all(torch.equal(alone[name], stacked[name]) for name in alone)
 

@@ -23,19 +23,19 @@ from ensunc.models.encoder import SharedInputs
 from ensunc.models.seeds import seeded
 from ensunc.models.spec import NetworkSpec
 from ensunc.training.gpus import GpuProcesses
-from ensunc.training.steps import _optimizer
+from ensunc.training.steps import _build_optimizer
 from ensunc.training.task import Progress, Task
 from ensunc.training.trainer import Trainer
 from ensunc.training.workers import Job, Workers
 
-PROBE = devices._fault_of
+PROBE = devices._probe_device
 needs_gpu = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
 ]
 
 
-def one_epoch(rng, method, images, device):
+def make_trainer(rng, method, images, device):
     augment = "dihedral" if images else None
     settings = Settings(method, finetune=images, augment=augment, batch_size=16).resolved(3)
     votes, objective = rng.multinomial(3, [0.8, 0.2], 40), objective_for(settings, 2, None)
@@ -54,7 +54,7 @@ def one_epoch(rng, method, images, device):
 @pytest.mark.parametrize("images", [False, True])
 def test_steps_stay_on_the_device_and_never_read_from_it(rng, method, images):
     """Meta tensors are fakes with no values: mixing in a host tensor, or reading one, raises."""
-    run = one_epoch(rng, method, images, torch.device("meta"))
+    run = make_trainer(rng, method, images, torch.device("meta"))
     assert run.steps().shape == (2, len(run.members))
     assert all(
         tensor.is_meta for name, tensor in run.snapshot().items() if not name.endswith("step")
@@ -64,7 +64,7 @@ def test_steps_stay_on_the_device_and_never_read_from_it(rng, method, images):
 
 
 def test_devices_are_chosen_in_order(monkeypatch):
-    monkeypatch.setattr(devices, "_fault_of", lambda device: None)
+    monkeypatch.setattr(devices, "_probe_device", lambda device: None)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert devices.choose_device().type == "mps"
@@ -82,14 +82,14 @@ def fake_gpus(monkeypatch):
     """Two GPUs that torch lists. Nothing can be computed on them."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(devices, "_fault_of", lambda device: None)
+    monkeypatch.setattr(devices, "_probe_device", lambda device: None)
 
 
 def test_a_gpu_that_cannot_compute_is_passed_over(fake_gpus, monkeypatch):
     def no_kernel(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available\nmore")
 
-    monkeypatch.setattr(devices, "_fault_of", PROBE.__wrapped__)
+    monkeypatch.setattr(devices, "_probe_device", PROBE.__wrapped__)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     monkeypatch.setattr(torch, "ones", no_kernel)
     with pytest.warns(ensunc.EnsuncWarning, match="no kernel image.*the CPU is used"):
@@ -99,7 +99,7 @@ def test_a_gpu_that_cannot_compute_is_passed_over(fake_gpus, monkeypatch):
 
 
 def test_small_heads_leave_an_automatic_gpu_alone(rng, fake_gpus):
-    run = one_epoch(rng, "uvc", False, CPU)
+    run = make_trainer(rng, "uvc", False, CPU)
     task = replace(run.task, spec=replace(run.task.spec, settings=replace(run.settings, epochs=1)))
     job = Job(task, SharedInputs(run.batches.inputs), None)
     assert len(list(Workers().run(job, [0, 1], lambda epoch: None))) == 2
@@ -121,7 +121,7 @@ def test_only_pinned_memory_is_copied_without_waiting(rng, monkeypatch):
     )
     batches = SharedBatches(Arrays(rng.random((2, 2))), CPU)
     for batches.device in (torch.device("mps"), torch.device("cuda")):
-        batches._on_device({"x": torch.zeros(1)})
+        batches._to_device({"x": torch.zeros(1)})
     assert waited == [True, False]
 
 
@@ -141,7 +141,7 @@ def test_mps_gets_plain_layouts_and_its_random_state_back(monkeypatch):
     assert spec.build([0], mps).layout == state[-1]["memory_format"] == torch.contiguous_format
 
 
-class Drawing:
+class RandomDataset:
     """A Dataset with a random transform, which notes who reads it."""
 
     def __init__(self):
@@ -157,7 +157,7 @@ class Drawing:
 
 def test_a_users_dataset_is_read_by_one_thread_and_anew_each_epoch(monkeypatch, tmp_path):
     monkeypatch.setattr(batching, "fits", lambda device, size: True)
-    images = features_or_images(as_inputs(dataset := Drawing()))
+    images = features_or_images(as_inputs(dataset := RandomDataset()))
     assert SharedBatches(images, torch.device("cuda"), reread=True).held is None
     on_a_device = SharedBatches(images, torch.device("meta"))
     assert len(list(on_a_device.each(np.arange(24)[None], 6, [0]))) == 6
@@ -169,7 +169,7 @@ def test_a_users_dataset_is_read_by_one_thread_and_anew_each_epoch(monkeypatch, 
 def test_twelve_bits_survive_being_held_and_half_precision():
     ramp = np.arange(4096, dtype=np.uint16).reshape(1, 64, 64)
     pixels = torch.from_numpy(ensunc.read_images(ramp).batch(np.arange(1))["x"].copy())
-    assert len(batching.unpacked(batching.packed({"x": pixels[None]})).unique()) == 4096
+    assert len(batching.unpack_pixels(batching.pack_pixels({"x": pixels[None]})).unique()) == 4096
     assert len(((pixels - 0.45) / 0.225).bfloat16().unique()) > 500
 
 
@@ -177,7 +177,7 @@ def test_sgd_survives_a_skipped_first_step(rng, monkeypatch):
     net = torch.nn.Linear(300, 300)
     before, optimizer = (
         net.weight.clone(),
-        _optimizer(net, Settings(optimizer="sgd").resolved(3), CPU),
+        _build_optimizer(net, Settings(optimizer="sgd").resolved(3), CPU),
     )
     monkeypatch.setattr(torch, "empty_like", lambda x, **_: torch.full_like(x, 1e6))
     scaler = torch.GradScaler("cpu")
@@ -190,10 +190,14 @@ def test_sgd_survives_a_skipped_first_step(rng, monkeypatch):
 @pytest.mark.slow
 def test_check_passes_and_can_fail(cli, monkeypatch):
     monkeypatch.setattr(check, "_training_rate", lambda device: 1.0)
-    said = cli("check")
-    assert said.count(" ok\n") == 6 and f"torch {version('torch')}" in said and "a second" in said
+    output = cli("check")
+    assert (
+        output.count(" ok\n") == 6
+        and f"torch {version('torch')}" in output
+        and "a second" in output
+    )
     monkeypatch.setattr(check, "_image_network", check._heads)
-    monkeypatch.setattr("ensunc.training.steps._rate", lambda settings, epochs_done: 0.0)
+    monkeypatch.setattr("ensunc.training.steps._learning_rate", lambda settings, epochs_done: 0.0)
     assert "checks failed: heads, its error" in cli("check", fails=True)
 
 
@@ -202,7 +206,7 @@ class TestOnGpu:
 
     @pytest.mark.parametrize("images", [False, True])
     def test_data_is_held_on_the_device(self, rng, images):
-        run = one_epoch(rng, "panel", images, torch.device("cuda"))
+        run = make_trainer(rng, "panel", images, torch.device("cuda"))
         assert run.batches.held["x"].is_cuda and run.steps().isfinite().all()
         assert (run.stepper.half is not None) == images
 
