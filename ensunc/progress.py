@@ -13,12 +13,12 @@ def bar(total: int, description: str, unit: str, show: bool = True) -> "tqdm":
         warnings.simplefilter("ignore")  # Without ipywidgets, tqdm complains and falls back.
         from tqdm.auto import tqdm
 
-    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    interactive = "ipykernel" in sys.modules or sys.stderr.isatty()
     return tqdm(
         total=total,
         desc=description,
         unit=unit,
         leave=False,
         miniters=0,
-        disable=not (show and watched),
+        disable=not (show and interactive),
     )

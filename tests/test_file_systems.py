@@ -13,12 +13,12 @@ import torch
 import xarray as xr
 
 import ensunc
-from ensunc.data import netcdf_access as opening
+from ensunc.data import netcdf_access
 from ensunc.data.netcdf import appending
 from ensunc.models.tensors import read_state, write_state
 from ensunc.storage.writing import locked
 
-DATASET = ensunc.from_arrays([[[0.2, 0.8], [0.5, 0.5]]] * 2, cases=["a", "é"])
+DATASET = ensunc.from_arrays([[[0.2, 0.8], [0.5, 0.5]], [[0.3, 0.7], [0.6, 0.4]]], cases=["a", "é"])
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
@@ -44,21 +44,25 @@ def test_without_locks_files_are_written_and_read(tmp_path):
     library = tmp_path / "no-locks.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=source, text=True)
     ensunc.save(DATASET, tmp_path / "a.nc")
-    words = [sys.executable, "-m", "ensunc", "decompose", "a.nc", "--out", "b.nc"]
+    command = [sys.executable, "-m", "ensunc", "decompose", "a.nc", "--out", "b.nc"]
     env = os.environ | {"LD_PRELOAD": str(library)}
-    subprocess.run(words, cwd=tmp_path, env=env, check=True)
+    subprocess.run(command, cwd=tmp_path, env=env, check=True)
     env["HDF5_USE_FILE_LOCKING"] = "TRUE"
-    said = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True).stderr
-    assert "without locks. Set HDF5_USE_FILE_LOCKING=FALSE" in said
+    stderr = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stderr
+    assert "without locks. Set HDF5_USE_FILE_LOCKING=FALSE" in stderr
     xr.testing.assert_allclose(ensunc.load(tmp_path / "b.nc"), ensunc.decompose(DATASET))
 
 
 def test_windows_paths_with_any_letters(tmp_path, monkeypatch):
-    monkeypatch.setattr(opening, "_WINDOWS", True)
+    monkeypatch.setattr(netcdf_access, "_WINDOWS", True)
     with appending(path := tmp_path / "Zoë" / "résultat.nc") as append:
-        append(DATASET.isel(case=[0])), append(DATASET.isel(case=[1]))
+        append(DATASET.isel(case=[0]))
+        append(DATASET.isel(case=[1]))
     xr.testing.assert_equal(ensunc.load(path), DATASET)
-    with opening.readable(path) as source, opening.created(path.with_name("é.nc")) as written:
+    with (
+        netcdf_access.readable_path(path) as source,
+        netcdf_access.create_netcdf(path.with_name("é.nc")) as written,
+    ):
         assert str(source).isascii() and written.filepath().isascii()
     ensunc.save(DATASET.isel(case=[1]), path)
     assert ensunc.load(path).sizes["case"] == 1

@@ -1,1 +1,1 @@
-"""What grades and predictions share: case ids, findings, marks on seen cases, and NetCDF."""
+"""What grades and predictions share: labels, findings, marks on training cases, and NetCDF."""

@@ -1,4 +1,8 @@
-"""Several findings: a `DataTree` with an ordinary dataset for each, and functions over them all."""
+"""Work with several findings (things that are graded), such as oedema and effusion.
+
+Users hold them as a `DataTree` with one ordinary dataset for each finding. Inside the package they
+are a dict by finding.
+"""
 
 import inspect
 import re
@@ -14,22 +18,24 @@ from ensunc.errors import InputError, NothingToJudge, format_list, prefix_messag
 
 # Inside the package, data is always a dict by finding. A lone dataset is under this name.
 UNNAMED = ""
-# In an option that is given by finding, the key for all the others.
+# In an option that is a dict by finding, this key stands for every finding that is not named.
 OTHERS = "*"
-_WITH_CASES = ("grades", "given", "validation", "ds")
+# These arguments of public functions hold cases. The optional ones may lack some findings.
+_OPTIONAL_CASE_ARGUMENTS = ("given", "validation", "ds")
+_CASE_ARGUMENTS = ("grades", *_OPTIONAL_CASE_ARGUMENTS)
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def finding_name(text: str) -> str:
-    """As a node of a tree, and a group of a NetCDF file, can be named."""
+def node_name(text: str) -> str:
+    """Turn a finding's name into one that a node of a tree can have."""
     name = re.sub(r"[/\x00-\x1f]", "_", str(text)).strip()
     return name if re.match(r"[^\W_]", name) else f"finding {name}".strip()
 
 
-def same_finding(name: str) -> str:
-    """One key, whatever the letter case, the spacing and any full stop."""
-    return re.sub(r"[\s_]", "", normalise_text(finding_name(name))).rstrip(".")
+def finding_key(name: str) -> str:
+    """Return a key that ignores letter case, spacing and a final full stop."""
+    return re.sub(r"[\s_]", "", normalise_text(node_name(name))).rstrip(".")
 
 
 def is_tree(value: object) -> bool:
@@ -37,13 +43,13 @@ def is_tree(value: object) -> bool:
 
 
 def as_tree(datasets: Mapping[str, xr.Dataset | xr.DataArray]) -> xr.DataTree:
-    names = [finding_name(name) for name in datasets]
-    if len(set(map(same_finding, names))) < len(names):
+    names = [node_name(name) for name in datasets]
+    if len(set(map(finding_key, names))) < len(names):
         raise InputError(
             f"Some of the findings {format_list(datasets, 30)} have one name. Rename them."
         )
     nodes = (
-        each.to_dataset() if isinstance(each, xr.DataArray) else each for each in datasets.values()
+        data.to_dataset() if isinstance(data, xr.DataArray) else data for data in datasets.values()
     )
     return xr.DataTree.from_dict(dict(zip(names, nodes, strict=True)))
 
@@ -53,75 +59,78 @@ def findings_of(tree: xr.DataTree) -> dict[str, xr.Dataset]:
 
 
 def datasets_of(value: _Result) -> dict[str, _Result | xr.Dataset]:
-    """By finding. Anything but a tree of several is under ""."""
+    """Return a dict by finding. Anything other than a tree of findings is under `UNNAMED`."""
     if isinstance(value, xr.DataTree) and value.children:
         return dict(findings_of(value))
-    return {"": one_finding(value)}
+    return {UNNAMED: one_finding(value)}
 
 
 def as_result(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset | xr.DataTree:
     """The inverse of `datasets_of`."""
-    return datasets[""] if "" in datasets else as_tree(datasets)
+    return datasets[UNNAMED] if UNNAMED in datasets else as_tree(datasets)
 
 
 def one_finding(value: _Result) -> _Result | xr.Dataset:
-    """A tree's node as its dataset. A whole tree is an error, and anything else is left alone."""
+    """Turn a leaf of a tree into its dataset, refuse a whole tree, and pass on anything else."""
     if not isinstance(value, xr.DataTree):
         return value
     if value.children:
         raise InputError(
-            f"This holds the findings {format_list(value.children)}, where one is needed. Pick it, as "
-            f"in tree[{next(iter(value.children))!r}]."
+            f"This holds the findings {format_list(value.children)}, where one is needed. "
+            f"Pick it, as in tree[{next(iter(value.children))!r}]."
         )
     return value.to_dataset()
 
 
 def named_finding(by_name: Mapping[str, _Result], name: str) -> _Result | None:
-    by_key = {same_finding(key): value for key, value in by_name.items() if key != OTHERS}
-    return by_key.get(same_finding(name), by_name.get(OTHERS))
+    by_key = {finding_key(key): value for key, value in by_name.items() if key != OTHERS}
+    return by_key.get(finding_key(name), by_name.get(OTHERS))
 
 
 def for_finding(option: Mapping[str, _Result] | _Result, name: str) -> _Result | None:
-    """An option that is the same for every finding, or a dict with one for each."""
+    """Return a finding's value of an option, which is one value for all or a dict by finding."""
     return named_finding(option, name) if isinstance(option, Mapping) else option
 
 
-def require_findings(option: object, names: list[str], flag: str) -> None:
-    known = set(map(same_finding, names))
-    given = option if isinstance(option, Mapping) else ()
-    if unknown := [key for key in given if key != OTHERS and same_finding(key) not in known]:
+def require_findings(option: object, names: list[str], argument: str) -> None:
+    """Refuse an option that is a dict by finding if it names an unknown finding."""
+    if not isinstance(option, Mapping):
+        return
+    known = set(map(finding_key, names))
+    if unknown := [key for key in option if key != OTHERS and finding_key(key) not in known]:
         raise InputError(
-            f"{flag} names {format_list(unknown)}. The findings are {format_list(names, 30)}."
+            f"`{argument}` names {format_list(unknown)}. The findings are {format_list(names, 30)}."
         )
 
 
 def only(by_name: Mapping[str, _Result], names: Iterable[str] | None) -> dict[str, _Result]:
-    """These findings alone; all for None."""
+    """Keep the findings with these names, or all of them if `names` is None."""
     if names is None:
         return dict(by_name)
-    require_findings(wanted := dict.fromkeys(names), list(by_name), "--findings")
-    keys = set(map(same_finding, wanted))
-    return {name: value for name, value in by_name.items() if same_finding(name) in keys}
+    wanted = dict.fromkeys(names)
+    require_findings(wanted, list(by_name), "findings")
+    keys = set(map(finding_key, wanted))
+    return {name: value for name, value in by_name.items() if finding_key(name) in keys}
 
 
 def _trees_in(value: object) -> list[xr.DataTree]:
     if isinstance(value, xr.DataTree):
         return [value]
     if isinstance(value, dict):
-        return [each for each in value.values() if isinstance(each, xr.DataTree)]
+        return [item for item in value.values() if isinstance(item, xr.DataTree)]
     if isinstance(value, list | tuple) and value and isinstance(value[0], xr.DataTree):
-        return [each for each in value if isinstance(each, xr.DataTree)]
+        return [item for item in value if isinstance(item, xr.DataTree)]
     return []
 
 
-def _picked(value: object, name: str | None) -> object:
-    """With that finding's dataset in the place of each tree, and a lone node's own."""
+def _select_finding(value: object, name: str | None) -> object:
+    """Replace each tree in a value by the dataset of one finding, and each leaf by its dataset."""
+    if isinstance(value, dict) and _trees_in(value):
+        return {key: _select_finding(item, name) for key, item in value.items()}
+    if isinstance(value, list | tuple) and _trees_in(value):
+        return [_select_finding(item, name) for item in value]
     if not isinstance(value, xr.DataTree):
-        if not _trees_in(value):
-            return value
-        if isinstance(value, dict):
-            return {key: _picked(each, name) for key, each in value.items()}
-        return [_picked(each, name) for each in cast(list[object], value)]
+        return value
     ds = named_finding(findings_of(value), name) if name and value.children else one_finding(value)
     if ds is None:
         raise InputError(
@@ -130,74 +139,87 @@ def _picked(value: object, name: str | None) -> object:
     return ds["score"] if list(ds.data_vars) == ["score"] and "member" not in ds.dims else ds
 
 
-def by_finding(arguments: Mapping[str, object]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The arguments for each finding of the first. Those but `grades` may lack some."""
-    first, *_ = arguments
+def _findings_to_use(arguments: Mapping[str, object]) -> list[str]:
+    """List the findings of the first argument, without those that have no grades."""
+    first = next(iter(arguments))
     trees = [tree for tree in _trees_in(arguments[first]) if tree.children]
-    for key in _WITH_CASES:
+    for key in _CASE_ARGUMENTS:
         if arguments.get(key) is not None and is_tree(arguments[key]) != bool(trees):
             several, one = (first, key) if trees else (key, first)
             raise InputError(
                 f"There are several findings in {several}, and not in {one}. Read both with "
-                "--finding or --findings (finding=, findings=), or pick one finding."
+                "`finding` or `findings`, or pick one finding."
             )
-    names = list(trees[0].children) if trees else []
-    if isinstance(grades := arguments.get("grades"), xr.DataTree) and trees:
+    if not trees:
+        return []
+    names = list(trees[0].children)
+    grades = arguments.get("grades")
+    if isinstance(grades, xr.DataTree):
         graded = [name for name in names if named_finding(grades.children, name) is not None]
         if graded and graded != names:
-            warn(
-                f"There are no grades of {format_list(set(names) - set(graded))}, which is left out."
-            )
-            names = graded
+            ungraded = set(names) - set(graded)
+            warn(f"There are no grades of {format_list(ungraded)}, which is left out.")
+            return graded
+    return names
+
+
+def by_finding(arguments: Mapping[str, object]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Split a function's arguments into one set for each finding of the first argument."""
+    first = next(iter(arguments))
+    names = _findings_to_use(arguments)
     for name in names:
-        picked: dict[str, Any] = {}
+        selected: dict[str, Any] = {}
         with prefix_messages(name):
             for key, value in arguments.items():
-                if (
-                    key in ("given", "ds", "validation")
-                    and key != first
-                    and isinstance(value, xr.DataTree)
-                ):
-                    picked[key] = named_finding(findings_of(value), name)
-                elif key == first or key in _WITH_CASES:
-                    picked[key] = _picked(value, name)
+                is_optional = key != first and key in _OPTIONAL_CASE_ARGUMENTS
+                if is_optional and isinstance(value, xr.DataTree):
+                    selected[key] = named_finding(findings_of(value), name)
+                elif key == first or key in _CASE_ARGUMENTS:
+                    selected[key] = _select_finding(value, name)
                 else:
                     require_findings(value, names, key)
-                    picked[key] = for_finding(value, name)
-        yield name, picked
+                    selected[key] = for_finding(value, name)
+        yield name, selected
 
 
 def lone_nodes(arguments: Mapping[str, object]) -> dict[str, Any]:
-    return {key: _picked(value, None) for key, value in arguments.items()}
+    """Replace each leaf of a tree among the arguments by its dataset."""
+    return {key: _select_finding(value, None) for key, value in arguments.items()}
 
 
-def each_finding(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Given trees, the function gives a tree. A finding with nothing to judge is left out."""
+def each_finding(
+    function: Callable[_Arguments, _Result],
+) -> Callable[_Arguments, _Result | xr.DataTree]:
+    """Let a function of one finding accept trees, and return a tree of its results.
+
+    A finding for which the function raises `NothingToJudge` is left out, with a warning.
+    """
     signature = inspect.signature(function)
     call = cast(Callable[..., Any], function)
 
     @wraps(function)
-    def over_findings(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def over_findings(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | xr.DataTree:
         if not any(map(_trees_in, (*args, *kwargs.values()))):
             return function(*args, **kwargs)
         arguments = signature.bind(*args, **kwargs).arguments
-        every, results = dict(by_finding(arguments)), {}
-        if not every:
+        arguments_by_finding = dict(by_finding(arguments))
+        if not arguments_by_finding:
             return call(**lone_nodes(arguments))
-        for name, picked in every.items():
+        results = {}
+        for name, selected in arguments_by_finding.items():
             with prefix_messages(name):
                 try:
-                    results[name] = call(**picked)
+                    results[name] = call(**selected)
                 except NothingToJudge as error:
-                    if not results and name == list(every)[-1]:
+                    if not results and name == list(arguments_by_finding)[-1]:
                         raise
                     warn(f"{error} It is left out.")
-        return cast(_Result, as_tree(results))
+        return as_tree(results)
 
     return over_findings
 
 
 def folder_of(parent: Path, names: Sequence[str], finding: str) -> Path:
-    """Numbered, since a finding's name may be anything."""
+    """Return a finding's folder. It is numbered because the name may not be a valid file name."""
     readable = "".join(letter for letter in finding if letter.isascii() and letter.isalnum())
     return parent / "findings" / f"{list(names).index(finding) + 1}-{readable[:40]}".rstrip("-")

@@ -1,4 +1,4 @@
-"""Matching case ids and grade names between two sources."""
+"""Convert case ids and grade names to text, and match them between two sources."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?")
 
 
 def as_text(labels: ArrayLike) -> np.ndarray:
-    """Labels as an object array of str, so that an integer id matches its text."""
+    """Convert labels to an object array of str, so that an integer id matches its text."""
     values = np.asarray(labels)
     if values.dtype.kind == "O" and pd.api.types.infer_dtype(values, skipna=False) == "string":
         return values
@@ -36,22 +36,23 @@ def cell_text(value: object) -> str:
 
 
 def number(text: str) -> float | None:
-    """The value of a cell that holds a number, with a decimal point or comma."""
+    """Parse a number with a decimal point or comma. Return None for any other text."""
     text = normalise_text(text).replace("−", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
 def normalise_text(text: str) -> str:
-    """Text without the differences that typing makes: letter case and spacing."""
+    """Remove differences of letter case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def grade_key(label: object) -> str:
-    """The same key for `2`, `2.0` and ` 2 `, and for `Mild` and `mild`."""
-    text = cell_text(label)
-    text = normalise_text(text)
+    """Return a key that is the same for `2`, `2.0` and ` 2 `, and for `Mild` and `mild`."""
+    text = normalise_text(cell_text(label))
     value = number(text)
-    return (text.rstrip(".") or text) if value is None else f"{value + 0.0:.15g}"
+    if value is None:
+        return text.rstrip(".") or text
+    return f"{value + 0.0:.15g}"  # Adding zero turns -0.0 into 0.0.
 
 
 def require_unique(labels: ArrayLike, what: str) -> None:
@@ -62,17 +63,19 @@ def require_unique(labels: ArrayLike, what: str) -> None:
 
 
 def as_ids(labels: ArrayLike) -> np.ndarray:
-    """Case ids as text, after checking that each case has its own."""
+    """Convert case ids to text, and check that they are unique and not blank."""
     ids = as_text(labels)
-    if len(blank := np.flatnonzero(ids == "")):
+    blank = np.flatnonzero(ids == "")
+    if len(blank):
         raise InputError(f"The case ids at positions {format_list(blank)} are blank. Fill them in.")
     require_unique(ids, "The case ids")
     return ids
 
 
 def positions(wanted: ArrayLike, available: ArrayLike) -> np.ndarray:
-    """Where each wanted label is first among the available ones, or -1."""
-    known, labels = (pd.Index(as_text(each), dtype=object) for each in (available, wanted))
+    """Return the first position of each wanted label among the available ones, or -1."""
+    known = pd.Index(as_text(available), dtype=object)
+    labels = pd.Index(as_text(wanted), dtype=object)
     if known.is_unique:
         return known.get_indexer(labels)
     first = np.flatnonzero(~known.duplicated())
@@ -80,29 +83,31 @@ def positions(wanted: ArrayLike, available: ArrayLike) -> np.ndarray:
 
 
 def locate(wanted: ArrayLike, available: ArrayLike, source: str) -> np.ndarray:
-    """The position in `available` of each wanted case id."""
-    ids, known = as_text(wanted), as_text(available)
+    """Return the position in `available` of each wanted case id. All must be there."""
+    ids = as_text(wanted)
+    known = as_text(available)
     if np.array_equal(ids, known):
         return np.arange(len(ids))
     require_unique(known, f"Case ids in {source}")
-    places = positions(ids, known)
-    if (places < 0).any():
+    rows = positions(ids, known)
+    missing = ids[rows < 0]
+    if len(missing):
         raise InputError(
-            f"{(places < 0).sum():,} of {len(ids):,} cases are missing from {source}: "
-            f"{format_list(ids[places < 0])}. Its ids look like {format_list(known[:3])}. Correct the "
+            f"{len(missing):,} of {len(ids):,} cases are missing from {source}: "
+            f"{format_list(missing)}. Its ids look like {format_list(known[:3])}. Correct the "
             "ids, or select the same cases in both."
         )
-    return places
+    return rows
 
 
 def locate_grades(
     wanted: Collection[object], available: Collection[object], source: str
 ) -> np.ndarray:
-    """The position in `available` of each wanted grade."""
-    places = {grade_key(label): place for place, label in enumerate(available)}
-    if missing := [label for label in wanted if grade_key(label) not in places]:
+    """Return the position in `available` of each wanted grade. All must be there."""
+    position_of = {grade_key(label): position for position, label in enumerate(available)}
+    if missing := [label for label in wanted if grade_key(label) not in position_of]:
         raise InputError(
-            f"Grade {format_list(missing)} is not in {source}: {format_list(available, 12)}. Use the "
-            "same names in both, or list the whole scale with --classes."
+            f"Grade {format_list(missing)} is not in {source}: {format_list(available, 12)}. "
+            "Use the same names in both, or list the whole scale with `classes`."
         )
-    return np.array([places[grade_key(label)] for label in wanted], dtype=int)
+    return np.array([position_of[grade_key(label)] for label in wanted], dtype=int)

@@ -1,8 +1,9 @@
-"""Marks that say which cases, and which groups, an ensemble was fitted on.
+"""Record which cases and groups an ensemble was fitted on, so that evaluation can exclude them.
 
-Predictions have `split`, and `seen_group` if their inputs named groups. They and their results have
-the coordinate `seen_case`, which survives arithmetic and cannot clash with the grades' `split`.
-The attribute `seen_groups` holds the hashes of the groups, for cases whose group is known later.
+Predictions have the variable `split`, and `seen_group` if their inputs named groups. Predictions
+and the results computed from them also have the coordinate `seen_case`, which survives arithmetic
+and cannot clash with the grades' `split`. The attribute `seen_groups` holds hashes of the training
+groups, so that a case can still be checked if its group only becomes known later.
 """
 
 import hashlib
@@ -16,7 +17,7 @@ import xarray as xr
 from ensunc.data.labels import as_text, normalise_text
 
 SEEN_CASE, SEEN_GROUP, SEEN_GROUPS = "seen_case", "seen_group", "seen_groups"
-# A variable of predictions: whether a feature lies far outside its values in training.
+# This variable of predictions says whether a feature lies far outside its values in training.
 OUT_OF_RANGE = "out_of_range"
 HASH_DIGITS = 16
 PerCase = xr.Dataset | xr.DataArray
@@ -34,7 +35,7 @@ def hash_groups(groups: Iterable[str]) -> frozenset[str]:
 
 
 def among(groups: np.ndarray, hashes: frozenset[str]) -> np.ndarray:
-    """Which of these groups have one of the hashes."""
+    """Return a mask of the groups whose hash is one of `hashes`."""
     known = {group for group in set(groups) if group and hash_name(group) in hashes}
     return np.fromiter((group in known for group in groups), bool, len(groups))
 
@@ -43,22 +44,22 @@ def has(source: PerCase, name: str) -> bool:
     return name in (source.variables if isinstance(source, xr.Dataset) else source.coords)
 
 
-def _each_case(source: PerCase, name: str) -> np.ndarray:
+def _values_per_case(source: PerCase, name: str) -> np.ndarray:
     return np.broadcast_to(source[name].values, source.sizes["case"])
 
 
 def marked(source: PerCase, *splits: str) -> np.ndarray:
-    """Which cases are marked as one of these splits."""
+    """Return a mask of the cases that are in one of these splits."""
     if not has(source, "split"):
         return np.zeros(source.sizes["case"], dtype=bool)
-    return np.isin(as_text(_each_case(source, "split")), splits)
+    return np.isin(as_text(_values_per_case(source, "split")), splits)
 
 
 def flagged(source: PerCase, name: str) -> np.ndarray:
-    """A true-or-false variable. Where it is absent, or was filled in with NaN, it is false."""
+    """Return a boolean variable's values. It counts as false where it is absent or NaN."""
     if not has(source, name):
         return np.zeros(source.sizes["case"], dtype=bool)
-    return _each_case(source, name) == 1
+    return _values_per_case(source, name) == 1
 
 
 def seen_cases(source: PerCase) -> np.ndarray:
@@ -70,23 +71,30 @@ def seen_group_hashes(source: PerCase) -> frozenset[str]:
 
 
 def with_seen_groups(result: _Result, hashes: frozenset[str]) -> _Result:
-    """With these hashes in place of any others: on a dataset, and on what is picked out of one."""
+    """Set the hashes of the training groups, replacing any that are there.
+
+    A dataset's float variables get them too, so that a variable taken out of it keeps them.
+    """
     if not hashes and SEEN_GROUPS not in result.attrs:
         return result
-    result, text = cast(_Result, result.copy(deep=False)), " ".join(sorted(hashes))
-    holders: list[PerCase] = [result]
+    result = cast(_Result, result.copy(deep=False))
+    text = " ".join(sorted(hashes))
+    targets: list[PerCase] = [result]
     if isinstance(result, xr.Dataset):
-        holders += [
-            v for v in result.data_vars.values() if "case" in v.dims and v.dtype.kind == "f"
+        targets += [
+            variable
+            for variable in result.data_vars.values()
+            if "case" in variable.dims and variable.dtype.kind == "f"
         ]
-    for holder in holders:
-        holder.attrs.pop(SEEN_GROUPS, None)
-        holder.attrs.update({SEEN_GROUPS: text} if text else {})
+    for target in targets:
+        target.attrs.pop(SEEN_GROUPS, None)
+        if text:
+            target.attrs[SEEN_GROUPS] = text
     return result
 
 
 def with_marks(result: _Result, source: PerCase, even_if_none: bool = False) -> _Result:
-    """A per-case result with the marks of the predictions that it came from."""
+    """Copy the marks of predictions to a per-case result that was computed from them."""
     marks = {}
     if has(source, "split") or has(source, SEEN_CASE):
         marks[SEEN_CASE] = seen_cases(source)
@@ -99,13 +107,13 @@ def with_marks(result: _Result, source: PerCase, even_if_none: bool = False) -> 
 
 
 def without_marks(ds: xr.Dataset) -> xr.Dataset:
-    """For judging an ensemble on its validation cases, on purpose."""
+    """Remove the marks, in order to evaluate an ensemble on its validation cases on purpose."""
     unmarked = ds.drop_vars(["split", SEEN_CASE, SEEN_GROUP], errors="ignore")
     return with_seen_groups(unmarked, frozenset())
 
 
 def without_empty_marks(ds: xr.Dataset) -> xr.Dataset:
-    """Without variables that mark no case. The coordinate stays, so that batches can be joined."""
+    """Drop variables that mark no case. The coordinate stays, so that batches can be joined."""
     empty = [] if seen_cases(ds).any() else ["split"]
     if not flagged(ds, OUT_OF_RANGE).any():
         empty.append(OUT_OF_RANGE)

@@ -1,232 +1,201 @@
-"""Reading and writing results. docs/file-format.md gives the reasons for each choice."""
+"""Save and load results as NetCDF files. docs/file-format.md describes the format."""
 
-import json
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, Literal, cast
+from itertools import count
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.findings import one_finding
+from ensunc.data.findings import is_tree, one_finding
 from ensunc.data.labels import as_text
-from ensunc.data.marks import (
-    SEEN_CASE,
-    SEEN_GROUP,
-    SEEN_GROUPS,
-    seen_cases,
-    seen_group_hashes,
-    with_seen_groups,
+from ensunc.data.marks import SEEN_CASE, SEEN_GROUP, seen_cases, seen_group_hashes, with_seen_groups
+from ensunc.data.netcdf_access import create_netcdf, readable_path
+from ensunc.data.netcdf_encoding import (
+    INTEGER_LABELS,
+    decode_attributes,
+    encode_attributes,
+    is_valid_name,
+    stored_name,
+    write_variable,
 )
-from ensunc.data.netcdf_access import created, readable
-from ensunc.errors import InputError
+from ensunc.errors import InputError, format_list
 from ensunc.hints import PathLike
 from ensunc.measures.spread import blocks
-from ensunc.storage.files import damaged, digest, existing, to_json
+from ensunc.storage.files import damaged, existing
 from ensunc.storage.manifests import check_format
-from ensunc.storage.writing import atomic_write, unwritten
+from ensunc.storage.writing import atomic_write, write_error
 from ensunc.version import __version__
 
 if TYPE_CHECKING:
     import netCDF4
 
 Chunks = int | Literal["auto"] | Mapping[str, int] | None
-# Format 2 is a group for each finding. A single dataset is still written as format 1.
-FORMAT = 2
+# A file gets the lowest format that describes it, so that earlier releases can read it.
+_ONE_DATASET = 1
+_GROUP_PER_FINDING = 2
+_RENAMED_GROUPS = 3
+FORMAT = _RENAMED_GROUPS
+# These root attributes list the findings and, in format 3, the group that holds each.
 _FINDINGS = "ensunc_findings"
-_CHUNK_CASES = 4096
-_BLOCK_CELLS = 1 << 23
-_NAME = re.compile(r"[^\W_][^/\x00-\x1f]*(?<! )")
-_OWN = {"Conventions": "CF-1.11", "title": "ensunc dataset", "history": f"ensunc {__version__}"}
-# HDF5 has no checksum for a long attribute, and these ones decide scores and cut-offs.
-_CHECKED = ("validation", "folds", "rater_pairs", "temperatures", "raters_per_case", SEEN_GROUPS)
-_CHECKSUMS = "ensunc_checksums"
-_LONG_NAMES = {
-    "probability": "predicted probability of each class",
-    "votes": "number of raters who gave each grade",
-    "grade_value": "value or rank of each grade",
-    "component_weight": "weight of each component of a panel model",
-    "component_probability": "distribution of grades in each component of a panel model",
+_GROUPS = "ensunc_groups"
+_DEFAULT_ATTRS: dict[Hashable, object] = {
+    "Conventions": "CF-1.11",
+    "title": "ensunc dataset",
+    "history": f"ensunc {__version__}",
 }
+# Section 2.7 of CF allows these attributes only at the root, so a group has them under other names.
+_NAME_IN_GROUP: dict[Hashable, Hashable] = {
+    "Conventions": "ensunc_conventions",
+    "external_variables": "ensunc_external_variables",
+}
+_BLOCK_CELLS = 1 << 23
+# A text label takes about as much memory as this many numbers.
+_CELLS_PER_LABEL = 32
 
 
 def save(ds: xr.Dataset | xr.DataArray | xr.DataTree, path: PathLike) -> None:
     """Write predictions, grades or any result as NetCDF-4.
 
-    Args:
-        ds: Its attributes may be None, booleans, lists and dicts. Dask-backed data is written
-            block by block. A tree of findings becomes a group for each.
-        path: A file that is there is replaced only once the new one is whole.
+    Parameters
+    ----------
+    ds : xarray.Dataset, xarray.DataArray or xarray.DataTree
+        What to save. Its attributes may include None, booleans, lists and dicts. A dataset backed
+        by Dask is written block by block. A tree is written with one group for each finding.
+    path : str or path-like
+        The file to write. An existing file is replaced only once the new one is complete.
 
+    Examples
+    --------
     >>> save(xr.Dataset({"score": ("case", [0.1, 0.9])}, {"case": ["a", "b"]}), "scores.nc")
     >>> load("scores.nc").score.sel(case="b").item()
     0.9
     """
-    if isinstance(ds, xr.DataTree) and ds.children:
-        with appending(path, growing=False) as append:
-            append(ds)
-        return
-    ds = one_finding(ds)
+    if not is_tree(ds):
+        ds = one_finding(ds)
     if isinstance(ds, xr.DataArray):
         ds = with_seen_groups(ds.to_dataset(name=ds.name or "score"), seen_group_hashes(ds))
-    if not isinstance(ds, xr.Dataset):
+    if not isinstance(ds, xr.Dataset | xr.DataTree):
         raise InputError(f"save takes a dataset and then a path, not a {type(ds).__name__} first.")
-    lazy = any(v.chunks for v in ds.variables.values()) and bool(ds.sizes.get("case"))
-    with appending(path, growing=lazy) as append:
-        for piece in case_blocks(ds) if lazy else [ds]:
-            append(piece)
+    if isinstance(ds, xr.Dataset) and _is_lazy(ds):
+        with appending(path) as append:
+            for block in case_blocks(ds):
+                append(block)
+    else:
+        with appending(path, growing=False) as append:
+            append(ds)
+
+
+def _is_lazy(ds: xr.Dataset) -> bool:
+    return ds.sizes.get("case", 0) > 0 and any(array.chunks for array in ds.variables.values())
 
 
 def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dataset]:
-    """A lazy dataset as pieces that fit in memory."""
-    cases = ds.sizes["case"]
-    # A label costs as much as some tens of numbers.
+    """Yield a lazy dataset in blocks of cases that fit in memory. Errors name `path`."""
+    n_cases = ds.sizes["case"]
     cells = sum(
-        v.size * (32 if v.dtype.kind in "OUS" else 1)
-        for v in ds.variables.values()
-        if "case" in v.dims
+        variable.size * (_CELLS_PER_LABEL if variable.dtype.kind in "OUS" else 1)
+        for variable in ds.variables.values()
+        if "case" in variable.dims
     )
-    for block in blocks(cases, cells // max(cases, 1), _BLOCK_CELLS):
-        with reading(path) if path else nullcontext():
-            piece = ds.isel(case=block).compute()
-        yield piece
+    for rows in blocks(n_cases, cells // max(n_cases, 1), _BLOCK_CELLS):
+        with _read_errors(path) if path else nullcontext():
+            block = ds.isel(case=rows).compute()
+        yield block
+
+
+class _Writer:
+    """Adds datasets, or trees of findings, to an open file."""
+
+    def __init__(self, file: "netCDF4.Dataset", path: PathLike, growing: bool) -> None:
+        self.file = file
+        self.path = path
+        self.growing = growing
+        self.cases_written: Counter[str] = Counter()
+        self.group_of_finding: dict[str, str] = {}
+
+    def append(self, ds: xr.Dataset | xr.DataTree) -> None:
+        with _write_errors(self.path):
+            if isinstance(ds, xr.Dataset):
+                self._write(self.file, ds, _DEFAULT_ATTRS | ds.attrs, _ONE_DATASET)
+            else:
+                self._write_tree(ds)
+
+    def _write_tree(self, tree: xr.DataTree) -> None:
+        root_attrs = _DEFAULT_ATTRS | tree.attrs
+        self._write(self.file, tree.to_dataset(), root_attrs, _GROUP_PER_FINDING)
+        for finding, node in tree.children.items():
+            if node.children:
+                raise InputError(f"{finding!r} cannot be saved as a finding. Flatten it.")
+            if finding not in self.group_of_finding:
+                self.group_of_finding[finding] = self._choose_group_name(finding)
+            group = self.file.createGroup(self.group_of_finding[finding])
+            attrs = _DEFAULT_ATTRS | node.attrs
+            if attrs["Conventions"] == root_attrs["Conventions"]:
+                del attrs["Conventions"]
+            attrs = {_NAME_IN_GROUP.get(key, key): value for key, value in attrs.items()}
+            self._write(group, node.to_dataset(inherit=False), attrs, _GROUP_PER_FINDING)
+        root_attrs[_FINDINGS] = list(self.group_of_finding)
+        version = _GROUP_PER_FINDING
+        if any(finding != group for finding, group in self.group_of_finding.items()):
+            root_attrs[_GROUPS] = list(self.group_of_finding.values())
+            version = _RENAMED_GROUPS
+        _write_attributes(self.file, root_attrs, version)
+
+    def _choose_group_name(self, finding: str) -> str:
+        """Use the finding's name if NetCDF stores it unchanged, and otherwise a numbered one."""
+        taken = {*self.file.groups, *self.file.variables, *self.file.dimensions}
+        if is_valid_name(finding) and stored_name(finding) == finding and finding not in taken:
+            return finding
+        numbered = (f"finding_{number}" for number in count(len(self.file.groups) + 1))
+        return next(name for name in numbered if name not in taken)
+
+    def _write(
+        self, group: "netCDF4.Dataset", ds: xr.Dataset, attrs: dict[Hashable, object], version: int
+    ) -> None:
+        first_case = self.cases_written[group.path]
+        if first_case == 0:
+            _write_attributes(group, attrs, version)
+        for name, variable in ds.variables.items():
+            if first_case == 0 or "case" in variable.dims:
+                write_variable(group, str(name), variable, first_case, self.growing)
+        self.cases_written[group.path] += ds.sizes.get("case", 0)
+
+
+def _write_attributes(
+    group: "netCDF4.Dataset", attrs: dict[Hashable, object], version: int
+) -> None:
+    group.setncatts(encode_attributes(attrs) | {"ensunc_format": np.int32(version)})
 
 
 @contextmanager
 def appending(
     path: PathLike, growing: bool = True
 ) -> Iterator[Callable[[xr.Dataset | xr.DataTree], None]]:
-    """Yield a function that adds a dataset's cases to the file, which appears once all are in."""
-    written: Counter[str] = Counter()
-
-    def add(group: "netCDF4.Dataset", ds: xr.Dataset, version: int) -> None:
-        if not (start := written[group.path]):
-            format_ = {"ensunc_format": np.int32(version)}
-            group.setncatts(_OWN | _encode_attributes(ds.attrs) | format_)
-        for name, variable in ds.variables.items():
-            if not start or "case" in variable.dims:
-                _write(group, str(name), variable, start, growing)
-        written[group.path] += ds.sizes.get("case", 0)
-
-    def append(ds: xr.Dataset | xr.DataTree) -> None:
-        with _writing(path):
-            if isinstance(ds, xr.Dataset):
-                return add(file, ds, 1)
-            add(file, ds.to_dataset().assign_attrs({_FINDINGS: list(ds.children)}), FORMAT)
-            for name, node in ds.children.items():
-                if node.children or not _NAME.fullmatch(name):
-                    raise InputError(
-                        f"{name!r} cannot be saved as a finding. Rename or flatten it."
-                    )
-                add(file.createGroup(name), node.to_dataset(inherit=False), FORMAT)
-
-    with atomic_write(path) as temporary, ExitStack() as opened:
-        with _writing(path):
-            file = opened.enter_context(created(temporary))
+    """Yield a function that adds cases to a file. The file appears when the block ends."""
+    with atomic_write(path) as temporary, ExitStack() as stack:
+        with _write_errors(path):
+            file = stack.enter_context(create_netcdf(temporary))
         try:
-            yield append
+            yield _Writer(file, path, growing).append
         finally:
-            with _writing(path):
-                opened.close()
+            with _write_errors(path):
+                stack.close()
 
 
 @contextmanager
-def _writing(path: PathLike) -> Iterator[None]:
+def _write_errors(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, OSError) as error:
-        raise unwritten(path, error) from error
-
-
-def _write(
-    file: "netCDF4.Dataset", name: str, variable: xr.Variable, start: int, growing: bool
-) -> None:
-    if not _NAME.fullmatch(name):
-        raise InputError(f"NetCDF cannot hold a variable named {name!r}. Rename it.")
-    values, dims, attrs = (
-        variable.values,
-        [str(d) for d in variable.dims],
-        _encode_attributes(variable.attrs),
-    )
-    kind = values.dtype.kind
-    if kind == "b":
-        values, attrs["dtype"] = values.astype(np.int8), "bool"
-    elif values.dtype == np.float16:
-        values = values.astype(np.float32)
-    elif kind in "iu" and dims == [name] and not growing and (values[1:] <= values[:-1]).any():
-        # CF wants numeric coordinates in order, so shuffled ids go in as text.
-        kind, attrs["ensunc_integer"] = "O", "true"
-    elif kind in "Mm":
-        coded = xr.conventions.encode_cf_variable(xr.Variable(variable.dims, values))
-        values, attrs = coded.values, attrs | coded.attrs
-    if kind in "OUST":
-        text = np.array([label.encode() for label in as_text(values.ravel())], dtype=bytes)
-        values = text.view("S1").reshape(*values.shape, text.itemsize)
-        dims, attrs["_Encoding"] = [*dims, f"{name}_strlen"], "utf-8"
-    if name not in file.variables:
-        _define(file, name, values, dims, growing)
-        file[name].setncatts({"long_name": _LONG_NAMES.get(name, name.replace("_", " "))} | attrs)
-    if values.size:
-        offsets = [start if dim == "case" else 0 for dim in dims]
-        where = tuple(slice(o, o + n) for o, n in zip(offsets, values.shape, strict=True))
-        file[name][where or ...] = values
-
-
-def _define(
-    file: "netCDF4.Dataset", name: str, values: np.ndarray, dims: list[str], growing: bool
-) -> None:
-    chunks = []
-    per_case = (
-        max(1, values.size // max(1, values.shape[dims.index("case")])) if "case" in dims else 1
-    )
-    for dim, size in zip(dims, values.shape, strict=True):
-        if dim not in file.dimensions:
-            grows = growing and "case" in dims and dim in ("case", f"{name}_strlen")
-            file.createDimension(dim, None if grows else size)
-        most = min(_CHUNK_CASES, max(1, (1 << 20) // per_case)) if dim == "case" else 1 << 16
-        chunks.append(max(1, min(size, most)))
-    stored = file.createVariable(
-        name, values.dtype, dims, chunksizes=chunks or None, fletcher32=bool(dims)
-    )
-    stored.set_auto_maskandscale(False)
-    stored.set_auto_chartostring(False)
-
-
-def _encode_attributes(attrs: Mapping[Hashable, object]) -> dict[str, object]:
-    encoded: dict[str, object] = {}
-    as_json = []
-    for key, value in attrs.items():
-        if not _NAME.fullmatch(str(key)):
-            raise InputError(f"NetCDF cannot hold an attribute named {key!r}. Rename it.")
-        number = isinstance(value, float | np.number) or (type(value) is int and abs(value) < 2**63)
-        if number or (isinstance(value, str) and value.isascii() and value.isprintable() and value):
-            encoded[str(key)] = value
-        else:
-            encoded[str(key)] = to_json(value)
-            as_json.append(key)
-    if as_json:
-        encoded["ensunc_json"] = json.dumps(as_json)
-    if checked := [key for key in _CHECKED if isinstance(encoded.get(key), str)]:
-        encoded[_CHECKSUMS] = json.dumps({key: digest(encoded[key]) for key in checked})
-    return encoded
-
-
-def decode_attributes(attrs: dict[Any, Any]) -> dict[Any, Any]:
-    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in attrs.items()}
-    for key, checksum in json.loads(plain.pop(_CHECKSUMS, "{}")).items():
-        if key in plain and digest(plain[key]) != checksum:
-            raise ValueError(f"the checksum of its attribute {key} is wrong")
-    for key in json.loads(plain.pop("ensunc_json", "[]")):
-        if key in plain:
-            plain[key] = json.loads(plain[key])
-    return plain
+        raise write_error(path, error) from error
 
 
 @contextmanager
-def reading(path: PathLike) -> Iterator[None]:
+def _read_errors(path: PathLike) -> Iterator[None]:
     """Turn the many ways in which a bad file fails into one message."""
     try:
         yield
@@ -237,10 +206,10 @@ def reading(path: PathLike) -> Iterator[None]:
 
 
 def open_lazily(path: PathLike, chunks: Chunks = None, group: str | None = None) -> xr.Dataset:
-    """A file's dataset with nothing read yet, not even the ids."""
+    """Open a file without reading any array, not even the case ids."""
     file = existing(path)
-    with reading(path):
-        with readable(file) as source:
+    with _read_errors(path):
+        with readable_path(file) as source:
             ds = xr.open_dataset(
                 source,
                 engine="netcdf4",
@@ -253,55 +222,86 @@ def open_lazily(path: PathLike, chunks: Chunks = None, group: str | None = None)
             check_format(ds.attrs.get("ensunc_format", FORMAT), FORMAT, path)
             ds.attrs = decode_attributes(ds.attrs)
             for variable in ds.variables.values():
-                variable.attrs, variable.encoding = decode_attributes(variable.attrs), {}
+                variable.attrs = decode_attributes(variable.attrs)
+                variable.encoding = {}
         except BaseException:
             ds.close()
             raise
     return ds
 
 
-def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset:
-    """Read a file written by `save`, whole, and close it. Several findings come back as a tree.
+def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset | xr.DataTree:
+    """Read a file that `save` wrote.
 
-    Args:
-        path: The NetCDF file.
-        chunks: With these, such as {"case": 100_000}, the arrays stay on disk as Dask arrays.
+    Parameters
+    ----------
+    path : str or path-like
+        The NetCDF file.
+    chunks : int, "auto" or dict, optional
+        Chunk sizes, such as `{"case": 100_000}`. With them, the arrays stay on disk as Dask arrays.
+        By default the whole file is read into memory and closed.
 
+    Returns
+    -------
+    xarray.Dataset or xarray.DataTree
+        What was saved. A file of several findings gives a tree with one dataset for each.
+
+    Examples
+    --------
     >>> save(xr.Dataset(attrs={"tuned": {"rate": None}}), "empty.nc")
     >>> load("empty.nc").attrs["tuned"]
     {'rate': None}
     """
-    root = _loaded(path, chunks, None)
-    if not (names := root.attrs.pop(_FINDINGS, None)):
+    root = _load_group(path, chunks, None)
+    findings = root.attrs.pop(_FINDINGS, None)
+    if not findings:
         return root
-    nodes = {name: _loaded(path, chunks, name) for name in names}
-    return cast(xr.Dataset, xr.DataTree.from_dict({"/": root} | nodes))
+    original_names = {in_group: name for name, in_group in _NAME_IN_GROUP.items()}
+    inherited = {key: value for key, value in root.attrs.items() if key == "Conventions"}
+    children = {}
+    with _read_errors(path):
+        groups = root.attrs.pop(_GROUPS, None) or map(stored_name, findings)
+        for finding, group in zip(findings, groups, strict=True):
+            ds = _load_group(path, chunks, group)
+            attrs = {original_names.get(key, key): value for key, value in ds.attrs.items()}
+            ds.attrs = inherited | attrs
+            children[finding] = xr.DataTree(ds)
+    return xr.DataTree(root, children)
+
+
+def load_dataset(path: PathLike) -> xr.Dataset:
+    """Read a file that must hold one dataset, and not a tree of findings."""
+    loaded = load(path)
+    if isinstance(loaded, xr.DataTree):
+        raise InputError(
+            f"{path} holds the findings {format_list(loaded.children)}, where one is needed. "
+            "Give a file of one finding."
+        )
+    return loaded
 
 
 def lists_findings(ds: xr.Dataset) -> bool:
-    """Of a file that is opened lazily."""
+    """Whether a dataset from `open_lazily` is the root of a file of several findings."""
     return _FINDINGS in ds.attrs
 
 
-def _loaded(path: PathLike, chunks: Chunks, group: str | None) -> xr.Dataset:
+def _load_group(path: PathLike, chunks: Chunks, group: str | None) -> xr.Dataset:
     ds = open_lazily(path, chunks, group)
-    with reading(path):
+    with _read_errors(path):
         if chunks is None:
             with ds:
                 ds = ds.compute()
         for dim in [dim for dim in ds.dims if dim in ds.variables]:
-            labels, attrs = ds[dim].values, dict(ds[dim].attrs)
-            if attrs.pop("ensunc_integer", None):
+            labels = ds[dim].values
+            attrs = dict(ds[dim].attrs)
+            if attrs.pop(INTEGER_LABELS, None):
                 labels = labels.astype(np.int64)
             elif labels.dtype.kind in "OSU":
                 labels = pd.Index(as_text(labels), dtype=object)
             ds = ds.assign_coords({dim: (dim, labels, attrs)})
-    if (
-        "probability" in ds
-        and "data_digest" in ds.attrs
-        and SEEN_CASE not in ds
-        and "case" in ds.dims
-    ):
-        ds[SEEN_CASE] = ("case", seen_cases(ds))  # So that it can be joined with new predictions.
+    from_ensemble = "probability" in ds and "data_digest" in ds.attrs
+    if from_ensemble and SEEN_CASE not in ds and "case" in ds.dims:
+        # New predictions have this coordinate, and can only be joined with others that have it.
+        ds[SEEN_CASE] = ("case", seen_cases(ds))
     marks = (SEEN_CASE,) if "probability" in ds else (SEEN_CASE, SEEN_GROUP)
     return ds.set_coords([name for name in marks if name in ds])

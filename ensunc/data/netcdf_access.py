@@ -1,4 +1,4 @@
-"""Opening NetCDF files where their C library alone cannot: without locks, and on Windows."""
+"""Open NetCDF files on file systems without locks, and by non-ASCII paths on Windows."""
 
 import ctypes
 import os
@@ -21,33 +21,37 @@ from ensunc.storage.writing import has_locks
 if TYPE_CHECKING:
     import netCDF4
 
-_LOCKING = "HDF5_USE_FILE_LOCKING"
+_LOCKING_VARIABLE = "HDF5_USE_FILE_LOCKING"
 _WINDOWS = os.name == "nt"
 
 
 @cache
-def _library() -> ModuleType:
-    """Loaded without HDF5's locks, which some clusters lack. Files here are only replaced whole."""
-    if _LOCKING in os.environ:
+def _import_netcdf4() -> ModuleType:
+    """Import netCDF4 with HDF5's file locking off, since some clusters have no locks.
+
+    That is safe because a file is only ever replaced whole.
+    """
+    if _LOCKING_VARIABLE in os.environ:
         return import_module("netCDF4")
-    os.environ[_LOCKING] = "FALSE"
+    os.environ[_LOCKING_VARIABLE] = "FALSE"
     try:
         return import_module("netCDF4")
     finally:
-        del os.environ[_LOCKING]
+        del os.environ[_LOCKING_VARIABLE]
 
 
 @cache
-def _spare_folder() -> tempfile.TemporaryDirectory[str]:
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 
 
-def _stand_in(file: Path, name: str) -> Path | None:
-    """On Windows, the library cannot open a path with letters beyond ASCII."""
+def _ascii_substitute(file: Path, name: str) -> Path | None:
+    """Return a path to use instead where netCDF4 cannot open the file's: non-ASCII, on Windows."""
     if not _WINDOWS or str(file.resolve()).isascii():
         return None
-    folder = _spare_folder().name
-    if sys.platform == "win32":  # The temporary folder holds the user's name, but has a short one.
+    folder = _temporary_folder().name
+    if sys.platform == "win32":
+        # The folder's path includes the user's name, but its short (8.3) form is ASCII.
         short = ctypes.create_unicode_buffer(1024)
         ctypes.windll.kernel32.GetShortPathNameW(folder, short, len(short))
         folder = short.value or folder
@@ -55,7 +59,7 @@ def _stand_in(file: Path, name: str) -> Path | None:
 
 
 @contextmanager
-def _blaming_locks(file: Path) -> Iterator[None]:
+def _explain_lock_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -63,28 +67,29 @@ def _blaming_locks(file: Path) -> Iterator[None]:
             raise
         raise InputError(
             f"{file} could not be opened ({error.strerror}), on a file system without locks. Set "
-            f"{_LOCKING}=FALSE before Python starts. If that does not help, the file is damaged."
+            f"{_LOCKING_VARIABLE}=FALSE before Python starts. If that does not help, the file is "
+            "damaged."
         ) from error
 
 
 @contextmanager
-def readable(file: Path) -> Iterator[Path]:
-    """The path to open the file by, in this context."""
-    _library()
-    about = file.stat()
-    copy = _stand_in(file, digest(str(file.resolve()), about.st_mtime_ns, about.st_size))
+def readable_path(file: Path) -> Iterator[Path]:
+    """Yield a path by which netCDF4 can read the file, which may be that of a copy."""
+    _import_netcdf4()
+    status = file.stat()
+    copy = _ascii_substitute(file, digest(str(file.resolve()), status.st_mtime_ns, status.st_size))
     if copy and not copy.exists():
         os.replace(shutil.copyfile(file, copy.with_suffix(".part")), copy)
-    with _blaming_locks(file):
+    with _explain_lock_errors(file):
         yield copy or file
 
 
 @contextmanager
-def created(file: Path) -> Iterator["netCDF4.Dataset"]:
-    stand_in = _stand_in(file, uuid.uuid4().hex)
-    with _blaming_locks(file):
-        dataset = _library().Dataset(stand_in or file, "w")
+def create_netcdf(file: Path) -> Iterator["netCDF4.Dataset"]:
+    substitute = _ascii_substitute(file, uuid.uuid4().hex)
+    with _explain_lock_errors(file):
+        dataset = _import_netcdf4().Dataset(substitute or file, "w")
     with dataset:
         yield dataset
-    if stand_in:
-        shutil.move(stand_in, file)
+    if substitute:
+        shutil.move(substitute, file)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.findings import same_finding
+from ensunc.data.findings import finding_key
 from ensunc.data.labels import as_text, positions
 from ensunc.errors import InputError, format_list
 from ensunc.grades.layouts import one_spelling
@@ -62,9 +62,9 @@ def tables_by_finding(
                 f"{named.source(adjudicated)} has no column {finding}. Lay it out like the grades, "
                 "with a row for each case and finding."
             )
-        references = {same_finding(k): v for k, v in rows_by_finding(adjudicated, finding).items()}
+        references = {finding_key(k): v for k, v in rows_by_finding(adjudicated, finding).items()}
         return {
-            name: OfFinding(rows, grade, references.get(same_finding(name)))
+            name: OfFinding(rows, grade, references.get(finding_key(name)))
             for name, rows in parts.items()
         }
     if grade is not None or isinstance(adjudicated, str):

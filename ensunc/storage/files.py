@@ -1,4 +1,4 @@
-"""Finding and reading files that may be damaged, and fingerprints of their content."""
+"""Find and read files that may be damaged, and compute fingerprints of their content."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ def as_list(given: object) -> list[Any]:
 
 
 def paths_in(given: object) -> list[PathLike]:
-    """A path, or a list of them, as a list. Of anything else, none."""
+    """Return a path, or a list of paths, as a list. Anything else gives an empty list."""
     items = as_list(given)
     paths: list[PathLike] = [item for item in items if isinstance(item, str | os.PathLike)]
     return paths if len(paths) == len(items) else []
@@ -33,14 +33,14 @@ def existing(path: PathLike) -> Path:
 
 
 def to_json(value: object, indent: int | None = None) -> str:
-    def plain(item: object) -> object:
+    def convert(item: object) -> object:
         if isinstance(item, np.ndarray | np.generic):
             return item.tolist()
         if isinstance(item, os.PathLike):
             return os.fspath(item)
         raise InputError(f"A {type(item).__name__} cannot be saved. Use text, numbers or lists.")
 
-    return json.dumps(value, default=plain, indent=indent)
+    return json.dumps(value, default=convert, indent=indent)
 
 
 def damaged(path: PathLike, cause: object) -> InputError:
@@ -67,7 +67,7 @@ def open_zip(path: PathLike, most: int = limits.UNPACKED_BYTES) -> zipfile.ZipFi
 
 
 def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:
-    """The arrays of an .npy or .npz file. Pickled objects, which can run code, are refused."""
+    """Read the arrays of an .npy or .npz file. Pickled objects can run code, and are refused."""
     if zipfile.is_zipfile(existing(path)):
         open_zip(path).close()
     try:
@@ -86,20 +86,19 @@ def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str
 
 
 def file_digests(given: object) -> list[str]:
-    """A fingerprint of each file that is named, or that lies in a folder which is."""
+    """Return a fingerprint of each of these files, and of each file in these folders."""
     paths = [Path(path).expanduser() for path in paths_in(given)]
     files = [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
     digests = []
     for file in filter(Path.is_file, files):
-        with open(file, "rb") as opened:  # Its size and first MiB tell it from any other.
-            digests.append(
-                digest(file.stat().st_size, np.frombuffer(opened.read(1 << 20), np.uint8))
-            )
+        with open(file, "rb") as opened:  # The size and the first MiB are enough to identify it.
+            head = np.frombuffer(opened.read(1 << 20), np.uint8)
+        digests.append(digest(file.stat().st_size, head))
     return digests
 
 
 def digest(*parts: object) -> str:
-    """A short fingerprint of arrays and JSON values."""
+    """Return a short fingerprint of arrays and JSON values."""
     state = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":

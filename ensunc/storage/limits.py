@@ -12,5 +12,5 @@ PIXELS = 80_000_000
 FRAMES = 2_000
 VOXELS = 400_000_000
 UNPACKED_BYTES = 200 << 30
-# No real images or features shrink this much; an archive built to fill a disk does.
+# Real images and features never compress this much, but a zip bomb does.
 PACKING_RATIO = 500

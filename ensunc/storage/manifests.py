@@ -1,7 +1,8 @@
-"""The JSON files of runs and ensembles, each with its format and a checksum."""
+"""Read and write the JSON files of runs and ensembles, which have a format and a checksum."""
 
 import json
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ from ensunc.storage.files import damaged, digest, existing, to_json
 from ensunc.storage.writing import atomic_write
 
 _CHECKSUM = "checksum"
-# Users may correct the place of their images by hand.
-_UNCHECKED = (_CHECKSUM, "images")
+# Users may correct the path of their images by hand, so the checksum leaves it out.
+_NOT_IN_CHECKSUM = (_CHECKSUM, "images")
 
 
 def _checksum(stored: Mapping[str, object]) -> str:
-    return digest({key: stored[key] for key in sorted(stored) if key not in _UNCHECKED})
+    return digest({key: stored[key] for key in sorted(stored) if key not in _NOT_IN_CHECKSUM})
 
 
 def write_json(value: Mapping[str, object], path: PathLike) -> None:
@@ -36,15 +37,17 @@ def check_format(stored: object, known: int, path: PathLike) -> None:
         )
 
 
-def read_json(path: PathLike, known_format: int, types: Mapping[str, Any]) -> dict[str, Any]:
-    """A file that has each key of `types`, with a value of that type."""
+def read_json(
+    path: PathLike, known_format: int, types: Mapping[str, type | UnionType | tuple[type, ...]]
+) -> dict[str, Any]:
+    """Read a file, and check that it has each key of `types` with a value of that type."""
     try:
         stored = json.loads(existing(path).read_text(encoding="utf-8"))
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise damaged(path, error) from error
     check_format(stored.get("format") if isinstance(stored, dict) else None, known_format, path)
-    checked = _CHECKSUM in stored or stored["format"] > 1
-    if checked and stored.get(_CHECKSUM) != _checksum(stored):
+    needs_checksum = _CHECKSUM in stored or stored["format"] > 1
+    if needs_checksum and stored.get(_CHECKSUM) != _checksum(stored):
         raise damaged(path, "its checksum is wrong")
     for key, expected in types.items():
         if key not in stored:

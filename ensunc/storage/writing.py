@@ -1,4 +1,4 @@
-"""Writing files without losing anything."""
+"""Write files atomically, clean up after killed writers, and lock against other processes."""
 
 import errno
 import os
@@ -22,11 +22,11 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` only once it is whole."""
+    """Yield a temporary path that replaces `path` only if the block finishes without an error."""
     target = Path(path).expanduser()
     if target.is_dir():
         raise InputError(f"{target} is a folder. Give the name of a file to write.")
-    writer = f"{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    writer = f"{_machine_id()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
     temporary = target.with_name(f".{target.name[:100]}.{writer}{TEMPORARY}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -36,24 +36,24 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             os.fsync(written.fileno())
         os.replace(temporary, target)
     except OSError as error:
-        # Without a file name, an error of writing would not say where; NumPy's has no number.
-        of_writing = error.errno in NO_ROOM or "requested and" in str(error)
-        if of_writing or error.filename in (temporary, str(temporary)):
-            raise unwritten(target, error.strerror or error) from error
+        # An error from a full disk names no file. NumPy's has no errno either, only this text.
+        disk_is_full = error.errno in NO_ROOM or "requested and" in str(error)
+        if disk_is_full or error.filename in (temporary, str(temporary)):
+            raise write_error(target, error.strerror or error) from error
         raise
     finally:
         with suppress(OSError):
             temporary.unlink()
 
 
-def unwritten(path: PathLike, cause: object) -> OSError:
+def write_error(path: PathLike, cause: object) -> OSError:
     return OSError(
         f"{path} could not be written ({cause}); an earlier file of that name is unchanged. "
         "Check the free space and permissions."
     )
 
 
-def _machine() -> str:
+def _machine_id() -> str:
     return digest(platform.node())[:6]
 
 
@@ -61,19 +61,19 @@ def sweep(folder: Path) -> None:
     """Remove the temporary files of writers that were killed."""
     for path in folder.glob(f".*{TEMPORARY}"):
         with suppress(OSError):
-            if _abandoned(path):
+            if _is_abandoned(path):
                 path.unlink()
 
 
-def _abandoned(path: Path) -> bool:
+def _is_abandoned(path: Path) -> bool:
     machine, _, rest = path.name.removesuffix(TEMPORARY).rpartition(".")[2].partition("-")
     process = rest.partition("-")[0]
-    if not process.isdigit():  # The first release's names do not say who wrote them.
+    if not process.isdigit():  # In format 1, the name does not identify the writer.
         return True
-    if machine != _machine() or os.name != "posix":
+    if machine != _machine_id() or os.name != "posix":
         return time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
     try:
-        os.kill(int(process), 0)  # Sends nothing, and only asks whether it exists.
+        os.kill(int(process), 0)  # Signal 0 only checks that the process exists.
     except ProcessLookupError:
         return True
     return False
@@ -88,14 +88,17 @@ def locked(path: Path, doing: str, seconds: float = 1) -> Iterator[None]:
     import filelock
 
     path.touch()
-    marked = not has_locks(path)
-    lock = filelock.SoftFileLock(f"{path}.marker") if marked else filelock.FileLock(path)
+    needs_marker = not has_locks(path)
+    lock = filelock.SoftFileLock(f"{path}.marker") if needs_marker else filelock.FileLock(path)
     try:
         lock.acquire(timeout=seconds)
     except filelock.Timeout:
-        stale = f" If none is running, a killed one has left {lock.lock_file}: delete that file."
         message = f"Another process is {doing}. Wait for it, or stop it."
-        raise InputError(message + stale * marked) from None
+        if needs_marker:
+            message += (
+                f" If none is running, a killed one has left {lock.lock_file}: delete that file."
+            )
+        raise InputError(message) from None
     try:
         yield
     finally:
@@ -103,7 +106,7 @@ def locked(path: Path, doing: str, seconds: float = 1) -> Iterator[None]:
 
 
 def has_locks(file: Path) -> bool:
-    """Whether its file system has `flock`, which some of clusters are mounted without."""
+    """Whether the file's file system supports `flock`. On some clusters it does not."""
     if sys.platform == "win32":
         return True
     import fcntl

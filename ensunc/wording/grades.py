@@ -1,4 +1,4 @@
-"""What was read from a grades table, in words."""
+"""Describe a table of grades, and the agreement of its raters, in sentences and tables."""
 
 from collections.abc import Mapping
 
@@ -24,66 +24,82 @@ _COEFFICIENTS = {
 
 
 def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
-    votes = grades.votes.values
-    raters, kinds = votes.sum(1), strata(grades, measure, threshold)
+    """Describe the table's layout, size, scale and agreement, one line for each."""
     lines = []
     if columns := dict(grades.attrs.get("columns", {})):
         layout = _LAYOUTS[columns.pop("layout")]
-        roles = (f"{k} = {format_list(np.atleast_1d(v), 12)}" for k, v in columns.items())
+        roles = (
+            f"{role} = {format_list(np.atleast_1d(names), 12)}" for role, names in columns.items()
+        )
         lines.append(f"Layout: {layout}. Columns: {'; '.join(roles)}.")
-    groups = f" in {group_codes(grades).max() + 1:,} groups" if "group" in grades else ""
-    blanks = (
-        f"; {n:,} blank cells are no reading" if (n := grades.attrs.get("blank_grades")) else ""
-    )
-    span = f"{raters.min()}" + (f" to {raters.max()}" if np.ptp(raters) else "")
-    lines.append(f"{len(votes):,} cases{groups}, {raters.sum():,} readings, {span} a case{blanks}.")
-    counts = (f"{g} ({n:,})" for g, n in zip(grades.grade.values, votes.sum(0), strict=True))
+    lines.append(_describe_size(grades))
+    totals = zip(grades.grade.values, grades.votes.values.sum(0), strict=True)
+    counts = (f"{grade} ({total:,})" for grade, total in totals)
     order = "ordered" if "grade_value" in grades else "unordered"
     lines.append(f"Grades, {order}: {format_list(counts, 12)}.")
-    if several := int((kinds > 0).sum()):
-        high = int((kinds == 2).sum())
+    stratum = strata(grades, measure, threshold)
+    if n_compared := int((stratum > 0).sum()):
+        n_high = int((stratum == 2).sum())
         lines.append(
-            f"High ({measure} above {threshold:.3g}): {high:,} of the {several:,} cases with two "
-            "or "
-            f"more raters, {high / several:.1%}."
+            f"High ({measure} above {threshold:.3g}): {n_high:,} of the {n_compared:,} cases with "
+            f"two or more raters, {n_high / n_compared:.1%}."
         )
     agreed = overall_agreement(grades)
-    lines.append(
-        f"Kappa and alpha are undefined: {agreed.attrs['undefined']}."
-        if "undefined" in agreed.attrs
-        else (
+    if "undefined" in agreed.attrs:
+        lines.append(f"Kappa and alpha are undefined: {agreed.attrs['undefined']}.")
+    else:
+        lines.append(
             f"Fleiss' kappa {float(agreed.kappa):.4f}, Krippendorff's alpha "
             f"{float(agreed.alpha):.4f}."
         )
-    )
     return lines
 
 
-def with_ends(values: Mapping[str, float], name: str, style: str) -> str:
-    """A figure of `agreement` and its interval, if it has one."""
+def _describe_size(grades: xr.Dataset) -> str:
+    panel_size = grades.votes.values.sum(1)
+    text = f"{len(panel_size):,} cases"
+    if "group" in grades:
+        text += f" in {group_codes(grades).max() + 1:,} groups"
+    text += f", {panel_size.sum():,} readings, {panel_size.min()}"
+    if np.ptp(panel_size):
+        text += f" to {panel_size.max()}"
+    text += " a case"
+    if blanks := grades.attrs.get("blank_grades"):
+        text += f"; {blanks:,} blank cells are no reading"
+    return f"{text}."
+
+
+def _format_estimate(values: Mapping[str, float], name: str, style: str) -> str:
+    """Format a statistic from `agreement`, with its confidence interval if it has one."""
     value, low, high = (float(values.get(name + end, np.nan)) for end in ("", "_low", "_high"))
     if np.isnan(value):
         return ""
-    return f"{value:{style}}" + ("" if np.isnan(low) else f" ({low:{style}} to {high:{style}})")
+    if np.isnan(low):
+        return f"{value:{style}}"
+    return f"{value:{style}} ({low:{style}} to {high:{style}})"
 
 
 def coefficients_in_words(agreed: xr.Dataset) -> dict[str, str]:
-    values = {str(name): float(each) for name, each in agreed.data_vars.items() if not each.dims}
+    values = {
+        str(name): float(variable)
+        for name, variable in agreed.data_vars.items()
+        if not variable.dims
+    }
     return {
-        label: with_ends(values, name, "z.3f")
+        label: _format_estimate(values, name, "z.3f")
         for name, label in _COEFFICIENTS.items()
         if name in values
     }
 
 
 def rater_frame(agreed: xr.Dataset) -> pd.DataFrame:
-    """A row for each rater."""
-    names = [name for name, each in agreed.data_vars.items() if each.dims == ("rater",)]
+    """Return the per-rater statistics of `agreement` as a table with a row for each rater."""
+    names = [name for name, variable in agreed.data_vars.items() if variable.dims == ("rater",)]
     return agreed[names].to_dataframe() if names else pd.DataFrame()
 
 
 def raters_in_words(agreed: xr.Dataset, most: int) -> pd.DataFrame:
-    """The outliers and then the busiest raters, in the order of their names."""
+    """Format up to `most` raters, sorted by name. Outliers and the busiest raters are chosen."""
     raters = rater_frame(agreed)
     if raters.empty:
         return raters
@@ -97,9 +113,9 @@ def raters_in_words(agreed: xr.Dataset, most: int) -> pd.DataFrame:
     columns = {
         "Readings": [f"{row['readings']:,.0f}" for row in rows],
         "Agrees with the rest": [f"{row['agrees']:.0%}" for row in rows],
-        "Accuracy": [with_ends(row, "accuracy", ".0%") for row in rows],
+        "Accuracy": [_format_estimate(row, "accuracy", ".0%") for row in rows],
         f"Lean toward {agreed.attrs.get('highest_grade')}": [
-            with_ends(row, "lean", "+z.2f") for row in rows
+            _format_estimate(row, "lean", "+z.2f") for row in rows
         ],
         "Stands out": [row.get("outlier", "") for row in rows],
     }
@@ -111,17 +127,15 @@ def raters_in_words(agreed: xr.Dataset, most: int) -> pd.DataFrame:
 def outliers_in_words(agreed: xr.Dataset) -> str:
     if "no_habits" in agreed.attrs:
         return f"Raters' habits are not estimated: {agreed.attrs['no_habits']}."
+    if "outlier" not in agreed and "accuracy" in agreed:
+        return "There are too few groups to say whether a rater stands out."
     if "outlier" not in agreed:
-        return (
-            "There are too few groups to say whether a rater stands out."
-            if "accuracy" in agreed
-            else ""
-        )
+        return ""
     if agreed.sizes["rater"] < FEWEST_RATERS:
         return "Two raters alone cannot show which of them is the more accurate, or the outlier."
-    named = [f"{name} ({why})" for name, why in agreed["outlier"].to_series().items() if why]
-    return (
-        f"Beyond noise, these stand out from the median rater: {format_list(named, 10)}."
-        if named
-        else "No rater stands out beyond noise."
-    )
+    outliers = [
+        f"{name} ({reason})" for name, reason in agreed["outlier"].to_series().items() if reason
+    ]
+    if not outliers:
+        return "No rater stands out beyond noise."
+    return f"Beyond noise, these stand out from the median rater: {format_list(outliers, 10)}."

@@ -1,6 +1,8 @@
+import json
 import shutil
 import subprocess
 import sys
+from typing import get_args, get_type_hints
 
 import netCDF4
 import numpy as np
@@ -10,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ensunc
+from ensunc.data import netcdf
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8)
 
@@ -73,18 +76,18 @@ def test_a_full_disk_keeps_the_old_file(ds, tmp_path):
 def test_damaged_and_newer_files(ds, tmp_path):
     ensunc.save(ds, path := tmp_path / "a.nc")
     whole = path.read_bytes()
-    place = whole.index(ds.probability.values.tobytes())
+    offset = whole.index(ds.probability.values.tobytes())
     for broken in (
         b"",
         b"text",
         whole[: len(whole) // 2],
-        whole[:place] + b"\1\2\3" + whole[place + 3 :],
+        whole[:offset] + b"\1\2\3" + whole[offset + 3 :],
     ):
         (tmp_path / "b.nc").write_bytes(broken)
         with pytest.raises(ensunc.InputError, match="damaged"):
             ensunc.load(tmp_path / "b.nc")
     with netCDF4.Dataset(path, "a") as file:
-        file.ensunc_format = 3
+        file.ensunc_format = 4
     with pytest.raises(ensunc.InputError, match="Upgrade"):
         ensunc.load(path)
 
@@ -108,3 +111,100 @@ def test_ncdump(run):
     assert "probability(member, case, class)" in subprocess.check_output(
         ["ncdump", run.folder / "panel.nc"], text=True
     )
+
+
+DECOMPOSED = "e\u0301panchement"
+AWKWARD_NAMES = {
+    "decomposed": [DECOMPOSED, "oedema"],
+    "composed and decomposed": [DECOMPOSED, "\xe9panchement"],
+    "one byte too long": ["x" * 256],
+    "long, with different ends": ["é" * 150 + "b", "é" * 150 + "a"],
+    "like a numbered group": ["finding_2", DECOMPOSED, "finding_3"],
+    "illegal in NetCDF": ["a\x7fb", "_a", "a ", "..", "a\ud800"],
+}
+
+
+def tree_of(names, cases=("a", "b")):
+    children = {}
+    for number, name in enumerate(names):
+        scores = [number + ord(case) / 1000 for case in cases]
+        children[name] = xr.DataTree(xr.Dataset({"score": ("case", scores)}, {"case": list(cases)}))
+    return xr.DataTree(children=children)
+
+
+def assert_same_findings(loaded, expected):
+    assert list(loaded.children) == list(expected.children)
+    for name, node in expected.children.items():
+        xr.testing.assert_equal(loaded.children[name].to_dataset(), node.to_dataset())
+
+
+@pytest.mark.parametrize("names", AWKWARD_NAMES.values(), ids=AWKWARD_NAMES)
+def test_any_finding_name_survives_saving_and_appending(tmp_path, names):
+    ensunc.save(tree_of(names), tmp_path / "saved.nc")
+    with netcdf.appending(tmp_path / "appended.nc") as append:
+        append(tree_of(names, "a"))
+        append(tree_of(names, "b"))
+    for file in ("saved.nc", "appended.nc"):
+        for chunks in (None, {"case": 2}):
+            loaded = ensunc.load(tmp_path / file, chunks=chunks)
+            assert_same_findings(loaded, tree_of(names))
+            assert loaded.attrs["ensunc_format"] == 3 and "ensunc_groups" not in loaded.attrs
+
+
+def test_ordinary_names_keep_the_earlier_formats(ds, tmp_path):
+    names = ["\xe9panchement", "x" * 255, "Pleural effusion (left)", "finding_1"]
+    ensunc.save(tree_of(names), tmp_path / "tree.nc")
+    with netCDF4.Dataset(tmp_path / "tree.nc") as file:
+        assert file.ensunc_format == 2 and list(file.groups) == names
+        assert "ensunc_groups" not in file.ncattrs()
+    ensunc.save(ds, tmp_path / "one.nc")
+    assert ensunc.load(tmp_path / "one.nc").attrs["ensunc_format"] == 1
+
+
+def test_a_format_2_file_with_a_decomposed_name_opens(tmp_path):
+    path = tmp_path / "old.nc"
+    ensunc.save(tree_of(["\xe9panchement"]), path)
+    with netCDF4.Dataset(path, "a") as file:  # Only the group's name was normalised.
+        file.ensunc_findings = json.dumps([DECOMPOSED])
+    assert_same_findings(ensunc.load(path), tree_of([DECOMPOSED]))
+
+
+def test_awkward_names_of_variables_and_attributes(tmp_path):
+    path = tmp_path / "a.nc"
+    with pytest.raises(ensunc.InputError, match="cannot hold a variable"):
+        ensunc.save(xr.Dataset({"x" * 256: ("case", [1])}), path)
+    ensunc.save(xr.Dataset(attrs={DECOMPOSED: [1, None]}), path)
+    assert ensunc.load(path).attrs["\xe9panchement"] == [1, None]
+
+
+def test_conventions_are_stored_only_at_the_root(tmp_path):
+    path = tmp_path / "a.nc"
+    tree = tree_of(["plain", "custom"])
+    tree["custom"].attrs = {"Conventions": "CF-1.11, ACDD-1.3", "external_variables": "area"}
+    for _ in range(2):  # A tree that was loaded has the attribute on every node.
+        ensunc.save(tree, path)
+        with netCDF4.Dataset(path) as file:
+            assert file.Conventions == "CF-1.11" and file.ensunc_format == 2
+            for group in file.groups.values():
+                assert not {"Conventions", "external_variables"} & set(group.ncattrs())
+        tree = ensunc.load(path)
+        assert tree["plain"].attrs == tree.attrs
+        assert tree["custom"].attrs == tree.attrs | {
+            "Conventions": "CF-1.11, ACDD-1.3",
+            "external_variables": "area",
+        }
+
+
+def test_load_dataset_refuses_a_tree(ds, tmp_path):
+    ensunc.save(ds, tmp_path / "one.nc")
+    xr.testing.assert_equal(netcdf.load_dataset(tmp_path / "one.nc"), ds)
+    ensunc.save(tree_of(["size", "shape"]), tmp_path / "tree.nc")
+    with pytest.raises(ensunc.InputError, match="holds the findings size, shape"):
+        netcdf.load_dataset(tmp_path / "tree.nc")
+
+
+@pytest.mark.parametrize(
+    "name", ["read_grades", "split_cases", "agreement", "disagreement", "load"]
+)
+def test_functions_that_can_return_a_tree_say_so(name):
+    assert xr.DataTree in get_args(get_type_hints(getattr(ensunc, name))["return"])
