@@ -1,1 +1,1 @@
-"""Rater tables to votes, targets and splits."""
+"""Read tables of raters' grades, measure their agreement, and split their cases."""

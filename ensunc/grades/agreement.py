@@ -1,4 +1,4 @@
-"""How well the raters agree, before any model."""
+"""Measure how well raters agree with each other. No trained model is involved."""
 
 import numpy as np
 import xarray as xr
@@ -6,7 +6,7 @@ import xarray as xr
 from ensunc.data.findings import each_finding
 from ensunc.errors import require_at_least, warn
 from ensunc.grades.pairs import disputed
-from ensunc.grades.raters import rater_table
+from ensunc.grades.raters import rater_statistics
 from ensunc.grades.votes import (
     as_grades,
     first_votes,
@@ -22,26 +22,47 @@ from ensunc.measures.spread import pair_share
 
 
 @each_finding
-def agreement(grades: Grades, *, resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
-    """How well the raters agree, and each one's habits.
+def agreement(
+    grades: Grades, *, resamples: int = RESAMPLES, seed: int = 0
+) -> xr.Dataset | xr.DataTree:
+    """Measure how well the raters agree, overall and for each named rater.
 
-    A coefficient is 1 - observed / expected distance between two readings, over cases with two or
-    more. Fleiss' kappa weighs cases equally, and Krippendorff's alpha readings. Where they are
-    undefined they are NaN, and `attrs["undefined"]` gives the reason.
+    Parameters
+    ----------
+    grades : xarray.Dataset, xarray.DataTree, pandas.DataFrame, path or array-like
+        The result of `read_grades`, a table or its path, or integer votes (case, grade).
+    resamples : int, default 1000
+        The number of bootstrap resamples of whole groups, for 95% confidence intervals. With 0,
+        all intervals and `outlier` are left out.
+    seed : int, default 0
+        The seed of the resampling.
 
-    Args:
-        grades: From `read_grades`, a table or its path, or integer votes (case, grade).
-        resamples: Of whole groups, for 95% intervals. 0 leaves all intervals and outliers out.
-        seed: Of the resamples.
+    Returns
+    -------
+    xarray.Dataset or xarray.DataTree
+        The variables below, or a tree of such datasets for several findings. The ends of a
+        variable's confidence interval are `NAME_low` and `NAME_high`.
 
-    Returns:
-        `kappa` and `alpha`; for ordered grades also `kappa_linear`, `kappa_quadratic`,
-        `alpha_ordinal` and `alpha_interval`. For each named rater: their shared `readings`, the
-        share of others that `agrees`, their `confusion` (truth, grade) as in `consensus`, and two
-        figures that allow for the cases they were given: `accuracy`, and `lean`, how much higher
-        than the average rater they grade. `outlier` says how they differ from the median rater
-        beyond noise, if they do. An interval's ends are `NAME_low` and `NAME_high`.
+        - `kappa`, `alpha`: Fleiss' kappa and Krippendorff's alpha.
+        - `kappa_linear`, `kappa_quadratic`, `alpha_ordinal`, `alpha_interval`: their weighted
+          forms, for ordered grades only.
+        - `readings` (rater): the number of readings of cases that have another reading.
+        - `agrees` (rater): the mean share of the case's other readings that give the same grade.
+        - `confusion` (rater, truth, grade): the confusion matrix, as in `consensus`.
+        - `accuracy` (rater): the estimated share of correct readings, adjusted for the cases that
+          the rater was given.
+        - `lean` (rater): how much higher than the average rater they grade, in the units of the
+          scale, with the same adjustment.
+        - `outlier` (rater): how they differ significantly from the median rater, or "".
 
+    Notes
+    -----
+    Each coefficient is `1 - observed / expected` distance between two readings, over the cases
+    that have at least two. Kappa gives each case the same weight, and alpha each reading. If the
+    coefficients are undefined they are NaN, and `attrs["undefined"]` gives the reason.
+
+    Examples
+    --------
     >>> round(float(agreement([[3, 0], [1, 1], [0, 2]]).alpha), 3)
     0.5
     """
@@ -51,48 +72,48 @@ def agreement(grades: Grades, *, resamples: int = RESAMPLES, seed: int = 0) -> x
     if "undefined" in overall.attrs or not names_raters(grades):
         return overall
     by_rater = disputed(grades, np.arange(grades.sizes["grade"])).groupby("rater")["share"]
-    each = xr.Dataset(
+    observed = xr.Dataset(
         {
             "agrees": ("rater", 1 - by_rater.mean().to_numpy()),
             "readings": ("rater", by_rater.size().to_numpy()),
         },
         {"rater": by_rater.size().index.to_numpy(dtype=object)},
     )
-    parts = [overall, each, rater_table(grades, resamples > 0, seed)]
+    parts = [overall, observed, rater_statistics(grades, resamples > 0, seed)]
     return xr.merge(parts, join="outer", fill_value={"outlier": ""}, combine_attrs="no_conflicts")
 
 
 def overall_agreement(grades: xr.Dataset, resamples: int = 0, seed: int = 0) -> xr.Dataset:
-    several, values = grades.votes.values.sum(1) > 1, values_of(grades)
-    votes = grades.votes.values if several.all() else grades.votes.values[several]
-    names = NOMINAL + (ORDERED if values is not None else ())
-    ends = ("", "_low", "_high") if resamples else ("",)
+    """Compute kappa and alpha, with confidence intervals if there are `resamples`."""
+    votes = grades.votes.values
+    compared = votes.sum(1) > 1
+    if not compared.all():  # Indexing would copy a table that can be very large.
+        votes = votes[compared]
+    values = values_of(grades)
+    names = NOMINAL if values is None else NOMINAL + ORDERED
+    suffixes = ("", "_low", "_high") if resamples else ("",)
     if np.count_nonzero(votes.sum(0)) < 2:
         reason = (
             "every grade is the same, so chance agreement is 1"
             if len(votes)
             else "no case has two raters"
         )
-        return xr.Dataset(
-            {name + end: np.nan for name in names for end in ends}, attrs={"undefined": reason}
-        )
-    groups, of_weights = (
-        np.unique(group_codes(grades)[several], return_inverse=True)[1],
-        coefficients(votes, values),
-    )
-    draws = bootstrap(
-        lambda counts: of_weights(counts[:, groups]),
+        undefined = {name + suffix: np.nan for name in names for suffix in suffixes}
+        return xr.Dataset(undefined, attrs={"undefined": reason})
+    _, groups = np.unique(group_codes(grades)[compared], return_inverse=True)
+    statistic = coefficients(votes, values)
+    estimate = bootstrap(
+        lambda counts: statistic(counts[:, groups]),
         groups.max() + 1,
         resamples,
         seed,
         500_000 // len(votes),
-    )
-    estimate = draws.estimate()
+    ).estimate()
     return xr.Dataset(
         {
-            name + end: each[row]
+            name + suffix: numbers[row]
             for row, name in enumerate(names)
-            for end, each in zip(ends, estimate, strict=False)
+            for suffix, numbers in zip(suffixes, estimate, strict=False)
         }
     )
 
@@ -100,16 +121,16 @@ def overall_agreement(grades: xr.Dataset, resamples: int = 0, seed: int = 0) -> 
 def warn_of_tie_breaks(grades: xr.Dataset) -> None:
     """Warn if cases with more than two readings are disputed at another rate than the rest."""
     votes = grades.votes.values
-    raters = votes.sum(1)
+    panel_size = votes.sum(1)
     share = pair_share(first_votes(grades, 2) if states_order(grades) else votes)
-    two, more = share[raters == 2], share[raters > 2]
-    if min(len(two), len(more)) < 5:
+    with_two, with_more = share[panel_size == 2], share[panel_size > 2]
+    if min(len(with_two), len(with_more)) < 5:
         return
-    noise = np.sqrt(share[raters > 1].var() * (1 / len(two) + 1 / len(more)))
-    if more.mean() - two.mean() > max(0.1, 3 * noise):
+    standard_error = np.sqrt(share[panel_size > 1].var() * (1 / len(with_two) + 1 / len(with_more)))
+    if with_more.mean() - with_two.mean() > max(0.1, 3 * standard_error):
+        needs = "" if states_order(grades) else ", which needs the order of readings (`order`)"
         warn(
-            f"The number of raters depends on their grades: pairs differ in {two.mean():.0%} of "
-            f"cases with two readings and {more.mean():.0%} of those with more. Tie-breaks bias "
-            "every target; evaluate on first_two"
-            + ("." if states_order(grades) else ", which needs the order of readings (--order).")
+            f"The number of raters depends on their grades: pairs differ in {with_two.mean():.0%} "
+            f"of cases with two readings and {with_more.mean():.0%} of those with more. Tie-breaks "
+            f"bias every target; evaluate on first_two{needs}."
         )

@@ -1,4 +1,4 @@
-"""What a grades table says of each case beside its votes."""
+"""Read the columns that describe a case: its group, split, adjudicated grade and any others."""
 
 import re
 
@@ -7,14 +7,21 @@ import pandas as pd
 
 from ensunc.data.labels import normalise_text, positions
 from ensunc.errors import InputError, format_list, warn
-from ensunc.grades.layouts import one_spelling
-from ensunc.grades.roles import Roles
+from ensunc.grades.layouts import unify_spelling
+from ensunc.grades.roles import ColumnRoles
 from ensunc.grades.scale import Scale
-from ensunc.grades.sources import Places
-from ensunc.tables import columns as named
 from ensunc.tables.cells import each_value, is_missing
+from ensunc.tables.columns import (
+    case_columns,
+    case_ids,
+    describe_row,
+    require_one_row_per_case,
+    require_single,
+    source,
+    usual_column,
+)
 
-SPLITS = {
+_SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "dev", "tune"), "validation"),
     **dict.fromkeys(("test", "testing", "holdout", "held-out"), "test"),
@@ -26,99 +33,105 @@ _RESERVED = re.compile(
 
 
 def variable_name(column: str) -> str:
-    """A column's name as NetCDF allows it, and clear of the format's own names."""
+    """Turn a column's name into a valid NetCDF name that the file format does not reserve."""
     name = re.sub(r"[^a-zA-Z0-9]+", "_", column).strip("_")[:100]
     return f"column_{name}" if _RESERVED.fullmatch(name) else name
 
 
-def _per_case(cells: np.ndarray, case: np.ndarray, cases: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each case's first value that is not blank, and the rows that contradict it."""
+def _first_values(
+    cells: np.ndarray, case: np.ndarray, n_cases: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each case's first value that is not blank, and the rows that contradict it."""
     filled = np.flatnonzero(cells != "")[::-1]
-    values = np.full(cases, "", dtype=object)
+    values = np.full(n_cases, "", dtype=object)
     values[case[filled]] = cells[filled]
     return values, np.flatnonzero((cells != "") & (cells != values[case]))
 
 
-def _constant(
+def _one_value_per_case(
     frame: pd.DataFrame, name: str, cells: np.ndarray, case: np.ndarray, ids: np.ndarray
 ) -> np.ndarray:
-    values, clashes = _per_case(cells, case, len(ids))
+    values, clashes = _first_values(cells, case, len(ids))
     if len(clashes):
         row = clashes[0]
         raise InputError(
-            f"{Places(frame)[row]}: case {ids[case[row]]} has {name} {cells[row]}, but "
-            f"{values[case[row]]} on an earlier row. Correct one, or add {name} to --case."
+            f"{describe_row(frame, row)}: case {ids[case[row]]} has {name} {cells[row]}, but "
+            f"{values[case[row]]} on an earlier row. Correct one, or add {name} to `case`."
         )
     return values
 
 
-def _graded(frame: pd.DataFrame, name: str, scale: Scale) -> np.ndarray:
-    codes = scale.codes(frame[name].to_numpy(dtype=object), Places(frame))
+def _grade_labels(frame: pd.DataFrame, name: str, scale: Scale) -> np.ndarray:
+    codes = scale.encode(frame[name].to_numpy(dtype=object), frame)
     return np.array([*scale.labels, ""], dtype=object)[codes]
 
 
-def case_variables(
-    frame: pd.DataFrame, roles: Roles, case: np.ndarray, ids: np.ndarray, scale: Scale
+def read_case_variables(
+    frame: pd.DataFrame, roles: ColumnRoles, case: np.ndarray, ids: np.ndarray, scale: Scale
 ) -> dict[str, np.ndarray]:
     variables = {}
     if roles.group:
-        cells = np.where(is_missing(frame[roles.group]), "", one_spelling(frame[roles.group]))
+        cells = np.where(is_missing(frame[roles.group]), "", unify_spelling(frame[roles.group]))
         if (cells == "").all():
             cells = frame[roles.group].to_numpy(dtype=object)
-        variables["group"] = _constant(frame, roles.group, cells, case, ids)
-        if (blank := variables["group"] == "").any():
+        variables["group"] = _one_value_per_case(frame, roles.group, cells, case, ids)
+        blank = variables["group"] == ""
+        if blank.any():
             warn(
-                f"Cases {format_list(ids[blank])} have no {roles.group}; each counts as its own group."
+                f"Cases {format_list(ids[blank])} have no {roles.group}; each counts as its own "
+                "group."
             )
             variables["group"][blank] = "case " + ids[blank]
     if roles.adjudicated:
-        cells = _graded(frame, roles.adjudicated, scale)
-        variables["adjudicated"] = _constant(frame, roles.adjudicated, cells, case, ids)
+        cells = _grade_labels(frame, roles.adjudicated, scale)
+        variables["adjudicated"] = _one_value_per_case(frame, roles.adjudicated, cells, case, ids)
     if roles.split:
-        cells = each_value(frame[roles.split], lambda text: SPLITS.get(normalise_text(text), text))
-        variables["split"] = _constant(frame, roles.split, cells, case, ids)
-        if odd := set(variables["split"]) - set(SPLITS):
+        cells = each_value(
+            frame[roles.split], lambda text: _SPLIT_NAMES.get(normalise_text(text), text)
+        )
+        variables["split"] = _one_value_per_case(frame, roles.split, cells, case, ids)
+        if unknown := set(variables["split"]) - set(_SPLIT_NAMES):
             raise InputError(
-                f"Column {roles.split} of {named.source(frame)} holds "
-                f"{format_list(map(repr, sorted(odd)))}. "
+                f"Column {roles.split} of {source(frame)} holds "
+                f"{format_list(map(repr, sorted(unknown)))}. "
                 "Mark every case train, validation or test, or rename the column."
             )
     for name in frame.columns:
         if name not in roles.taken() or (name in roles.case and len(roles.case) > 1):
-            values, clashes = _per_case(frame[name].to_numpy(dtype=object), case, len(ids))
+            values, clashes = _first_values(frame[name].to_numpy(dtype=object), case, len(ids))
             if not len(clashes) and not name.startswith("unnamed "):
-                key = variable_name(name)
-                while key in variables:
-                    key += "_"
-                variables[key] = values
+                variable = variable_name(name)
+                while variable in variables:
+                    variable += "_"
+                variables[variable] = values
     return variables
 
 
-def read_adjudicated(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, np.ndarray, str]:
-    """A separate table of adjudicated grades, its case ids and the column of grades."""
-    case = named.case_columns(frame, roles.case, or_usual=True)
-    rest = [name for name in frame.columns if name not in case]
-    name = named.usual_column(frame, "adjudicated") or named.usual_column(frame, "grade")
-    if name is None and len(rest) != 1:
-        raise InputError(
-            f"It is not clear which column of {named.source(frame)} holds the adjudicated grade. "
-            f"Rename one of {format_list(rest)} to 'adjudicated'."
-        )
-    named.require_single(frame, [name or rest[0]])
-    named.require_one_row_per_case(frame, case, [name or rest[0]])
-    return frame, named.case_ids(frame, case), name or rest[0]
-
-
-def align_adjudicated(
-    table: tuple[pd.DataFrame, np.ndarray, str], ids: np.ndarray, scale: Scale
+def read_adjudicated(
+    frame: pd.DataFrame, roles: ColumnRoles, ids: np.ndarray, scale: Scale
 ) -> np.ndarray:
-    frame, its_ids, name = table
-    place = positions(its_ids, ids)
-    if (place < 0).any():
-        message = f"{named.source(frame)} has cases that no rater graded: {format_list(its_ids[place < 0])}."
-        if (place < 0).all():
+    """Read a separate table of adjudicated grades, and return one grade, or "", for each id."""
+    id_columns = case_columns(frame, roles.case, or_usual=True)
+    column = usual_column(frame, "adjudicated") or usual_column(frame, "grade")
+    if column is None:
+        others = [name for name in frame.columns if name not in id_columns]
+        if len(others) != 1:
+            raise InputError(
+                f"It is not clear which column of {source(frame)} holds the adjudicated grade. "
+                f"Rename one of {format_list(others)} to 'adjudicated'."
+            )
+        column = others[0]
+    require_single(frame, [column])
+    require_one_row_per_case(frame, id_columns, [column])
+    adjudicated_ids = case_ids(frame, id_columns)
+    case = positions(adjudicated_ids, ids)
+    known = case >= 0
+    if not known.all():
+        ungraded = format_list(adjudicated_ids[~known])
+        message = f"{source(frame)} has cases that no rater graded: {ungraded}."
+        if not known.any():
             raise InputError(f"{message} Use the same ids in both tables.")
         warn(message)
     adjudicated = np.full(len(ids), "", dtype=object)
-    adjudicated[place[place >= 0]] = _graded(frame, name, scale)[place >= 0]
+    adjudicated[case[known]] = _grade_labels(frame, column, scale)[known]
     return adjudicated

@@ -1,4 +1,4 @@
-"""Signs that a table of grades means something other than it is read as."""
+"""Warn or stop when a table of grades seems to have been read in the wrong way."""
 
 import re
 
@@ -6,109 +6,126 @@ import numpy as np
 import pandas as pd
 
 from ensunc.data.labels import normalise_text
-from ensunc.errors import InputError, format_list, warn
-from ensunc.grades.ids import IF_TRANSPOSED
-from ensunc.grades.layouts import LIKE_A_CASE
-from ensunc.grades.roles import Roles, flag_value
-from ensunc.tables import columns as named
-from ensunc.tables.columns import RATER_COLUMN, source
+from ensunc.errors import InputError, format_argument, format_list, warn
+from ensunc.grades.ids import TRANSPOSED_ADVICE
+from ensunc.grades.layouts import CASE_NAME
+from ensunc.grades.roles import ColumnRoles
+from ensunc.tables.columns import (
+    RATER_COLUMN,
+    advise_on_repeats,
+    distinguishing_columns,
+    format_columns,
+    format_condition,
+    key,
+    source,
+)
 
-_OF_A_CASE = re.compile("task|unit|item|case|image|img|file|scan|sample|question|url")
-_NO_RATER = re.compile(
+_CASE_NOUN = re.compile("task|unit|item|case|image|img|file|scan|sample|question|url")
+_DERIVED_RATER = re.compile(
     r"(consensus|majority|adjudicat|reference|gold|ground.?truth|truth)\w*( \w+)?"
 )
-_PART = re.compile(
-    r"(lesion|nodule|eye|side|laterality|study|series|exam|visit|tooth|roi|tile|patch|cell|view|slice|region|question|finding)(id|no|number|name)?"
+_PART_OF_A_CASE = re.compile(
+    r"(lesion|nodule|eye|side|laterality|study|series|exam|visit|tooth|roi|tile|patch|cell|view"
+    r"|slice|region|question|finding)(id|no|number|name)?"
 )
 
 
 def check_letter_case(ids: np.ndarray, frame: pd.DataFrame) -> None:
-    alike = pd.Index([text.casefold() for text in ids], dtype=object).duplicated(keep=False)
-    if alike.any():
+    clashing = pd.Index([text.casefold() for text in ids], dtype=object).duplicated(keep=False)
+    if clashing.any():
         raise InputError(
-            f"{named.source(frame)} has case ids that differ only in letter case: "
-            f"{format_list(sorted(ids[alike], key=normalise_text))}. Spell each case one way, or "
+            f"{source(frame)} has case ids that differ only in letter case: "
+            f"{format_list(sorted(ids[clashing], key=normalise_text))}. Spell each case one way, or "
             "rename different cases."
         )
 
 
-def check_repeats(rows: pd.DataFrame, roles: Roles, case: np.ndarray, who: np.ndarray) -> None:
-    again = pd.DataFrame({"case": case, "rater": who}).duplicated(keep=False).to_numpy() & (
-        who != ""
-    )
-    if not again.any() or roles.rater is None:
+def check_repeats(
+    rows: pd.DataFrame, roles: ColumnRoles, case: np.ndarray, raters: np.ndarray
+) -> None:
+    """Warn if a rater graded a case twice. If most did, there may be several findings."""
+    readings = pd.DataFrame({"case": case, "rater": raters})
+    repeated = readings.duplicated(keep=False).to_numpy() & (raters != "")
+    if not repeated.any() or roles.rater is None:
         return
-    apart = named.telling_apart(rows, [*roles.case, roles.rater], roles.grades)
-    if again.mean() > 0.5 and apart and roles.order not in apart:
+    distinguishing = distinguishing_columns(rows, [*roles.case, roles.rater], roles.grades)
+    if repeated.mean() > 0.5 and distinguishing and roles.order not in distinguishing:
         raise InputError(
-            f"In {named.source(rows)}, most raters grade the same case on several rows. "
-            f"{named.advice(rows, roles.case, apart)} If they are repeated readings of one "
-            f"question, give --order {flag_value(apart[:1])}."
+            f"In {source(rows)}, most raters grade the same case on several rows. "
+            f"{advise_on_repeats(rows, roles.case, distinguishing)} If they are repeated readings "
+            f"of one question, give {format_argument('order', distinguishing[0])}."
         )
     warn(
-        f"{named.source(rows)}, rows {format_list(rows.index[again])}: a rater graded the same case "
+        f"{source(rows)}, rows {format_list(rows.index[repeated])}: a rater graded the same case "
         "more than once. Every reading is kept."
     )
 
 
-def check_pooled(frame: pd.DataFrame, roles: Roles) -> None:
-    """A column that tells a case's rows apart may be its raters, its lesions or its questions."""
-    free = [name for name in frame.columns if name not in roles.taken()]
+def warn_if_cases_are_pooled(frame: pd.DataFrame, roles: ColumnRoles) -> None:
+    """Warn if an unused column varies within cases. It may name raters, lesions or questions."""
+    unused = [name for name in frame.columns if name not in roles.taken()]
     if not frame.duplicated(roles.case).any():
-        _check_row_ids(frame, roles, free)
+        _warn_if_ids_number_readings(frame, roles, unused)
         return
-    for name in free:
-        if _PART.fullmatch(named.key(name)) and frame.groupby(roles.case)[name].nunique().max() > 1:
+    for name in unused:
+        if (
+            _PART_OF_A_CASE.fullmatch(key(name))
+            and frame.groupby(roles.case)[name].nunique().max() > 1
+        ):
             warn(
-                f"In {named.source(frame)}, the rows of a {format_list(roles.case)} count as readings "
+                f"In {source(frame)}, the rows of a {format_list(roles.case)} count as readings "
                 f"of one case, whatever their {name}. If each {name} is a case of its own, give "
-                f"--case {flag_value([*roles.case, name])}."
+                f"{format_columns('case', [*roles.case, name])}."
             )
             return
     if roles.rater or roles.order:
         return
-    if apart := named.telling_apart(frame, roles.case, roles.taken()):
-        first = f"{apart[0]}={frame[apart[0]].iloc[0]}"
+    if distinguishing := distinguishing_columns(frame, roles.case, roles.taken()):
+        name = distinguishing[0]
         warn(
-            f"Each row of {named.source(frame)} counts as one reading, whatever its {apart[0]}. "
-            f"If that column names raters, give --rater {flag_value(apart[:1])}; if it names "
-            f"cases, --case {flag_value([*roles.case, apart[0]])}; if it names questions, --where "
-            f"{flag_value([first])}."
+            f"Each row of {source(frame)} counts as one reading, whatever its {name}. "
+            f"If that column names raters, give {format_argument('rater', name)}; if it names "
+            f"cases, {format_columns('case', [*roles.case, name])}; if it names questions, "
+            f"{format_condition(frame, name)}."
         )
 
 
-def warn_if_transposed(frame: pd.DataFrame, roles: Roles) -> None:
-    ids = frame[roles.case[0]].map(normalise_text)
-    like_raters = ids.map(
-        lambda text: bool(RATER_COLUMN.fullmatch(text)) or text.startswith(("dr ", "dr."))
-    ).all()
-    like_cases = all(LIKE_A_CASE.fullmatch(normalise_text(name)) for name in roles.grades)
-    of_raters = all(RATER_COLUMN.fullmatch(normalise_text(name)) for name in roles.grades)
-    if not of_raters and (like_raters or like_cases or len(roles.grades) > max(len(frame), 7)):
+def warn_if_transposed(frame: pd.DataFrame, roles: ColumnRoles) -> None:
+    headers = [normalise_text(name) for name in roles.grades]
+    if all(map(RATER_COLUMN.fullmatch, headers)):
+        return
+    ids = map(normalise_text, frame[roles.case[0]])
+    ids_name_raters = all(
+        RATER_COLUMN.fullmatch(text) or text.startswith(("dr ", "dr.")) for text in ids
+    )
+    headers_name_cases = all(map(CASE_NAME.fullmatch, headers))
+    if ids_name_raters or headers_name_cases or len(headers) > max(len(frame), 7):
         warn(
-            f"{source(frame)} is read as {len(frame):,} cases by {len(roles.grades):,} raters. "
-            f"{IF_TRANSPOSED}. If this is right, --case {flag_value(roles.case)} says so."
+            f"{source(frame)} is read as {len(frame):,} cases by {len(headers):,} raters. "
+            f"{TRANSPOSED_ADVICE}. If this is right, {format_columns('case', roles.case)} says so."
         )
 
 
-def _check_row_ids(frame: pd.DataFrame, roles: Roles, free: list[str]) -> None:
-    """A column `id` that never repeats may number the readings."""
+def _warn_if_ids_number_readings(
+    frame: pd.DataFrame, roles: ColumnRoles, unused: list[str]
+) -> None:
+    """Warn if the id is a column "id" that never repeats, while a case-like column does repeat."""
     repeating = [
         name
-        for name in free
-        if _OF_A_CASE.match(named.key(name)) and 1 < frame[name].nunique() < len(frame)
+        for name in unused
+        if _CASE_NOUN.match(key(name)) and 1 < frame[name].nunique() < len(frame)
     ]
-    if repeating and named.key(roles.case[0]) in ("id", "uid"):
+    if repeating and key(roles.case[0]) in ("id", "uid"):
         warn(
             f"Each row of {source(frame)} counts as a case, by its {roles.case[0]}. If the cases "
-            f"are named in {repeating[0]}, give --case {flag_value(repeating[:1])}."
+            f"are named in {repeating[0]}, give {format_argument('case', repeating[0])}."
         )
 
 
-def warn_of_derived_raters(frame: pd.DataFrame, roles: Roles) -> None:
+def warn_of_derived_raters(frame: pd.DataFrame, roles: ColumnRoles) -> None:
     names = frame[roles.rater].unique() if roles.rater else ()
-    if derived := [name for name in names if _NO_RATER.fullmatch(normalise_text(name))]:
+    if derived := [name for name in names if _DERIVED_RATER.fullmatch(normalise_text(name))]:
         warn(
-            f"In {source(frame)}, the rows of {format_list(derived)} count as a rater's readings. If "
-            "they sum up the others, move them to a table for --adjudicated."
+            f"In {source(frame)}, the rows of {format_list(derived)} count as a rater's readings. "
+            "If they sum up the others, move them to a table for `adjudicated`."
         )

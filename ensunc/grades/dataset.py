@@ -1,4 +1,4 @@
-"""One finding's table of text as a dataset of votes, readings and case columns."""
+"""Build one finding's dataset of votes, readings and case variables from its table of text."""
 
 import re
 from dataclasses import asdict, replace
@@ -9,57 +9,61 @@ import xarray as xr
 
 from ensunc.data.labels import grade_key, number
 from ensunc.errors import InputError, suppress_warnings
-from ensunc.grades import checks as doubts
-from ensunc.grades.case_columns import align_adjudicated, case_variables, read_adjudicated
-from ensunc.grades.layouts import arranged, read_counts, stated_order, unstack
-from ensunc.grades.roles import COUNT_PREFIX, Asked, Roles, find_roles
+from ensunc.grades import checks
+from ensunc.grades.case_columns import (
+    read_adjudicated,
+    read_case_variables,
+)
+from ensunc.grades.layouts import arrange_table, extract_readings, read_counts, stated_order
+from ensunc.grades.roles import COUNT_PREFIX, ColumnOptions, ColumnRoles, find_roles
 from ensunc.grades.scale import Scale, ScaleOptions, find_scale
-from ensunc.grades.sources import Places
 from ensunc.storage import limits
-from ensunc.tables import columns as named
 from ensunc.tables.cells import NO_VALUE, each_value
+from ensunc.tables.columns import case_ids, describe_row, require_one_row_per_case
 
-_WHOLE = r"-?\d+\.0"
+_FLOAT_INTEGER = re.compile(r"-?\d+\.0")
 
 
-def graded(
-    frame: pd.DataFrame, asked: Asked, options: ScaleOptions, reference: pd.DataFrame | None
+def build_grades(
+    frame: pd.DataFrame,
+    requested: ColumnOptions,
+    options: ScaleOptions,
+    adjudicated: pd.DataFrame | str | None,
 ) -> xr.Dataset:
-    """`reference` is a separate table of adjudicated grades."""
-    as_given = asked
-    frame, asked = arranged(frame, asked)
-    roles = find_roles(frame, asked, options.classes)
-    frame = _with_whole_numbers(_without_empty_rows(frame, roles), roles)
+    """Build the dataset. `adjudicated` is a column of the table, or a separate table."""
+    case_was_named = requested.case is not None
+    raters_were_named = requested.raters is not None
+    if not isinstance(adjudicated, pd.DataFrame):
+        requested = replace(requested, adjudicated=adjudicated)
+    frame, requested = arrange_table(frame, requested)
+    roles = find_roles(frame, requested, options.classes)
+    frame = _restore_integers(_drop_empty_rows(frame, roles), roles)
     if roles.layout != "long":
-        named.require_one_row_per_case(frame, roles.case, roles.grades)
-    if roles.layout == "wide" and as_given.case is None and as_given.raters is None:
-        doubts.warn_if_transposed(frame, roles)
-    if (
-        options.classes is None
-        and options.bins is None
-        and (order := stated_order(frame, roles.grades))
-    ):
-        options = options.with_order(order)
-    row_case, ids = pd.factorize(named.case_ids(frame, roles.case))
-    doubts.check_letter_case(ids, frame)
-    if reference is not None:
+        require_one_row_per_case(frame, roles.case, roles.grades)
+    if roles.layout == "wide" and not case_was_named and not raters_were_named:
+        checks.warn_if_transposed(frame, roles)
+    if options.classes is None and options.bins is None:
+        options = options.with_stated_order(stated_order(frame, roles.grades))
+    row_case, ids = pd.factorize(case_ids(frame, roles.case))
+    checks.check_letter_case(ids, frame)
+    if isinstance(adjudicated, pd.DataFrame):
         roles.adjudicated = None
     if roles.layout == "counts":
         scale, ds = _from_counts(frame, roles, options)
     else:
         scale, ds = _from_readings(frame, roles, options, row_case, ids)
-        doubts.warn_of_derived_raters(frame, roles)
-        if roles.layout == "long" and (as_given.case is None or not roles.rater):
-            doubts.check_pooled(frame, roles)
-    variables = case_variables(frame, roles, row_case, ids, scale)
-    if reference is not None:
-        variables["adjudicated"] = align_adjudicated(read_adjudicated(reference, roles), ids, scale)
+        checks.warn_of_derived_raters(frame, roles)
+        if roles.layout == "long" and not (case_was_named and roles.rater):
+            checks.warn_if_cases_are_pooled(frame, roles)
+    variables = read_case_variables(frame, roles, row_case, ids, scale)
+    if isinstance(adjudicated, pd.DataFrame):
+        variables["adjudicated"] = read_adjudicated(adjudicated, roles, ids, scale)
     ds = xr.Dataset(
         {"votes": ds["votes"]}
         | {name: ("case", values) for name, values in variables.items()}
         | dict(ds.data_vars),
         coords={"case": ids, "grade": np.array(scale.labels, dtype=object)},
-        attrs={"columns": {k: v for k, v in asdict(roles).items() if v}} | ds.attrs,
+        attrs={"columns": {role: name for role, name in asdict(roles).items() if name}} | ds.attrs,
     )
     if scale.values is not None:
         ds["grade_value"] = ("grade", scale.values)
@@ -68,39 +72,42 @@ def graded(
     return ds
 
 
-def _without_empty_rows(frame: pd.DataFrame, roles: Roles) -> pd.DataFrame:
-    """A row with neither an id nor a reading is what a template or a formula left."""
+def _drop_empty_rows(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
+    """Drop rows with neither an id nor a reading, which templates and formulas leave behind."""
     no_id = (frame[roles.case] == "").all(axis=1)
     if not no_id.any():
         return frame
-    nothing = NO_VALUE | ({"0"} if roles.layout == "counts" else set())
-    return frame[~(no_id & frame[roles.grades].map(grade_key).isin(nothing).all(axis=1))]
+    blank = NO_VALUE | ({"0"} if roles.layout == "counts" else set())
+    return frame[~(no_id & frame[roles.grades].map(grade_key).isin(blank).all(axis=1))]
 
 
-def _with_whole_numbers(frame: pd.DataFrame, roles: Roles) -> pd.DataFrame:
-    """pandas writes 12 as 12.0 once its column has a blank. Ids stay as they are written."""
+def _restore_integers(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
+    """Turn 12.0 back into 12, except in ids. pandas writes it so if the column has a blank."""
     for name in frame.columns.drop([*roles.case, *roles.grades]):
-        if any(re.fullmatch(_WHOLE, text) for text in frame[name].unique()):
-            plain = each_value(
-                frame[name], lambda text: text[:-2] if re.fullmatch(_WHOLE, text) else text
+        if any(_FLOAT_INTEGER.fullmatch(text) for text in frame[name].unique()):
+            restored = each_value(
+                frame[name], lambda text: text[:-2] if _FLOAT_INTEGER.fullmatch(text) else text
             )
-            frame = frame.assign(**{name: pd.Series(plain, frame.index, dtype=object)})
+            frame = frame.assign(**{name: pd.Series(restored, frame.index, dtype=object)})
     return frame
 
 
 def _from_counts(
-    frame: pd.DataFrame, roles: Roles, options: ScaleOptions
+    frame: pd.DataFrame, roles: ColumnRoles, options: ScaleOptions
 ) -> tuple[Scale, xr.Dataset]:
     names = np.array(
-        [COUNT_PREFIX.sub("", n, count=1) if COUNT_PREFIX.match(n) else n for n in roles.grades],
+        [
+            COUNT_PREFIX.sub("", name, count=1) if COUNT_PREFIX.match(name) else name
+            for name in roles.grades
+        ],
         dtype=object,
     )
     if options.classes is None and all(number(name) is None for name in names):
         options = replace(options, classes=list(names))
     scale = find_scale(names, options)
-    votes = _no_votes(len(frame), scale)
+    votes = _zero_votes(len(frame), scale)
     header = frame.iloc[:1].set_axis(["of headers"])
-    codes = scale.codes(names, Places(header, np.zeros(len(names), dtype=int)))
+    codes = scale.encode(names, header, np.zeros(len(names), dtype=int))
     for code, counts in zip(codes, read_counts(frame, roles.grades).T, strict=True):
         if code >= 0:
             votes[:, code] += counts
@@ -108,58 +115,64 @@ def _from_counts(
 
 
 def _from_readings(
-    frame: pd.DataFrame, roles: Roles, options: ScaleOptions, row_case: np.ndarray, ids: np.ndarray
+    frame: pd.DataFrame,
+    roles: ColumnRoles,
+    options: ScaleOptions,
+    row_case: np.ndarray,
+    ids: np.ndarray,
 ) -> tuple[Scale, xr.Dataset]:
-    row, cells, who = unstack(frame, roles)
+    row, cells, raters = extract_readings(frame, roles)
     try:
         scale = find_scale(cells, options)
-        codes = scale.codes(cells, Places(frame, row))
+        codes = scale.encode(cells, frame, row)
     except InputError:
-        if who is not None:  # If these are several findings, that is the better advice.
+        if raters is not None:  # A table of several findings needs different advice.
             with suppress_warnings():
-                doubts.check_repeats(frame.iloc[row], roles, row_case[row], who)
+                checks.check_repeats(frame.iloc[row], roles, row_case[row], raters)
         raise
-    read = codes >= 0
-    rows, case, codes = frame.iloc[row[read]], row_case[row[read]], codes[read]
-    votes = _no_votes(len(ids), scale)
+    has_grade = codes >= 0
+    rows = frame.iloc[row[has_grade]]
+    case = row_case[row[has_grade]]
+    codes = codes[has_grade]
+    votes = _zero_votes(len(ids), scale)
     np.add.at(votes, (case, codes), 1)
     readings = {
         "reading_case": ids[case],
         "reading_grade": np.array(scale.labels, dtype=object)[codes],
-        "reading_order": _order(rows, roles, case),
+        "reading_order": _reading_order(rows, roles, case),
     }
-    if who is not None:
-        readings["reading_rater"] = who[read]
-        doubts.check_repeats(rows, roles, case, who[read])
+    if raters is not None:
+        readings["reading_rater"] = raters[has_grade]
+        checks.check_repeats(rows, roles, case, raters[has_grade])
     variables = {name: ("reading", values) for name, values in readings.items()}
     return scale, xr.Dataset(
         {"votes": (("case", "grade"), votes), **variables},
-        attrs={"blank_grades": int((~read).sum())},
+        attrs={"blank_grades": int((~has_grade).sum())},
     )
 
 
-def _no_votes(cases: int, scale: Scale) -> np.ndarray:
-    if cases * len(scale.labels) > limits.VOTE_CELLS:
+def _zero_votes(n_cases: int, scale: Scale) -> np.ndarray:
+    if n_cases * len(scale.labels) > limits.VOTE_CELLS:
         raise InputError(
-            f"{cases:,} cases by {len(scale.labels):,} grades is past the limit of "
-            f"{limits.VOTE_CELLS:,} counts. Check --grade, or group scores with --bins."
+            f"{n_cases:,} cases by {len(scale.labels):,} grades is past the limit of "
+            f"{limits.VOTE_CELLS:,} counts. Check `grade`, or group scores with `bins`."
         )
-    return np.zeros((cases, len(scale.labels)), dtype=np.int32)
+    return np.zeros((n_cases, len(scale.labels)), dtype=np.int32)
 
 
-def _order(rows: pd.DataFrame, roles: Roles, case: np.ndarray) -> np.ndarray:
-    """Each reading's place among those of its case, from 1: as stated, or else as listed."""
-    when = np.zeros(len(rows))
+def _reading_order(rows: pd.DataFrame, roles: ColumnRoles, case: np.ndarray) -> np.ndarray:
+    """Number each case's readings from 1, by the column of order or else by row."""
+    time = np.zeros(len(rows))
     if roles.order:
         cells = rows[roles.order]
-        when = each_value(cells, number, float)
-        if np.isnan(when).all():
+        time = each_value(cells, number, float)
+        if np.isnan(time).all():
             dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
-            when = dates.rank().to_numpy()
-        if np.isnan(when).any():
-            row = int(np.isnan(when).argmax())
+            time = dates.rank().to_numpy()
+        if np.isnan(time).any():
+            row = int(np.isnan(time).argmax())
             raise InputError(
-                f'{Places(rows)[row]}: {roles.order} "{cells.iloc[row]}" cannot be put in order. '
-                "Use numbers, or dates such as 2024-05-31 14:00."
+                f'{describe_row(rows, row)}: {roles.order} "{cells.iloc[row]}" cannot be put in '
+                "order. Use numbers, or dates such as 2024-05-31 14:00."
             )
-    return pd.Series(when).groupby(case).rank(method="first").to_numpy(dtype=np.int32)
+    return pd.Series(time).groupby(case).rank(method="first").to_numpy(dtype=np.int32)

@@ -1,4 +1,4 @@
-"""Ordered pairs of a case's readings: how often a first grade, or its rater, is disputed."""
+"""Estimate how often a second reading disputes the first, by first grade and by first rater."""
 
 from typing import NamedTuple
 
@@ -11,21 +11,21 @@ from ensunc.grades.votes import readings
 from ensunc.hints import Grade
 from ensunc.measures.spread import need_order
 
-# A rate starts as if this many readings had shown the rate of the level above it.
+# Shrinkage: a rate is pulled toward the broader rate with the weight of this many readings.
 _PRIOR_READINGS = 10
-# The columns rater, grade, second and readings, in a form that JSON holds.
+# A table with the columns rater, grade, second and readings, as lists that JSON can store.
 PairTable = dict[str, list[str | float]]
 
 
 class DisputeRates(NamedTuple):
-    """For each first reading, how often its grade is disputed: from anyone, and from its rater."""
+    """For each first reading, the rate of disputes of its grade: overall, and for its rater."""
 
     by_grade: np.ndarray
     by_rater: np.ndarray
 
 
 def sides(labels: np.ndarray, values: np.ndarray | None, cutoff: Grade | None) -> np.ndarray:
-    """For each grade, a number that it shares with the grades that count as agreeing with it."""
+    """Code the grades so that two agree if their codes match: by grade, or by side of a cut-off."""
     if cutoff is None:
         return np.arange(len(labels))
     values = need_order(values, "A cut-off")
@@ -34,25 +34,28 @@ def sides(labels: np.ndarray, values: np.ndarray | None, cutoff: Grade | None) -
 
 
 def disputed(grades: xr.Dataset, side: np.ndarray) -> pd.DataFrame:
-    """Readings of cases with two or more, with the `share` of the others that differ.
+    """List the readings of cases that have several, with the `share` of the others that differ.
 
-    `weight` sums to 1 over each case.
+    Grades with the same code in `side` count as agreeing. `weight` sums to 1 within each case.
     """
     votes = grades.votes.values
-    raters, (sides_used, side) = votes.sum(1), np.unique(side, return_inverse=True)
-    if len(sides_used) == len(side):
-        alike, side = votes, np.arange(len(side))
+    panel_size = votes.sum(1)
+    distinct, codes = np.unique(side, return_inverse=True)
+    if len(distinct) == len(codes):
+        codes = np.arange(len(codes))
+        votes_by_code = votes
     else:
-        alike = np.stack([votes.sum(1, where=side == each) for each in range(len(sides_used))], 1)
+        sums = [votes.sum(1, where=codes == code) for code in range(len(distinct))]
+        votes_by_code = np.stack(sums, 1)
     first = readings(grades)
-    first = first[raters[first["case"]] > 1].reset_index(drop=True)
-    n = raters[first["case"]]
-    share = (n - alike[first["case"], side[first["grade"]]]) / (n - 1)
+    first = first[panel_size[first["case"]] > 1].reset_index(drop=True)
+    n = panel_size[first["case"]]
+    share = (n - votes_by_code[first["case"], codes[first["grade"]]]) / (n - 1)
     return first.assign(share=share, weight=first["count"] / n)
 
 
 def pair_table(grades: xr.Dataset) -> PairTable:
-    """How many of each rater's readings of each grade were followed by each grade."""
+    """Count how often each rater's reading of each grade was paired with each second grade."""
     first = disputed(grades, np.arange(grades.sizes["grade"]))
     votes = grades.votes.values
     seconds = pd.DataFrame(np.argwhere(votes), columns=["case", "second"])
@@ -62,25 +65,23 @@ def pair_table(grades: xr.Dataset) -> PairTable:
     table = pairs.groupby(["rater", "grade", "second"], as_index=False)["readings"].sum()
     table = table[table["readings"] > 0].round({"readings": 4})
     labels = np.array([grade_key(label) for label in grades.grade.values], dtype=object)
-    return table.assign(grade=labels[table["grade"]], second=labels[table["second"]]).to_dict(
-        "list"
-    )
+    table = table.assign(grade=labels[table["grade"]], second=labels[table["second"]])
+    return table.to_dict("list")
 
 
 def dispute_rates(
     table: PairTable, labels: np.ndarray, side: np.ndarray, first: pd.DataFrame
 ) -> DisputeRates:
-    # An earlier version recorded the rater 12 as 12.0 where pandas had written that.
-    seen, first = (
-        each.assign(rater=each["rater"].astype(object).replace(r"^(\d+)\.0$", r"\1", regex=True))
-        for each in (pd.DataFrame(table), first)
-    )
-    grade, second = (locate_grades(seen[key], labels, "the scale") for key in ("grade", "second"))
-    seen = seen.assign(grade=grade, differ=seen["readings"] * (side[grade] != side[second]))
-    rate = np.full(len(first), (seen["differ"].sum() + 0.5) / (seen["readings"].sum() + 1))
+    """Look up the smoothed rates of dispute of the readings in `first`, in a `pair_table`."""
+    pairs = _with_integer_raters(pd.DataFrame(table))
+    first = _with_integer_raters(first)
+    grade = locate_grades(pairs["grade"], labels, "the scale")
+    second = locate_grades(pairs["second"], labels, "the scale")
+    pairs = pairs.assign(grade=grade, differ=pairs["readings"] * (side[grade] != side[second]))
+    rate = np.full(len(first), (pairs["differ"].sum() + 0.5) / (pairs["readings"].sum() + 1))
     rates = []
     for keys in (["grade"], ["grade", "rater"]):
-        sums = seen.groupby(keys)[["differ", "readings"]].sum()
+        sums = pairs.groupby(keys)[["differ", "readings"]].sum()
         index = first.set_index(keys).index
         differ, count = sums.reindex(index).fillna(0).to_numpy(dtype=float).T
         rate = (differ + _PRIOR_READINGS * rate) / (count + _PRIOR_READINGS)
@@ -88,7 +89,14 @@ def dispute_rates(
     return DisputeRates(*rates)
 
 
+def _with_integer_raters(frame: pd.DataFrame) -> pd.DataFrame:
+    """Turn the rater 12.0 into 12. Stored ensembles can have either, as pandas wrote the table."""
+    return frame.assign(
+        rater=frame["rater"].astype(object).replace(r"^(\d+)\.0$", r"\1", regex=True)
+    )
+
+
 def with_rater(chance: np.ndarray, by_grade: np.ndarray, by_rater: np.ndarray) -> np.ndarray:
-    """Scale the odds of a dispute by how this rater's grade compares with anyone's."""
+    """Adjust a probability of dispute by the odds ratio of this rater against all raters."""
     ratio = by_rater * (1 - by_grade) / (by_grade * (1 - by_rater))
     return chance * ratio / (chance * ratio + 1 - chance)

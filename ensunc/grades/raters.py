@@ -1,4 +1,4 @@
-"""Each rater's habits, with intervals, and who stands out beyond noise."""
+"""Estimate each rater's confusion matrix, accuracy and bias (lean), and test for outliers."""
 
 import numpy as np
 import xarray as xr
@@ -9,43 +9,50 @@ from ensunc.latent_class.rater_effects import accuracy_and_lean
 from ensunc.latent_class.readings import Readings
 from ensunc.measures.resample import LEVEL
 
-_MOST_CELLS = 5_000_000
-_BLOCKS, _FEWEST_BLOCKS = 20, 5
-# An outlier also lies this far from the median rater: in accuracy, and in steps of the scale.
-_ACCURACY_GAP, _LEAN_GAP = 0.05, 0.1
+_MAX_CONFUSION_CELLS = 5_000_000
+# The jackknife leaves out one of this many blocks of groups at a time.
+_BLOCKS = 20
+_MIN_BLOCKS = 5
+# An outlier must differ from the median rater significantly, and also by at least this much.
+_ACCURACY_GAP = 0.05
+_LEAN_GAP = 0.1  # In steps of the scale.
 FEWEST_RATERS = 3
 
 
-def rater_table(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
-    """For the raters who shared a case. Empty, with the reason, if habits cannot be learnt."""
+def rater_statistics(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
+    """Estimate the statistics of the raters who shared a case with another.
+
+    If they cannot be estimated, the result is empty and `attrs["no_habits"]` gives the reason.
+    """
     readings = as_readings(grades)
     compared = np.flatnonzero(readings.compared[:-1])
     if len(compared) < 2 or (readings.per_case > 1).sum() < FEWEST_READ_TWICE:
         return xr.Dataset(attrs={"no_habits": "too few cases were read by two named raters"})
-    if readings.raters * readings.grades**2 > _MOST_CELLS:
+    if readings.raters * readings.grades**2 > _MAX_CONFUSION_CELLS:
         return xr.Dataset(attrs={"no_habits": "there are too many grades for so many raters"})
     values = readings.values
     if values is None:  # Of two grades without an order, the later counts as the higher.
         values = np.arange(readings.grades) * float(readings.grades == 2)
-    truth = fit_latent_classes(readings)
-    accuracy, lean = _skill(readings, truth, values)[:, compared]
+    model = fit_latent_classes(readings)
+    accuracy, lean = _accuracy_and_lean(readings, model, values)[:, compared]
     labels = grades["grade"].values
     table = xr.Dataset(
         {
-            "confusion": (("rater", "truth", "grade"), truth.confusion(compared)),
+            "confusion": (("rater", "truth", "grade"), model.confusion(compared)),
             "accuracy": ("rater", accuracy),
             "lean": ("rater", lean),
         },
         {"rater": readings.names[compared], "truth": labels, "grade": labels},
     )
     if intervals:
-        blocks = _blocks(group_codes(grades), readings, seed)
-        if blocks.max() + 1 >= _FEWEST_BLOCKS:
-            variance = _jackknife(readings, truth, values, blocks)[:, compared]
+        blocks = _assign_blocks(group_codes(grades), readings, seed)
+        if blocks.max() + 1 >= _MIN_BLOCKS:
+            variance = _jackknife_variance(readings, model, values, blocks)[:, compared]
             shared = readings.only(readings.shared)
-            cases = shared.by_rater(np.ones(len(shared.case)))[compared]
-            table = _with_intervals(
-                table, variance, blocks.max(), cases, _noise(shared, values), values
+            n_readings = shared.by_rater(np.ones(len(shared.case)))[compared]
+            reading_variance = _within_case_variance(shared, values)
+            table = _add_intervals(
+                table, variance, blocks.max(), n_readings, reading_variance, values
             )
     if len(compared) < FEWEST_RATERS:
         table = table.drop_vars(["accuracy", "accuracy_low", "accuracy_high"], errors="ignore")
@@ -54,78 +61,93 @@ def rater_table(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
     return table.assign_attrs(highest_grade=str(labels[values.argmax()]))
 
 
-def _skill(readings: Readings, truth: LatentClassModel, values: np.ndarray) -> np.ndarray:
-    return accuracy_and_lean(readings.only(readings.shared), truth, values)
-
-
-def _blocks(groups: np.ndarray, readings: Readings, seed: int) -> np.ndarray:
-    """Each case's block of whole groups. Groups with shared cases are dealt first, and evenly."""
-    telling = np.bincount(groups, readings.per_case > 1) > 0
-    order = np.random.default_rng(seed).permutation(len(telling))
-    order = order[np.argsort(~telling[order], kind="stable")]
-    return (np.argsort(order) % min(_BLOCKS, telling.sum()))[groups]
-
-
-def _jackknife(
-    readings: Readings, truth: LatentClassModel, values: np.ndarray, blocks: np.ndarray
+def _accuracy_and_lean(
+    readings: Readings, model: LatentClassModel, values: np.ndarray
 ) -> np.ndarray:
-    """The variance of accuracy and lean, from fits that each leave a block out."""
-    count, without = blocks.max() + 1, []
+    return accuracy_and_lean(readings.only(readings.shared), model, values)
+
+
+def _assign_blocks(groups: np.ndarray, readings: Readings, seed: int) -> np.ndarray:
+    """Assign whole groups to blocks, spreading those with a case read twice evenly."""
+    informative = np.bincount(groups, readings.per_case > 1) > 0
+    order = np.random.default_rng(seed).permutation(len(informative))
+    order = order[np.argsort(~informative[order], kind="stable")]
+    return (np.argsort(order) % min(_BLOCKS, informative.sum()))[groups]
+
+
+def _jackknife_variance(
+    readings: Readings, model: LatentClassModel, values: np.ndarray, blocks: np.ndarray
+) -> np.ndarray:
+    """Estimate the variance of accuracy and lean from fits that each leave one block out."""
+    count = blocks.max() + 1
+    estimates = []
     for block in range(count):
         rest = readings.only(blocks[readings.case] != block)
-        without.append(_skill(rest, refit(rest, truth), values))
-    return (count - 1) * np.var(without, axis=0)
+        estimates.append(_accuracy_and_lean(rest, refit(rest, model), values))
+    return (count - 1) * np.var(estimates, axis=0)
 
 
-def _noise(shared: Readings, values: np.ndarray) -> float:
-    """The variance of a reading about its case's mean."""
+def _within_case_variance(shared: Readings, values: np.ndarray) -> float:
+
     given = values[shared.grade]
     centred = given - (shared.of_case @ given / np.maximum(shared.per_case, 1))[shared.case]
     return float(shared.count @ centred**2 / np.maximum(shared.per_case - 1, 0).sum())
 
 
-def _with_intervals(
+def _add_intervals(
     table: xr.Dataset,
     variance: np.ndarray,
-    freedom: int,
-    cases: np.ndarray,
-    noise: float,
+    degrees_of_freedom: int,
+    n_readings: np.ndarray,
+    reading_variance: float,
     values: np.ndarray,
 ) -> xr.Dataset:
-    """No interval is narrower than that of independent readings of known cases.
+    """Add confidence intervals for accuracy and lean, and the variable `outlier`.
 
-    A rater within one block has no variance, and so intervals that rule nothing out.
+    No interval is narrower than it would be for independent readings of cases with known grades.
+    That floor matters for a rater within one block, whose jackknife variance says nothing.
     """
     from scipy.special import betaincinv, ndtri, stdtrit
 
-    accuracy, lean = table["accuracy"].values, table["lean"].values
+    accuracy = table["accuracy"].values
+    lean = table["lean"].values
 
-    def ends(tail: float) -> tuple[np.ndarray, np.ndarray]:
+    def intervals_at(tail: float) -> tuple[np.ndarray, np.ndarray]:
         # Korn and Graubard's interval: Clopper and Pearson's, for an effective number of readings.
-        t = stdtrit(freedom, 1 - tail)
+        t = stdtrit(degrees_of_freedom, 1 - tail)
         spread = np.clip(accuracy, 0.01, 0.99) * np.clip(1 - accuracy, 0.01, 0.99)
         size = np.minimum(
-            cases, spread / np.maximum(variance[0], 1e-12) * (ndtri(1 - tail) / t) ** 2
+            n_readings, spread / np.maximum(variance[0], 1e-12) * (ndtri(1 - tail) / t) ** 2
         )
-        right, wrong = size * accuracy + 1e-9, size * (1 - accuracy) + 1e-9
-        of_accuracy = [betaincinv(right, wrong + 1, tail), betaincinv(right + 1, wrong, 1 - tail)]
-        half = t * np.sqrt(np.maximum(variance[1], noise / cases))
-        return np.array(of_accuracy), np.array([lean - half, lean + half])
+        right = size * accuracy + 1e-9
+        wrong = size * (1 - accuracy) + 1e-9
+        accuracy_interval = [
+            betaincinv(right, wrong + 1, tail),
+            betaincinv(right + 1, wrong, 1 - tail),
+        ]
+        half = t * np.sqrt(np.maximum(variance[1], reading_variance / n_readings))
+        return np.array(accuracy_interval), np.array([lean - half, lean + half])
 
-    for name, (low, high) in zip(("accuracy", "lean"), ends((1 - LEVEL) / 2), strict=True):
+    for name, (low, high) in zip(("accuracy", "lean"), intervals_at((1 - LEVEL) / 2), strict=True):
         table = table.assign({f"{name}_low": ("rater", low), f"{name}_high": ("rater", high)})
-    # One chance in twenty is shared among all raters, both questions and both directions.
-    of_accuracy, of_lean = ends((1 - LEVEL) / (4 * len(cases)))
+    # Bonferroni correction over all raters, both statistics and both directions.
+    accuracy_interval, lean_interval = intervals_at((1 - LEVEL) / (4 * len(n_readings)))
     step = np.ptp(values) / max(len(values) - 1, 1)
-    verdicts = [
-        _beyond(accuracy, of_accuracy, _ACCURACY_GAP, ("less accurate", "more accurate")),
-        _beyond(lean, of_lean, _LEAN_GAP * step, ("grades low", "grades high")),
+    labels_by_statistic = [
+        _label_outliers(
+            accuracy, accuracy_interval, _ACCURACY_GAP, ("less accurate", "more accurate")
+        ),
+        _label_outliers(lean, lean_interval, _LEAN_GAP * step, ("grades low", "grades high")),
     ]
-    outlier = ["; ".join(filter(None, both)) for both in zip(*verdicts, strict=True)]
+    outlier = ["; ".join(filter(None, both)) for both in zip(*labels_by_statistic, strict=True)]
     return table.assign(outlier=("rater", np.array(outlier, dtype=object)))
 
 
-def _beyond(value: np.ndarray, ends: np.ndarray, gap: float, words: tuple[str, str]) -> np.ndarray:
+def _label_outliers(
+    value: np.ndarray, interval: np.ndarray, gap: float, labels: tuple[str, str]
+) -> np.ndarray:
+    """Give the first label to raters significantly below the median, the second to those above."""
+    low, high = interval
     median = np.median(value)
     far = (np.abs(value - median) > gap) & (len(value) >= FEWEST_RATERS)
-    return np.select([far & (ends[1] < median), far & (ends[0] > median)], words, "")
+    return np.select([far & (high < median), far & (low > median)], labels, "")

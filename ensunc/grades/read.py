@@ -1,22 +1,21 @@
-"""`read_grades`: a table of raters' grades as a dataset of votes."""
+"""Read a table of raters' grades as a dataset of votes."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
 
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.findings import as_tree, for_finding, require_findings
+from ensunc.data.findings import UNNAMED, as_tree, for_finding, require_findings
 from ensunc.data.netcdf import load
 from ensunc.errors import InputError, prefix_messages, warn
-from ensunc.grades.dataset import graded
-from ensunc.grades.findings import OfFinding, tables_by_finding, with_same_cases
-from ensunc.grades.roles import Asked
+from ensunc.grades.dataset import build_grades
+from ensunc.grades.findings import FindingTable, align_cases, split_table_by_finding
+from ensunc.grades.roles import ColumnOptions
 from ensunc.grades.scale import NoGrades, ScaleOptions
-from ensunc.grades.sources import Tables, gather_tables
-from ensunc.hints import Grade, PathLike, TableLayout
+from ensunc.grades.sources import Tables, read_and_stack
+from ensunc.hints import Grade, TableLayout
 from ensunc.storage.files import file_digests, paths_in
 from ensunc.tables.columns import Columns
 from ensunc.tables.formats import is_table
@@ -44,103 +43,134 @@ def read_grades(
     where: Where = None,
     header: bool | None = None,
     sheet: str | None = None,
-) -> xr.Dataset:
-    """Read a table or a DataFrame of grades, or a list, folder or zip with one for each rater.
+) -> xr.Dataset | xr.DataTree:
+    """Read raters' grades from a table, or from one table for each rater.
 
-    A table is CSV, TSV, XLSX, JSON, JSON Lines or Parquet, packed or not. Columns with usual names
-    are found without being named, as are those of Label Studio, Mechanical Turk, CrowdFlower,
-    Toloka and Qualtrics; `attrs["columns"]` says which.
+    A table is a DataFrame or a CSV, TSV, XLSX, JSON, JSON Lines or Parquet file, which may be
+    compressed. Columns with usual names are found without being named, as are those that Label
+    Studio, Mechanical Turk, CrowdFlower, Toloka and Qualtrics export. `attrs["columns"]` records
+    which columns were used.
 
-    Args:
-        table: The path or DataFrame, or several; or a NetCDF file of grades.
-        layout: "long" (a row per reading), "wide" (a column per rater), "counts", or "transposed"
-            (a row per rater). Without ids, the rows of "wide" and "counts" are cases 0, 1, ...
-        case: The id column, or several to be joined by "_".
-        rater, grade, order: In a long table: who read, what they said, and when.
-        raters: The columns of grades in a wide table, or of counts.
-        group: The column of patients or slides, which never span two splits. Without one, it is
-            the first column of an id of several.
-        adjudicated: The column of reference grades, or a separate table of them.
-        split: A column of "train", "validation" and "test".
-        finding, findings: For several findings: the column that says which a row is about, or the
-            columns of grades, one for each. The result is then a DataTree, and `classes`, `ordered`
-            and `bins` may be dicts by finding, with "*" for the others.
-        classes: The whole scale. With `ordered=True`, from lowest to highest.
-        ordered: By default numbers and ordered categories are, and other words are not.
-        bins: Cut points that turn scores into grades; each belongs to the grade above it.
-        missing: Further cells that mean "no reading".
-        where: Rows to keep, as {"finding": "Edema"} or "finding=Edema".
-        header, sheet: Whether there is a header row, and which Excel sheet to read.
+    Parameters
+    ----------
+    table : path, pandas.DataFrame, or a list of these
+        The table, or a list, folder or zip of tables, or a NetCDF file of saved grades.
+    layout : {"long", "wide", "counts", "transposed"}, optional
+        Whether the table has a row per reading, a column per rater, a column of counts per grade,
+        or a row per rater. By default it is detected. Without ids, the rows of a "wide" or
+        "counts" table are the cases 0, 1, ...
+    case : str or list of str, optional
+        The column of case ids, or several columns whose values are joined by "_".
+    rater : str, optional
+        In a long table, the column that names the rater.
+    grade : str, optional
+        In a long table, the column of grades.
+    raters : str or list of str, optional
+        The columns of grades in a wide table, or the columns of counts.
+    group : str, optional
+        The column of patients or slides. A group is never divided between splits. If there is no
+        such column and the id has several, the first of those is used, unless it has few values.
+    adjudicated : str, path or pandas.DataFrame, optional
+        The column of reference grades, or a separate table of them.
+    split : str, optional
+        A column that marks each case "train", "validation" or "test".
+    order : str, optional
+        In a long table, the column of numbers or dates that orders each case's readings.
+    finding : str, optional
+        For several findings, the column that says which finding a row is about.
+    findings : str or list of str, optional
+        For several findings, their columns of grades, one for each.
+    classes : list or dict of lists, optional
+        Every grade of the scale, from lowest to highest if `ordered=True`. By default the scale is
+        the grades that occur. A dict gives one scale for each finding, with "*" for the others.
+    ordered : bool or dict of bools, optional
+        Whether the grades have an order. By default numbers and ordered categories do, and other
+        text does not. A dict is by finding, as for `classes`.
+    bins : list of float or dict of lists, optional
+        Cut points that turn scores into grades. A score on a cut point gets the higher grade. A
+        dict is by finding, as for `classes`.
+    missing : list, default ()
+        Values that mean "no reading", in addition to blanks and the usual codes such as NA.
+    where : dict, str or list of str, optional
+        The rows to keep, as `{"finding": "Edema"}` or `"finding=Edema"`.
+    header : bool, optional
+        Whether the file has a header row. By default it is detected.
+    sheet : str, optional
+        The Excel sheet to read, if the workbook holds several tables.
 
-    Returns:
-        `votes` (case, grade), `grade_value`, the case columns, and each reading as
-        `reading_case`, `reading_grade`, `reading_rater` and `reading_order`.
+    Returns
+    -------
+    xarray.Dataset or xarray.DataTree
+        `votes` (case, grade) is the number of raters who gave each grade, and `grade_value`
+        (grade) is the value or rank of ordered grades. The table's columns about cases are
+        variables along `case`. The single readings are `reading_case`, `reading_grade`,
+        `reading_rater` and `reading_order`, along `reading`. With `finding` or `findings`, the
+        result is a tree with one such dataset for each finding.
 
+    Examples
+    --------
     >>> table = pd.DataFrame({"case": ["a", "a", "b"], "grade": ["Mild", "none", "mild"]})
     >>> read_grades(table).votes.values.tolist()
     [[1, 1], [1, 0]]
     """
-    if stored := [path for path in paths_in(table) if str(path).endswith(".nc")]:
-        return _stored(stored[0], table, locals())
-    asked = Asked(layout, case, grade, raters, rater, group, split=split, order=order)
-    export = gather_tables(table, header, sheet, asked)
+    if saved := [path for path in paths_in(table) if str(path).endswith(".nc")]:
+        column_options = (case, rater, grade, raters, group, adjudicated, split, order)
+        other_options = (layout, classes, ordered, bins, missing or None, where, header, sheet)
+        has_options = any(option is not None for option in column_options + other_options)
+        if has_options or len(paths_in(table)) > 1:
+            raise InputError(
+                f"{saved[0]} holds grades that are read already. Give it alone, without options "
+                "for a table."
+            )
+        return load(saved[0])
+    requested = ColumnOptions(layout, case, grade, raters, rater, group, split=split, order=order)
+    export = read_and_stack(table, header, sheet, requested)
     frame = select_rows(export.frame, where)
     export.warn_of_unwanted(frame)
-    asked = export.filled_in(asked, of_findings=findings is not None)
-    reference: pd.DataFrame | str | None = cast(str | None, adjudicated)
+    requested = export.fill_in_options(requested, has_findings=findings is not None)
     sources = file_digests(table)
-    if adjudicated is not None and _is_table(adjudicated, frame):
+    reference: pd.DataFrame | str | None = None
+    if isinstance(adjudicated, str) and _names_a_column(adjudicated, frame):
+        reference = adjudicated
+    elif adjudicated is not None:
         reference = select_rows(read_tables(adjudicated)[0], where, only_present=True)
         sources += file_digests(adjudicated)
     attrs = {"sources": sources} if sources else {}
-    scales = {"--classes": classes, "--ordered": ordered, "--bins": bins}
+    scale_arguments = {"classes": classes, "ordered": ordered, "bins": bins}
+    whole = FindingTable(frame, requested.grade, reference)
 
-    def read(name: str, part: OfFinding) -> xr.Dataset:
-        its_classes = for_finding(classes, name)
-        if isinstance(its_classes, str):
-            its_classes = its_classes.split(",")
-        options = ScaleOptions(
-            its_classes, for_finding(ordered, name), for_finding(bins, name), missing
+    def build(name: str, part: FindingTable) -> xr.Dataset:
+        labels = for_finding(classes, name)
+        if isinstance(labels, str):
+            labels = labels.split(",")
+        options = ScaleOptions(labels, for_finding(ordered, name), for_finding(bins, name), missing)
+        ds = build_grades(
+            part.frame, replace(requested, grade=part.grade), options, part.adjudicated
         )
-        its = replace(asked, grade=part.grade)
-        if isinstance(part.adjudicated, pd.DataFrame):
-            return graded(part.frame, its, options, part.adjudicated)
-        return graded(part.frame, replace(its, adjudicated=part.adjudicated), options, None)
+        return ds.assign_attrs(attrs)
 
     if finding is None and findings is None:
-        if by_name := [flag for flag, option in scales.items() if isinstance(option, Mapping)]:
-            raise InputError(f"{by_name[0]} names findings. Give --finding or --findings too.")
-        return read("", OfFinding(frame, asked.grade, reference)).assign_attrs(attrs)
-    parts, datasets = tables_by_finding(frame, finding, findings, asked.grade, reference), {}
-    for flag, option in scales.items():
-        require_findings(option, list(parts), flag)
+        for argument, option in scale_arguments.items():
+            if isinstance(option, Mapping):
+                raise InputError(f"`{argument}` names findings. Give `finding` or `findings` too.")
+        return build(UNNAMED, whole)
+    parts = split_table_by_finding(whole, finding, findings)
+    for argument, option in scale_arguments.items():
+        require_findings(option, list(parts), argument)
+    datasets = {}
     for name, part in parts.items():
         with prefix_messages(name):
             try:
-                ds = read(name, part)
+                ds = build(name, part)
             except NoGrades:
                 warn("It has no readings, and is left out.")
                 continue
-        ds.attrs["columns"]["finding"] = name  # So that no feature of that name is used.
-        datasets[name] = ds.assign_attrs(attrs, finding_column=finding)
+        ds.attrs["columns"]["finding"] = name  # This keeps it from being used as a feature.
+        datasets[name] = ds.assign_attrs(finding_column=finding)
     if not datasets:
-        raise NoGrades("The table holds no grades. Check --finding and --grade, or --findings.")
-    return cast(xr.Dataset, as_tree(with_same_cases(datasets)))
+        raise NoGrades("The table holds no grades. Check `finding` and `grade`, or `findings`.")
+    return as_tree(align_cases(datasets))
 
 
-def _stored(path: PathLike, table: Tables, options: Mapping[str, object]) -> xr.Dataset:
-    """Grades that were saved, such as a run's, already have their columns, findings and scale."""
-    settled = ("table", "stored", "finding", "findings", "missing")
-    given = [name for name, value in options.items() if value is not None and name not in settled]
-    if given or options["missing"] or len(paths_in(table)) > 1:
-        raise InputError(
-            f"{path} holds grades that are read already. Give it alone, without flags for a table."
-        )
-    return load(path)
-
-
-def _is_table(adjudicated: Table, frame: pd.DataFrame) -> bool:
-    if not isinstance(adjudicated, str):
-        return True
-    like_a_file = os.path.exists(adjudicated) or is_table(adjudicated)
-    return like_a_file and adjudicated not in frame.columns
+def _names_a_column(text: str, frame: pd.DataFrame) -> bool:
+    return text in frame.columns or not (os.path.exists(text) or is_table(text))

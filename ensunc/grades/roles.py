@@ -1,7 +1,6 @@
-"""Which column of a grades table holds what."""
+"""Decide which columns of a table hold the case, the rater, the grades and so on."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,20 +8,34 @@ import numpy as np
 import pandas as pd
 
 from ensunc.data.labels import grade_key, normalise_text, number
-from ensunc.errors import InputError, format_list, warn
+from ensunc.errors import InputError, format_argument, format_list, warn
 from ensunc.hints import Grade
-from ensunc.tables import columns as named
 from ensunc.tables.cells import NO_VALUE, each_value
-from ensunc.tables.columns import DERIVED_COLUMN, RATER_COLUMN, Columns, source
+from ensunc.tables.columns import (
+    DERIVED_COLUMN,
+    RATER_COLUMN,
+    RATER_NOUNS,
+    USUAL,
+    Columns,
+    case_columns,
+    columns,
+    find_column,
+    find_role_column,
+    format_columns,
+    key,
+    require_single,
+    source,
+    usual_column,
+)
 
-_FEWEST_GROUPS = 10
-_SENIOR = re.compile(rf"consultant|senior|arbit|attending|{named.PEOPLE.replace(' ', '|')}")
+_MIN_GROUPS = 10
+_RATER_TITLE = re.compile(rf"consultant|senior|arbit|attending|{RATER_NOUNS.replace(' ', '|')}")
 COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)[ _.:-]+(?=\S)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Asked:
-    """What the user, or the tool that wrote a table, says of its layout and columns."""
+class ColumnOptions:
+    """The layout and columns that the user, or the exporting tool, specified. None means detect."""
 
     layout: str | None = None
     case: Columns = None
@@ -36,7 +49,9 @@ class Asked:
 
 
 @dataclass
-class Roles:
+class ColumnRoles:
+    """The layout of a table, and the column or columns that were chosen for each role."""
+
     case: list[str]
     layout: str = ""
     grades: list[str] = field(default_factory=list)
@@ -51,30 +66,32 @@ class Roles:
         return [*self.case, *self.grades, *(name for name in single if name)]
 
 
-def find_roles(frame: pd.DataFrame, asked: Asked, classes: Sequence[Grade] | None) -> Roles:
-    roles = Roles(named.case_columns(frame, asked.case))
-    if asked.raters is not None:
-        roles.layout, roles.grades = (
-            asked.layout or "wide",
-            named.columns(frame, asked.raters, "--raters"),
-        )
-    elif asked.grade is not None:
-        roles.layout, roles.grades = "long", [named.column(frame, asked.grade, "--grade")]
-    if asked.raters is not None and (asked.grade is not None or asked.layout == "long"):
-        raise InputError(
-            "--raters is for a column per rater, --grade for a row per reading. Give one."
-        )
-    others = ("rater", "group", "split", "order", "adjudicated")
-    for role in sorted(others, key=lambda role: getattr(asked, role) is None):
-        # A patient can be part of a case's id and still be its group.
-        taken = [
-            n for n in roles.taken() if role != "group" or [n] == roles.case or n not in roles.case
-        ]
-        setattr(roles, role, named.role_column(frame, role, getattr(asked, role), taken))
-    # Beside reader_1 and reader_2, a column `expert` is one more of them.
+def find_roles(
+    frame: pd.DataFrame, requested: ColumnOptions, classes: Sequence[Grade] | None
+) -> ColumnRoles:
+    roles = ColumnRoles(case_columns(frame, requested.case))
+    if requested.raters is not None:
+        roles.layout = requested.layout or "wide"
+        roles.grades = columns(frame, requested.raters, "`raters`")
+        if requested.grade is not None or requested.layout == "long":
+            raise InputError(
+                "`raters` is for a column per rater, `grade` for a row per reading. Give one."
+            )
+    elif requested.grade is not None:
+        roles.layout = "long"
+        roles.grades = [find_column(frame, requested.grade, "`grade`")]
+    # Roles that the user named come first, so that a guess cannot take their columns.
+    other_roles = ("rater", "group", "split", "order", "adjudicated")
+    for role in sorted(other_roles, key=lambda role: getattr(requested, role) is None):
+        taken = roles.taken()
+        if role == "group" and len(roles.case) > 1:
+            # A patient can be part of a case's id and still be its group.
+            taken = [name for name in taken if name not in roles.case]
+        setattr(roles, role, find_role_column(frame, role, getattr(requested, role), taken))
+    # Beside reader_1 and reader_2, a column "expert" holds grades and not raters' names.
     numbered = [name for name in frame.columns if RATER_COLUMN.fullmatch(normalise_text(name))]
     if (
-        asked.rater is None
+        requested.rater is None
         and not roles.grades
         and len(numbered) > 1
         and not frame.duplicated(roles.case).any()
@@ -83,12 +100,12 @@ def find_roles(frame: pd.DataFrame, asked: Asked, classes: Sequence[Grade] | Non
     if roles.group is None and len(roles.case) > 1:
         roles.group = _group_in_id(frame, roles.case)
     if not roles.grades:
-        roles.layout, roles.grades = _layout(frame, roles, asked.layout, classes)
-    if roles.layout == "counts" and asked.raters is None:
-        roles.grades = _without_sum(frame, roles.grades)
+        roles.layout, roles.grades = _detect_layout(frame, roles, requested.layout, classes)
+    if roles.layout == "counts" and requested.raters is None:
+        roles.grades = _drop_total_column(frame, roles.grades)
     if roles.layout != "long":
         roles.rater = roles.order = None
-    named.require_single(frame, roles.taken())
+    require_single(frame, roles.taken())
     return roles
 
 
@@ -96,154 +113,170 @@ def grade_keys(cells: pd.Series) -> set[str]:
     return set(map(grade_key, cells.unique())) - NO_VALUE
 
 
-def free_columns(frame: pd.DataFrame, taken: Sequence[str]) -> list[str]:
-    """Those that could hold grades."""
-    keys = set(map(named.key, frame.columns))
-    # Without its opposite, "agree" is no point of a scale but a summary of the raters.
-    summaries = (
-        set() if any("disagree" in key for key in keys) else {"agree", "agreed", "agreement"}
-    )
+def candidate_columns(frame: pd.DataFrame, taken: Sequence[str]) -> list[str]:
+    """List the columns that could hold grades."""
+    # "Agree" is a point on a scale only beside "disagree". Alone, it summarises the raters.
+    has_disagree = any("disagree" in key(name) for name in frame.columns)
+    summaries = () if has_disagree else ("agree", "agreed", "agreement")
     return [
         name
         for name in frame.columns
         if name not in taken
         and not DERIVED_COLUMN.search(normalise_text(name))
         and not name.startswith("unnamed ")
-        and named.key(name) not in summaries
+        and key(name) not in summaries
     ]
-
-
-def flag_value(names: Sequence[str]) -> str:
-    return shlex.quote(",".join(names))
 
 
 def _group_in_id(frame: pd.DataFrame, parts: list[str]) -> str:
-    """The first part of an id of several, unless it has too few values to split by."""
+    """Choose the id's first column as the group, unless it has too few values to split by."""
     sizes = frame[parts].nunique()
-    return parts[0] if sizes[parts[0]] >= _FEWEST_GROUPS else str(sizes.idxmax())
+    return parts[0] if sizes[parts[0]] >= _MIN_GROUPS else str(sizes.idxmax())
 
 
-def _layout(
-    frame: pd.DataFrame, roles: Roles, layout: str | None, classes: Sequence[Grade] | None
+def _detect_layout(
+    frame: pd.DataFrame, roles: ColumnRoles, layout: str | None, classes: Sequence[Grade] | None
 ) -> tuple[str, list[str]]:
-    free = free_columns(frame, roles.taken())
-    grade = named.usual_column(frame, "grade", roles.taken())
-    if layout in (None, "wide") and not roles.rater and (raters := _rater_columns(frame, free)):
-        return "wide", raters
-    if layout == "long" or (layout is None and (grade or roles.rater or len(free) == 1)):
-        if grade is None and len(free) != 1:
+    """Return the layout, and the columns that hold grades or counts."""
+    candidates = candidate_columns(frame, roles.taken())
+    grade = usual_column(frame, "grade", roles.taken())
+    if layout in (None, "wide") and not roles.rater:
+        raters = _rater_columns(frame, candidates)
+        if raters:
+            return "wide", raters
+    if layout == "long" or (layout is None and (grade or roles.rater or len(candidates) == 1)):
+        if grade is None and len(candidates) != 1:
             raise InputError(
-                f"No column of {source(frame)} is named like a grade. Give --grade one of "
-                f"{format_list(free or frame.columns, 30)}, or --findings several of them."
+                f"No column of {source(frame)} is named like a grade. Give `grade` one of "
+                f"{format_list(candidates or frame.columns, 30)}, or `findings` several of them."
             )
         if layout is None and grade and not roles.rater:
-            _check_lone_grade(frame, roles, grade, free)
-        return "long", [grade or free[0]]
-    if layout != "wide" and (counts := _count_columns(free, classes)):
+            _check_single_grade_column(frame, roles, grade, candidates)
+        return "long", [grade or candidates[0]]
+    counts = _count_columns(candidates, classes)
+    if layout != "wide" and counts:
         return "counts", counts
     if layout == "counts":
-        return "counts", [name for name in free if name != grade]
-    seen = {name: grade_keys(frame[name]) for name in free}
-    if layout is None and free and all(key.isdigit() for keys in seen.values() for key in keys):
-        if free[0] == "2" and roles.case == ["1"]:
+        return "counts", [name for name in candidates if name != grade]
+    _check_all_are_raters(frame, roles, layout, candidates)
+    return "wide", candidates
+
+
+def _check_all_are_raters(
+    frame: pd.DataFrame, roles: ColumnRoles, layout: str | None, candidates: list[str]
+) -> None:
+    """Refuse to guess that every candidate is a rater if the table could mean something else."""
+    values = {name: grade_keys(frame[name]) for name in candidates}
+    could_be_counts = all(value.isdigit() for name in candidates for value in values[name])
+    if layout is None and candidates and could_be_counts:
+        if candidates[0] == "2" and roles.case == ["1"]:
             raise InputError(
-                f"{source(frame)} has no header. Give --grade one of {format_list(free)}, or --layout "
-                "wide if each is a rater."
+                f"{source(frame)} has no header. Give `grade` one of {format_list(candidates)}, or "
+                "`layout='wide'` if each is a rater."
             )
         raise InputError(
-            f"In {source(frame)}, the columns {format_list(free)} could hold counts of votes or one "
-            "rater's grades each. Say which with --layout counts or --layout wide. If they are "
-            "cases, and the rows raters, give --layout transposed."
+            f"In {source(frame)}, the columns {format_list(candidates)} could hold counts of votes "
+            "or one rater's grades each. Say which with `layout='counts'` or `layout='wide'`. If "
+            "they are cases, and the rows raters, give `layout='transposed'`."
         )
-    strangers = [n for n in free if not any(seen[n] & seen[m] for m in free if m != n)]
-    if layout == "wide" and len(strangers) == len(free) > 1:
-        strangers = []
-    if len(free) < 2 or (strangers and len(frame) > 5 * len(free)) or _mixed_kinds(seen):
+    unlike = [
+        name
+        for name in candidates
+        if not any(values[name] & values[other] for other in candidates if other != name)
+    ]
+    if layout == "wide" and len(unlike) == len(candidates) > 1:
+        unlike = []
+    # In a short table, a rater can share no grade with the others by chance.
+    has_unlike = unlike and len(frame) > 5 * len(candidates)
+    if len(candidates) < 2 or has_unlike or _mixes_numbers_and_text(values):
         raise InputError(
             f"It is not clear which columns of {source(frame)} hold grades. Name them with "
-            f"--raters or --grade; the columns are {format_list(frame.columns, 30)}."
+            f"`raters` or `grade`; the columns are {format_list(frame.columns, 30)}."
         )
-    return "wide", free
 
 
-def _check_lone_grade(frame: pd.DataFrame, roles: Roles, grade: str, free: list[str]) -> None:
-    """On a row per case, a column `label` may be the only reading, or a summary of the others."""
-    if len(free) < 3 or frame.duplicated(roles.case).any():
+def _check_single_grade_column(
+    frame: pd.DataFrame, roles: ColumnRoles, grade: str, candidates: list[str]
+) -> None:
+    """With a row per case, a column "label" could be a summary of other columns of grades."""
+    if len(candidates) < 3 or frame.duplicated(roles.case).any():
         return
-    seen = {name: grade_keys(frame[name]) for name in free}
-    grades = seen.pop(grade, set())
+    values = {name: grade_keys(frame[name]) for name in candidates}
+    grades = values.pop(grade, set())
     alike = [
-        n for n, keys in seen.items() if keys & grades or (keys and all(map(str.isdigit, keys)))
+        name
+        for name, keys in values.items()
+        if keys & grades or (keys and all(map(str.isdigit, keys)))
     ]
     if len(alike) > 1:
         raise InputError(
-            f"In {source(frame)}, the grades could be in {grade} or in {format_list(alike)}. Say which "
-            f"with --grade {flag_value([grade])}, or with --raters (and --layout counts for "
-            "counts of votes)."
+            f"In {source(frame)}, the grades could be in {grade} or in {format_list(alike)}. "
+            f"Say which with {format_argument('grade', grade)}, or with `raters` (and "
+            "`layout='counts'` for counts of votes)."
         )
 
 
-def _mixed_kinds(seen: dict[str, set[str]]) -> bool:
-    return len({all(number(key) is None for key in keys) for keys in seen.values() if keys}) > 1
+def _mixes_numbers_and_text(values: dict[str, set[str]]) -> bool:
+    is_text = {all(number(cell) is None for cell in cells) for cells in values.values() if cells}
+    return len(is_text) > 1
 
 
-def _rater_columns(frame: pd.DataFrame, free: list[str]) -> list[str]:
+def _rater_columns(frame: pd.DataFrame, candidates: list[str]) -> list[str]:
     questions: dict[str, list[str]] = {}
-    for name in free:
+    for name in candidates:
         if match := RATER_COLUMN.fullmatch(normalise_text(name)):
             questions.setdefault(match[1], []).append(name)
     sets = [names for names in questions.values() if len(names) > 1]
     if len(sets) > 1:
-        choices = " or ".join(f"--raters {flag_value(names)}" for names in sets)
+        choices = " or ".join(format_columns("raters", names) for names in sets)
         raise InputError(
             f"{source(frame)} has raters' answers to several questions. Give {choices}."
         )
-    if sets:
-        _check_further_raters(frame, sets[0], [name for name in free if name not in sets[0]])
-    return sets[0] if sets else []
+    if not sets:
+        return []
+    _check_further_raters(frame, sets[0], [name for name in candidates if name not in sets[0]])
+    return sets[0]
 
 
 def _check_further_raters(frame: pd.DataFrame, raters: list[str], others: list[str]) -> None:
-    """Columns under other names that hold much the same grades may be further raters."""
+    """Ask about other columns that hold much the same grades, since they may be raters too."""
     grades = set.union(*(grade_keys(frame[name]) for name in raters))
-    keys = {
-        name: grade_keys(frame[name])
-        for name in others
-        if named.key(name) not in named.USUAL["grade"]
-    }
+    values = {name: grade_keys(frame[name]) for name in others if key(name) not in USUAL["grade"]}
     alike = [
         name
-        for name, its in keys.items()
-        if its and len(its - grades) <= 1 and (its & grades or _SENIOR.search(normalise_text(name)))
+        for name, cells in values.items()
+        if cells
+        and len(cells - grades) <= 1
+        and (cells & grades or _RATER_TITLE.search(normalise_text(name)))
     ]
     if not alike:
         return
-    doubt = (
+    message = (
         f"In {source(frame)}, {format_list(alike)} holds grades like {format_list(raters)}. "
-        f"If that is of raters too, give --raters {flag_value([*raters, *alike])}; if not, "
-        f"--raters {flag_value(raters)}."
+        f"If that is of raters too, give {format_columns('raters', [*raters, *alike])}; if not, "
+        f"{format_columns('raters', raters)}."
     )
-    if any(len(keys[name]) > 1 and keys[name] <= grades for name in alike):
-        raise InputError(doubt)
-    warn(f"{doubt} For now it is left out.")
+    if any(len(values[name]) > 1 and values[name] <= grades for name in alike):
+        raise InputError(message)
+    warn(f"{message} For now it is left out.")
 
 
-def _without_sum(frame: pd.DataFrame, names: list[str]) -> list[str]:
-    """A last column with such a name may be a grade, unless it adds up the others."""
-    if len(names) < 3 or named.key(COUNT_PREFIX.sub("", names[-1])) not in ("all", "sum", "n"):
+def _drop_total_column(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    """Drop a last column named "all", "sum" or "n", if it is the total of the others."""
+    if len(names) < 3 or key(COUNT_PREFIX.sub("", names[-1])) not in ("all", "sum", "n"):
         return names
     counts = np.nan_to_num([each_value(frame[name], number, float) for name in names])
     return names[:-1] if (counts[:-1].sum(0) == counts[-1]).all() else names
 
 
-def _count_columns(free: list[str], classes: Sequence[Grade] | None) -> list[str]:
+def _count_columns(candidates: list[str], classes: Sequence[Grade] | None) -> list[str]:
     prefixed = [
-        n
-        for n in free
-        if COUNT_PREFIX.match(n) and not re.search("raters|votes$", normalise_text(n))
+        name
+        for name in candidates
+        if COUNT_PREFIX.match(name) and not re.search("raters|votes$", normalise_text(name))
     ]
     if len(prefixed) > 1:
         return prefixed
     # Numbers as headers could equally be raters 1, 2 and 3.
     keys = {grade_key(label) for label in classes or () if number(str(label)) is None}
-    return [name for name in free if grade_key(name) in keys]
+    return [name for name in candidates if grade_key(name) in keys]

@@ -1,7 +1,6 @@
-"""The scale of a table: which grades there are, their order, and which cells hold none."""
+"""Work out a table's grading scale: its grades, their order, and the cells that mean no reading."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +11,18 @@ import numpy as np
 import pandas as pd
 
 from ensunc.data.labels import cell_text, grade_key, normalise_text, number, require_unique
-from ensunc.errors import InputError, format_list, warn
-from ensunc.grades.sources import Places
+from ensunc.errors import InputError, format_argument, format_list, warn
 from ensunc.hints import Grade
 from ensunc.storage import limits
 from ensunc.tables.cells import NO_VALUE
+from ensunc.tables.columns import describe_row
 
-_OF_A_SPREADSHEET = re.compile(r"#(ref!|value!|div/0!|name\?|num!|null!|spill!)")
-_CODE = re.compile(r"-?(9+[5-9]?|[678]{2,})|-[789]|-10+")
+_SPREADSHEET_ERROR = re.compile(r"#(ref!|value!|div/0!|name\?|num!|null!|spill!)")
+_MISSING_VALUE_CODE = re.compile(r"-?(9+[5-9]?|[678]{2,})|-[789]|-10+")
+
+
+_BLANK = -1
+_UNKNOWN = -2
 
 
 class NoGrades(InputError):
@@ -33,7 +36,10 @@ class ScaleOptions:
     bins: Sequence[float] | None
     missing: Sequence[Grade]
 
-    def with_order(self, order: list[str]) -> "ScaleOptions":
+    def with_stated_order(self, order: list[str] | None) -> "ScaleOptions":
+        """Use the order of the table's own categories as the scale, if it has one."""
+        if not order:
+            return self
         blank = NO_VALUE | set(map(grade_key, self.missing))
         classes = [label for label in order if grade_key(label) not in blank]
         return replace(self, classes=classes, ordered=self.ordered is not False)
@@ -41,75 +47,85 @@ class ScaleOptions:
 
 @dataclass(frozen=True)
 class Scale:
+    """The grades, their numeric `values` if they are ordered, and the keys of blank cells."""
+
     labels: list[str]
     values: np.ndarray | None
     blank: frozenset[str]
     bins: np.ndarray | None = None
 
-    def _code(self, text: str, places: dict[str, int]) -> int:
-        key, value = grade_key(text), number(text)
+    def _code(self, text: str, code_of: dict[str, int]) -> int:
+        key = grade_key(text)
+        value = number(text)
         if key in self.blank:
-            return -1
+            return _BLANK
         if self.bins is not None and value is not None:
             return int(np.searchsorted(self.bins, value, side="right"))
-        return places.get(key, -2)
+        return code_of.get(key, _UNKNOWN)
 
-    def codes(self, cells: np.ndarray, rows: Places) -> np.ndarray:
-        """Each cell's place in the scale, or -1 where it holds no grade."""
-        places = {grade_key(label): place for place, label in enumerate(self.labels)}
-        which, distinct = pd.factorize(cells)
-        codes = np.array([self._code(text, places) for text in distinct], dtype=int)[which]
-        if (codes == -2).any():
-            first = int(np.argmax(codes == -2))
+    def encode(
+        self, cells: np.ndarray, frame: pd.DataFrame, rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return each cell's position on the scale, or -1 if it holds no grade.
+
+        An error names the cell's row in `frame`. `rows` gives it, if cells are not one to a row.
+        """
+        code_of = {grade_key(label): code for code, label in enumerate(self.labels)}
+        inverse, distinct = pd.factorize(cells)
+        codes = np.array([self._code(text, code_of) for text in distinct], dtype=int)[inverse]
+        if (codes == _UNKNOWN).any():
+            first = int(np.argmax(codes == _UNKNOWN))
+            row = first if rows is None else rows[first]
             raise InputError(
-                f'{rows[first]}: grade "{cells[first]}" is not one of {format_list(self.labels, 12)}. '
-                "Correct the cell, list the scale with --classes, or give it to --missing."
+                f'{describe_row(frame, row)}: grade "{cells[first]}" is not one of '
+                f"{format_list(self.labels, 12)}. Correct the cell, list the scale with `classes`, "
+                "or give it to `missing`."
             )
         return codes
 
 
 def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
-    classes, ordered, bins = options.classes, options.ordered, options.bins
-    stated = None if classes is None else [cell_text(label).strip() for label in classes]
-    blank = (NO_VALUE - {normalise_text(label) for label in stated or ()}) | {
-        grade_key(m) for m in options.missing
-    }
-    keys = set(map(grade_key, pd.unique(cells))) - set(map(grade_key, options.missing))
+    stated = None
+    if options.classes is not None:
+        stated = [cell_text(label).strip() for label in options.classes]
+    missing = set(map(grade_key, options.missing))
+    blank = (NO_VALUE - set(map(normalise_text, stated or ()))) | missing
+    keys = set(map(grade_key, pd.unique(cells))) - missing
     if stated is None and "+" in keys:  # Beside a plus, a minus is a grade.
         blank -= keys & {"-", "--", "–"}
-    if errors := sorted(filter(_OF_A_SPREADSHEET.fullmatch, keys)):
+    if errors := sorted(filter(_SPREADSHEET_ERROR.fullmatch, keys)):
         warn(
-            f"Cells with the spreadsheet's error {format_list(errors).upper()} count as no reading. "
-            "Mend their formulas."
+            f"Cells with the spreadsheet's error {format_list(errors).upper()} count as no "
+            "reading. Mend their formulas."
         )
         blank |= set(errors)
-    if stated is None or bins is not None:
-        _query_far_codes(keys - blank, options.missing)
-    if bins is not None:
-        return _binned(np.asarray(bins, dtype=float), stated, blank)
+    if stated is None or options.bins is not None:
+        _warn_of_missing_value_codes(keys - blank, options.missing)
+    if options.bins is not None:
+        return _binned_scale(np.asarray(options.bins, dtype=float), stated, blank)
     labels = _labels_in(cells, blank) if stated is None else stated
     require_unique([grade_key(label) for label in labels], "The classes")
     if len(labels) > limits.GRADES:
         raise InputError(
             f"There are {len(labels):,} distinct grades, past the limit of {limits.GRADES:,}. "
-            "Name the right column with --grade, or group scores with --bins."
+            "Name the right column with `grade`, or group scores with `bins`."
         )
     values = [number(label) for label in labels]
     if None not in values:
-        return Scale(labels, None if ordered is False else np.array(values), blank)
-    if ordered and stated is None:
+        return Scale(labels, None if options.ordered is False else np.array(values), blank)
+    if options.ordered and stated is None:
         raise InputError(
             f"The order of {format_list(labels)} is unknown. List them from lowest to highest with "
-            "--classes."
+            "`classes`."
         )
-    return Scale(labels, np.arange(1.0, len(labels) + 1) if ordered else None, blank)
+    return Scale(labels, np.arange(1.0, len(labels) + 1) if options.ordered else None, blank)
 
 
-def _query_far_codes(keys: set[str], missing: Sequence[Grade]) -> None:
-    """A number such as -99 or 9, far from all the other grades, often stands for no reading."""
+def _warn_of_missing_value_codes(keys: set[str], missing: Sequence[Grade]) -> None:
+    """Warn of a number such as -99 or 9, far from the other grades, which may mean no reading."""
     values = {key: number(key) for key in keys}
     numeric = {key: value for key, value in values.items() if value is not None}
-    rest = [value for key, value in numeric.items() if not _CODE.fullmatch(key)]
+    rest = [value for key, value in numeric.items() if not _MISSING_VALUE_CODE.fullmatch(key)]
     if not rest:
         return
     low, high = min(rest), max(rest)
@@ -120,20 +136,22 @@ def _query_far_codes(keys: set[str], missing: Sequence[Grade]) -> None:
     ]
     far += [key for key, value in numeric.items() if value < -8 < 0 <= low and key not in far]
     if far:
-        codes = ",".join([*map(cell_text, missing), *sorted(far)])
+        codes = [*map(cell_text, missing), *sorted(far)]
         warn(
             f"{format_list(sorted(far))} counts as a grade, far from the others ({low:g} to "
-            f"{high:g}). If it means no reading, give --missing {shlex.quote(codes)}."
+            f"{high:g}). If it means no reading, give {format_argument('missing', codes)}."
         )
 
 
-def _binned(cuts: np.ndarray, stated: list[str] | None, blank: frozenset[str]) -> Scale:
+def _binned_scale(cuts: np.ndarray, stated: list[str] | None, blank: frozenset[str]) -> Scale:
     if cuts.ndim != 1 or not len(cuts) or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
-        raise InputError(f"--bins is {cuts}; give cut points in rising order, such as 25,50,75.")
+        raise InputError(
+            f"`bins` is {cuts}; give cut points in rising order, such as `bins=[25, 50, 75]`."
+        )
     between = [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
     labels = stated or [f"under {cuts[0]:g}", *between, f"{cuts[-1]:g} and over"]
     if len(labels) != len(cuts) + 1:
-        raise InputError(f"{len(cuts)} cut points need {len(cuts) + 1} --classes; correct either.")
+        raise InputError(f"{len(cuts)} cut points need {len(cuts) + 1} `classes`; correct either.")
     return Scale(labels, np.arange(1.0, len(labels) + 1), blank, cuts)
 
 
@@ -142,28 +160,28 @@ def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
     counts: Counter[str] = Counter()
     # The commonest spelling of a grade names it.
     for text, count in pd.Series(cells, dtype=object).value_counts().items():
-        if (key := grade_key(text)) not in blank:
+        key = grade_key(text)
+        if key not in blank:
             spellings.setdefault(key, text if number(text) is None else key)
             counts[key] += count
     if not counts:
-        raise NoGrades("The table holds no grades. Name their column with --grade or --raters.")
+        raise NoGrades("The table holds no grades. Name their column with `grade` or `raters`.")
     numeric = sum(count for key, count in counts.items() if number(key) is not None)
-    if numeric > counts.total() / 2:  # The few words are slips, which `codes` will point out.
+    if numeric > counts.total() / 2:  # Any text is then a typing error, which `encode` reports.
         labels = sorted(
             (label for label in spellings.values() if number(label) is not None), key=float
         )
         if 30 < len(labels) <= limits.GRADES and any("." in label for label in labels):
             warn(
-                f"The grades take {len(labels)} values. If they are scores, group them with --bins."
+                f"The grades take {len(labels)} values. If they are scores, group them with `bins`."
             )
         return labels
     usual = [key for key, _ in counts.most_common(50)]
     for key, count in counts.most_common()[-50:]:
-        if like := get_close_matches(
-            key, [other for other in usual if counts[other] >= 50 * count], 1, 0.75
-        ):
+        much_commoner = [other for other in usual if counts[other] >= 50 * count]
+        if similar := get_close_matches(key, much_commoner, n=1, cutoff=0.75):
             warn(
                 f'"{spellings[key]}" counts as a grade of its own. If it means '
-                f'"{spellings[like[0]]}", correct it.'
+                f'"{spellings[similar[0]]}", correct it.'
             )
     return [spellings[key] for key in sorted(spellings)]

@@ -1,4 +1,4 @@
-"""Getting at a dataset of grades: votes, readings, groups and disagreement."""
+"""Validate a dataset of grades, and extract its votes, readings, groups and disagreement."""
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,11 @@ from ensunc.storage.files import as_list, paths_in
 
 
 def as_grades(grades: Grades) -> xr.Dataset:
-    """A dataset with `votes` (case, grade), from one, a table or an array of integer votes."""
+    """Convert a dataset, a table or an array of votes to a valid dataset of one finding."""
     grades = one_finding(grades)
     if isinstance(grades, xr.DataArray):
         grades = grades.to_dataset(name="votes")
-    elif paths_in(grades) or all(
-        isinstance(each, pd.DataFrame) for each in as_list(grades) or [None]
-    ):
+    elif paths_in(grades) or _holds_frames(grades):
         grades = one_finding(read_grades(grades))
     elif not isinstance(grades, xr.Dataset):
         votes = np.asarray(grades)
@@ -36,7 +34,7 @@ def as_grades(grades: Grades) -> xr.Dataset:
     if "votes" not in grades or set(grades.votes.dims) != {"case", "grade"}:
         raise InputError(
             f"There is no variable votes(case, grade), only {list(grades.data_vars)}. Pass the "
-            "dataset from read_grades (--grades)."
+            "dataset from read_grades as `grades`."
         )
     votes = grades.votes.transpose("case", "grade")
     counts = votes.values
@@ -51,21 +49,31 @@ def as_grades(grades: Grades) -> xr.Dataset:
     return grades.assign(votes=votes if counts.dtype.kind == "i" else votes.astype(np.int32))
 
 
+def _holds_frames(grades: object) -> bool:
+    items = as_list(grades)
+    return bool(items) and all(isinstance(item, pd.DataFrame) for item in items)
+
+
 def _warn_if_ratings(votes: np.ndarray) -> None:
-    """Counts of votes vary at least as much as chance makes them; raters' grades need not."""
-    if votes.dtype.kind not in "biuf" or not np.isfinite(head := votes[:2000]).all():
+    """Warn if an array seems to hold each rater's grade, and not counts of votes.
+
+    Counts vary between columns at least as much as multinomial sampling makes them, so a
+    chi-squared statistic far below its degrees of freedom points to grades.
+    """
+    head = votes[:2000]
+    if votes.dtype.kind not in "biuf" or not np.isfinite(head).all():
         return
     head = head[head.sum(1) > 0][:, head.sum(0) > 0].astype(float)
     if len(head) < 3 or head.shape[1] < 2 or not np.ptp(head.sum(1)):
         return
     expected = np.outer(head.sum(1), head.sum(0)) / head.sum()
-    freedom = (len(head) - 1) * (head.shape[1] - 1)
-    dispersion = ((head - expected) ** 2 / expected).sum() / freedom
-    if dispersion < max(0.05, 0.8 - 4 * np.sqrt(2 / freedom)):
+    degrees_of_freedom = (len(head) - 1) * (head.shape[1] - 1)
+    dispersion = ((head - expected) ** 2 / expected).sum() / degrees_of_freedom
+    if dispersion < max(0.05, 0.8 - 4 * np.sqrt(2 / degrees_of_freedom)):
         warn(
             "An array is read as counts of votes, a column for each grade, but this one looks "
             "like grades, a column for each rater. If so, give it to read_grades as a DataFrame "
-            "with a column `case`, and layout='wide'."
+            "with a column 'case', and `layout='wide'`."
         )
 
 
@@ -74,14 +82,14 @@ def values_of(ds: xr.Dataset) -> np.ndarray | None:
 
 
 def group_codes(ds: xr.Dataset) -> np.ndarray:
-    """Each case's group, numbered from 0. Without groups, a case is its own."""
+    """Number each case's group from 0. Without groups, each case is a group of its own."""
     if "group" not in ds:
         return np.arange(ds.sizes["case"])
     return pd.factorize(as_text(ds.group.values), sort=True)[0]
 
 
 def case_variables(ds: xr.Dataset) -> xr.Dataset:
-    """What travels with predictions: everything but the single readings."""
+    """Drop the single readings and the attributes, leaving what is stored with predictions."""
     return ds.drop_dims("reading", errors="ignore").drop_attrs(deep=False)
 
 
@@ -90,8 +98,8 @@ def select_cases(grades: xr.Dataset, cases: ArrayLike) -> xr.Dataset:
 
 
 def raters_vary(grades: xr.Dataset) -> bool:
-    raters = grades.votes.values.sum(1)
-    return len(np.unique(raters[raters > 1])) > 1
+    panel_size = grades.votes.values.sum(1)
+    return len(np.unique(panel_size[panel_size > 1])) > 1
 
 
 def names_raters(grades: xr.Dataset) -> bool:
@@ -99,43 +107,39 @@ def names_raters(grades: xr.Dataset) -> bool:
 
 
 def readings(grades: xr.Dataset) -> pd.DataFrame:
-    """Positions of `case` and `grade`, with `rater` and a `count` of such readings."""
-    return pd.DataFrame(
-        dict(zip(("case", "grade", "rater", "count"), _entries(grades), strict=True))
-    )
+    """List the readings: the positions of `case` and `grade`, the `rater`, and a `count`."""
+    case, grade, rater, count = _reading_arrays(grades)
+    return pd.DataFrame({"case": case, "grade": grade, "rater": rater, "count": count})
 
 
-def _entries(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _reading_arrays(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     if not names_raters(grades):
         case, grade = np.nonzero(grades.votes.values)
         return case, grade, np.full(len(case), "", dtype=object), grades.votes.values[case, grade]
-    case, grade, kept = _positions(grades)
-    return (
-        case[kept],
-        grade[kept],
-        as_text(grades.reading_rater.values)[kept],
-        np.ones(kept.sum(), dtype=int),
-    )
+    case, grade, kept = _reading_positions(grades)
+    rater = as_text(grades.reading_rater.values)[kept]
+    return case[kept], grade[kept], rater, np.ones(len(rater), dtype=int)
 
 
 def as_readings(grades: xr.Dataset) -> Readings:
-    """For the model of the true grade, as yet without a prediction.
+    """Convert grades to the input of the latent class model, without a model's predictions.
 
-    A rater who repeats their own grade is no second opinion, so that counts once.
+    A rater who gives a case the same grade twice counts once, since that is not independent.
     """
-    case, grade, who, count = _entries(grades)
-    rater, names = pd.factorize(who, sort=True)
+    case, grade, rater_names, count = _reading_arrays(grades)
+    rater, names = pd.factorize(rater_names, sort=True)
     if len(names) and names[0] == "":
-        rater, names = (rater - 1) % len(names), names[1:]
+        rater = (rater - 1) % len(names)  # Unnamed raters get the last code.
+        names = names[1:]
     cell = (case * (len(names) + 1) + rater) * grades.sizes["grade"] + grade
     kept = ~pd.Index(cell).duplicated() | (rater == len(names))
-    opinion = np.full(grades.votes.shape, np.nan)
+    no_prediction = np.full(grades.votes.shape, np.nan)
     return Readings(
-        case[kept], rater[kept], grade[kept], count[kept], names, opinion, values_of(grades)
+        case[kept], rater[kept], grade[kept], count[kept], names, no_prediction, values_of(grades)
     )
 
 
-def _positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _reading_positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     # Selecting cases leaves the other cases' readings in the dataset.
     case, grade = (
         positions(grades[f"reading_{dim}"].values, grades[dim].values) for dim in ("case", "grade")
@@ -148,10 +152,10 @@ def states_order(grades: xr.Dataset) -> bool:
 
 
 def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
-    """The votes of each case's first `count` readings."""
+    """Count the votes of each case's first `count` readings."""
     if not states_order(grades):
-        raise InputError("The order of readings is unknown. Name its column with --order (order=).")
-    case, grade, kept = _positions(grades)
+        raise InputError("The order of readings is unknown. Name its column with `order`.")
+    case, grade, kept = _reading_positions(grades)
     kept &= grades.reading_order.values <= count
     votes = np.zeros_like(grades.votes.values)
     np.add.at(votes, (case[kept], grade[kept]), 1)
@@ -159,30 +163,51 @@ def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
 
 
 @each_finding
-def disagreement(grades: Grades, *, measure: MeasureOrPairs = "disagree") -> xr.DataArray:
-    """Spread of each case's grades; NaN where fewer than two raters saw the case.
+def disagreement(
+    grades: Grades, *, measure: MeasureOrPairs = "disagree"
+) -> xr.DataArray | xr.DataTree:
+    """Measure how much the raters disagree on each case.
 
-    With p the shares of the votes and c the grades' values: `disagree` is 1 - sum(p^2),
-    `variance` is sum(c^2 p) - sum(c p)^2, and `entropy` is -sum(p log2 p), in bits
-    (Raghu et al., 2019). `pairs` is the share of a case's pairs of raters who differ.
+    Parameters
+    ----------
+    grades : xarray.Dataset, xarray.DataTree, pandas.DataFrame, path or array-like
+        The result of `read_grades`, a table or its path, or integer votes (case, grade).
+    measure : {"disagree", "variance", "entropy", "pairs"}, default "disagree"
+        The measure of disagreement. See the notes.
 
-    Args:
-        grades: From `read_grades`, a table or its path, or integer votes (case, grade).
-        measure: One of the four above.
+    Returns
+    -------
+    xarray.DataArray or xarray.DataTree
+        One value for each `case`, which is NaN if the case has fewer than two readings. Variance
+        is in the squared units of the scale, entropy is in bits, and the others are probabilities.
+        Several findings give a tree in which each has one variable, named after the measure.
 
+    Notes
+    -----
+    Let `p` be the shares of a case's votes, and `c` the values of the grades. Then "disagree" is
+    `1 - sum(p^2)`, "variance" is `sum(c^2 p) - sum(c p)^2`, and "entropy" is `-sum(p log2 p)`.
+    "pairs" is the share of the case's pairs of raters who differ.
+
+    References
+    ----------
+    Raghu et al., *Direct Uncertainty Prediction for Medical Second Opinions* (2019).
+
+    Examples
+    --------
     >>> disagreement([[1, 1], [3, 0], [1, 0]]).values.tolist()
     [0.5, 0.0, nan]
     """
     grades = as_grades(grades)
     votes = grades.votes.values
-    spread = (
-        pair_share(votes) if measure == "pairs" else vote_spread(votes, measure, values_of(grades))
-    )
+    if measure == "pairs":
+        spread = pair_share(votes)
+    else:
+        spread = vote_spread(votes, measure, values_of(grades))
     return xr.DataArray(spread, dims="case", coords=case_coords(grades), name=measure)
 
 
 def case_coords(ds: xr.Dataset | xr.DataArray) -> xr.Coordinates:
-    """The case ids with their index, shared and not rebuilt."""
+    """Return the case ids together with their index, which would be slow to rebuild."""
     if "case" not in ds.coords:
         return xr.Coordinates()
     indexes = {"case": ds.xindexes["case"]} if "case" in ds.xindexes else {}

@@ -1,1 +1,1 @@
-"""CSV, TSV and Excel files to data frames of text, and back."""
+"""Read CSV, TSV, XLSX, JSON and Parquet files as data frames of text, and write CSV files."""

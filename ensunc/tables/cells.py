@@ -1,4 +1,4 @@
-"""`Cells`: what every file format gives, and what counts as blank or too large."""
+"""The cells of text that every file format is read into, and which of them count as blank."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,15 +16,16 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "null", "-", "--", "–", "—"}
 )
 _INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000"
-# SAS and Stata write a full stop.
+# SAS and Stata write a missing value as a full stop.
 NO_VALUE = MISSING | {"."}
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Rows of text. `header` is None where the format does not say whether the first is one.
+    """A table as rows of text.
 
-    `orders` are the categories of columns that have an order of their own, lowest first.
+    `header` says whether the first row is a header, or is None if the format does not tell.
+    `orders` holds the categories of each ordered categorical column, from lowest to highest.
     """
 
     rows: list[list[str]]
@@ -36,8 +37,8 @@ def check_size(name: str, *, cells: int = 0, size: int = 0) -> None:
     if cells > limits.TABLE_CELLS or size > limits.TABLE_BYTES:
         raise InputError(
             f"{name} is past the limit of {limits.TABLE_BYTES >> 30} GiB, unpacked, or "
-            f"{limits.TABLE_CELLS:,} cells for a table. Drop unused columns, or save features as "
-            "NPZ."
+            f"{limits.TABLE_CELLS:,} cells for a table. Drop unused columns, or save features "
+            "as NPZ."
         )
 
 
@@ -53,5 +54,5 @@ def is_missing(cells: ArrayLike) -> np.ndarray:
     return each_value(cells, lambda text: normalise_text(text) in MISSING, bool)
 
 
-def stripped(text: str) -> str:
+def strip_cell(text: str) -> str:
     return unguard(text.strip(_INVISIBLE))

@@ -1,4 +1,4 @@
-"""Text files, whatever their encoding and delimiter."""
+"""Read CSV and similar text files, detecting their encoding and delimiter."""
 
 import codecs
 import csv
@@ -12,7 +12,7 @@ from ensunc.storage import limits
 from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
 
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -21,12 +21,18 @@ _MARKS = (
 _DELIMITERS = "\t;,|"
 
 
-def decode(name: str, raw: bytes) -> str:
-    encodings = [codec for mark, codec in _MARKS if raw.startswith(mark)][:1]
+def _candidate_encodings(raw: bytes) -> list[str]:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if raw.startswith(mark):
+            return [encoding]
     head = raw[:2000]
-    if not encodings and head.count(0) > len(head) / 4:
-        encodings = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
+    if head.count(0) > len(head) / 4:  # In UTF-16, every other byte of Latin text is zero.
+        return ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
+    return ["utf-8", "cp1252"]
+
+
+def decode(name: str, raw: bytes) -> str:
+    for encoding in _candidate_encodings(raw):
         try:
             text = raw.decode(encoding).rstrip("\x1a").replace("\ufeff", "")
         except UnicodeDecodeError:
@@ -38,8 +44,10 @@ def decode(name: str, raw: bytes) -> str:
     )
 
 
-def _delimiter(text: str) -> str:
-    def fit(delimiter: str) -> tuple[float, int]:
+def _detect_delimiter(text: str) -> str:
+    """Choose the delimiter that gives the most rows the same number of cells."""
+
+    def consistency(delimiter: str) -> tuple[float, int]:
         lines = io.StringIO(text[:500_000], newline="")
         try:
             rows = list(islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 200))
@@ -51,27 +59,24 @@ def _delimiter(text: str) -> str:
         # Ties go to the earlier delimiter: commas may be decimal marks, semicolons never are.
         return max(widths.values()), -_DELIMITERS.index(delimiter)
 
-    return max(_DELIMITERS, key=fit)
+    return max(_DELIMITERS, key=consistency)
 
 
 def read_delimited(name: str, text: str) -> Cells:
-    # The limit is the whole process's, so it is only ever raised.
+    # This limit applies to the whole process, so it must never be lowered.
     csv.field_size_limit(max(csv.field_size_limit(), limits.TABLE_BYTES))
     if declared := re.match(r'"?sep=(.)"?[^\S\r\n]*(?=[\r\n])', text):
-        delimiter, text = declared[1], text[declared.end() :]
+        delimiter = declared[1]
+        text = text[declared.end() :]
     else:
-        delimiter = _delimiter(text)
+        delimiter = _detect_delimiter(text)
     check_size(name, cells=text.count(delimiter) + text.count("\n"))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = list(reader)
     except csv.Error as error:
         raise damaged(name, f"near line {reader.line_num}: {error}") from error
-    if (
-        rows
-        and rows[-1]
-        and text.count('"') % 2
-        and f'"{rows[-1][-1]}' in text[-len(rows[-1][-1]) - 1 :]
-    ):
+    # After an unclosed quote, the csv module reads the rest of the file as one cell.
+    if rows and rows[-1] and text.count('"') % 2 and text.endswith(f'"{rows[-1][-1]}'):
         raise InputError(f"{name}, row {len(rows)}: a quote is never closed. Close or remove it.")
     return Cells(rows)

@@ -1,4 +1,4 @@
-"""DataFrames and Parquet files, as the cells of the CSV file that pandas would write."""
+"""Read DataFrames and Parquet files as the cells of the CSV file that pandas would write."""
 
 import io
 import re
@@ -10,34 +10,35 @@ from ensunc.data.labels import as_text, cell_text
 from ensunc.errors import InputError
 from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
-from ensunc.tables.records import from_records
+from ensunc.tables.records import records_to_cells
 
 # What pandas calls a column without a header.
 _UNNAMED = re.compile(r"Unnamed: \d+(_level_\d+)?")
 
 
-def frame_cells(name: str, frame: pd.DataFrame) -> Cells:
+def frame_to_cells(name: str, frame: pd.DataFrame) -> Cells:
     index = frame.index
-    names = [_header(column) for column in frame.columns]
-    columns = [frame.iloc[:, place] for place in range(len(names))]
+    names = [_header_text(column) for column in frame.columns]
+    columns = [frame.iloc[:, position] for position in range(len(names))]
     if index.names != [None] or not index.equals(pd.RangeIndex(len(index))):
         for level, label in reversed(list(enumerate(index.names))):
             if label is None or label not in frame.columns:
-                names.insert(0, _header(label))
+                names.insert(0, _header_text(label))
                 columns.insert(0, index.get_level_values(level).to_series())
     check_size(name, cells=len(frame) * len(names))
     if any(map(_holds_lists, columns)):
-        rows = zip(*(column.map(_plain) for column in columns), strict=True)
-        return from_records(name, [dict(zip(names, row, strict=True)) for row in rows])
+        rows = zip(*(column.map(_as_json_value) for column in columns), strict=True)
+        return records_to_cells(name, [dict(zip(names, row, strict=True)) for row in rows])
     orders = {
         label: list(as_text(column.cat.categories))
         for label, column in zip(names, columns, strict=True)
         if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
     }
-    return Cells([names, *map(list, zip(*map(_as_written, columns), strict=True))], True, orders)
+    text_rows = zip(*map(_column_text, columns), strict=True)
+    return Cells([names, *map(list, text_rows)], header=True, orders=orders)
 
 
-def _header(label: object) -> str:
+def _header_text(label: object) -> str:
     parts = (cell_text(part) for part in (label if isinstance(label, tuple) else [label]))
     return " ".join(part for part in parts if part and not _UNNAMED.fullmatch(part))
 
@@ -48,16 +49,15 @@ def _holds_lists(column: pd.Series) -> bool:
     )
 
 
-def _plain(cell: object) -> object:
+def _as_json_value(cell: object) -> object:
     return list(cell) if isinstance(cell, tuple | np.ndarray) else cell
 
 
-def _as_written(column: pd.Series) -> np.ndarray:
-    """Dates without a time of 00:00, and short floats without digits that they never had."""
-    kind = column.dtype.kind
-    if kind == "f" and column.dtype.itemsize < 8:
+def _column_text(column: pd.Series) -> np.ndarray:
+    """Format a column as pandas writes it: dates without 00:00, float32 without extra digits."""
+    if column.dtype.kind == "f" and column.dtype.itemsize < 8:
         column = column.astype(str).where(column.notna()).astype(float)
-    elif kind in "Mm":
+    elif column.dtype.kind in "Mm":
         column = column.astype(str).where(column.notna())
     return as_text(column.to_numpy(dtype=object))
 
@@ -68,17 +68,20 @@ def read_parquet(name: str, raw: bytes) -> Cells:
 
     try:
         file = parquet.ParquetFile(io.BytesIO(raw))
-        groups = [file.metadata.row_group(each) for each in range(file.num_row_groups)]
-        chunks = [group.column(each) for group in groups for each in range(group.num_columns)]
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
         check_size(
             name,
-            cells=sum(c.num_values for c in chunks),
-            size=sum(c.total_uncompressed_size for c in chunks),
+            cells=sum(chunk.num_values for chunk in chunks),
+            size=sum(chunk.total_uncompressed_size for chunk in chunks),
         )
-        batches, size = [], 0
-        for batch in file.iter_batches(512):  # A long text that is stored once can be in every row.
+        # A long text that is stored once can appear in every row, so check again while reading.
+        batches = []
+        size = 0
+        for batch in file.iter_batches(512):
             batches.append(batch)
-            check_size(name, size=(size := size + batch.nbytes))
+            size += batch.nbytes
+            check_size(name, size=size)
         frame = pyarrow.Table.from_batches(batches, file.schema_arrow).to_pandas(
             integer_object_nulls=True
         )
@@ -86,4 +89,4 @@ def read_parquet(name: str, raw: bytes) -> Cells:
         raise
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise damaged(name, error) from error
-    return frame_cells(name, frame)
+    return frame_to_cells(name, frame)

@@ -1,4 +1,4 @@
-"""Columns of numbers, as people in different countries write them."""
+"""Parse columns of numbers, with the decimal and thousands marks of different countries."""
 
 import re
 
@@ -8,7 +8,7 @@ import pandas as pd
 from ensunc.data.labels import normalise_text, number
 from ensunc.errors import InputError
 from ensunc.tables.cells import NO_VALUE
-from ensunc.tables.columns import source
+from ensunc.tables.columns import describe_row, source
 
 _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
@@ -18,26 +18,28 @@ _SPACED = re.compile(r"(?<=\d)[ \xa0\u202f'’](?=\d{3}(\D|$))")
 
 
 def decimal_mark(frame: pd.DataFrame) -> str | None:
-    """The table's decimal mark, judged by numbers that can be read only one way."""
+    """Detect the table's decimal mark from the numbers that can be read in only one way."""
     seen = set()
     for text in pd.unique(frame.head(2000).to_numpy().ravel()[:200_000]):
         for mark, other in (".,", ",."):
-            if mark in text and (
-                _GROUPED[other].fullmatch(text)
-                or (number(text) is not None and not _GROUPED[mark].fullmatch(text))
+            if mark not in text:
+                continue
+            could_group_thousands = _GROUPED[mark].fullmatch(text)
+            if _GROUPED[other].fullmatch(text) or (
+                number(text) is not None and not could_group_thousands
             ):
                 seen.add(mark)
     return seen.pop() if len(seen) == 1 else None
 
 
-def _value(text: str, mark: str | None) -> float | None:
+def _parse_cell(text: str, mark: str | None) -> float | None:
     if normalise_text(text) in NO_VALUE:
         return np.nan
     text = _SPACED.sub("", normalise_text(text))
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     if text.endswith("%"):
-        value = _value(text[:-1], mark)
+        value = _parse_cell(text[:-1], mark)
         return None if value is None else value / 100
     grouping = "." if mark == "," else ","
     if _GROUPED[grouping].fullmatch(text):
@@ -46,7 +48,10 @@ def _value(text: str, mark: str | None) -> float | None:
 
 
 def numbers(frame: pd.DataFrame, name: str, mark: str | None) -> np.ndarray | None:
-    """A column's values, NaN where blank; None for a column of words. A mix is an error."""
+    """Parse a column, with NaN for blanks, or return None if it is mostly text.
+
+    A mostly numeric column with some text in it is an error.
+    """
     cells = frame[name].to_numpy(dtype=object)
     if mark != "," and "_" not in "".join(cells):
         try:
@@ -56,17 +61,19 @@ def numbers(frame: pd.DataFrame, name: str, mark: str | None) -> np.ndarray | No
         except ValueError:
             pass
     codes, distinct = pd.factorize(cells)
-    parsed = [_value(text, mark) for text in distinct]
-    word = np.array([value is None or np.isinf(value) for value in parsed])[codes]
+    parsed = [_parse_cell(text, mark) for text in distinct]
+    is_text = np.array([value is None or np.isinf(value) for value in parsed])[codes]
     values = np.array([np.nan if value is None else value for value in parsed])[codes]
-    if word.sum() >= np.isfinite(values).sum() and word.any():
+    if is_text.sum() >= np.isfinite(values).sum() and is_text.any():
         return None
-    if word.any():
+    if is_text.any():
+        row = int(is_text.argmax())
         raise InputError(
-            f'{source(frame)}, row {frame.index[word.argmax()]}: "{cells[word.argmax()]}" in '
-            f"the numeric column {name} is not a finite number. Correct the cell or leave it blank."
+            f'{describe_row(frame, row)}: "{cells[row]}" in the numeric column {name} is not a '
+            "finite number. Correct the cell or leave it blank."
         )
-    if mark is None and (unclear := [t for t in distinct if _GROUPED[","].fullmatch(t)]):
+    unclear = [text for text in distinct if _GROUPED[","].fullmatch(text)]
+    if mark is None and unclear:
         raise InputError(
             f'{source(frame)}, column {name}: the comma in "{unclear[0]}" could mark decimals '
             "or thousands. Save the table with decimal points and no thousands separators."

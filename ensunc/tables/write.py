@@ -1,4 +1,4 @@
-"""CSV files in which users' text stays text when a spreadsheet opens them."""
+"""Write CSV files in which no cell is run as a formula when a spreadsheet opens them."""
 
 import re
 
@@ -10,7 +10,7 @@ from ensunc.storage.writing import atomic_write
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?(e-\d+)?$)[=+\-@\t\r]")
 
 
-def guard(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
@@ -20,19 +20,27 @@ def unguard(text: str) -> str:
 
 
 def guarded(frame: pd.DataFrame) -> pd.DataFrame:
-    safe = frame.apply(lambda c: c if pd.api.types.is_numeric_dtype(c) else c.map(guard))
-    return safe.rename(columns=guard)
+    def escape(column: pd.Series) -> pd.Series:
+        return column if pd.api.types.is_numeric_dtype(column) else column.map(escape_formula)
+
+    return frame.apply(escape).rename(columns=escape_formula)
 
 
 def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
-    """Write a table without its index, so that a spreadsheet runs none of its cells.
+    """Write a table as CSV, so that a spreadsheet runs none of its cells as a formula.
 
-    Text that starts like a formula gets an apostrophe, which ensunc's readers take off again.
+    Text that starts like a formula gets a leading apostrophe, which ensunc removes when it reads
+    the file. The index is not written.
 
-    Args:
-        frame: The table, such as the list from `refer`.
-        path: A file that is there is replaced only once the new one is whole.
+    Parameters
+    ----------
+    frame : pandas.DataFrame
+        The table, such as the list from `refer`.
+    path : str or path-like
+        The file to write. An existing file is replaced only once the new one is complete.
 
+    Examples
+    --------
     >>> write_csv(pd.DataFrame({"case": ["=1+1"]}), "list.csv")
     >>> pd.read_csv("list.csv").case[0]
     "'=1+1"

@@ -9,8 +9,8 @@ import ensunc
 
 
 def test_agreement():
-    found = ensunc.agreement([[3, 0], [1, 1], [0, 2], [1, 0]])
-    assert found.alpha == pytest.approx(0.5)
+    agreed = ensunc.agreement([[3, 0], [1, 1], [0, 2], [1, 0]])
+    assert agreed.alpha == pytest.approx(0.5)
     same = ensunc.agreement([[3, 0], [2, 0]])
     assert np.isnan(same.kappa) and "every grade is the same" in same.attrs["undefined"]
     table = pd.DataFrame({"case": ["a", "b"], "rater1": [1, 1], "rater2": [1, 1], "rater3": [1, 2]})
@@ -64,37 +64,37 @@ def test_intervals_resample_groups(rng):
             "group": ("case", np.arange(60).repeat(9)),
         }
     )
-    once, grouped, apart = map(ensunc.agreement, (votes, copies, copies.drop_vars("group")))
+    once, grouped, independent = map(ensunc.agreement, (votes, copies, copies.drop_vars("group")))
     assert (
         float(grouped.kappa_low) == pytest.approx(float(once.kappa_low), abs=0.015)
         and "kappa_linear" not in grouped
     )
-    assert apart.kappa_high - apart.kappa_low < (once.kappa_high - once.kappa_low) / 2
+    assert independent.kappa_high - independent.kappa_low < (once.kappa_high - once.kappa_low) / 2
 
 
 @pytest.mark.slow
-def test_raters_intervals_cover_and_equal_raters_are_not_named():
-    covered, named = [], []
+def test_raters_intervals_cover_and_equal_raters_are_not_outliers():
+    covered = []
+    false_outliers = []
     for seed in range(6):
-        made = simulate(400, raters=8, readings=4, seed=seed)
-        agreed, true = (
-            ensunc.agreement(made.grades, resamples=1),
-            np.einsum("rtt,t->r", made.confusion, made.shares),
-        )
+        simulated = simulate(400, raters=8, readings=4, seed=seed)
+        agreed = ensunc.agreement(simulated.grades, resamples=1)
+        true = np.einsum("rtt,t->r", simulated.confusion, simulated.shares)
         covered += list((agreed.accuracy_low < true) & (true < agreed.accuracy_high))
         equal = ensunc.agreement(
             simulate(300, raters=40, accuracy=(0.8, 0.8), seed=seed).grades, resamples=1
         )
-        named += [why for why in equal.outlier.values if "accurate" in why]
-    assert np.mean(covered) > 0.88 and not named
+        false_outliers += [reason for reason in equal.outlier.values if "accurate" in reason]
+    assert np.mean(covered) > 0.88 and not false_outliers
 
 
 def test_a_rater_of_hard_cases_is_no_outlier_and_a_poor_or_harsh_one_is(rng):
     rows = []
     for case in range(1500):
-        hard, truth = case < 400, rng.integers(3)
+        hard = case < 400
+        truth = rng.integers(3)
         others = rng.choice(["a", "b", "c", "d", "harsh", "poor"], 4 - hard, replace=False)
-        for rater in [*others, *["specialist"] * hard]:
+        for rater in [*others, "specialist"] if hard else others:
             guesses = rng.random() < (0.5 if hard or rater == "poor" else 0.1)
             grade = rng.integers(3) if guesses else truth
             rows.append((case, rater, min(2, grade + (rater == "harsh" and rng.random() < 0.4))))

@@ -1,5 +1,6 @@
 """Tables as researchers and their tools write them. Each holds the same readings."""
 
+import ast
 import gzip
 import json
 import re
@@ -16,46 +17,48 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ensunc
+from ensunc.cli.messages import with_flags
 from ensunc.cli.parser import parse
 from ensunc.storage import limits
 
 pytestmark = pytest.mark.filterwarnings("error::ensunc.EnsuncWarning")
-TRUE = [1, 2, 3, 1, 2, 2]
+GRADES = [1, 2, 3, 1, 2, 2]
 IDS = [f"img{i}.png" for i in range(6)]
-WIDE = pd.DataFrame({"case": IDS, "rater_1": TRUE, "rater_2": TRUE})
+WIDE = pd.DataFrame({"case": IDS, "rater_1": GRADES, "rater_2": GRADES})
 LONG = WIDE.melt("case", var_name="rater", value_name="grade").sort_values(
     "case", ignore_index=True
 )
-ROWS = [str(row) for row in range(6)]
+ROW_IDS = [str(row) for row in range(6)]
 
 
-def csv(frame, **options):
+def to_csv(frame, **options):
     return frame.to_csv(**{"index": False} | options)
 
 
-def check(grades, ids=IDS, raters=2):
+def assert_expected_votes(grades, ids=IDS, raters=2):
     assert grades.case.values.tolist() == ids and grades.grade.values.tolist() == ["1", "2", "3"]
     assert (
-        grades.votes.values.tolist() == (raters * np.eye(3, dtype=int)[np.array(TRUE) - 1]).tolist()
+        grades.votes.values.tolist()
+        == (raters * np.eye(3, dtype=int)[np.array(GRADES) - 1]).tolist()
     )
     assert "reading_rater" not in grades or len(set(grades.reading_rater.values)) >= raters
 
 
 def with_header(frame, *rows):
-    return "\n".join([*rows, csv(frame, header=False)])
+    return "\n".join([*rows, to_csv(frame, header=False)])
 
 
-def task(number, case, grades, upload=1):
+def label_studio_task(number, case, grades, upload=1):
     annotations = [
         {
-            "id": 10 * number + turn,
-            "completed_by": turn + 1,
+            "id": 10 * number + rater,
+            "completed_by": rater + 1,
             "was_cancelled": False,
             "result": [
                 {"from_name": "severity", "type": "choices", "value": {"choices": [str(grade)]}}
             ],
         }
-        for turn, grade in enumerate(grades)
+        for rater, grade in enumerate(grades)
     ]
     image = f"/data/upload/{upload}/{upload}a1b2c3{number}-{case}"
     return {"id": number, "annotations": annotations, "predictions": [], "data": {"image": image}}
@@ -63,8 +66,8 @@ def task(number, case, grades, upload=1):
 
 def label_studio_csv(upload):
     images = [f"/data/upload/{upload}/{upload}a1b2c3{i}-{case}" for i, case in enumerate(IDS)]
-    ratings = [json.dumps([{"rating": grade}]) for grade in TRUE]
-    return csv(
+    ratings = [json.dumps([{"rating": grade}]) for grade in GRADES]
+    return to_csv(
         pd.DataFrame(
             {
                 "annotation_id": range(6),
@@ -82,55 +85,59 @@ PAIRS = pd.DataFrame(
     {
         "case": IDS,
         "reader_1": list("ABCABC"),
-        "grade_1": TRUE,
+        "grade_1": GRADES,
         "reader_2": list("BCABCA"),
-        "grade_2": TRUE,
+        "grade_2": GRADES,
     }
 )
-BY_CASE = [{"id": case, "labels": [grade, grade]} for case, grade in zip(IDS, TRUE, strict=True)]
-READ = {
-    "pairs.csv": csv(PAIRS),
+BY_CASE = [{"id": case, "labels": [grade, grade]} for case, grade in zip(IDS, GRADES, strict=True)]
+READABLE = {
+    "pairs.csv": to_csv(PAIRS),
     "named pairs.csv": with_header(
         PAIRS, "case,First reader,First grade,Second reader,Second grade"
     ),
     "toloka.csv": with_header(LONG, "task,worker,label"),
-    "crowdflower.csv": csv(
+    "crowdflower.csv": to_csv(
         LONG.set_axis(["_unit_id", "_worker_id", "how_bad"], axis=1).assign(
             _id=range(12), _trust=0.9, url="x"
         )
     ),
-    "mturk.csv": csv(
+    "mturk.csv": to_csv(
         LONG.set_axis(["HITId", "WorkerId", "Answer.category.label"], axis=1).assign(
             AssignmentId=range(12), AssignmentStatus="Approved"
         )
     ),
-    "toloka.tsv": csv(
+    "toloka.tsv": to_csv(
         LONG.set_axis(["INPUT:image", "ASSIGNMENT:worker_id", "OUTPUT:result"], axis=1), sep="\t"
     ),
-    "tallies.csv": csv(pd.crosstab(LONG["case"], LONG["grade"]).stack().reset_index(name="count")),
-    "total.csv": csv(
+    "tallies.csv": to_csv(
+        pd.crosstab(LONG["case"], LONG["grade"]).stack().reset_index(name="count")
+    ),
+    "total.csv": to_csv(
         pd.crosstab(LONG["case"], LONG["grade"]).add_prefix("n_").assign(n_total=2), index=True
     ),
-    "agree.csv": csv(WIDE.assign(agree=1)),
-    "dots.csv": csv(WIDE.assign(rater_3=".")),
+    "agree.csv": to_csv(WIDE.assign(agree=1)),
+    "dots.csv": to_csv(WIDE.assign(rater_3=".")),
     "unnamed.csv": with_header(WIDE, ",rater_1,rater_2"),
     "unnamed long.csv": with_header(LONG, ",rater,grade"),
     "two rows.csv": with_header(WIDE, ",Reader,", "case,1,2"),
     "spanning.csv": with_header(WIDE, "case,Reader,", ",1,2"),
     "repeated.csv": with_header(WIDE.assign(a="x", b="y"), "case,rater_1,rater_2,comment,comment"),
-    "long cell.csv": csv(WIDE.assign(comment=["x" * 200_000, *"yyyyy"])),
+    "long cell.csv": to_csv(WIDE.assign(comment=["x" * 200_000, *"yyyyy"])),
     "zeros.csv": "case,n_1,n_2,n_3\n"
-    + csv(pd.DataFrame(2 * np.eye(3, dtype=int)[np.array(TRUE) - 1], IDS), index=True, header=False)
+    + to_csv(
+        pd.DataFrame(2 * np.eye(3, dtype=int)[np.array(GRADES) - 1], IDS), index=True, header=False
+    )
     + ",0,0,0\n",
     "records.json": LONG.to_json(orient="records", indent=1),
     "columns.json": WIDE.to_json(),
     "split.json": LONG.to_json(orient="split"),
     "table.json": LONG.to_json(orient="table"),
-    "by case.json": json.dumps({each["id"]: each["labels"] for each in BY_CASE}),
+    "by case.json": json.dumps({record["id"]: record["labels"] for record in BY_CASE}),
     "lines.jsonl": LONG.to_json(orient="records", lines=True),
     "lists.jsonl": "\n".join(map(json.dumps, BY_CASE)),
     "named lists.txt": "\n".join(
-        json.dumps(each | {"raters": ["a", "b"], "box": [1, 2, 3]}) for each in BY_CASE
+        json.dumps(record | {"raters": ["a", "b"], "box": [1, 2, 3]}) for record in BY_CASE
     ),
     "nested.json": json.dumps(
         [
@@ -138,13 +145,15 @@ READ = {
             for case, rows in LONG.groupby("case")
         ]
     ),
-    "label studio.json": json.dumps([task(i, case, [TRUE[i]] * 2) for i, case in enumerate(IDS)]),
+    "label studio.json": json.dumps(
+        [label_studio_task(i, case, [GRADES[i]] * 2) for i, case in enumerate(IDS)]
+    ),
 }
 
 
-@pytest.mark.parametrize("name", READ)
+@pytest.mark.parametrize("name", READABLE)
 def test_read_without_flags_or_warnings(write, name):
-    check(ensunc.read_grades(write(READ[name], name)))
+    assert_expected_votes(ensunc.read_grades(write(READABLE[name], name)))
 
 
 SKIPPED = {
@@ -155,20 +164,20 @@ SKIPPED = {
         ",".join(['"{""ImportId"":""QID1""}"'] * 3),
     ),
     "a further header": with_header(WIDE, "case,rater_1,rater_2", "Image,Dr Simulated,Dr Other"),
-    "Mean, SD is a summary": csv(WIDE) + "Mean,1.8,1.8\nSD,0.75,0.75\n",
-    "Mean score, % agreement is": csv(WIDE)
+    "Mean, SD is a summary": to_csv(WIDE) + "Mean,1.8,1.8\nSD,0.75,0.75\n",
+    "Mean score, % agreement is": to_csv(WIDE)
     + "Mean score,2,2\n% agreement,100,100\nChecked by the site,,\n",
-    "error #REF!": csv(WIDE.assign(rater_3="#REF!")),
-    "cancelled": json.dumps([task(i, c, [TRUE[i]] * 3) for i, c in enumerate(IDS)]).replace(
-        '3, "was_cancelled": false', '3, "was_cancelled": true'
-    ),
+    "error #REF!": to_csv(WIDE.assign(rater_3="#REF!")),
+    "cancelled": json.dumps(
+        [label_studio_task(i, c, [GRADES[i]] * 3) for i, c in enumerate(IDS)]
+    ).replace('3, "was_cancelled": false', '3, "was_cancelled": true'),
 }
 
 
-@pytest.mark.parametrize("said", SKIPPED)
-def test_what_is_skipped_is_said(write, said):
-    with pytest.warns(ensunc.EnsuncWarning, match=said):
-        check(ensunc.read_grades(write(SKIPPED[said])))
+@pytest.mark.parametrize("message", SKIPPED)
+def test_skipped_rows_are_reported(write, message):
+    with pytest.warns(ensunc.EnsuncWarning, match=message):
+        assert_expected_votes(ensunc.read_grades(write(SKIPPED[message])))
 
 
 def test_cases_and_raters_that_look_like_summaries_stay(write):
@@ -176,51 +185,60 @@ def test_cases_and_raters_that_look_like_summaries_stay(write):
     assert ensunc.read_grades(write("rater,case,grade\nMax,a,1\nSD,a,1\n")).votes.sum() == 2
 
 
-def advised(path, which):
-    """The options in a complaint's advice, as the command line reads them."""
+def complaint_about(path):
     with pytest.raises((ensunc.InputError, ensunc.EnsuncWarning)) as complaint:
         ensunc.read_grades(path)
-    advice = re.findall(
-        r"--(?:layout|raters|case|where|missing) (?:'[^']*'|[^\s;]*[^\s;.,])", str(complaint.value)
-    )
-    options = parse(["grades", str(path), *shlex.split(advice[which])])
+    return str(complaint.value)
+
+
+def parse_flags(path, flags):
+    options = parse(["grades", str(path), *shlex.split(flags)])
     return {name: value for name, value in options.items() if name not in ("command", "grades")}
+
+
+def advised_options(path, which):
+    """Return one piece of a message's advice twice: as Python and as the command line read it."""
+    message = complaint_about(path)
+    advice = list(re.finditer(r"`(layout|raters|case|where|missing)=([^`]*)`", message))[which]
+    in_python = {advice[1]: ast.literal_eval(advice[2])}
+    return in_python, parse_flags(path, with_flags(advice[0], "grades"))
 
 
 TRANSPOSED = WIDE.set_index("case").T
 MATRIX = WIDE.drop(columns="case")
 LESIONS = LONG.assign(patient_id="p", lesion_id=LONG["case"])[["patient_id", "lesion_id", "grade"]]
-# A table, which piece of the advice to follow, and the ids and raters that it must then have.
-ASKED = {
-    "transposed": (csv(TRANSPOSED, index=True, index_label="rater"), 0, IDS, 2),
+# Each has a table, the piece of advice to follow, and the ids and panel size that result.
+AMBIGUOUS = {
+    "transposed": (to_csv(TRANSPOSED, index=True, index_label="rater"), 0, IDS, 2),
     "transposed, with ids": (
-        csv(TRANSPOSED.set_axis(["ann", "bo"]), index=True, index_label="id"),
+        to_csv(TRANSPOSED.set_axis(["ann", "bo"]), index=True, index_label="id"),
         -1,
         IDS,
         2,
     ),
     "qualtrics": (
-        csv(TRANSPOSED.assign(ResponseId=["R_1", "R_2"], Progress=100, Finished=1)),
+        to_csv(TRANSPOSED.assign(ResponseId=["R_1", "R_2"], Progress=100, Finished=1)),
         0,
         IDS,
         2,
     ),
-    "bare": (csv(MATRIX, header=False), 0, ROWS, 2),
-    "no ids": (with_header(MATRIX, "ann,bo"), -1, ROWS, 2),
-    "lesions": (csv(LESIONS), 0, [f"p_{case}" for case in IDS], 2),
-    "third rater": (csv(WIDE.assign(**{"Dr Who": TRUE})), 0, IDS, 3),
-    "not a third rater": (csv(WIDE.assign(visit=TRUE)), 1, IDS, 2),
-    "an expert": (csv(WIDE.assign(expert=TRUE)), 0, IDS, 3),
-    "two more raters": (csv(WIDE.assign(resident_a=TRUE, resident_b=TRUE)), 0, IDS, 4),
+    "bare": (to_csv(MATRIX, header=False), 0, ROW_IDS, 2),
+    "no ids": (with_header(MATRIX, "ann,bo"), -1, ROW_IDS, 2),
+    "lesions": (to_csv(LESIONS), 0, [f"p_{case}" for case in IDS], 2),
+    "third rater": (to_csv(WIDE.assign(**{"Dr Who": GRADES})), 0, IDS, 3),
+    "a comma in a name": (to_csv(WIDE.assign(**{"Who, MD": GRADES})), 0, IDS, 3),
+    "not a third rater": (to_csv(WIDE.assign(visit=GRADES)), 1, IDS, 2),
+    "an expert": (to_csv(WIDE.assign(expert=GRADES)), 0, IDS, 3),
+    "two more raters": (to_csv(WIDE.assign(resident_a=GRADES, resident_b=GRADES)), 0, IDS, 4),
     "numbered readings": (
-        csv(LONG.rename(columns={"case": "image_url"}).assign(id=range(12))),
+        to_csv(LONG.rename(columns={"case": "image_url"}).assign(id=range(12))),
         0,
         IDS,
         2,
     ),
-    "far codes": (csv(WIDE.assign(rater_3=[-99, -98] * 3)), 0, IDS, 2),
+    "far codes": (to_csv(WIDE.assign(rater_3=[-99, -98] * 3)), 0, IDS, 2),
     "rejected": (
-        csv(
+        to_csv(
             pd.concat(
                 [LONG.assign(s="Approved"), LONG[:1].assign(rater="x", s="Rejected")]
             ).set_axis(["HITId", "WorkerId", "Answer.x", "AssignmentStatus"], axis=1)
@@ -230,7 +248,11 @@ ASKED = {
         2,
     ),
     "two questions": (
-        csv(pd.concat([LONG.assign(task="a b"), LONG.assign(task="c", grade=1)])),
+        to_csv(
+            pd.concat(
+                [LONG.assign(label_studio_task="a b"), LONG.assign(label_studio_task="c", grade=1)]
+            )
+        ),
         1,
         IDS,
         2,
@@ -238,65 +260,81 @@ ASKED = {
 }
 
 
-@pytest.mark.parametrize("name", ASKED)
-def test_a_second_reading_is_asked_about_and_the_advice_is_right(write, name):
-    text, which, ids, raters = ASKED[name]
+@pytest.mark.parametrize("name", AMBIGUOUS)
+def test_ambiguous_tables_get_advice_that_works(write, name):
+    text, which, ids, raters = AMBIGUOUS[name]
     path = write(text)
-    check(ensunc.read_grades(path, **advised(path, which)), ids, raters)
+    for options in advised_options(path, which):
+        assert_expected_votes(ensunc.read_grades(path, **options), ids, raters)
+
+
+def test_advice_to_keep_several_values_works(write):
+    status = ["Approved", "Submitted"] * 6
+    table = pd.concat([LONG.assign(s=status), LONG[:1].assign(rater="x", s="Rejected")])
+    path = write(
+        to_csv(table.set_axis(["HITId", "WorkerId", "Answer.x", "AssignmentStatus"], axis=1))
+    )
+    conditions = ast.literal_eval(re.search("`where` each of (.*)\\.", complaint_about(path))[1])
+    assert_expected_votes(ensunc.read_grades(path, where=conditions))
 
 
 def test_a_rater_with_a_grade_of_their_own_is_not_dropped_silently(write):
     for consultant in ([1, 2, 4, 1, 2, 2], [2] * 6, ["", "", 4, "", "", ""]):
-        path = write(csv(WIDE.assign(consultant=consultant)))
-        assert "consultant" in ensunc.read_grades(path, **advised(path, 0)).reading_rater
+        path = write(to_csv(WIDE.assign(consultant=consultant)))
+        for options in advised_options(path, 0):
+            assert "consultant" in ensunc.read_grades(path, **options).reading_rater
 
 
 def test_tables_without_ids(write):
     for frame in (MATRIX, MATRIX.set_axis([0, 1], axis=1), MATRIX.set_axis(["ann", "bo"], axis=1)):
-        check(ensunc.read_grades(frame, layout="wide"), ROWS)
-        check(ensunc.read_grades(write(csv(frame, index=True)), layout="wide"), ROWS)
-    check(ensunc.read_grades(MATRIX), ROWS)
-    check(ensunc.read_grades(MATRIX.set_axis(IDS)))
-    check(ensunc.read_grades(write(csv(WIDE, header=False)), layout="wide"))
-    check(ensunc.read_grades(write(csv(MATRIX.T, header=False)), layout="transposed"), ROWS)
+        assert_expected_votes(ensunc.read_grades(frame, layout="wide"), ROW_IDS)
+        assert_expected_votes(
+            ensunc.read_grades(write(to_csv(frame, index=True)), layout="wide"), ROW_IDS
+        )
+    assert_expected_votes(ensunc.read_grades(MATRIX), ROW_IDS)
+    assert_expected_votes(ensunc.read_grades(MATRIX.set_axis(IDS)))
+    assert_expected_votes(ensunc.read_grades(write(to_csv(WIDE, header=False)), layout="wide"))
+    assert_expected_votes(
+        ensunc.read_grades(write(to_csv(MATRIX.T, header=False)), layout="transposed"), ROW_IDS
+    )
     for header in ("", "{}\n"):
         files = [
             write(header.format(name) + "1\n2\n3\n1\n2\n2\n", f"{name}.txt")
             for name in ("ann", "bo")
         ]
-        check(ensunc.read_grades(files), ROWS)
+        assert_expected_votes(ensunc.read_grades(files), ROW_IDS)
     gap = ensunc.read_grades([files[0], write("1\n\n3\n1\n2\n2\n", "gap.txt")])
     assert gap.votes.max("grade").values.tolist() == [2, 1, 2, 2, 2, 2]
     with pytest.raises(ensunc.InputError, match="joined by row"):
         ensunc.read_grades([files[0], write("1\n2\n", "short.txt")])
-    with pytest.raises(ensunc.InputError, match="--case"):
+    with pytest.raises(ensunc.InputError, match="`case`"):
         ensunc.read_grades(WIDE.rename(columns={"case": "thing"}))
 
 
 def test_label_studio_files_that_all_say_annotator_1(write):
     for text in (
         label_studio_csv,
-        lambda n: json.dumps([task(i, c, [TRUE[i]], n) for i, c in enumerate(IDS)]),
+        lambda n: json.dumps([label_studio_task(i, c, [GRADES[i]], n) for i, c in enumerate(IDS)]),
     ):
         grades = ensunc.read_grades([write(text(1), "ann.txt"), write(text(2), "bo.txt")])
-        check(grades)
+        assert_expected_votes(grades)
         assert set(grades.reading_rater.values) == {"ann", "bo"}
 
 
 def test_packed_and_binary_files(tmp_path):
     for name in ("a.csv.gz", "a.csv.zip", "a.csv.bz2", "a.csv.xz"):
         LONG.to_csv(tmp_path / name, index=False)
-        check(ensunc.read_grades(tmp_path / name))
+        assert_expected_votes(ensunc.read_grades(tmp_path / name))
     WIDE.set_index("case").to_parquet(tmp_path / "a.parquet")
     pd.DataFrame(BY_CASE).to_parquet(tmp_path / "lists.parquet")
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         for name in ("x/ann.csv", "x/bo.csv", "__MACOSX/x/._ann.csv", "README.txt"):
             archive.writestr(
-                name, csv(WIDE[["case", "rater_1"]].set_axis(["case", "grade"], axis=1))
+                name, to_csv(WIDE[["case", "rater_1"]].set_axis(["case", "grade"], axis=1))
             )
     ensunc.save(ensunc.read_grades(LONG), tmp_path / "a.nc")
     for name in ("a.parquet", "lists.parquet", "all.zip", "a.nc"):
-        check(ensunc.read_grades(tmp_path / name))
+        assert_expected_votes(ensunc.read_grades(tmp_path / name))
     for name in ("a.parquet", "a.csv.gz", "all.zip"):
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-30])
         with pytest.raises(ensunc.InputError, match="damaged"):
@@ -306,14 +344,14 @@ def test_packed_and_binary_files(tmp_path):
 def test_workbooks(tmp_path):
     path = tmp_path / "book.xlsx"
     LONG.set_index(["case", "rater"]).to_excel(path)  # Merges each case's cells.
-    check(ensunc.read_grades(path))
+    assert_expected_votes(ensunc.read_grades(path))
     book = openpyxl.load_workbook(path)
     for cell in ("XFD3", "XFD4", "A1048576"):
         book.active[cell].number_format = "0.00"
     book.save(path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "TABLE_CELLS", 100)
-        check(ensunc.read_grades(path))
+        assert_expected_votes(ensunc.read_grades(path))
     WIDE.assign(rater_3=[f"=B{row}" for row in range(2, 8)]).to_excel(path, index=False)
     with pytest.warns(ensunc.EnsuncWarning, match="no results for the formulas in D2"):
         ensunc.read_grades(path)
@@ -321,8 +359,8 @@ def test_workbooks(tmp_path):
 
 def test_an_ordered_categorical_keeps_its_order(tmp_path):
     scale = pd.CategoricalDtype(["none", "mild", "unused", "severe"], ordered=True)
-    words = {1: "none", 2: "mild", 3: "severe"}
-    long = LONG.assign(grade=LONG["grade"].map(words).astype(scale))
+    labels = {1: "none", 2: "mild", 3: "severe"}
+    long = LONG.assign(grade=LONG["grade"].map(labels).astype(scale))
     long.to_parquet(tmp_path / "a.parquet")
     for table in (
         long,
@@ -341,46 +379,44 @@ def test_the_limits_cover_every_format(tmp_path, write, monkeypatch):
     ):
         with pytest.raises(ensunc.InputError, match="nested past the limit"):
             ensunc.read_grades(write(text, "deep.json"))
-    (tmp_path / "twice.gz").write_bytes(gzip.compress(gzip.compress(csv(LONG).encode())))
+    (tmp_path / "twice.gz").write_bytes(gzip.compress(gzip.compress(to_csv(LONG).encode())))
     with pytest.raises(ensunc.InputError, match="packed twice"):
         ensunc.read_grades(tmp_path / "twice.gz")
     large = LONG.assign(note="x" * 5000)
-    (
-        large.to_csv(tmp_path / "a.gz"),
-        large.to_csv(tmp_path / "a.zip"),
-        large.to_parquet(tmp_path / "a.parquet"),
-    )
+    large.to_csv(tmp_path / "a.gz")
+    large.to_csv(tmp_path / "a.zip")
+    large.to_parquet(tmp_path / "a.parquet")
     with monkeypatch.context() as patch:
         patch.setattr(limits, "TABLE_BYTES", 20_000)
         for name in ("a.gz", "a.zip", "a.parquet"):
             with pytest.raises(ensunc.InputError, match="past the limit"):
                 ensunc.read_grades(tmp_path / name)
     monkeypatch.setattr(limits, "TABLE_CELLS", 40)
-    spread = json.dumps([dict.fromkeys("abcdefg", 1) | {"case": "a", "grades": [1] * 9}])
-    for table in (tmp_path / "a.parquet", write(spread, "a.json")):
+    many_cells = json.dumps([dict.fromkeys("abcdefg", 1) | {"case": "a", "grades": [1] * 9}])
+    for table in (tmp_path / "a.parquet", write(many_cells, "a.json")):
         with pytest.raises(ensunc.InputError, match="past the limit"):
             ensunc.read_grades(table)
 
 
 COLUMNS = {
-    "int": lambda v: pd.Series(v).astype("Int64"),
-    "float": lambda v: pd.Series(v, dtype=float),
-    "float32": lambda v: pd.Series(v, dtype="float32") / 10,
-    "Float64": lambda v: pd.Series(v).astype("Float64") / 2,
-    "bool": lambda v: pd.Series(v).astype("Int64") > 1,
-    "object": lambda v: pd.Series(v).map({1: "a", 2: "b", 3: "c"}).astype(object),
-    "string": lambda v: pd.Series(v).map({1: "a", 2: "b", 3: "c"}).astype("string"),
-    "category": lambda v: pd.Series(v).astype("Int64").astype("category"),
-    "date": lambda v: pd.to_datetime(pd.Series(v, dtype=float), unit="D"),
-    "time": lambda v: pd.to_datetime(pd.Series(v, dtype=float), unit="h", utc=True),
+    "int": lambda values: pd.Series(values).astype("Int64"),
+    "float": lambda values: pd.Series(values, dtype=float),
+    "float32": lambda values: pd.Series(values, dtype="float32") / 10,
+    "Float64": lambda values: pd.Series(values).astype("Float64") / 2,
+    "bool": lambda values: pd.Series(values).astype("Int64") > 1,
+    "object": lambda values: pd.Series(values).map({1: "a", 2: "b", 3: "c"}).astype(object),
+    "string": lambda values: pd.Series(values).map({1: "a", 2: "b", 3: "c"}).astype("string"),
+    "category": lambda values: pd.Series(values).astype("Int64").astype("category"),
+    "date": lambda values: pd.to_datetime(pd.Series(values, dtype=float), unit="D"),
+    "time": lambda values: pd.to_datetime(pd.Series(values, dtype=float), unit="h", utc=True),
 }
-KINDS = st.sampled_from(list(COLUMNS))
+COLUMN_TYPES = st.sampled_from(list(COLUMNS))
 
 
 @given(
-    KINDS,
-    KINDS,
-    KINDS,
+    COLUMN_TYPES,
+    COLUMN_TYPES,
+    COLUMN_TYPES,
     st.sampled_from(["none", "named", "unnamed", "shuffled", "two"]),
     st.booleans(),
     st.integers(0, 999),
@@ -389,10 +425,11 @@ KINDS = st.sampled_from(list(COLUMNS))
 def test_a_data_frame_and_its_file_give_the_same_dataset(
     tmp_path_factory, grade, group, site, index, wide, seed
 ):
-    rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("frame") / "table"
+    rng = np.random.default_rng(seed)
+    path = tmp_path_factory.mktemp("frame") / "table"
 
-    def column(kind):
-        return COLUMNS[kind]([1, 2, *rng.choice([1, 2, 3, np.nan], 6)])
+    def column(column_type):
+        return COLUMNS[column_type]([1, 2, *rng.choice([1, 2, 3, np.nan], 6)])
 
     cases = pd.Series(rng.permutation(8) + 10).map(str if seed % 2 else "c{}".format)
     frame = pd.DataFrame(
@@ -435,7 +472,7 @@ def test_tables_of_predictions(write):
         ds, given=pd.DataFrame({"case": ["a", "b"], "grade": [1, 0]})
     ).values == pytest.approx([0.5, 0.9])
     top = write("case,label,score\na,cat,0.6\nb,dog,0.9\n")
-    with pytest.raises(ensunc.InputError, match="confidence in each row's label.*--variable score"):
+    with pytest.raises(ensunc.InputError, match="confidence in each row's label.*variable.*score"):
         ensunc.read_predictions(top)
     for ds in (
         ensunc.read_predictions(top, variable="score"),
@@ -453,17 +490,19 @@ def test_counts_of_patterns_and_their_margins(write):
     patterns = ensunc.read_grades(write("rater1,rater2,Freq\nyes,yes,20\nyes,no,5\nno,no,15\n"))
     assert patterns.sizes["case"] == 40 and patterns.votes.sum("case").values.tolist() == [35, 45]
     with pytest.warns(ensunc.EnsuncWarning, match="All is a summary"):
-        check(
+        assert_expected_votes(
             ensunc.read_grades(
                 pd.crosstab(LONG["case"], LONG["grade"], margins=True), layout="counts"
             )
         )
 
 
-def test_what_is_about_the_raters_is_no_case(write):
+def test_columns_about_the_raters_are_not_cases(write):
     survey = TRANSPOSED.assign(StartDate="today", ResponseId=["R_1", "R_2"], SC0=11, Q1_DO="1|2")
     for options in ({}, {"raters": IDS}):
-        check(ensunc.read_grades(write(csv(survey)), layout="transposed", **options))
+        assert_expected_votes(
+            ensunc.read_grades(write(to_csv(survey)), layout="transposed", **options)
+        )
     with pytest.warns(ensunc.EnsuncWarning, match="specialty counts as a case"):
         ensunc.read_grades(
             TRANSPOSED.replace({1: "a", 2: "b", 3: "c"}).assign(specialty="surgery"),
@@ -475,5 +514,5 @@ def test_what_is_about_the_raters_is_no_case(write):
 
 def test_a_folder_for_each_rater(write):
     for name in ("ann", "bo"):
-        path = write(csv(pd.DataFrame({"case": IDS, "grade": TRUE})), f"all/{name}/grades.csv")
+        path = write(to_csv(pd.DataFrame({"case": IDS, "grade": GRADES})), f"all/{name}/grades.csv")
     assert set(ensunc.read_grades(path.parents[1]).reading_rater.values) == {"ann", "bo"}

@@ -57,7 +57,7 @@ def test_excel(tmp_path, write):
     assert votes(ensunc.read_grades(path)) == {"007": [1, 1], "7": [0, 1]}
     book.copy_worksheet(book.active)
     book.save(path)
-    with pytest.raises(ValueError, match="--sheet"):
+    with pytest.raises(ValueError, match="`sheet`"):
         ensunc.read_grades(path)
     assert ensunc.read_grades(path, sheet="Sheet").votes.sum() == 3
 
@@ -100,7 +100,7 @@ def test_spellings_blanks_and_ids(write):
     assert list(grades.grade.values) == ["Mild", "None"] and "grade_value" not in grades
 
 
-def test_slips_of_the_keyboard(write):
+def test_typing_errors_are_merged_or_reported(write):
     with pytest.warns(ensunc.EnsuncWarning, match='"sevree".*"severe"'):
         grades = ensunc.read_grades(
             write("case,grade\n" + "a,severe\n" * 60 + "a,Severe.\na,ｓevere\na,sevree\n")
@@ -122,21 +122,21 @@ def test_stated_order_bins_and_missing(write):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("case,x,y\na,1,2\nb,3,0\n", "--layout counts or --layout wide"),
-        ("case,1,2,3\na,1,2,0\nb,3,0,0\n", "--layout counts or --layout wide"),
+        ("case,x,y\na,1,2\nb,3,0\n", "`layout='counts'` or `layout='wide'`"),
+        ("case,1,2,3\na,1,2,0\nb,3,0,0\n", "`layout='counts'` or `layout='wide'`"),
         ("case,grade\na,1\na,2\nb,3a\n", 'row 4: grade "3a" is not one of 1, 2'),
-        ("case,eye,rater1,rater2\na,L,1,2\na,R,1,1\nb,L,2,2\n", "--case case,eye"),
-        ("case,finding,rater,grade\na,x,r,1\na,y,r,0\na,x,s,1\na,y,s,1\n", "--where finding=x"),
+        ("case,eye,rater1,rater2\na,L,1,2\na,R,1,1\nb,L,2,2\n", r"`case=\['case', 'eye'\]`"),
+        ("case,finding,rater,grade\na,x,r,1\na,y,r,0\na,x,s,1\na,y,s,1\n", "`where='finding=x'`"),
         ("case,patient,grade\na,p1,1\na,p2,1\n", "row 3: case a has patient p2"),
         ("case,grade\na,1\n,2\n", "row 3: the case id"),
         ("case,grade\na,1\nA,2\n", "letter case"),
         ("case,grade\na,1\nb,1\nb,2,5\n", "row 4 has 3 cells"),
         ('case,grade\na,"1\nb,2\n', "quote"),
         ("case,grade,Grade\na,1,2\n", "two columns"),
-        ("case,rater1,rater2,ann\na,1,2,1\nb,2,2,2\n", "--raters"),
-        ("case,ann,bo,label\na,x,y,x\nb,y,y,y\n", "--grade label, or with --raters"),
+        ("case,rater1,rater2,ann\na,1,2,1\nb,2,2,2\n", "`raters="),
+        ("case,ann,bo,label\na,x,y,x\nb,y,y,y\n", "`grade='label'`, or with `raters`"),
         ("case,grade,split\na,1,x\n", "train, validation or test"),
-        ("thing,grade\na,1\n", "--case"),
+        ("thing,grade\na,1\n", "`case`"),
         ("case,grade\n", "no rows"),
         ("\x01\x02\x03", "not text"),
     ],
@@ -146,7 +146,7 @@ def test_unclear_tables_name_the_cause(write, text, message):
         ensunc.read_grades(write(text))
 
 
-def test_flags_settle_them(write):
+def test_options_settle_unclear_tables(write):
     path = write("case,x,y\na,1,2\n")
     assert ensunc.read_grades(path, layout="counts").votes.sum() == 3
     assert ensunc.read_grades(path, layout="wide").votes.sum() == 2

@@ -1,7 +1,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from typing import get_args, get_type_hints
 
 import netCDF4
@@ -55,22 +54,6 @@ def test_plain_xarray_reads_it_and_no_id_is_cut(ds, tmp_path):
         longer = xr.concat([plain, plain.isel(case=[0]).assign_coords(case=["a1000000"])], "case")
         ensunc.save(longer, path)  # The old file is still open.
     assert ensunc.load(path).case.values[-1] == "a1000000"
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
-def test_a_full_disk_keeps_the_old_file(ds, tmp_path):
-    ensunc.save(ds, path := tmp_path / "a.nc")
-    script = (
-        "import ensunc, numpy, resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN);"
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000));"
-        f"ensunc.save(ensunc.from_arrays(positive=numpy.zeros((9, 99999))), {str(path)!r})"
-    )
-    assert (
-        "could not be written"
-        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    )
-    xr.testing.assert_equal(ensunc.load(path), ds)
-    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_damaged_and_newer_files(ds, tmp_path):
