@@ -1,1 +1,1 @@
-"""How good a score is: AUC, intervals, ranking, calibration and budgets."""
+"""The numbers that say how good a score is: AUC, intervals, ranking, calibration and budgets."""

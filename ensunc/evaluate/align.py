@@ -1,8 +1,8 @@
-"""Scores and grades on the same held-out cases."""
+"""Match scores with grades, case by case, and keep the cases that no model was trained on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,17 +21,19 @@ from ensunc.predictions.dataset import as_predictions, same_cases, to_numpy
 from ensunc.predictions.layout import LOW_HIGH, Layout
 from ensunc.wording.comparison import left_out_in_words
 
+# A source of scores is a dataset of predictions, or an array with one number for each case.
 Source = xr.Dataset | xr.DataArray
+_Labelled = TypeVar("_Labelled", bound=Source)
 _GRADES = "the grades"
-_SAME_IDS = " If those are other groups with the same ids, give them different ids."
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Each source is a model or one number a case. `training` holds the other cases' grades.
+    """Sources of scores and `grades` for the same held-out cases, in the same order.
 
-    `left_out` counts the `seen_cases`; the `seen_group_cases`, which are new cases of seen groups;
-    and the `not_test_cases`, which only the grades' split sets aside.
+    `training` holds the grades of the other cases. `left_out` counts the cases that were dropped:
+    `seen_cases` were trained on, `seen_group_cases` share a group with those, and `not_test_cases`
+    are set aside only by the grades' split.
     """
 
     sources: dict[str, RaterModel | np.ndarray]
@@ -42,8 +44,9 @@ class HeldOut:
     @property
     def classifier(self) -> str | None:
         """The ensemble whose epistemic entropy stands for the model's own uncertainty."""
-        ranks = {Layout.GRADES: 0, Layout.MIXTURE: 1, Layout.LOW_HIGH: 2}
-        return min(self.models, key=lambda name: ranks[self.models[name].layout], default=None)
+        models = self.models
+        preference = [Layout.GRADES, Layout.MIXTURE, Layout.LOW_HIGH]
+        return min(models, key=lambda name: preference.index(models[name].layout), default=None)
 
     @property
     def models(self) -> dict[str, RaterModel]:
@@ -51,86 +54,104 @@ class HeldOut:
 
 
 def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
-    """Leaves out every case that a source has seen, or whose group it has."""
-    every = None if grades is None else as_grades(grades)
-    sources = _named_sources(lone_nodes({"scores": scores})["scores"], every)
-    sources, every = _with_shared_ids(sources, _votes_in(sources) if every is None else every)
-    sources, left_out = _unseen(sources, every)
-    lead = next(iter(sources))
-    sources = {name: same_cases(s, sources[lead], name, lead) for name, s in sources.items()}
-    graded = grades_for(sources[lead], every)
+    """Align scores with grades, without the cases and groups that any source has seen."""
+    all_grades = None if grades is None else as_grades(grades)
+    sources = _name_sources(lone_nodes({"scores": scores})["scores"], all_grades)
+    if all_grades is None:
+        all_grades = _find_votes(sources)
+    sources, all_grades = _share_case_ids(sources, all_grades)
+    sources, left_out = _drop_seen_cases(sources, all_grades)
+    first = next(iter(sources))
+    sources = {name: same_cases(s, sources[first], name, first) for name, s in sources.items()}
+    test_grades = grades_for(sources[first], all_grades)
     for source in sources.values():
         for name in ("group", "fold"):
-            if isinstance(source, xr.Dataset) and name in source and name not in graded:
-                graded = graded.assign({name: ("case", source[name].values)})
-    others = positions(every.case.values, graded.case.values) < 0
+            if isinstance(source, xr.Dataset) and name in source and name not in test_grades:
+                test_grades = test_grades.assign({name: ("case", source[name].values)})
+    not_held_out = positions(all_grades.case.values, test_grades.case.values) < 0
     return HeldOut(
-        {name: _viewed(name, source, graded) for name, source in sources.items()},
-        graded,
-        every.isel(case=others & ~marked(every, "test")),
+        {name: _as_model_or_array(name, source, test_grades) for name, source in sources.items()},
+        test_grades,
+        all_grades.isel(case=not_held_out & ~marked(all_grades, "test")),
         left_out,
     )
 
 
-def _votes_in(sources: dict[str, Source]) -> xr.Dataset:
+def votes_by_class(model: GradeModel, grades: xr.Dataset) -> np.ndarray:
+    """Arrange the votes (case, class) in the order of the model's classes."""
+    votes = np.zeros(model.mean.shape)
+    votes[:, class_places(model.ds, grades)] = grades.votes.values
+    return votes
+
+
+def _find_votes(sources: dict[str, Source]) -> xr.Dataset:
     for source in sources.values():
         if isinstance(source, xr.Dataset) and "votes" in source:
             return as_grades(source)
-    raise InputError("The predictions hold no votes. Pass the grades too (--grades).")
+    raise InputError("The predictions hold no votes. Pass the grades too (`grades`).")
 
 
-def _with_shared_ids(
+def _share_case_ids(
     sources: dict[str, Source], grades: xr.Dataset
 ) -> tuple[dict[str, Source], xr.Dataset]:
-    """Whatever has no ids is in the order of the first source that has, or else of the grades."""
-    everything: dict[str, Source] = sources | {_GRADES: grades}
-    lead = next((name for name, s in everything.items() if "case" in s.coords), _GRADES)
-    ids = everything[lead]["case"].values
-    for name, source in everything.items():
-        if "case" not in source.coords:
-            same_cases(source, everything[lead], name, lead)
-            everything[name] = source.assign_coords(case=ids)
-    return everything, cast(xr.Dataset, everything.pop(_GRADES))
+    """Give whatever has no case ids those of the first source that has, or else the grades'."""
+    with_ids = ((name, source) for name, source in sources.items() if "case" in source.coords)
+    template_name, template = next(with_ids, (_GRADES, grades))
+
+    def add_ids(name: str, data: _Labelled) -> _Labelled:
+        if "case" in data.coords:
+            return data
+        same_cases(data, template, name, template_name)
+        return data.assign_coords(case=template["case"].values)
+
+    sources = {name: add_ids(name, source) for name, source in sources.items()}
+    return sources, add_ids(_GRADES, grades)
 
 
-def _unseen(
+def _drop_seen_cases(
     sources: dict[str, Source], grades: xr.Dataset
 ) -> tuple[dict[str, Source], dict[str, int]]:
-    """The sources without what any of them has seen, which therefore need not be in the others."""
-    trained_on = set(as_text(grades.case.values[seen_cases(grades)]))
+    """Drop the cases that any source has seen, so the other sources need not have them."""
+    not_for_testing = set(as_text(grades.case.values[seen_cases(grades)]))
     seen: set[str] = set()
-    of_seen_groups: set[str] = set()
+    in_seen_groups: set[str] = set()
     set_aside: set[str] = set()
     for source in sources.values():
-        ids, marks = source["case"].values, marks_of(source, grades, obey_split=True)
+        ids = source["case"].values
+        marks = marks_of(source, grades, obey_split=True)
         seen.update(as_text(ids[marks.case]))
-        if trained_on:
-            set_aside.update(trained_on.intersection(as_text(ids)))
+        if not_for_testing:
+            set_aside.update(not_for_testing.intersection(as_text(ids)))
         if marks.group is not None:
-            of_seen_groups.update(as_text(ids[marks.group]))
+            in_seen_groups.update(as_text(ids[marks.group]))
     left_out = {
         "seen_cases": len(seen),
-        "seen_group_cases": len(of_seen_groups - seen - set_aside),
+        "seen_group_cases": len(in_seen_groups - seen - set_aside),
         "not_test_cases": len(set_aside - seen),
     }
-    if dropped := list(seen | of_seen_groups | set_aside):
-        sources = {
-            name: source.isel(case=positions(source["case"].values, dropped) < 0)
-            for name, source in sources.items()
-        }
-    advice = _SAME_IDS if left_out["seen_group_cases"] else ""
-    if dropped and not any(source.sizes["case"] for source in sources.values()):
+    dropped = list(seen | in_seen_groups | set_aside)
+    if not dropped:
+        return sources, left_out
+    sources = {
+        name: source.isel(case=positions(source["case"].values, dropped) < 0)
+        for name, source in sources.items()
+    }
+    message = left_out_in_words(left_out)
+    if left_out["seen_group_cases"]:
+        message += " If those are other groups with the same ids, give them different ids."
+    if not any(source.sizes["case"] for source in sources.values()):
         raise InputError(
-            f"Every case was used for training or validation, or its group was, so none is left "
-            f"to judge on. {left_out_in_words(left_out)}{advice} Predict held-out cases; "
-            "ensunc.split_cases sets some aside. Without ids, equal inputs count as one case."
+            "Every case was used for training or validation, or its group was, so none is left "
+            f"to judge on. {message} Predict held-out cases; ensunc.split_cases sets some aside. "
+            "Without ids, equal inputs count as one case."
         )
-    if not trained_on.issuperset(dropped):  # More than the grades' split accounts for.
-        warn(left_out_in_words(left_out) + advice)
+    # Users expect to lose the cases that their own split sets aside, but no others.
+    if not not_for_testing.issuperset(dropped):
+        warn(message)
     return sources, left_out
 
 
-def _named_sources(scores: Scores, grades: xr.Dataset | None) -> dict[str, Source]:
+def _name_sources(scores: Scores, grades: xr.Dataset | None) -> dict[str, Source]:
     if isinstance(scores, xr.Dataset | xr.DataArray):
         scores = {scores.attrs.get("method", "score"): scores}
     if not isinstance(scores, Mapping) or not scores:
@@ -138,13 +159,13 @@ def _named_sources(scores: Scores, grades: xr.Dataset | None) -> dict[str, Sourc
             "Give the scores as a dict of names, such as {'uvc': dataset, 'mine': array}."
         )
     sources: dict[str, Source] = {}
-    for name, given in scores.items():
-        source = _labelled(str(name), given, grades)
+    for name, score in scores.items():
+        source = _to_xarray(str(name), score, grades)
         if isinstance(source, xr.Dataset) or "class" in source.dims:
             sources[str(name)] = as_predictions(source)
         elif set(source.dims) == {"member", "case"}:
-            for place, member in enumerate(source["member"].values):
-                sources[f"{name}_{member}"] = source.isel(member=place)
+            for index, member in enumerate(source["member"].values):
+                sources[f"{name}_{member}"] = source.isel(member=index)
         elif source.dims == ("case",):
             sources[str(name)] = source
         else:
@@ -155,7 +176,7 @@ def _named_sources(scores: Scores, grades: xr.Dataset | None) -> dict[str, Sourc
 
 
 def _index_holds_ids(name: str, index: pd.Index, grades: xr.Dataset | None) -> bool:
-    """A default index is taken for ids only if the grades have those ids."""
+    """A default index (0, 1, 2, ...) counts as case ids only if the grades have those ids."""
     if not isinstance(index, pd.RangeIndex):
         return True
     if grades is None or "case" not in grades.coords:
@@ -171,46 +192,49 @@ def _index_holds_ids(name: str, index: pd.Index, grades: xr.Dataset | None) -> b
     return True
 
 
-def _labelled(name: str, given: Predictions, grades: xr.Dataset | None) -> Source:
-    if isinstance(given, pd.Series) and _index_holds_ids(name, given.index, grades):
-        return xr.DataArray(given.to_numpy(), {"case": given.index.to_numpy()}, "case")
-    if isinstance(given, xr.Dataset) and "probability" not in given and "score" in given:
-        return with_marks(given["score"], given)
-    if isinstance(given, xr.Dataset | xr.DataArray):
-        return given
-    values = to_numpy(given)
+def _to_xarray(name: str, score: Predictions, grades: xr.Dataset | None) -> Source:
+    if isinstance(score, pd.Series) and _index_holds_ids(name, score.index, grades):
+        return xr.DataArray(score.to_numpy(), {"case": score.index.to_numpy()}, "case")
+    if isinstance(score, xr.Dataset) and "probability" not in score and "score" in score:
+        return with_marks(score["score"], score)
+    if isinstance(score, xr.Dataset | xr.DataArray):
+        return score
+    values = to_numpy(score)
     return xr.DataArray(values, dims="case") if values.ndim == 1 else as_predictions(values)
 
 
-def _viewed(name: str, source: Source, grades: xr.Dataset) -> RaterModel | np.ndarray:
+def _as_model_or_array(name: str, source: Source, grades: xr.Dataset) -> RaterModel | np.ndarray:
+    """Wrap predictions as a model, and warn if they seem not to be about these grades."""
     if isinstance(source, xr.DataArray):
         return source.values.astype(float)
     model = rater_model(source, grades)
-    native = model.record.trained_by_ensunc
+    trained_by_ensunc = model.record.trained_by_ensunc
     if isinstance(model, GradeModel):
-        votes = np.zeros(model.mean.shape)
-        votes[:, class_places(model.ds, grades)] = grades.votes.values
-        model.check_classes(votes)
-        if not (native and "votes" in source):  # Otherwise a study joined these itself.
+        model.check_classes(votes_by_class(model, grades))
+        joined_by_a_study = trained_by_ensunc and "votes" in source
+        if not joined_by_a_study:
             _warn_if_no_better_than_chance(name, model, grades)
-    elif not native and set(map(normalise_text, as_text(grades.grade.values))) == set(LOW_HIGH):
-        warn(
-            f"{name} is taken to predict low or high disagreement. If it predicts these grades, "
-            "pass method='uvc' to from_arrays."
-        )
+    elif not trained_by_ensunc:
+        scale = set(map(normalise_text, as_text(grades.grade.values)))
+        if scale == set(LOW_HIGH):
+            warn(
+                f"{name} is taken to predict low or high disagreement. If it predicts these "
+                "grades, pass method='uvc' to from_arrays."
+            )
     return model
 
 
 def _warn_if_no_better_than_chance(name: str, model: GradeModel, grades: xr.Dataset) -> None:
-    read = grades.votes.values.any(1)
-    majority = class_places(model.ds, grades)[grades.votes.values.argmax(1)][read]
-    p = model.mean[read]
+    has_votes = grades.votes.values.any(1)
+    majority = class_places(model.ds, grades)[grades.votes.values.argmax(1)][has_votes]
+    p = model.mean[has_votes]
     if len(p) < 20 or len(set(majority)) < 2:
         return
-    # Probabilities and not their argmax, which on unbalanced grades can be the same everywhere.
-    chosen = np.equal.outer(majority, np.arange(p.shape[1]))
-    gain = ((p - p.mean(0)) * (chosen - chosen.mean(0))).sum(1)
-    if gain.mean() <= 2 * gain.std() / np.sqrt(len(gain)):
+    # Test the covariance of the probabilities with the majority grade. Accuracy would not do,
+    # since with unbalanced grades a good model may predict the same grade for every case.
+    one_hot = np.equal.outer(majority, np.arange(p.shape[1]))
+    products = ((p - p.mean(0)) * (one_hot - one_hot.mean(0))).sum(1)
+    if products.mean() <= 2 * products.std() / np.sqrt(len(products)):
         warn(
             f"The predictions of {name} match the majority grade no better than chance. Their "
             "classes or case ids may be mismatched with those of the grades."

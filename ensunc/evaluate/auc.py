@@ -1,4 +1,4 @@
-"""Weighted AUC and average precision, for many resamples from one sort."""
+"""Weighted AUC and average precision, computed for many bootstrap resamples from one sort."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,62 +9,74 @@ import numpy as np
 from ensunc.measures.resample import Draws, bootstrap
 from ensunc.measures.split import threads
 
-# Below this many score-item-resamples, NumPy takes no time to speak of, and needs no compiler.
+# While scores x items x resamples is below this, NumPy is fast enough and numba is not imported.
 COMPILED_FROM = 2_000_000
 
 
 @dataclass(frozen=True)
-class Ranked:
-    """Items from highest score to lowest; `ends` is the last position of each run of ties."""
+class Ranking:
+    """Items sorted from the highest score to the lowest, with their groups and class weights.
+
+    `tie_ends` holds the last position of each run of equal scores. In the methods, `counts`
+    (resample, group) says how often each resample draws each group.
+    """
 
     group: np.ndarray
     positive: np.ndarray
     negative: np.ndarray
-    ends: np.ndarray
+    tie_ends: np.ndarray
 
     @classmethod
-    def of(
+    def from_scores(
         cls, score: np.ndarray, positive: np.ndarray, negative: np.ndarray, group: np.ndarray
-    ) -> "Ranked":
+    ) -> "Ranking":
         order = np.argsort(-score, kind="stable")
-        ends = np.flatnonzero(np.append(score[order][1:] != score[order][:-1], True))
-        return cls(group[order], positive[order].astype(float), negative[order].astype(float), ends)
+        score = score[order]
+        tie_ends = np.flatnonzero(np.append(score[1:] != score[:-1], True))
+        return cls(
+            group[order], positive[order].astype(float), negative[order].astype(float), tie_ends
+        )
 
-    def curve(self, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Positive and negative weight at or above each distinct score, after a leading 0."""
-        drawn = np.ones((1, 1)) if counts is None else counts[:, self.group]
-        sums = [
-            np.cumsum(drawn * side, axis=1)[:, self.ends] for side in (self.positive, self.negative)
-        ]
-        return np.pad(sums[0], ((0, 0), (1, 0))), np.pad(sums[1], ((0, 0), (1, 0)))
+    def cumulative_weights(self, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the true and false positives (resample, threshold), both starting at 0."""
+        item_counts = np.ones((1, 1)) if counts is None else counts[:, self.group]
 
-    def metrics(self, counts: np.ndarray) -> np.ndarray:
-        hits, misses = self.curve(counts)
+        def accumulate(weight: np.ndarray) -> np.ndarray:
+            sums = np.cumsum(item_counts * weight, axis=1)[:, self.tie_ends]
+            return np.pad(sums, ((0, 0), (1, 0)))
+
+        return accumulate(self.positive), accumulate(self.negative)
+
+    def auc_and_precision(self, counts: np.ndarray | None = None) -> np.ndarray:
+        """Return the AUC and the average precision, stacked as (2, resample)."""
+        tp, fp = self.cumulative_weights(counts)
         with np.errstate(invalid="ignore", divide="ignore"):
-            area = (np.diff(misses) * (hits[:, 1:] + hits[:, :-1])).sum(1) / (
-                2 * hits[:, -1] * misses[:, -1]
-            )
-            precision = hits[:, 1:] / np.maximum(hits[:, 1:] + misses[:, 1:], 1e-300)
-            return np.stack([area, (np.diff(hits) * precision).sum(1) / hits[:, -1]])
+            auc = (np.diff(fp) * (tp[:, 1:] + tp[:, :-1])).sum(1) / (2 * tp[:, -1] * fp[:, -1])
+            precision = tp[:, 1:] / np.maximum(tp[:, 1:] + fp[:, 1:], 1e-300)
+            return np.stack([auc, (np.diff(tp) * precision).sum(1) / tp[:, -1]])
+
+    def auc(self) -> float:
+        return float(self.auc_and_precision()[0, 0])
 
 
-def resampled(scores: Sequence[Ranked], groups: int, resamples: int, seed: int) -> Draws:
-    """Draws (AUC or average precision, score, resample)."""
-    items = len(scores[0].group)
+def bootstrap_auc(rankings: Sequence[Ranking], groups: int, resamples: int, seed: int) -> Draws:
+    """Resample whole groups, and return the AUC and average precision as (2, score, resample)."""
+    items = len(rankings[0].group)
 
     def with_numpy(counts: np.ndarray) -> np.ndarray:
-        return np.stack([ranked.metrics(counts) for ranked in scores], 1)
+        return np.stack([ranking.auc_and_precision(counts) for ranking in rankings], 1)
 
-    if len(scores) * items * resamples < COMPILED_FROM:
+    if len(rankings) * items * resamples < COMPILED_FROM:
         return bootstrap(with_numpy, groups, resamples, seed, block=100_000 // items)
-    from ensunc.evaluate.compiled import metrics
+    from ensunc.evaluate.compiled import auc_and_precision
 
-    def compiled(counts: np.ndarray) -> np.ndarray:
-        across = np.ascontiguousarray(counts.T)
+    def with_numba(counts: np.ndarray) -> np.ndarray:
+        by_group = np.ascontiguousarray(counts.T)
         jobs = [
-            pool.submit(metrics, across, s.group, s.positive, s.negative, s.ends) for s in scores
+            pool.submit(auc_and_precision, by_group, r.group, r.positive, r.negative, r.tie_ends)
+            for r in rankings
         ]
         return np.stack([job.result() for job in jobs], 1)
 
     with ThreadPoolExecutor(threads()) as pool:
-        return bootstrap(compiled, groups, resamples, seed, block=64)
+        return bootstrap(with_numba, groups, resamples, seed, block=64)

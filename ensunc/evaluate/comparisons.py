@@ -1,4 +1,4 @@
-"""Every comparison that a set of ensembles and their grades allow, and the choice of a score."""
+"""A study's comparisons: its ensembles against every target that the grades allow."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -12,33 +12,25 @@ from ensunc.data.marks import without_marks
 from ensunc.evaluate import decision
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
-from ensunc.evaluate.quality import Classified
+from ensunc.evaluate.quality import GradePredictions
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.targets import NothingToPredict, leading_target
 from ensunc.grades.votes import states_order
 from ensunc.measures.resample import RESAMPLES
+from ensunc.measures.significance import beats, value_at
 from ensunc.measures.spread import MEASURES
-from ensunc.wording.comparison import beats, finding
 
-# The score that a study keeps unless another beats it on validation cases beyond noise.
-_PREFERENCE = ("panel", "uvc", "dup")
-_COLUMNS = [
-    "auc",
-    "low",
-    "high",
-    "average_precision",
-    "average_precision_low",
-    "average_precision_high",
-]
+_PREFERRED_SCORES = ("panel", "uvc", "dup")
 
 
 @dataclass(frozen=True)
 class Comparisons:
-    """By target, the leading one first. `skipped` says why a target is absent.
+    """Scores and AUC tables by target, with the default target first.
 
-    `qualities` are those of the ensembles that predict grades. Every interval allows for the
-    `repeats`: the same comparisons after other splits and seeds.
+    `skipped` says why a target is absent. `qualities` has the `quality` table of each ensemble that
+    predicts grades. `repeats` are the same comparisons after training with other splits and seeds,
+    and every interval includes the variance between them.
     """
 
     held_out: HeldOut
@@ -48,10 +40,13 @@ class Comparisons:
     qualities: dict[str, xr.Dataset]
     repeats: Sequence["Comparisons"] = ()
 
-    def caught(self, target: str, names: list[str]) -> xr.Dataset:
-        others = [other.scored[target] for other in self.repeats if target in other.scored]
-        again = [decision.caught(scored, names, resamples=0) for scored in others]
-        return widened(decision.caught(self.scored[target], names), again)
+    def budget_curves(self, target: str, names: list[str]) -> xr.Dataset:
+        repeated = [
+            decision.budget_curves(repeat.scored[target], names, resamples=0)
+            for repeat in self.repeats
+            if target in repeat.scored
+        ]
+        return widened(decision.budget_curves(self.scored[target], names), repeated)
 
     def quality_frame(self) -> pd.DataFrame:
         frames = {name: table.to_dataframe() for name, table in self.qualities.items()}
@@ -60,7 +55,11 @@ class Comparisons:
         return pd.concat(frames, names=["method"]).reset_index()
 
     def frame(self) -> pd.DataFrame:
-        frames = {target: table[_COLUMNS].to_dataframe() for target, table in self.tables.items()}
+        """Tabulate the AUC and the average precision, with a row for each target and score."""
+        frames = {
+            target: table.drop_dims("versus").to_dataframe()
+            for target, table in self.tables.items()
+        }
         return pd.concat(frames, names=["target"]).reset_index()
 
 
@@ -72,31 +71,31 @@ def compare_all(
     repeats: Sequence[HeldOut] = (),
     resamples: int = RESAMPLES,
 ) -> Comparisons:
+    """Compare the scores on every target. `threshold` applies to the target `measure` alone."""
     scored, skipped = {}, {}
-    for target in _targets(held_out.grades, measure):
+    for target in _available_targets(held_out.grades, measure):
         try:
             scored[target] = score_cases(held_out, target, threshold if target == measure else None)
         except NothingToPredict as error:
             skipped[target] = str(error)
     if not scored:
         raise NothingToPredict(next(iter(skipped.values())))
-    others = []
+    other_runs = []
     for repeat in repeats:
         with suppress(NothingToPredict):
-            others.append(compare_all(repeat, measure, threshold, resamples=0))
+            other_runs.append(compare_all(repeat, measure, threshold, resamples=0))
     tables, qualities = {}, {}
     for target, cases in scored.items():
-        again = [other.tables[target] for other in others if target in other.tables]
-        table = widened(auc_table(cases, resamples, seed), again)
-        tables[target] = table.assign_attrs(finding=finding(table))
+        repeated = [run.tables[target] for run in other_runs if target in run.tables]
+        tables[target] = widened(auc_table(cases, resamples, seed), repeated)
     for name, model in held_out.models.items():
         if isinstance(model, GradeModel):
-            table = Classified.of(held_out, name).table(resamples, seed)
-            qualities[name] = widened(table, [other.qualities[name] for other in others])
-    return Comparisons(held_out, scored, tables, skipped, qualities, others)
+            table = GradePredictions.from_held_out(held_out, name).metrics(resamples, seed)
+            qualities[name] = widened(table, [run.qualities[name] for run in other_runs])
+    return Comparisons(held_out, scored, tables, skipped, qualities, other_runs)
 
 
-def _targets(grades: xr.Dataset, measure: str) -> list[str]:
+def _available_targets(grades: xr.Dataset, measure: str) -> list[str]:
     ordered = "grade_value" in grades
     measures = [name for name in MEASURES if ordered or name != "variance"]
     targets = [leading_target(grades, measure), "pairs", measure, *measures, "second"]
@@ -108,7 +107,7 @@ def _targets(grades: xr.Dataset, measure: str) -> list[str]:
 
 
 def default_score(names: Collection[str]) -> str:
-    return next((name for name in _PREFERENCE if name in names), next(iter(names)))
+    return next((name for name in _PREFERRED_SCORES if name in names), next(iter(names)))
 
 
 def choose_score(
@@ -118,17 +117,17 @@ def choose_score(
     threshold: float | None,
     seed: int,
 ) -> str:
-    """The default score, unless another beats it on these validation cases beyond noise."""
+    """Choose the default score, unless another is significantly better on the validation cases."""
     default = default_score(validation)
     unmarked = {name: without_marks(ds) for name, ds in validation.items()}
     held_out = align_held_out(unmarked, grades)
+    # The recorded rates of dispute for each rater were estimated partly on these very cases.
     models = {name: model.without_rater_habits() for name, model in held_out.models.items()}
+    held_out = replace(held_out, sources=dict(models))
     try:
-        scored = score_cases(
-            replace(held_out, sources=dict(models)), target, threshold, parts=False
-        )
+        scored = score_cases(held_out, target, threshold, with_entropy=False)
     except NothingToPredict:
         return default
     table = auc_table(scored, seed=seed)
     better = [name for name in validation if beats(table, name, default)]
-    return max(better, key=lambda name: float(table.auc.sel(score=name)), default=default)
+    return max(better, key=lambda name: value_at(table, "auc", score=name), default=default)

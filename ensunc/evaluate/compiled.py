@@ -1,6 +1,4 @@
-"""`Ranked.metrics` for large inputs: one walk down the ranking serves a block of resamples."""
-
-from typing import Any
+"""`Ranking.auc_and_precision`, compiled with numba for large inputs."""
 
 import numpy as np
 
@@ -8,22 +6,32 @@ from ensunc.measures.compiled import jit
 
 
 @jit
-def metrics(counts: Any, group: Any, positive: Any, negative: Any, ends: Any) -> Any:
-    n = counts.shape[1]
-    hits, misses, new_hits, new_misses = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
-    area, precision = np.zeros(n), np.zeros(n)
+def auc_and_precision(
+    counts: np.ndarray,
+    group: np.ndarray,
+    positive: np.ndarray,
+    negative: np.ndarray,
+    tie_ends: np.ndarray,
+) -> np.ndarray:
+    """Walk down the ranking once for all the resamples in `counts` (group, resample)."""
+    resamples = counts.shape[1]
+    # The true and false positives above the current run of tied scores, and within it.
+    tp, fp = np.zeros(resamples), np.zeros(resamples)
+    tied_tp, tied_fp = np.zeros(resamples), np.zeros(resamples)
+    area, precision = np.zeros(resamples), np.zeros(resamples)
     start = 0
-    for end in ends:
+    for end in tie_ends:
         for item in range(start, end + 1):
-            drawn, up, down = counts[group[item]], positive[item], negative[item]
-            for r in range(n):
-                new_hits[r] += drawn[r] * up
-                new_misses[r] += drawn[r] * down
-        for r in range(n):
-            area[r] += new_misses[r] * (hits[r] + new_hits[r] / 2)
-            hits[r] += new_hits[r]
-            misses[r] += new_misses[r]
-            precision[r] += new_hits[r] * hits[r] / (hits[r] + misses[r] + 1e-300)
-            new_hits[r] = new_misses[r] = 0
+            item_counts = counts[group[item]]
+            item_positive, item_negative = positive[item], negative[item]
+            for r in range(resamples):
+                tied_tp[r] += item_counts[r] * item_positive
+                tied_fp[r] += item_counts[r] * item_negative
+        for r in range(resamples):
+            area[r] += tied_fp[r] * (tp[r] + tied_tp[r] / 2)
+            tp[r] += tied_tp[r]
+            fp[r] += tied_fp[r]
+            precision[r] += tied_tp[r] * tp[r] / (tp[r] + fp[r] + 1e-300)
+            tied_tp[r] = tied_fp[r] = 0
         start = end + 1
-    return np.stack((area / (hits * misses), precision / hits))
+    return np.stack((area / (tp * fp), precision / tp))

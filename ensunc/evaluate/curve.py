@@ -1,4 +1,4 @@
-"""The learning curve: ensembles trained on more and more cases, judged on the same ones."""
+"""The learning curve: ensembles trained on more and more cases, and tested on the same ones."""
 
 from collections.abc import Mapping
 
@@ -9,115 +9,93 @@ import xarray as xr
 from ensunc.analysis.rater_model import GradeModel
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
-from ensunc.evaluate.quality import Classified, log_losses
+from ensunc.evaluate.quality import GradePredictions, log_losses
 from ensunc.evaluate.scored import score_cases
-from ensunc.evaluate.targets import NothingToPredict
+from ensunc.evaluate.targets import NothingToPredict, renumber
 from ensunc.grades.votes import group_codes, values_of
-from ensunc.measures.resample import RESAMPLES, Estimate, bootstrap
+from ensunc.measures.resample import RESAMPLES, bootstrap
 from ensunc.measures.spread import is_high, vote_spread
-from ensunc.wording.comparison import FEWEST_GROUPS
 
+# The columns of a study's curve.csv.
 COLUMNS = ["method", "cases", "log_loss", "auc", "epistemic"]
-# A gain from doubling the data that would be worth having, in bits and in AUC.
-_LARGE = {"log_loss_gain": 0.05, "auc_gain": 0.03}
 
 
 def curve_of(
     by_cases: Mapping[int, xr.Dataset], grades: xr.Dataset, target: str, threshold: float
 ) -> pd.DataFrame:
-    """One method's curve, a row for each number of training cases.
+    """Tabulate one method's learning curve, with a row for each number of training cases.
 
-    `log_loss_gain` and `auc_gain`, with their `_low` and `_high`, are what all the cases gain over
-    that row.
+    `log_loss_gain` and `auc_gain`, each with an interval, say how much better the ensemble that
+    was trained on the most cases is than that row's. What cannot be computed is NaN.
     """
-    names = [str(cases) for cases in sorted(by_cases)]
-    held_out = align_held_out({name: by_cases[int(name)] for name in names}, grades)
-    losses, group = zip(*(_log_losses(held_out, name) for name in names), strict=True)
-    per_case, groups = np.array(losses), len(set(group[0]))
-
-    def means(counts: np.ndarray) -> np.ndarray:
-        weights = counts[:, group[0]].astype(float)
-        return per_case @ weights.T / weights.sum(1)
-
-    missing = np.full(len(names), np.nan)
-    log_loss, loss_gain = missing, Estimate(missing, missing, missing)
-    if groups:
-        draws = bootstrap(means, groups, RESAMPLES, 0, 200_000 // len(group[0]))
-        log_loss, loss_gain = draws.estimate().value, draws.estimate(lambda each: each - each[-1])
-    try:
-        scored = score_cases(
-            held_out, target, None if target == "pairs" else threshold, parts=False
-        )
-    except NothingToPredict:
-        auc, auc_gain = missing, Estimate(missing, missing, missing)
-    else:
-        table = auc_table(scored).sel(score=names, versus=names)
-        gains = table.sel(score=names[-1])
-        auc = table.auc.values
-        auc_gain = Estimate(
-            gains.difference.values, gains.difference_low.values, gains.difference_high.values
-        )
+    sizes = sorted(by_cases)
+    held_out = align_held_out({str(size): by_cases[size] for size in sizes}, grades)
+    models = held_out.models
+    gains = [gain + end for gain in ("log_loss_gain", "auc_gain") for end in ("", "_low", "_high")]
     columns = {
-        "cases": sorted(by_cases),
-        "log_loss": log_loss,
-        "auc": auc,
-        "epistemic": [model.entropy["epistemic"].mean() for model in held_out.models.values()],
-        "groups": groups,
-        "cut_short": [model.record.cut_short for model in held_out.models.values()],
+        "cases": sizes,
+        "log_loss": np.nan,
+        "auc": np.nan,
+        "epistemic": [model.entropy["epistemic"].mean() for model in models.values()],
+        "groups": 0,
+        "cut_short": [model.record.cut_short for model in models.values()],
     }
-    for name, gain in {"log_loss_gain": loss_gain, "auc_gain": auc_gain}.items():
-        columns |= dict(zip((name, f"{name}_low", f"{name}_high"), gain, strict=True))
+    columns |= dict.fromkeys(gains, np.nan)
+    columns |= _log_loss_columns(held_out)
+    columns |= _auc_columns(held_out, target, None if target == "pairs" else threshold)
     return pd.DataFrame(columns)
 
 
-def _log_losses(held_out: HeldOut, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each case's loss in bits, of the grade or else of low and high, and its group."""
-    model, grades = held_out.models[name], held_out.grades
+def _log_loss_columns(held_out: HeldOut) -> dict[str, object]:
+    results = [_case_losses(held_out, name) for name in held_out.models]
+    losses = np.array([case_losses for case_losses, _ in results])
+    _, group = results[0]
+    if not len(group):
+        return {}
+
+    def mean_losses(counts: np.ndarray) -> np.ndarray:
+        weights = counts[:, group].astype(float)
+        return losses @ weights.T / weights.sum(1)
+
+    draws = bootstrap(mean_losses, int(group.max()) + 1, RESAMPLES, 0, 200_000 // len(group))
+    gain = draws.estimate(lambda loss: loss - loss[-1])
+    return {
+        "log_loss": draws.values[:, 0],
+        "groups": draws.groups,
+        "log_loss_gain": gain.value,
+        "log_loss_gain_low": gain.low,
+        "log_loss_gain_high": gain.high,
+    }
+
+
+def _auc_columns(held_out: HeldOut, target: str, threshold: float | None) -> dict[str, object]:
+    try:
+        scored = score_cases(held_out, target, threshold, with_entropy=False)
+    except NothingToPredict:
+        return {}
+    names = list(held_out.models)
+    table = auc_table(scored).sel(score=names, versus=names)
+    largest = table.isel(score=-1)
+    return {
+        "auc": table.auc.values,
+        "auc_gain": largest.difference.values,
+        "auc_gain_low": largest.difference_low.values,
+        "auc_gain_high": largest.difference_high.values,
+    }
+
+
+def _case_losses(held_out: HeldOut, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return each case's log loss in bits, and its group.
+
+    For dup, which predicts no grades, the loss is that of its prediction of low or high.
+    """
+    model = held_out.models[name]
     if isinstance(model, GradeModel):
-        classified = Classified.of(held_out, name)
-        return log_losses(classified.p, classified.shares), classified.group
+        predictions = GradePredictions.from_held_out(held_out, name)
+        return log_losses(predictions.p, predictions.shares), predictions.group
+    grades = held_out.grades
     spread = vote_spread(grades.votes.values, model.measure, values_of(grades))
     known = ~np.isnan(spread)
     high = is_high(spread[known], model.record.threshold or 0.0)
-    group = np.unique(group_codes(grades)[known], return_inverse=True)[1]
-    return log_losses(model.mean[known], np.stack([~high, high], axis=1)), group
-
-
-def advice(curve: pd.DataFrame, classifier: str, score: str) -> list[str]:
-    """Whether more training cases would help the classifier, and the score."""
-    return [
-        _trend(curve[curve["method"] == classifier], "log_loss_gain", f"{classifier}'s log loss"),
-        _trend(curve[curve["method"] == score], "auc_gain", f"{score}'s AUC for disputes"),
-    ]
-
-
-def _trend(points: pd.DataFrame, gain: str, what: str) -> str:
-    if len(points) < 2 or points["groups"].min() < FEWEST_GROUPS or points[gain].isna().any():
-        return f"There are too few test cases or groups to judge the curve of {what}."
-    unit, most = " bits" if gain == "log_loss_gain" else "", points["cases"].iloc[-1]
-
-    def step(row: pd.Series) -> str:
-        interval = f"{row[f'{gain}_low']:z.3f} to {row[f'{gain}_high']:z.3f}"
-        return (
-            f"from {row['cases']:,} to {most:,} cases it gained {row[gain]:z.3f}{unit} ({interval})"
-        )
-
-    first, last = points.iloc[0], points.iloc[-2]
-    if last[f"{gain}_low"] > 0 and last["cut_short"]:
-        return (
-            f"The curve of {what} is still improving: {step(last)}. But members ran out of epochs, "
-            "and fewer cases give fewer steps, so raise --epochs before you collect more data."
-        )
-    if last[f"{gain}_low"] > 0:
-        return f"More data should help {what}, which is still improving: {step(last)}."
-    if last[f"{gain}_high"] > _LARGE[gain]:
-        return (
-            f"The curve of {what} is flat at its end within noise, but too few cases were tested "
-            f"to rule out a gain from more data: {step(last)}."
-        )
-    if first[f"{gain}_low"] > 0:
-        return (
-            f"The curve of {what} is flat at its end, within noise: {step(last)}, though "
-            f"{step(first)}. Expect no large gain from doubling the data."
-        )
-    return f"The curve of {what} is flat, so it gives no reason to add such cases: {step(first)}."
+    losses = log_losses(model.mean[known], np.stack([~high, high], axis=1))
+    return losses, renumber(group_codes(grades)[known])

@@ -1,4 +1,7 @@
-"""Playing a deck of recorded readings in rounds, under a policy for who is read next."""
+"""Policies that choose which case is read next, and the rounds in which a replay applies them.
+
+Throughout, `n_read` is the number of readings that each case has had so far.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,99 +9,117 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ensunc.analysis.rater_model import GradeModel
-from ensunc.evaluate.reference import Deck
+from ensunc.data.labels import locate_grades
+from ensunc.evaluate.reference import ReadingPool
 from ensunc.latent_class.fit import LatentClassModel, fit_latent_classes
 from ensunc.latent_class.gain import label_gain
 from ensunc.latent_class.readings import Readings
 
-# From how many readings each case has had, its priority for the next. NaN is never.
+# A policy maps `n_read` to each case's priority for another reading. NaN rules a case out.
 Policy = Callable[[np.ndarray], np.ndarray]
-# A round adds this share of the readings so far, or of the cases if they are more.
-_ROUND = 0.1
+# A round adds this share of the readings so far, or of the cases if there are more of those.
+_ROUND_SHARE = 0.1
 
 
-def play(deck: Deck, policy: Policy, budgets: Sequence[float]) -> Iterator[np.ndarray]:
-    """How many readings each case has had at each budget, which are rising readings a case.
+def play(pool: ReadingPool, policy: Policy, budgets: Sequence[float]) -> Iterator[np.ndarray]:
+    """Yield `n_read` at each of the increasing `budgets`, which are mean readings for each case.
 
-    No case is read again until all have been read. A policy never sees a reading that is to come.
+    No case is read again until all have been read once. A policy never sees a future reading.
     """
-    available, cases = deck.readings.per_case, int(deck.judged.sum())
-    taken = np.zeros(len(available), dtype=int)
+    available = pool.readings.per_case
+    cases = int(pool.judged.sum())
+    n_read = np.zeros(len(available), dtype=int)
     for budget in budgets:
-        while (left := int(min(budget * cases, available.sum()) + 1e-9) - taken.sum()) > 0:
-            unread = (taken == 0) & (available > 0)
-            if 0 < unread.sum() <= left:
-                taken = taken + unread
+        total = int(min(budget * cases, available.sum()) + 1e-9)
+        while n_read.sum() < total:
+            remaining = total - n_read.sum()
+            unread = (n_read == 0) & (available > 0)
+            if 0 < unread.sum() <= remaining:
+                n_read = n_read + unread
                 continue
-            priority = policy(taken)
-            able = np.flatnonzero(
-                (unread if unread.any() else taken < available) & ~np.isnan(priority)
-            )
-            if not len(able):
+            priority = policy(n_read)
+            readable = unread if unread.any() else n_read < available
+            candidates = np.flatnonzero(readable & ~np.isnan(priority))
+            if not len(candidates):
                 break
-            size = min(left, max(1, round(_ROUND * max(cases, taken.sum()))))
-            taken = taken.copy()
-            taken[able[np.argsort(-priority[able], kind="stable")[:size]]] += 1
-        yield taken
+            round_size = min(remaining, max(1, round(_ROUND_SHARE * max(cases, n_read.sum()))))
+            by_priority = candidates[np.argsort(-priority[candidates], kind="stable")]
+            n_read = n_read.copy()  # Callers keep the arrays of earlier rounds.
+            n_read[by_priority[:round_size]] += 1
+        yield n_read
 
 
 @dataclass
 class Labeller:
-    """`consensus` on the readings played so far and the training cases', each fit from the last."""
+    """The model behind `consensus`, fitted to the readings so far and to the training cases'.
 
-    deck: Deck
+    Each fit starts from the previous one.
+    """
+
+    pool: ReadingPool
     training: Readings
-    _taken: np.ndarray = field(default_factory=lambda: np.empty(0))
-    _truth: LatentClassModel | None = None
+    _n_read: np.ndarray = field(default_factory=lambda: np.empty(0))
+    _model: LatentClassModel | None = None
 
-    def truth(self, taken: np.ndarray) -> LatentClassModel:
-        if self._truth is None or not np.array_equal(taken, self._taken):
-            readings = self.deck.played(taken).followed_by(self.training)
-            self._taken, self._truth = taken, fit_latent_classes(readings, self._truth)
-        return self._truth
+    def fit(self, n_read: np.ndarray) -> LatentClassModel:
+        if self._model is None or not np.array_equal(n_read, self._n_read):
+            readings = self.pool.played(n_read).followed_by(self.training)
+            self._model = fit_latent_classes(readings, self._model)
+            self._n_read = n_read
+        return self._model
 
-    def posterior(self, taken: np.ndarray) -> np.ndarray:
-        return self.truth(taken).posterior[: len(taken)]
+    def posterior(self, n_read: np.ndarray) -> np.ndarray:
+        return self.fit(n_read).posterior[: len(n_read)]
 
-    def by_label(self, taken: np.ndarray) -> np.ndarray:
-        return label_gain(self.posterior(taken), self.truth(taken).confusion())
-
-
-def at_random(deck: Deck, seed: int) -> Policy:
-    luck = np.random.default_rng([seed, 1]).random(deck.readings.cases)
-    return lambda taken: luck - taken
+    def by_label(self, n_read: np.ndarray) -> np.ndarray:
+        """The policy that prefers the cases whose label would gain most from another reading."""
+        return label_gain(self.posterior(n_read), self.fit(n_read).confusion())
 
 
-def twice(deck: Deck, seed: int) -> Policy:
-    """Two readings for each case in turn, and a third where they differ."""
-    luck = at_random(deck, seed)
-
-    def priority(taken: np.ndarray) -> np.ndarray:
-        split = (taken == 2) & (deck.played(taken).votes.max(1) == 1)
-        return np.where(taken < 2, luck(taken), np.where(split, 1.0, np.nan))
-
-    return priority
+def at_random(pool: ReadingPool, seed: int) -> Policy:
+    """Go through the cases in one random order, again and again."""
+    tie_break = np.random.default_rng([seed, 1]).random(pool.readings.cases)
+    return lambda n_read: tie_break - n_read
 
 
-def by_disagreement(deck: Deck, model: GradeModel, classes: np.ndarray) -> Policy:
-    """The chance that the next rater differs. `classes` are the grades' places in the model's."""
-    side, unread = np.arange(len(classes)), model.two_differ()
+def double_reading_policy(pool: ReadingPool, seed: int) -> Policy:
+    """Read each case twice, and a third time if those two readings differ."""
+    random_priority = at_random(pool, seed)
 
-    def priority(taken: np.ndarray) -> np.ndarray:
-        votes, chance = deck.played(taken).votes[:, np.argsort(classes)], unread.copy()
-        read = np.flatnonzero(taken)
-        for block in model.mixture.blocks(len(read)):
-            chance[read[block]] = model.mixture.next_differs(read[block], votes[read[block]], side)
-        return _shared_out(chance, taken)
+    def priority(n_read: np.ndarray) -> np.ndarray:
+        priorities = np.where(n_read < 2, random_priority(n_read), np.nan)
+        needs_arbitration = (n_read == 2) & (pool.played(n_read).votes.max(1) == 1)
+        priorities[needs_arbitration] = 1.0
+        return priorities
 
     return priority
 
 
-def by_epistemic(model: GradeModel) -> Policy:
+def disagreement_policy(pool: ReadingPool, model: GradeModel) -> Policy:
+    """Prefer the cases whose next rater is most likely to differ from the leading grade."""
+    class_order = np.argsort(
+        locate_grades(pool.scale, model.ds["class"].values, "the predictions' classes")
+    )
+    classes = np.arange(len(class_order))
+    before_any_reading = model.two_differ()
+
+    def priority(n_read: np.ndarray) -> np.ndarray:
+        votes = pool.played(n_read).votes[:, class_order]
+        probability = before_any_reading.copy()
+        read_cases = np.flatnonzero(n_read)
+        for block in model.mixture.blocks(len(read_cases)):
+            rows = read_cases[block]
+            probability[rows] = model.mixture.next_differs(rows, votes[rows], classes)
+        return _per_reading(probability, n_read)
+
+    return priority
+
+
+def epistemic_policy(model: GradeModel) -> Policy:
     rank = np.argsort(np.argsort(model.entropy["epistemic"], kind="stable")) + 1.0
-    return lambda taken: _shared_out(rank, taken)
+    return lambda n_read: _per_reading(rank, n_read)
 
 
-def _shared_out(score: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """These scores hardly fall as a case is read, so the same few would take every reading."""
-    return score / np.maximum(taken, 1)
+def _per_reading(score: np.ndarray, n_read: np.ndarray) -> np.ndarray:
+    """These scores hardly fall as a case is read, so undivided a few cases would get them all."""
+    return score / np.maximum(n_read, 1)

@@ -1,4 +1,4 @@
-"""Intervals widened by how much a figure moves between repeats of a whole study."""
+"""Widen intervals by how much an estimate varies between repeats of a whole study."""
 
 from collections.abc import Sequence
 
@@ -7,38 +7,40 @@ import xarray as xr
 
 from ensunc.measures.resample import LEVEL
 
-# A figure, and the ends of its interval.
-_FIGURES = (
-    ("auc", "low", "high"),
-    ("value", "low", "high"),
-    ("caught", "low", "high"),
-    ("average_precision", "average_precision_low", "average_precision_high"),
-    ("difference", "difference_low", "difference_high"),
-)
+# For each estimate: the prefix of the names of its interval's ends, and its possible range.
+_ESTIMATES = {
+    "auc": ("", (0, 1)),
+    "value": ("", (0, np.inf)),
+    "caught": ("", (0, 1)),
+    "average_precision": ("average_precision_", (0, 1)),
+    "difference": ("difference_", (-1, 1)),
+}
 
 
 def widened(table: xr.Dataset, repeats: Sequence[xr.Dataset]) -> xr.Dataset:
-    """The first run's figures, with the variance between all runs added to their intervals.
+    """Keep the first run's estimates, and add the variance between all runs to their intervals.
 
-    Few runs give a poor estimate of it, which Student's t allows for (Welch and Satterthwaite).
+    A few runs estimate that variance poorly, so the intervals use Student's t with the
+    Welch-Satterthwaite degrees of freedom.
     """
     from scipy.special import ndtri, stdtrit
 
     if not repeats:
         return table
-    table, level = table.copy(), (1 + LEVEL) / 2
-    for name, low, high in (figure for figure in _FIGURES if figure[0] in table):
+    table = table.copy()
+    quantile = (1 + LEVEL) / 2
+    for name, (prefix, bounds) in _ESTIMATES.items():
+        if name not in table:
+            continue
         value = table[name]
         runs = np.stack([value, *(repeat[name].reindex_like(value) for repeat in repeats)])
         count = np.isfinite(runs).sum(0)
-        freedom = np.maximum(count - 1, 1)
+        between_df = np.maximum(count - 1, 1)
         mean = np.nansum(runs, 0) / np.maximum(count, 1)
-        between = np.nansum((runs - mean) ** 2, 0) / freedom
-        lowest = -1 if name == "difference" else 0
-        highest = np.inf if name == "value" else 1
-        for end, sign in ((low, -1), (high, 1)):
-            variance = ((table[end] - value).values / ndtri(level)) ** 2 + between
-            pooled = freedom * (variance / np.maximum(between, 1e-30)) ** 2
-            reach = stdtrit(np.clip(pooled, 1, 1e6), level) * np.sqrt(variance)
-            table[end] = (value + sign * reach).clip(lowest, highest)
+        between_variance = np.nansum((runs - mean) ** 2, 0) / between_df
+        for end, sign in ((f"{prefix}low", -1), (f"{prefix}high", 1)):
+            variance = ((table[end] - value).values / ndtri(quantile)) ** 2 + between_variance
+            df = between_df * (variance / np.maximum(between_variance, 1e-30)) ** 2
+            margin = stdtrit(np.clip(df, 1, 1e6), quantile) * np.sqrt(variance)
+            table[end] = (value + sign * margin).clip(*bounds)
     return table.assign_attrs(repeats=1 + len(repeats))

@@ -1,31 +1,57 @@
-"""`replay`: what each policy of reading would have got right, for each budget."""
+"""`replay`: how many labels each policy for spending readings would have got wrong."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from ensunc.analysis.consensus_inputs import consensus_inputs, grade_model
+from ensunc.analysis.rater_model import GradeModel
 from ensunc.data.findings import datasets_of, each_finding, is_tree
 from ensunc.data.labels import locate_grades
 from ensunc.errors import InputError
 from ensunc.evaluate import policies
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.reference import (
-    Deck,
-    adjudicated_in,
-    deal,
-    majority,
-    voters_in,
+    ReadingPool,
+    build_pool,
+    majority_shares,
+    resolve_reference_raters,
 )
+from ensunc.evaluate.targets import find_adjudicated, renumber
 from ensunc.grades.votes import as_grades, as_readings, group_codes
 from ensunc.hints import Grades, Predictions
 from ensunc.latent_class.readings import Readings
 from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
-from ensunc.wording.replay import MODEL, TWICE, saving, training_cost
+from ensunc.wording.replay import (
+    MODEL,
+    TWICE,
+    describe_reference,
+    describe_saving,
+    describe_training_cost,
+)
 
 BUDGETS = (1.0, 1.25, 1.5, 2.0, 3.0)
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    """The numbers that `replay` returns, and where their reference came from."""
+
+    table: xr.Dataset
+    is_adjudicated: bool
+    reference_raters: list[str]
+
+
+class _Outcome(NamedTuple):
+    """The result of one policy at one budget. Each field has a value for each judged case."""
+
+    error: np.ndarray
+    stated_error: np.ndarray
+    majority_error: np.ndarray
+    readings: np.ndarray
 
 
 def replay(
@@ -35,175 +61,210 @@ def replay(
     *,
     reference_raters: Sequence[str] | None = None,
     seed: int = 0,
-) -> xr.Dataset:
-    """Play held-out cases' recorded readings back, and judge the labels that each policy ends with.
+) -> xr.Dataset | xr.DataTree:
+    """Replay the recorded readings of held-out cases under several policies, and judge the labels.
 
-    The policies are `random`; `twice`, which reads each case twice and arbitrates; `disagreement`;
-    `epistemic`; and `label`, as in `refer`. All read every case once before any twice, and all get
-    their labels from `consensus` on the played and the training readings. `model` reads nothing.
+    A policy chooses which cases are read next: `random`; `twice`, which reads each case twice and
+    arbitrates; and `disagreement`, `epistemic` and `label`, which prefer the cases with the most
+    predicted disagreement, epistemic uncertainty and gain for the label (see `refer`). All read
+    every case once before any twice, and all get their labels from `consensus` on the played and
+    the training readings. The baseline `model` reads nothing.
 
+    Parameters
+    ----------
+    ds : Dataset, DataTree or array
+        Predictions of the grades. Cases that the model has seen are not played.
+    grades : Dataset, DataTree, DataFrame, path or array, optional
+        All the grades, training cases included. By default, the votes in `ds`.
+    budgets : sequence of float, default (1, 1.25, 1.5, 2, 3)
+        The mean numbers of readings for each case at which the labels are judged.
+    reference_raters : sequence of str, optional
+        The raters who voted in the adjudicated grade or, if there is none, whose majority is the
+        reference. By default, any raters whose majority the adjudicated grade clearly is.
+    seed : int, default 0
+        The seed for the order of the readings, and for the intervals.
+
+    Returns
+    -------
+    Dataset or DataTree
+        By (`policy`, `budget`): `error`, the share of wrong labels, with the ends `low` and `high`
+        of its 95% interval; `stated`, the error that the labels' confidence implies;
+        `majority_error`, that of a plain majority of the same readings; `readings`, the mean number
+        spent on a case; and `over_twice`, the error minus that of `twice` with no limit on the
+        budget, with its paired interval. `attrs["summary"]` says what the best policy saves, and
+        `attrs["finding"]` is an alias of it. `attrs["reference"]` names the reference, and
+        `attrs["training"]` says how many readings trained the model. Several findings give a tree
+        with one such dataset for each.
+
+    Notes
+    -----
     The reference is the adjudicated grade or, without one, the majority of readings that are set
     aside. No reading that voted in it is played, and nothing is fitted to it.
 
-    Args:
-        ds: Predictions of the grades. Cases that they have seen are not played.
-        grades: All grades, training cases included. By default the votes in `ds`.
-        budgets: Mean readings a case.
-        reference_raters: The raters who voted in the adjudicated grade or, if there is none, whose
-            majority is the reference. By default any whose majority it plainly is.
-        seed: Of the order of the readings, and of the intervals.
-
-    Returns:
-        By `policy` and `budget`: the labels' `error` with `low` and `high` of its 95% interval, the
-        error that their confidence `stated`, the `majority_error` of the same readings without any
-        model, and the `readings` a case that were spent. `over_twice` is the error minus that of
-        `twice` in full, with its paired interval. `attrs["finding"]` says what the best policy
-        saves, and `attrs["training"]` what the model's training cost.
-
+    Examples
+    --------
     >>> from ensunc import GaussianMixture
     >>> mixture = GaussianMixture.random(3, 3)
     >>> x, votes = mixture.sample(300)
     >>> replay(mixture.truth(x), votes, [1, 2]).readings.sel(policy="label").values.tolist()
     [1.0, 2.0]
     """
-    stops = _checked(budgets)
+    budgets = _validate_budgets(budgets)
     if grades is not None and not is_tree(grades):
         grades = as_grades(grades)
-    # A panel that voted did so on every finding, and together they show it best.
-    graded = datasets_of(ds if grades is None else grades).values()
-    with_votes = [
-        as_grades(each) for each in graded if isinstance(each, xr.Dataset) and "votes" in each
+    # The same raters make the reference of every finding, so they are detected on all together.
+    findings = [
+        as_grades(finding)
+        for finding in datasets_of(ds if grades is None else grades).values()
+        if isinstance(finding, xr.Dataset) and "votes" in finding
     ]
-    return _replay_each(ds, grades, stops, voters_in(with_votes, reference_raters), seed)
+    raters = resolve_reference_raters(findings, reference_raters)
+    return _replay_finding(ds, grades, budgets, raters, seed)
 
 
 @each_finding
-def _replay_each(
+def _replay_finding(
     ds: Predictions,
     grades: Grades | None,
     budgets: list[float],
-    voters: list[str] | None,
+    reference_raters: list[str] | None,
     seed: int,
-) -> xr.Dataset:
-    return replay_held_out(align_held_out({MODEL: ds}, grades), MODEL, budgets, voters, seed)
+) -> xr.Dataset | xr.DataTree:
+    held_out = align_held_out({MODEL: ds}, grades)
+    result = replay_held_out(held_out, MODEL, budgets, reference_raters, seed)
+    reference = describe_reference(result.is_adjudicated, result.reference_raters)
+    summary = describe_saving(result.table, reference)
+    return result.table.assign_attrs(
+        reference=reference,
+        training=describe_training_cost(held_out.grades, held_out.training),
+        summary=summary,
+        finding=summary,
+    )
 
 
-def _checked(budgets: Sequence[float]) -> list[float]:
+def _validate_budgets(budgets: Sequence[float]) -> list[float]:
     try:
         values = np.unique(np.asarray(budgets, dtype=float))
     except (TypeError, ValueError):
-        values = np.array([np.nan])
+        values = np.array([])
     if not len(values) or not (np.isfinite(values) & (values > 0)).all():
-        raise InputError(f"budgets is {budgets!r}; give mean readings a case, such as 1, 1.5, 2.")
+        raise InputError(f"`budgets` is {budgets!r}; give mean readings a case, such as 1, 1.5, 2.")
     return values.tolist()
 
 
 def dealt(
-    held_out: HeldOut, name: str, voters: list[str] | None, seed: int
-) -> tuple[Deck, Readings, np.ndarray]:
-    """The deck, the training cases' readings, and each grade's place in the model's classes."""
-    model, grades = grade_model(held_out.models[name]), held_out.grades
-    ballot = consensus_inputs(grades, model)
-    place = locate_grades(grades["grade"].values, ballot.scale, "the predictions' classes")
-    adjudicated = None if voters is None else adjudicated_in(grades)
+    held_out: HeldOut, name: str, reference_raters: list[str] | None, seed: int
+) -> tuple[ReadingPool, Readings, GradeModel]:
+    """Prepare a replay: the pool of readings, the training readings on its scale, and the model."""
+    model = grade_model(held_out.models[name])
+    grades = held_out.grades
+    inputs = consensus_inputs(grades, model)
+    in_scale = locate_grades(grades["grade"].values, inputs.scale, "the predictions' classes")
+    adjudicated = None if reference_raters is None else find_adjudicated(grades)
     if adjudicated is not None:
-        adjudicated = np.where(adjudicated >= 0, place[adjudicated], -1)
+        adjudicated = np.where(adjudicated >= 0, in_scale[adjudicated], -1)
     training = as_readings(held_out.training)
-    opinion = np.full((training.cases, len(ballot.scale)), np.nan)
-    training = replace(training, grade=place[training.grade], opinion=opinion)
-    classes = locate_grades(ballot.scale, model.ds["class"].values, "the predictions' classes")
-    return deal(ballot.readings, adjudicated, voters, seed), training, classes
+    no_predictions = np.full((training.cases, len(inputs.scale)), np.nan)
+    training = replace(training, grade=in_scale[training.grade], opinion=no_predictions)
+    pool = build_pool(inputs.readings, inputs.scale, adjudicated, reference_raters or [], seed)
+    return pool, training, model
 
 
 def replay_held_out(
     held_out: HeldOut,
     name: str,
     budgets: Sequence[float],
-    voters: list[str] | None,
+    reference_raters: list[str] | None,
     seed: int,
-    most_training: float = np.inf,
-) -> xr.Dataset:
-    """The habits are learnt with a sample of `most_training` cases, if there are more."""
-    deck, training, classes = dealt(held_out, name, voters, seed)
-    training = training.of_cases(
-        np.random.default_rng(seed).permutation(training.cases) < most_training
-    )
-    model, judged = grade_model(held_out.models[name]), deck.judged
-    once = policies.Labeller(deck, training)
-    if min(budgets) >= 1:
-        once.truth(judged.astype(int))
-    # Each policy has a labeller of its own, so that none starts from what another has played.
-    by_label = replace(once)
-    every = {
-        "random": policies.at_random(deck, seed),
-        TWICE: policies.twice(deck, seed),
-        "disagreement": policies.by_disagreement(deck, model, classes),
-        "epistemic": policies.by_epistemic(model),
-        "label": by_label.by_label,
+    most_training_cases: float = np.inf,
+) -> ReplayResult:
+    """Replay one finding with the model `name`.
+
+    `reference_raters` comes from `resolve_reference_raters`. If there are more training cases than
+    `most_training_cases`, a random sample of them is used to estimate the raters' accuracy.
+    """
+    pool, training, model = dealt(held_out, name, reference_raters, seed)
+    is_sampled = np.random.default_rng(seed).permutation(training.cases) < most_training_cases
+    initial_labeller = policies.Labeller(pool, training.of_cases(is_sampled))
+    if min(budgets) >= 1:  # Every policy then starts with one reading of each case.
+        initial_labeller.fit(pool.judged.astype(int))
+
+    def run(policy: policies.Policy | None, budgets: Sequence[float]) -> list[_Outcome]:
+        """Play a policy, or with None the labeller's own."""
+        # A copy, so that no policy's fit starts from what another policy has read.
+        labeller = replace(initial_labeller)
+        rounds = policies.play(pool, policy or labeller.by_label, budgets)
+        return [_judge_labels(pool, labeller.posterior(n_read), n_read) for n_read in rounds]
+
+    outcomes = {
+        "random": run(policies.at_random(pool, seed), budgets),
+        TWICE: run(policies.double_reading_policy(pool, seed), [*budgets, np.inf]),
+        "disagreement": run(policies.disagreement_policy(pool, model), budgets),
     }
-    if model.ds.sizes["member"] < 2:
-        del every["epistemic"]
-    outcomes: dict[str, list[np.ndarray]] = {}
-    for policy, priority in every.items():
-        labeller = by_label if policy == "label" else replace(once)
-        stops = [*budgets, np.inf] if policy == TWICE else budgets
-        outcomes[policy] = [
-            _outcome(deck, labeller.posterior(taken), taken)
-            for taken in policies.play(deck, priority, stops)
-        ]
-    usual = outcomes[TWICE].pop()
-    alone = _outcome(deck, deck.readings.opinion, np.zeros(len(judged), dtype=int))
-    outcomes[MODEL] = [alone] * len(budgets)
-    table = _table(outcomes, usual, group_codes(held_out.grades)[judged], budgets, seed)
-    table.attrs |= {"reference": deck.description, "training": training_cost(held_out)}
-    return table.assign_attrs(finding=saving(table))
+    twice_in_full = outcomes[TWICE].pop()
+    if model.ds.sizes["member"] > 1:
+        outcomes["epistemic"] = run(policies.epistemic_policy(model), budgets)
+    outcomes["label"] = run(None, budgets)
+    nothing_read = np.zeros(pool.readings.cases, dtype=int)
+    outcomes[MODEL] = [_judge_labels(pool, pool.readings.opinion, nothing_read)] * len(budgets)
+    groups = group_codes(held_out.grades)[pool.judged]
+    table = _tabulate(outcomes, twice_in_full, groups, budgets, seed)
+    return ReplayResult(table, pool.is_adjudicated, reference_raters or [])
 
 
-def _outcome(deck: Deck, posterior: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """For each judged case: its error, stated error, the majority's error and its readings."""
-    label = posterior.argmax(1)
-    right = deck.reference[np.arange(len(label)), label]
-    by_majority = (majority(deck.played(taken).votes) * deck.reference).sum(1)
-    by_majority[taken == 0] = np.nan
-    return np.stack([1 - right, 1 - posterior.max(1), 1 - by_majority, taken])[:, deck.judged]
+def _judge_labels(pool: ReadingPool, posterior: np.ndarray, n_read: np.ndarray) -> _Outcome:
+    correct = pool.reference[np.arange(len(posterior)), posterior.argmax(1)]
+    majority_correct = (majority_shares(pool.played(n_read).votes) * pool.reference).sum(1)
+    majority_correct[n_read == 0] = np.nan
+    judged = pool.judged
+    return _Outcome(
+        error=1 - correct[judged],
+        stated_error=1 - posterior.max(1)[judged],
+        majority_error=1 - majority_correct[judged],
+        readings=n_read[judged],
+    )
 
 
-def _table(
-    outcomes: dict[str, list[np.ndarray]],
-    usual: np.ndarray,
+def _tabulate(
+    outcomes: dict[str, list[_Outcome]],
+    twice_in_full: _Outcome,
     groups: np.ndarray,
     budgets: Sequence[float],
     seed: int,
 ) -> xr.Dataset:
-    values = np.array(list(outcomes.values()))
-    errors = np.vstack([values[:, :, 0].reshape(-1, len(groups)), usual[0]])
-    draws = mean_draws(errors, groups, seed)
-    error, extra = draws.estimate(lambda v: v[:-1]), draws.estimate(lambda v: v[:-1] - v[-1])
+    cells = [outcome for by_budget in outcomes.values() for outcome in by_budget]
+    # The baseline is the last row, so that it is resampled with the others.
+    draws = mean_draws(np.array([cell.error for cell in (*cells, twice_in_full)]), groups, seed)
+    error = draws.estimate(lambda errors: errors[:-1])
+    over_twice = draws.estimate(lambda errors: errors[:-1] - errors[-1])
     columns = {
         "error": error.value,
         "low": error.low,
         "high": error.high,
-        "stated": values[:, :, 1].mean(-1),
-        "majority_error": values[:, :, 2].mean(-1),
-        "readings": values[:, :, 3].mean(-1),
-        "over_twice": extra.value,
-        "over_twice_low": extra.low,
-        "over_twice_high": extra.high,
+        "stated": np.mean([cell.stated_error for cell in cells], axis=1),
+        "majority_error": np.mean([cell.majority_error for cell in cells], axis=1),
+        "readings": np.mean([cell.readings for cell in cells], axis=1),
+        "over_twice": over_twice.value,
+        "over_twice_low": over_twice.low,
+        "over_twice_high": over_twice.high,
     }
+    shape = (len(outcomes), len(budgets))
     return xr.Dataset(
-        {
-            name: (("policy", "budget"), each.reshape(values.shape[:2]))
-            for name, each in columns.items()
-        },
+        {name: (("policy", "budget"), values.reshape(shape)) for name, values in columns.items()},
         {"policy": np.array(list(outcomes), dtype=object), "budget": list(budgets)},
-        {"cases": len(groups), "twice_error": usual[0].mean(), "twice_readings": usual[3].mean()},
+        {
+            "cases": len(groups),
+            "twice_error": twice_in_full.error.mean(),
+            "twice_readings": twice_in_full.readings.mean(),
+        },
     )
 
 
 def mean_draws(values: np.ndarray, groups: np.ndarray, seed: int) -> Draws:
-    """The mean over cases of each row of values (row, case), with whole groups resampled."""
-    codes = np.unique(groups, return_inverse=True)[1]
-    sums, sizes = np.array([np.bincount(codes, row) for row in values]), np.bincount(codes)
+    """Bootstrap the mean of each row of `values` (row, case), resampling whole groups."""
+    groups = renumber(groups)
+    sums = np.array([np.bincount(groups, row) for row in values])
+    sizes = np.bincount(groups)
 
     def means(counts: np.ndarray) -> np.ndarray:
         return sums @ counts.T / (counts @ sizes)

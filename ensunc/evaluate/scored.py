@@ -1,4 +1,4 @@
-"""`ScoredCases`: a target, and every score for its items, ready to be judged."""
+"""Compute every score, and the baselines, for the items of a target."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -12,19 +12,21 @@ from ensunc.analysis.rater_model import GradeModel, RaterModel
 from ensunc.data.labels import require_unique
 from ensunc.errors import InputError, format_list
 from ensunc.evaluate.align import HeldOut
-from ensunc.evaluate.auc import Ranked
-from ensunc.evaluate.targets import PAIRED, Target, leading_target, make_target, raters_vary
-from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table, sides
-from ensunc.grades.votes import group_codes, names_raters, values_of
+from ensunc.evaluate.auc import Ranking
+from ensunc.evaluate.targets import PAIRED, Target, cutoff_classes, leading_target, make_target
+from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table
+from ensunc.grades.votes import group_codes, names_raters, raters_vary
 from ensunc.hints import Grade, Measure
 from ensunc.measures.spread import MEASURES, threshold_for
 
-BASELINES = ("raters", "first_grade", "first_grade_rater")
-_CROSS_FITS = 10
+FIRST_GRADE_BASELINES = ("first_grade", "first_grade_rater")
+_CROSS_FITTING_FOLDS = 10
 
 
 @dataclass(frozen=True)
 class ScoredCases:
+    """A target, and named scores with one value for each of its items."""
+
     target: Target
     scores: dict[str, np.ndarray]
     held_out: HeldOut
@@ -33,9 +35,10 @@ class ScoredCases:
     def grades(self) -> xr.Dataset:
         return self.held_out.grades
 
-    def ranked(self, name: str) -> Ranked:
-        return Ranked.of(
-            self.scores[name], self.target.positive, self.target.negative, self.target.group
+    def ranking(self, name: str) -> Ranking:
+        target = self.target
+        return Ranking.from_scores(
+            self.scores[name], target.positive, target.negative, target.group
         )
 
 
@@ -45,7 +48,7 @@ def case_score(
     threshold: float | None = None,
     cutoff: Grade | None = None,
 ) -> np.ndarray:
-    """A source's score for each case, before any reading, as it best answers the target."""
+    """Return the source's best score for the target, for each case before it has been read."""
     if not isinstance(source, RaterModel):
         return source
     if target in MEASURES:
@@ -54,69 +57,81 @@ def case_score(
     return source.two_differ(cutoff) if target in PAIRED else source.score()
 
 
-def entropy_scores(name: str, source: RaterModel | np.ndarray) -> dict[str, np.ndarray]:
-    if not isinstance(source, RaterModel):
-        return {}
-    return {f"{name}_{part}": values for part, values in source.entropy.items()}
+def entropy_scores(name: str, model: RaterModel) -> dict[str, np.ndarray]:
+    return {f"{name}_{part}": values for part, values in model.entropy.items()}
 
 
 def score_cases(
     held_out: HeldOut,
-    target: str | None = None,
+    target_name: str | None = None,
     threshold: float | None = None,
     cutoff: Grade | None = None,
-    parts: bool = True,
+    with_entropy: bool = True,
 ) -> ScoredCases:
-    """With `parts`, the parts of each ensemble's entropy are scores too."""
+    """Score a target's items. `with_entropy` adds the parts of each ensemble's entropy."""
     grades = held_out.grades
-    if target is None:
-        target = leading_target(grades) if threshold is None else "disagree"
-    goal = make_target(grades, target, threshold, cutoff)
-    rates = None if goal.first is None else _first_grade_rates(goal.first, held_out, cutoff)
+    if target_name is None:
+        target_name = leading_target(grades) if threshold is None else "disagree"
+    target = make_target(grades, target_name, threshold, cutoff)
+    first_readings = target.first_readings
+    rates = None
+    if first_readings is not None:
+        rates = _first_grade_rates(first_readings, held_out, cutoff)
+
+    # A list and not a dict, so that a name that occurs twice is noticed.
     scores: list[tuple[str, np.ndarray]] = []
     for name, source in held_out.sources.items():
-        if goal.first is not None and isinstance(source, GradeModel):
-            first = source.in_classes(goal.first, grades)
-            scores.append((name, source.after_one_reading(first, cutoff, rates)))
+        if first_readings is not None and isinstance(source, GradeModel):
+            readings = source.in_classes(first_readings, grades)
+            scores.append((name, source.after_one_reading(readings, cutoff, rates)))
         else:
-            scores.append((name, case_score(source, target, threshold, cutoff)[goal.case]))
-        if parts:
-            scores += [(key, each[goal.case]) for key, each in entropy_scores(name, source).items()]
-    if parts:
-        for model in held_out.models.values():
-            warn_about_members(model.ds)
+            scores.append((name, case_score(source, target_name, threshold, cutoff)[target.case]))
+        if with_entropy and isinstance(source, RaterModel):
+            for part, values in entropy_scores(name, source).items():
+                scores.append((part, values[target.case]))
+            warn_about_members(source.ds)
     if rates is not None:
         scores.append(("first_grade", rates.by_grade))
         if names_raters(grades):
             scores.append(("first_grade_rater", rates.by_rater))
     if raters_vary(grades):
-        scores.append(("raters", grades.votes.values.sum(1)[goal.case].astype(float)))
+        scores.append(("raters", grades.votes.values.sum(1)[target.case].astype(float)))
+
     require_unique([name for name, _ in scores], "The names of the scores and the baselines")
+    case_ids = grades["case"].values[target.case]
     for name, values in scores:
-        require_numbers(name, values, grades["case"].values[goal.case])
-    return ScoredCases(goal, dict(scores), held_out)
+        require_no_nan(name, values, case_ids)
+    return ScoredCases(target, dict(scores), held_out)
 
 
-def require_numbers(name: str, values: np.ndarray, cases: np.ndarray) -> None:
-    if np.isnan(values).any():
+def require_no_nan(name: str, score: np.ndarray, case_ids: np.ndarray) -> None:
+    if np.isnan(score).any():
         raise InputError(
-            f"The score {name} is NaN for the cases {format_list(cases[np.isnan(values)])}. Fill it "
-            "in, or drop those cases."
+            f"The score {name} is NaN for the cases {format_list(case_ids[np.isnan(score)])}. Fill "
+            "it in, or drop those cases."
         )
 
 
 def _first_grade_rates(
-    first: pd.DataFrame, held_out: HeldOut, cutoff: Grade | None
+    first_readings: pd.DataFrame, held_out: HeldOut, cutoff: Grade | None
 ) -> DisputeRates:
-    """Rates of dispute from training cases or, without enough, from the other folds or groups."""
-    grades, labels = held_out.grades, held_out.grades.grade.values
-    side = sides(labels, values_of(grades), cutoff)
-    usable = (held_out.training.votes.values.sum(1) > 1).sum()
-    if "fold" not in grades and usable >= grades.sizes["case"] / 4:
-        return dispute_rates(pair_table(held_out.training), labels, side, first)
-    parts = grades.fold.values if "fold" in grades else group_codes(grades) % _CROSS_FITS
-    rates = np.empty((2, len(first)))
-    for part in np.unique(parts):
-        rows, table = parts[first["case"]] == part, pair_table(grades.isel(case=parts != part))
-        rates[:, rows] = dispute_rates(table, labels, side, first[rows])
+    """Estimate how often each first reading is disputed, without using its own case.
+
+    The rates come from the training cases if there are enough, and otherwise from cross-fitting.
+    """
+    grades = held_out.grades
+    labels = grades.grade.values
+    classes = cutoff_classes(grades, cutoff)
+    training_cases = (held_out.training.votes.values.sum(1) > 1).sum()
+    if "fold" in grades:
+        folds = grades.fold.values
+    elif training_cases >= grades.sizes["case"] / 4:
+        return dispute_rates(pair_table(held_out.training), labels, classes, first_readings)
+    else:
+        folds = group_codes(grades) % _CROSS_FITTING_FOLDS
+    rates = np.empty((2, len(first_readings)))
+    for fold in np.unique(folds):
+        rows = folds[first_readings["case"]] == fold
+        pairs = pair_table(grades.isel(case=folds != fold))
+        rates[:, rows] = dispute_rates(pairs, labels, classes, first_readings[rows])
     return DisputeRates(*rates)

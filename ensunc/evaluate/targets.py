@@ -1,6 +1,6 @@
-"""What a score is judged against: for each item, a weight of dispute and a weight of agreement."""
+"""The targets that a score is judged against: the ways to define disagreement between raters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -24,30 +24,57 @@ from ensunc.measures.spread import (
 PAIRED = get_args(PairedTarget)
 ADJUDICATED = get_args(AdjudicatedTarget)
 TARGETS = get_args(TargetName)
+NO_ADJUDICATED_GRADES = (
+    "There are no adjudicated grades. Give their column or file with `adjudicated` when the grades "
+    "are read."
+)
+
+
+class NothingToPredict(NothingToJudge):
+    """The target is the same for every case."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """An item is a case or, for `second`, one of its readings taken as the first."""
+    """Weighted binary labels: each item has a weight of dispute (`positive`) and of agreement.
+
+    An item is usually a case. For the target `second`, it is one of a case's readings taken as the
+    first, and `first_readings` has a row for each. `case` and `group` are indices.
+    """
 
     name: str
     case: np.ndarray
     positive: np.ndarray
     negative: np.ndarray
     group: np.ndarray
-    first: pd.DataFrame | None = None
+    first_readings: pd.DataFrame | None = None
     threshold: float | None = None
 
     @property
     def groups(self) -> int:
         return int(self.group.max()) + 1
 
-    def cases_with(self, weight: np.ndarray) -> int:
-        return len(np.unique(self.case[weight > 0]))
+    def select(self, items: np.ndarray) -> "Target":
+        return replace(
+            self,
+            case=self.case[items],
+            positive=self.positive[items],
+            negative=self.negative[items],
+            group=renumber(self.group[items]),
+        )
+
+
+def renumber(groups: np.ndarray) -> np.ndarray:
+    """Number the groups from 0 without gaps, as the bootstrap needs them."""
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def leading_target(grades: xr.Dataset, measure: str = "disagree") -> str:
-    """Thresholds on a histogram are crossed more often with more raters; `pairs` is not."""
+    """Choose the default target.
+
+    A measure of the votes crosses its threshold more often when there are more raters, so `pairs`,
+    which has no such bias, is used if the panel size varies.
+    """
     return "pairs" if raters_vary(grades) else measure
 
 
@@ -63,22 +90,46 @@ def make_target(
         raise InputError(
             f"The target {name} has no cut-off. Leave it out, or use referable, pairs or second."
         )
-    votes, values, first = grades.votes.values, values_of(grades), None
-    side = sides(grades.grade.values, values, cutoff)
+    if name in MEASURES:
+        threshold = threshold_for(name, threshold)
+    first_readings = None
     if name == "second":
-        first = disputed(grades, side)
-        case, share, weight = (first[key].to_numpy() for key in ("case", "share", "weight"))
+        first_readings = disputed(grades, cutoff_classes(grades, cutoff))
+        case, share, weight = (first_readings[c].to_numpy() for c in ("case", "share", "weight"))
     else:
-        if name in MEASURES:
-            spread, threshold = vote_spread(votes, name, values), threshold_for(name, threshold)
-            share = np.where(np.isnan(spread), np.nan, is_high(spread, threshold))
-        elif name in PAIRED:
-            counted = first_votes(grades, 2) if name == "first_two" else votes
-            share = pair_share(counted if cutoff is None else counted @ np.eye(2)[side])
-        else:
-            share = _against_adjudicated(grades, name, side if cutoff is not None else None)
+        share = _disputed_share(grades, name, threshold, cutoff)
         case = np.flatnonzero(~np.isnan(share))
-        share, weight = share[case], np.ones(len(case))
+        share = share[case]
+        weight = np.ones(len(case))
+    _require_both_outcomes(name, case, share)
+    group = renumber(group_codes(grades)[case])
+    positive, negative = weight * share, weight * (1 - share)
+    return Target(name, case, positive, negative, group, first_readings, threshold)
+
+
+def cutoff_classes(grades: xr.Dataset, cutoff: Grade | None) -> np.ndarray:
+    """Give each grade a class, so that two grades differ if their classes do."""
+    return sides(grades.grade.values, values_of(grades), cutoff)
+
+
+def _disputed_share(
+    grades: xr.Dataset, name: str, threshold: float | None, cutoff: Grade | None
+) -> np.ndarray:
+    """Return how disputed each case is, from 0 to 1, or NaN if the target does not apply to it."""
+    votes = grades.votes.values
+    if name in MEASURES:
+        spread = vote_spread(votes, name, values_of(grades))
+        return np.where(np.isnan(spread), np.nan, is_high(spread, threshold_for(name, threshold)))
+    if name in ADJUDICATED:
+        return _differs_from_adjudicated(grades, name, cutoff)
+    if name == "first_two":
+        votes = first_votes(grades, 2)
+    if cutoff is not None:
+        votes = votes @ np.eye(2)[cutoff_classes(grades, cutoff)]
+    return pair_share(votes)
+
+
+def _require_both_outcomes(name: str, case: np.ndarray, share: np.ndarray) -> None:
     if not len(case):
         needs = "a rater and an adjudicated grade" if name in ADJUDICATED else "two raters"
         raise NothingToPredict(
@@ -95,47 +146,49 @@ def make_target(
             f"All {len(set(case)):,} cases are disputed under {name}, so there is nothing to tell "
             "apart. Add agreed cases, or raise the threshold."
         )
-    group = np.unique(group_codes(grades)[case], return_inverse=True)[1]
-    return Target(name, case, weight * share, weight * (1 - share), group, first, threshold)
 
 
-class NothingToPredict(NothingToJudge):
-    """The target is the same for every case."""
+def find_adjudicated(grades: xr.Dataset) -> np.ndarray | None:
+    """Return the index of each case's adjudicated grade, or -1 if it has none or has no votes.
 
-
-def adjudicated_places(grades: xr.Dataset) -> np.ndarray:
-    """Each case's adjudicated grade as a place in the scale; -1 without one, or no votes."""
+    Return None if that leaves no case with one.
+    """
     if "adjudicated" not in grades:
-        raise InputError(
-            "There are no adjudicated grades. Give their column or file with --adjudicated."
-        )
+        return None
+    indices = _adjudicated_indices(grades)
+    return indices if (indices >= 0).any() else None
+
+
+def _adjudicated_indices(grades: xr.Dataset) -> np.ndarray:
     codes, labels = pd.factorize(as_text(grades.adjudicated.values))
-    places = np.full(len(labels), -1)
-    places[labels != ""] = locate_grades(labels[labels != ""], grades.grade.values, "the scale")
-    return np.where(grades.votes.values.any(1), places[codes], -1)
+    indices = np.full(len(labels), -1)
+    indices[labels != ""] = locate_grades(labels[labels != ""], grades.grade.values, "the scale")
+    return np.where(grades.votes.values.any(1), indices[codes], -1)
 
 
-def _against_adjudicated(grades: xr.Dataset, name: str, side: np.ndarray | None) -> np.ndarray:
-    """Ties go to the lower grade; among unordered grades, to the earlier in the scale."""
-    reference, values = adjudicated_places(grades), values_of(grades)
+def _differs_from_adjudicated(grades: xr.Dataset, name: str, cutoff: Grade | None) -> np.ndarray:
+    """Tied votes go to the lower grade or, among unordered grades, to the earlier in the scale."""
+    if "adjudicated" not in grades:
+        raise InputError(NO_ADJUDICATED_GRADES)
+    adjudicated = _adjudicated_indices(grades)
+    values = values_of(grades)
     if name != "majority":
         values = need_order(values, f"The target {name}")
-    rising = (
-        np.arange(grades.sizes["grade"]) if values is None else np.argsort(values, kind="stable")
-    )
-    votes = grades.votes.values[:, rising]
+    if values is None:
+        ascending = np.arange(grades.sizes["grade"])
+    else:
+        ascending = np.argsort(values, kind="stable")
+    votes = grades.votes.values[:, ascending]
     if name.startswith("majority"):
-        rank = votes.argmax(1)
+        voted_rank = votes.argmax(1)
     else:
-        rank = (2 * votes.cumsum(1) >= votes.sum(1, keepdims=True)).argmax(1)
-    if name == "referable":
-        if side is None:
-            raise InputError(
-                "The target referable needs the first referable grade. Give it with --cutoff."
-            )
-        differs = side[rising[rank]] != side[reference]
-    else:
-        differs = rising[rank] != reference
-    return np.where(
-        (reference >= 0) & ((rank == 0) | (not name.endswith("_lowest"))), differs, np.nan
-    )
+        voted_rank = (2 * votes.cumsum(1) >= votes.sum(1, keepdims=True)).argmax(1)
+    if name == "referable" and cutoff is None:
+        raise InputError(
+            "The target referable needs the first referable grade. Give it with `cutoff`."
+        )
+    classes = cutoff_classes(grades, cutoff)
+    applies = adjudicated >= 0
+    if name.endswith("_lowest"):
+        applies &= voted_rank == 0
+    return np.where(applies, classes[ascending[voted_rank]] != classes[adjudicated], np.nan)

@@ -3,6 +3,8 @@
 >>> roc({"mine": [0.1, 0.9]}, [[2, 0], [1, 1]]).figure.savefig("roc.png")
 """
 
+from itertools import product
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -14,15 +16,24 @@ from ensunc.analysis.rater_model import rater_model
 from ensunc.data.findings import one_finding
 from ensunc.data.labels import locate
 from ensunc.errors import InputError
-from ensunc.evaluate import decision
 from ensunc.evaluate.align import align_held_out
-from ensunc.evaluate.quality import Classified
+from ensunc.evaluate.decision import budget_curves, calibration_bins
+from ensunc.evaluate.quality import GradePredictions
 from ensunc.evaluate.scored import score_cases
 from ensunc.grades.votes import as_grades, disagreement
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
-from ensunc.plot import classifier, draw, training
-from ensunc.plot import policies as programme
+from ensunc.plot.classifier import draw_confusion, draw_reliability, draw_risk_coverage
+from ensunc.plot.policies import draw_replay
+from ensunc.plot.scores import (
+    draw_against_epistemic,
+    draw_budget,
+    draw_calibration,
+    draw_roc,
+    draw_split,
+)
 from ensunc.plot.segmentation import maps
+from ensunc.plot.style import BLUE, add_legend, escape
+from ensunc.plot.training import draw_history
 from ensunc.predictions.dataset import as_predictions, same_cases
 
 __all__ = [
@@ -59,18 +70,38 @@ def roc(
     cutoff: Grade | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """ROC curves.
+    """Plot each score's ROC curve for finding the cases that raters disagree on.
 
-    Args:
-        scores, grades, target, threshold, cutoff: As in `compare`.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    scores : dict, Dataset or DataArray
+        A dict from names to datasets of predictions or to one number for each case, as in
+        `compare`.
+    grades : Dataset, DataFrame, path or array, optional
+        The raters' grades. By default, the votes that are stored with the predictions.
+    target : str, optional
+        What counts as disagreement. The choices and the default are those of `compare`.
+    threshold : float, optional
+        The value above which a measure is high, as in `compare`.
+    cutoff : str or number, optional
+        The first referable grade, as in `compare`.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> ax = roc({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
     >>> ax.get_ylabel()
     'share of disagreements flagged'
     """
-    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff, parts=False)
-    return draw.roc(_axes(ax), scored, list(scored.scores))
+    held_out = align_held_out(scores, grades)
+    scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
+    return draw_roc(_axes(ax), scored, list(scored.scores))
 
 
 def budget(
@@ -82,18 +113,40 @@ def budget(
     cutoff: Grade | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Disagreements caught against the share of cases read again, with 95% bands.
+    """Plot the share of disagreements caught against the share of cases that are read again.
 
-    Args:
-        scores, grades, target, threshold, cutoff: As in `compare`.
-        ax: Where to draw. By default a new figure.
+    Cases are read again from the highest score down. The shading is the 95% interval.
 
+    Parameters
+    ----------
+    scores : dict, Dataset or DataArray
+        A dict from names to datasets of predictions or to one number for each case, as in
+        `compare`.
+    grades : Dataset, DataFrame, path or array, optional
+        The raters' grades. By default, the votes that are stored with the predictions.
+    target : str, optional
+        What counts as disagreement. The choices and the default are those of `compare`.
+    threshold : float, optional
+        The value above which a measure is high, as in `compare`.
+    cutoff : str or number, optional
+        The first referable grade, as in `compare`.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> ax = budget({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
     >>> ax.get_ylabel()
     'disagreements caught'
     """
-    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff, parts=False)
-    return draw.budget(_axes(ax), decision.caught(scored, list(scored.scores)))
+    held_out = align_held_out(scores, grades)
+    scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
+    return draw_budget(_axes(ax), budget_curves(scored, list(scored.scores)))
 
 
 def calibration(
@@ -105,94 +158,158 @@ def calibration(
     cutoff: Grade | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Scores read as probabilities, against the rates in the votes.
+    """Plot each score, read as a probability, against the observed rate of disagreement.
 
-    Args:
-        scores, grades, target, threshold, cutoff: As in `compare`.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    scores : dict, Dataset or DataArray
+        A dict from names to datasets of predictions or to one number for each case, as in
+        `compare`.
+    grades : Dataset, DataFrame, path or array, optional
+        The raters' grades. By default, the votes that are stored with the predictions.
+    target : str, default "pairs"
+        What counts as disagreement. The choices are those of `compare`.
+    threshold : float, optional
+        The value above which a measure is high, as in `compare`.
+    cutoff : str or number, optional
+        The first referable grade, as in `compare`.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> ax = calibration({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
     >>> ax.get_ylabel()
     'observed in the votes'
     """
-    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff, parts=False)
-    bins = {name: decision.calibration(scored, name) for name in scored.scores if name != "raters"}
-    return draw.calibration(_axes(ax), bins)
+    held_out = align_held_out(scores, grades)
+    scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
+    bins = {name: calibration_bins(scored, name) for name in scored.scores if name != "raters"}
+    return draw_calibration(_axes(ax), bins)
 
 
 def against_epistemic(
     dup: Predictions, uvc: Predictions, grades: Grades | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """One ensemble's score against another's epistemic entropy.
+    """Plot one ensemble's disagreement score against another's epistemic entropy.
 
-    Args:
-        dup, uvc: The ensemble that gives the score, and the one that gives the entropy.
-        grades: With them, points are coloured by the share of raters' pairs that differ.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    dup : Dataset or array
+        The predictions that give the score.
+    uvc : Dataset or array
+        The predictions that give the epistemic entropy, for the same cases.
+    grades : Dataset, DataFrame, path or array, optional
+        If given, each point is coloured by the share of its pairs of raters who differ.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> p = [[[0.9, 0.1], [0.5, 0.5]], [[0.7, 0.3], [0.4, 0.6]]]
     >>> against_epistemic(p, p).get_xlabel()
     'epistemic entropy (bits)'
     """
     model = rater_model(dup)
-    unsure = same_cases(as_predictions(uvc), model.ds, "the second dataset", "the first")
+    uvc_same_cases = same_cases(as_predictions(uvc), model.ds, "the second dataset", "the first")
     disputed = None
     if grades is not None:
         disputed = disagreement(grades_for(model.ds, as_grades(grades)), measure="pairs").values
-    epistemic = decompose(unsure).epistemic.values
-    return draw.against_epistemic(
+    epistemic = decompose(uvc_same_cases).epistemic.values
+    return draw_against_epistemic(
         _axes(ax), model.record.method, model.score(), epistemic, disputed
     )
 
 
 def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = None) -> Axes:
-    """The sources of uncertainty, stacked, over cases sorted by their total.
+    """Plot the sources of uncertainty as stacked areas, with cases sorted by their total.
 
-    Args:
-        ds, measure: As in `decompose`.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    ds : Dataset or array
+        A dataset of predictions, or probabilities (member, case, class).
+    measure : {"entropy", "disagree", "variance"}, default "entropy"
+        The measure of uncertainty, as in `decompose`.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> split([[[0.9, 0.1], [0.5, 0.5]], [[0.7, 0.3], [0.4, 0.6]]]).get_ylabel()
     'entropy (bits)'
     """
     ds = one_finding(ds)
-    return draw.split(_axes(ax), decompose(ds, measure=measure))
+    return draw_split(_axes(ax), decompose(ds, measure=measure))
 
 
 def members(ds: Predictions, case: str | int, *, ax: Axes | None = None) -> Axes:
-    """Each member's probabilities for one case, over their mean.
+    """Plot each member's probabilities for one case as dots, over bars for their mean.
 
-    Args:
-        ds: A dataset of predictions, or probabilities (member, case, class).
-        case: The case's id or, without ids, its position.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    ds : Dataset or array
+        A dataset of predictions, or probabilities (member, case, class).
+    case : str or int
+        The case's id, or its position if there are no ids.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> members([[[0.9, 0.1]], [[0.7, 0.3]]], 0).get_title()
     'case 0'
     """
-    ds, ax = as_predictions(ds), _axes(ax)
-    p = ds.probability.isel(case=locate([case], ds["case"].values, "the predictions")[0]).values
-    place = np.arange(p.shape[1])
-    bars = ax.bar(place, p.mean(0), color="0.85")
+    ds = as_predictions(ds)
+    row = locate([case], ds["case"].values, "the predictions")[0]
+    p = ds.probability.isel(case=row).values
+    x = np.arange(p.shape[1])
+    ax = _axes(ax)
+    bars = ax.bar(x, p.mean(0), color="0.85")
     offsets = np.linspace(-0.25, 0.25, len(p))[:, None]
-    dots = ax.scatter(place + offsets, p, s=18, color="#0072B2", clip_on=False, zorder=3)
-    ax.set_xticks(
-        place,
-        [draw.text(name) for name in ds["class"].values],
-        rotation=45 if len(place) > 5 else 0,
-    )
+    dots = ax.scatter(x + offsets, p, s=18, color=BLUE, clip_on=False, zorder=3)
+    labels = [escape(name) for name in ds["class"].values]
+    ax.set_xticks(x, labels, rotation=45 if len(labels) > 5 else 0)
     ax.set(ylim=(0, 1), ylabel="probability")
-    ax.set_title(draw.text(f"case {case}"), pad=22)
-    draw.legend(ax, [bars[0], dots], ["mean", "members"])
+    ax.set_title(escape(f"case {case}"), pad=22)
+    add_legend(ax, [bars[0], dots], ["mean", "members"])
     return ax
 
 
 def saliency(maps: xr.Dataset) -> Figure:
-    """A row for each image, with the scores' maps side by side.
+    """Show saliency maps, with a row for each image and a column for each method and score.
 
-    Args:
-        maps: The result of `ensunc.saliency`.
+    Parameters
+    ----------
+    maps : Dataset
+        The result of `ensunc.saliency`.
 
+    Returns
+    -------
+    Figure
+        A new figure.
+
+    Examples
+    --------
     >>> one = (("score", "case", "y", "x"), np.ones((1, 1, 4, 4)))
     >>> image = (("case", "y", "x", "colour"), np.ones((1, 4, 4, 3)))
     >>> len(saliency(xr.Dataset({"smoothgrad": one, "integrated": one, "image": image})).axes)
@@ -202,72 +319,120 @@ def saliency(maps: xr.Dataset) -> Figure:
 
     if "smoothgrad" not in maps:
         raise InputError("These are not saliency maps. Pass the result of ensunc.saliency.")
-    columns = [(kind, name) for kind in ("smoothgrad", "integrated") for name in maps.score.values]
-    shape = maps.sizes["case"], len(columns) + 1
+    columns = list(product(("smoothgrad", "integrated"), maps.score.values))
+    n_rows, n_columns = maps.sizes["case"], len(columns) + 1
+    size = (1.7 * n_columns, 1.7 * n_rows + 0.4)
     figure, axes = pyplot.subplots(
-        *shape, figsize=(1.7 * shape[1], 1.7 * shape[0] + 0.4), squeeze=False, layout="constrained"
+        n_rows, n_columns, figsize=size, squeeze=False, layout="constrained"
     )
     for case, row in enumerate(axes):
         row[0].imshow(maps.image[case].values.clip(0, 1))
-        for ax, (kind, name) in zip(row[1:], columns, strict=True):
-            size = np.abs(maps[kind].sel(score=name)[case].values)
-            ax.imshow(size, cmap="magma", vmin=0, vmax=np.quantile(size, 0.99))
-            ax.set_title("" if case else f"{kind}\n{draw.text(name)}", fontsize="medium")
+        for ax, (method, score) in zip(row[1:], columns, strict=True):
+            magnitude = np.abs(maps[method].sel(score=score)[case].values)
+            ax.imshow(magnitude, cmap="magma", vmin=0, vmax=np.quantile(magnitude, 0.99))
+            if case == 0:
+                ax.set_title(f"{method}\n{escape(score)}", fontsize="medium")
         for ax in row:
             ax.set_axis_off()
     return figure
 
 
-def _classified(ds: Predictions, grades: Grades | None) -> Classified:
-    return Classified.of(align_held_out({"ds": ds}, grades), "ds")
+def _grade_predictions(ds: Predictions, grades: Grades | None) -> GradePredictions:
+    return GradePredictions.from_held_out(align_held_out({"ds": ds}, grades), "ds")
 
 
 def confusion(ds: Predictions, grades: Grades | None = None, *, ax: Axes | None = None) -> Axes:
-    """For each grade that readers gave, the shares of the grades that were predicted.
+    """Plot the confusion matrix: for each grade that raters gave, the shares of predicted grades.
 
-    Args:
-        ds, grades: As in `quality`.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    ds : Dataset or array
+        A `uvc` or `panel` dataset, or probabilities (member, case, class).
+    grades : Dataset, DataFrame, path or array, optional
+        The raters' grades. By default, the votes that are stored with the predictions.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> confusion([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
     'predicted grade'
     """
-    return classifier.confusion(_axes(ax), _classified(ds, grades))
+    return draw_confusion(_axes(ax), _grade_predictions(ds, grades))
 
 
 def reliability(ds: Predictions, grades: Grades | None = None, *, ax: Axes | None = None) -> Axes:
-    """Accuracy against confidence, in ten bins. A dot's size shows its share of the cases.
+    """Plot accuracy against confidence in ten bins. A dot's size shows its share of the cases.
 
-    Args:
-        ds, grades: As in `quality`.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    ds : Dataset or array
+        A `uvc` or `panel` dataset, or probabilities (member, case, class).
+    grades : Dataset, DataFrame, path or array, optional
+        The raters' grades. By default, the votes that are stored with the predictions.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> reliability([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
     'confidence'
     """
-    return classifier.reliability(_axes(ax), {"members' mean": _classified(ds, grades)})
+    return draw_reliability(_axes(ax), {"members' mean": _grade_predictions(ds, grades)})
 
 
 def risk_coverage(ds: Predictions, grades: Grades | None = None, *, ax: Axes | None = None) -> Axes:
-    """The error among the most confident cases, as their share grows.
+    """Plot the error among the most confident cases, as their share grows.
 
-    Args:
-        ds, grades: As in `quality`.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    ds : Dataset or array
+        A `uvc` or `panel` dataset, or probabilities (member, case, class).
+    grades : Dataset, DataFrame, path or array, optional
+        The raters' grades. By default, the votes that are stored with the predictions.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> risk_coverage([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
     'most confident cases'
     """
-    return classifier.risk_coverage(_axes(ax), {"members' mean": _classified(ds, grades)})
+    return draw_risk_coverage(_axes(ax), {"members' mean": _grade_predictions(ds, grades)})
 
 
 def history(losses: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Each member's training and validation loss, with a dot on the epoch that it keeps.
+    """Plot each member's training and validation loss, with a dot on the epoch that it keeps.
 
-    Args:
-        losses: The `history` of a fitted `Ensemble`.
-        ax: Where to draw. By default a new figure.
+    Parameters
+    ----------
+    losses : Dataset
+        The `history` of a fitted `Ensemble`.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> from ensunc import Ensemble, GaussianMixture
     >>> model = Ensemble(members=2, epochs=3).fit(*GaussianMixture.random(3, 5).sample(100))
     >>> history(model.history).get_xlabel()
@@ -276,20 +441,32 @@ def history(losses: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     losses = one_finding(losses)
     if not isinstance(losses, xr.Dataset) or not losses.sizes.get("epoch"):
         raise InputError("There are no losses here. Pass model.history; format 1 stored none.")
-    return training.history(_axes(ax), losses)
+    return draw_history(_axes(ax), losses)
 
 
 def replay(played: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Each policy's wrong labels against its readings a case. The band is the interval of `label`.
+    """Plot each policy's share of wrong labels against the readings that it spends on a case.
 
-    Args:
-        played: The result of `ensunc.replay`, for one finding.
-        ax: Where to draw. By default a new figure.
+    The shading is the 95% interval for the policy `label`.
 
+    Parameters
+    ----------
+    played : Dataset
+        The result of `ensunc.replay`, for one finding.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import ensunc
     >>> mixture = ensunc.GaussianMixture.random(3, 3)
     >>> x, votes = mixture.sample(100)
     >>> replay(ensunc.replay(mixture.truth(x), votes, [1, 2])).get_xlabel()
     'readings a case'
     """
-    return programme.replay(_axes(ax), one_finding(played))
+    return draw_replay(_axes(ax), one_finding(played))

@@ -1,51 +1,59 @@
-"""The figures of a classifier's quality."""
+"""Draw figures of a classifier's quality, for `ensunc.plot` and the report."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from ensunc.evaluate.quality import Classified
-from ensunc.plot.draw import CHANCE, colours_of, finish, text
+from ensunc.evaluate.quality import GradePredictions
+from ensunc.plot.style import BASELINE, assign_colours, escape, label_axes
 
-_MOST_LABELLED = 12
+_MOST_LABELLED_GRADES = 12
+_CURVE_POINTS = 500
 
 
-def confusion(ax: Axes, classified: Classified) -> Axes:
-    counts = classified.confusion()
+def draw_confusion(ax: Axes, predictions: GradePredictions) -> Axes:
+    counts = predictions.confusion()
     shares = counts.div(counts.sum(axis=1), axis=0).to_numpy()
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    if len(shares) > _MOST_LABELLED:
+    if len(shares) > _MOST_LABELLED_GRADES:
         ax.figure.colorbar(image, ax=ax, label="share of the row")
     else:
-        names, size = [text(name) for name in counts.index], 10 if len(shares) < 7 else 6
-        long = sum(map(len, names)) > 40
-        ax.set_xticks(
-            range(len(names)), names, rotation=45 * long, ha="right" if long else "center"
-        )
-        ax.set_yticks(range(len(names)), names)
-        for row, column in np.argwhere(np.isfinite(shares)):
-            share = shares[row, column]
-            colour = "white" if share > 0.55 else "black"
-            ax.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=size)
-    return finish(ax, "predicted grade", "a reader's grade")
+        _label_cells(ax, shares, [escape(name) for name in counts.index])
+    return label_axes(ax, "predicted grade", "a reader's grade")
 
 
-def reliability(ax: Axes, by_name: dict[str, Classified]) -> Axes:
-    ax.plot([0, 1], [0, 1], **CHANCE)
-    for classified, colour in zip(by_name.values(), colours_of(list(by_name)), strict=True):
-        bins = classified.reliability()
-        ax.plot(bins["confidence"], bins["accuracy"], color=colour, linewidth=1)
+def _label_cells(ax: Axes, shares: np.ndarray, names: list[str]) -> None:
+    if sum(map(len, names)) > 40:
+        ax.set_xticks(range(len(names)), names, rotation=45, ha="right")
+    else:
+        ax.set_xticks(range(len(names)), names)
+    ax.set_yticks(range(len(names)), names)
+    size = 10 if len(names) < 7 else 6
+    for row, column in np.argwhere(np.isfinite(shares)):
+        share = shares[row, column]
+        colour = "white" if share > 0.55 else "black"
+        ax.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=size)
+
+
+def draw_reliability(ax: Axes, by_name: dict[str, GradePredictions]) -> Axes:
+    colours = assign_colours(by_name)
+    ax.plot([0, 1], [0, 1], **BASELINE)
+    for name, predictions in by_name.items():
+        bins = predictions.reliability()
+        ax.plot(bins["confidence"], bins["accuracy"], color=colours[name], linewidth=1)
         sizes = 6 + 150 * bins["cases"] / bins["cases"].sum()
-        ax.scatter(bins["confidence"], bins["accuracy"], sizes, color=colour)
-    return finish(ax, "confidence", "share of readings that agree", ["perfect", *by_name])
+        ax.scatter(bins["confidence"], bins["accuracy"], sizes, color=colours[name])
+    return label_axes(ax, "confidence", "share of readings that agree", ["perfect", *by_name])
 
 
-def risk_coverage(ax: Axes, by_name: dict[str, Classified]) -> Axes:
-    for classified, colour in zip(by_name.values(), colours_of(list(by_name)), strict=True):
-        curve = classified.risk_coverage()
-        curve = curve.iloc[:: -max(1, len(curve) // 500)]
-        ax.plot(curve["coverage"], curve["risk"], color=colour)
+def draw_risk_coverage(ax: Axes, by_name: dict[str, GradePredictions]) -> Axes:
+    colours = assign_colours(by_name)
+    for name, predictions in by_name.items():
+        curve = predictions.risk_coverage()
+        # Thin the curve from its end, so that the point for all cases is kept.
+        curve = curve.iloc[:: -max(1, len(curve) // _CURVE_POINTS)]
+        ax.plot(curve["coverage"], curve["risk"], color=colours[name])
     ax.set(xlim=(0, 1), ylim=(0, None))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    return finish(ax, "most confident cases", "readings that differ", list(by_name))
+    return label_axes(ax, "most confident cases", "readings that differ", list(by_name))

@@ -1,41 +1,31 @@
-"""The figure of a replay."""
+"""Draw the result of a replay: each policy's wrong labels against the readings that it spent."""
 
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from ensunc.plot.draw import CHANCE, finish
+from ensunc.plot.style import BASELINE, BLUE, GREEN, ORANGE, PINK, label_axes
 
 _COLOURS = {
     "random": "#999999",
-    "twice": "#E69F00",
-    "disagreement": "#0072B2",
-    "epistemic": "#CC79A7",
-    "label": "#009E73",
+    "twice": ORANGE,
+    "disagreement": BLUE,
+    "epistemic": PINK,
+    "label": GREEN,
 }
 
 
-def replay(ax: Axes, played: xr.Dataset) -> Axes:
-    names = [name for name in _COLOURS if name in played["policy"].values]
-    ax.axhline(float(played["error"].sel(policy="model")[0]), **CHANCE)
+def draw_replay(ax: Axes, table: xr.Dataset) -> Axes:
+    names = [name for name in _COLOURS if name in table["policy"].values]
+    ax.axhline(float(table["error"].sel(policy="model")[0]), **BASELINE)
     for name in names:
-        curve, colour = played.sel(policy=name), _COLOURS[name]
-        ax.plot(curve["readings"], curve["error"], "o-", color=colour, markersize=3)
+        curve = table.sel(policy=name)
+        ax.plot(curve.readings, curve.error, "o-", color=_COLOURS[name], markersize=3)
         if name == "label":
             ax.fill_between(
-                curve["readings"],
-                curve["low"],
-                curve["high"],
-                color=colour,
-                alpha=0.13,
-                linewidth=0,
+                curve.readings, curve.low, curve.high, color=GREEN, alpha=0.13, linewidth=0
             )
-    ax.plot(
-        played.attrs["twice_readings"],
-        played.attrs["twice_error"],
-        "*",
-        color=_COLOURS["twice"],
-        markersize=10,
-    )
+    ax.plot(table.twice_readings, table.twice_error, "*", color=ORANGE, markersize=10)
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-    return finish(ax, "readings a case", "wrong labels", ["model alone", *names, "twice in full"])
+    labels = ["model alone", *names, "twice in full"]
+    return label_axes(ax, "readings a case", "wrong labels", labels)

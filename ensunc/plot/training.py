@@ -1,31 +1,32 @@
-"""The figures of training: losses by epoch, and results by the number of cases."""
+"""Draw figures of training: losses by epoch, and results by the number of training cases."""
 
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from ensunc.plot.draw import colours_of, finish, legend
+from ensunc.plot.style import BLUE, RED, add_legend, assign_colours, label_axes
 
 
-def history(ax: Axes, losses: xr.Dataset) -> Axes:
-    """A line for each member, with a dot on the epoch that it keeps."""
+def draw_history(ax: Axes, losses: xr.Dataset) -> Axes:
+    """Draw two lines for each member, with a dot on the epoch whose weights it keeps."""
     train = ax.plot(losses.epoch, losses.train_loss.T, color="0.7", linewidth=0.9)
-    validation = ax.plot(losses.epoch, losses.validation_loss.T, color="#0072B2", linewidth=0.9)
-    best = losses.validation_loss.where(losses.epoch == losses.best_epoch).max("epoch")
-    kept = ax.scatter(losses.best_epoch, best, 14, "#D55E00", zorder=3)
+    validation = ax.plot(losses.epoch, losses.validation_loss.T, color=BLUE, linewidth=0.9)
+    best_loss = losses.validation_loss.where(losses.epoch == losses.best_epoch).max("epoch")
+    dots = ax.scatter(losses.best_epoch, best_loss, 14, RED, zorder=3)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend(ax, [train[0], validation[0], kept], ["training", "validation", "kept"])
-    return finish(ax, "epoch", "loss")
+    add_legend(ax, [train[0], validation[0], dots], ["training", "validation", "kept"])
+    return label_axes(ax, "epoch", "loss")
 
 
-def curve(ax: Axes, points: pd.DataFrame, column: str, label: str) -> Axes:
+def draw_learning_curve(ax: Axes, points: pd.DataFrame, column: str, ylabel: str) -> Axes:
     methods = list(points["method"].unique())
-    for method, colour in zip(methods, colours_of(methods), strict=True):
-        of_method = points[points["method"] == method]
-        ax.plot(of_method["cases"], of_method[column], "o-", color=colour, markersize=4)
+    colours = assign_colours(methods)
+    for method in methods:
+        rows = points[points["method"] == method]
+        ax.plot(rows["cases"], rows[column], "o-", color=colours[method], markersize=4)
     sizes = sorted(set(points["cases"]))
     ax.set_xscale("log")
     ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
     ax.xaxis.set_minor_locator(NullLocator())
-    return finish(ax, "training cases", label, methods)
+    return label_axes(ax, "training cases", ylabel, methods)

@@ -1,23 +1,20 @@
-"""The parts of the page on the model itself: its uncertainty, curve, quality and members."""
-
-from functools import partial
+"""The report's sections on the model: its uncertainty, learning curve, quality and members."""
 
 import pandas as pd
 import xarray as xr
 
-from ensunc.evaluate import curve as learning
-from ensunc.evaluate import members
-from ensunc.evaluate.answer import DISTANCE, answer
 from ensunc.evaluate.comparisons import Comparisons
-from ensunc.evaluate.quality import Classified
+from ensunc.evaluate.members import FEWEST_FOR_HALVES, auc_by_ensemble_size, split_half_correlation
+from ensunc.evaluate.quality import GradePredictions
 from ensunc.evaluate.scored import ScoredCases
-from ensunc.plot import classifier as classifier_plots
-from ensunc.plot import training
-from ensunc.report import pictures
+from ensunc.measures.significance import value_at
+from ensunc.plot.classifier import draw_confusion, draw_reliability, draw_risk_coverage
+from ensunc.plot.training import draw_history, draw_learning_curve
+from ensunc.report.pictures import render_figure
 from ensunc.report.sections import Section
+from ensunc.wording.evidence import DISTANCE, answer, describe_learning_curve
 
-figure = partial(pictures.figure, small=True)
-_METRICS = {
+_METRIC_LABELS = {
     "accuracy": "Accuracy",
     "log_loss": "Log loss, in bits",
     "brier": "Brier score",
@@ -25,91 +22,93 @@ _METRICS = {
     "auc": "AUC, each grade against the rest",
     "aurc": "Area under risk and coverage",
 }
-_CURVES = {
-    "log_loss": "log loss (bits)",
-    "auc": "AUC for disputes",
-    "epistemic": "epistemic entropy (bits)",
-}
 
 
-def central(comparisons: Comparisons, withheld: xr.Dataset | None, chosen: str) -> Section | None:
-    held_out, disputed = comparisons.held_out, next(iter(comparisons.tables.values()))
+def epistemic_section(
+    comparisons: Comparisons, withheld: xr.Dataset | None, chosen: str
+) -> Section | None:
+    """Compare disagreement scores with epistemic uncertainty, for disputed and unfamiliar cases."""
+    held_out = comparisons.held_out
     classifier = held_out.classifier
     if classifier is None or held_out.models[classifier].ds.sizes["member"] < 2:
         return None
     epistemic = f"{classifier}_epistemic"
-    kinds = dict.fromkeys(held_out.sources, "disagreement") | {epistemic: "the model's own"}
+    disputed = next(iter(comparisons.tables.values()))
+    tables = [disputed]
+    labels = dict.fromkeys(held_out.sources, "disagreement") | {epistemic: "the model's own"}
+    unfamiliar = None
     if withheld is not None:
-        kinds[DISTANCE] = "baseline"
-    comparable = withheld is not None and {chosen, epistemic} <= set(withheld.score.values)
+        tables.append(withheld)
+        labels[DISTANCE] = "baseline"
+        if {chosen, epistemic} <= set(withheld.score.values):
+            unfamiliar = withheld
     return {
-        "sentence": answer(disputed, withheld if comparable else None, chosen, epistemic),
+        "summary": answer(disputed, unfamiliar, chosen, epistemic),
         "withheld": None if withheld is None else withheld.attrs,
         "rows": [
-            {
-                "score": name,
-                "kind": kind,
-                "cells": [_cell(t, name) for t in (disputed, withheld) if t is not None],
-            }
-            for name, kind in kinds.items()
+            {"score": name, "label": label, "cells": [_auc_cell(table, name) for table in tables]}
+            for name, label in labels.items()
         ],
     }
 
 
-def _cell(table: xr.Dataset, score: str) -> dict[str, float] | None:
+def _auc_cell(table: xr.Dataset, score: str) -> dict[str, float] | None:
     if score not in table.score.values:
         return None
-    return {key: float(table[key].sel(score=score)) for key in ("auc", "low", "high")}
+    return {name: value_at(table, name, score=score) for name in ("auc", "low", "high")}
 
 
-def curve(points: pd.DataFrame, classifier: str, chosen: str) -> Section:
-    # The loss of dup is about another question, so it shares no axis with that of the grades.
-    of_classifier = points[points["method"] == classifier]
+def curve_section(points: pd.DataFrame, classifier: str, chosen: str) -> Section:
+    # Only the AUC is comparable between methods, since dup's loss and entropy are not about grades.
+    classifier_points = points[points["method"] == classifier]
+    panels = [
+        (classifier_points, "log_loss", "log loss (bits)"),
+        (points, "auc", "AUC for disputes"),
+        (classifier_points, "epistemic", "epistemic entropy (bits)"),
+    ]
     return {
-        "advice": learning.advice(points, classifier, chosen),
-        "figures": [
-            figure(training.curve, points if column == "auc" else of_classifier, column, label)
-            for column, label in _CURVES.items()
-        ],
+        "advice": describe_learning_curve(points, classifier, chosen),
+        "figures": [render_figure(draw_learning_curve, *panel, small=True) for panel in panels],
         "rows": points.to_dict("records"),
     }
 
 
-def quality(comparisons: Comparisons) -> Section:
-    tables, held_out = comparisons.qualities, comparisons.held_out
-    classified = {name: Classified.of(held_out, name) for name in tables}
+def quality_section(comparisons: Comparisons) -> Section:
+    held_out = comparisons.held_out
+    frames = {name: table.to_dataframe() for name, table in comparisons.qualities.items()}
+    predictions = {name: GradePredictions.from_held_out(held_out, name) for name in frames}
     assert held_out.classifier is not None
     return {
-        "names": list(tables),
+        "names": list(frames),
         "rows": {
-            label: [table.sel(metric=metric).to_pandas().to_dict() for table in tables.values()]
-            for metric, label in _METRICS.items()
+            label: [frame.loc[metric].to_dict() for frame in frames.values()]
+            for metric, label in _METRIC_LABELS.items()
         },
         "classifier": held_out.classifier,
-        "confusion": figure(classifier_plots.confusion, classified[held_out.classifier]),
-        "reliability": figure(classifier_plots.reliability, classified),
-        "risk": figure(classifier_plots.risk_coverage, classified),
+        "confusion": render_figure(draw_confusion, predictions[held_out.classifier], small=True),
+        "reliability": render_figure(draw_reliability, predictions, small=True),
+        "risk": render_figure(draw_risk_coverage, predictions, small=True),
     }
 
 
-def reliance(scored: ScoredCases, classifier: str, chosen: str) -> Section:
+def members_section(scored: ScoredCases, classifier: str, chosen: str) -> Section:
     models = scored.held_out.models
     score = chosen if chosen in models else classifier
-    halves = {name: members.between_halves(model, scored) for name, model in models.items()}
+    halves = {name: split_half_correlation(model, scored.target) for name, model in models.items()}
     return {
         "score": score,
         "classifier": classifier,
-        "fewest": members.FEWEST_FOR_HALVES,
-        "halves": {name: each for name, each in halves.items() if each},
-        "rows": members.by_members(scored, score, classifier).to_dict("records"),
+        "fewest": FEWEST_FOR_HALVES,
+        "halves": {name: correlations for name, correlations in halves.items() if correlations},
+        "rows": auc_by_ensemble_size(scored, score, classifier).to_dict("records"),
     }
 
 
-def histories(history: pd.DataFrame) -> dict[str, str]:
-    """A figure for each method, in the first fold."""
+def history_figures(history: pd.DataFrame) -> dict[str, str]:
+    """Draw each method's losses by epoch, for the first fold."""
     figures = {}
     for method, rows in history[history["fold"] == 0].groupby("method", sort=False):
         losses = rows.set_index(["member", "epoch"]).to_xarray()
         losses["best_epoch"] = losses.best_epoch.max("epoch")
-        figures[str(method)] = figure(training.history, losses)
+        figures[str(method)] = render_figure(draw_history, losses, small=True)
     return figures

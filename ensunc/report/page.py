@@ -1,21 +1,22 @@
-"""The page, from comparisons that are already made."""
+"""Assemble the report's sections from finished comparisons, and write them as one HTML page."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import jinja2
 import pandas as pd
 import xarray as xr
 from markupsafe import Markup
 
-from ensunc.evaluate import decision
+from ensunc.data.findings import UNNAMED
 from ensunc.evaluate.comparisons import Comparisons
-from ensunc.evaluate.scored import BASELINES
+from ensunc.evaluate.decision import split_panel_auc
+from ensunc.evaluate.scored import FIRST_GRADE_BASELINES
 from ensunc.hints import PathLike
 from ensunc.inputs.images.collection import Images
-from ensunc.plot import draw
-from ensunc.report import evidence, sections
-from ensunc.report import raters as programme
-from ensunc.report.pictures import figure
+from ensunc.plot.scores import draw_roc
+from ensunc.report import evidence, raters, sections
+from ensunc.report.pictures import render_figure
 from ensunc.storage.writing import atomic_write
 from ensunc.version import __version__
 from ensunc.wording.comparison import caveat
@@ -47,56 +48,59 @@ def part_of_page(
     history: pd.DataFrame | None = None,
     brief: bool = False,
 ) -> sections.Section:
-    """`grades` are those of every case; `chosen` is the score without and with a first grade.
+    """Collect everything that the page shows for one finding.
 
-    One of several findings is `brief`: it leaves out the parts on the members and the classifier.
+    `grades` holds every case's. `chosen` names the recommended score before any reading, under
+    "unread", and after the first, under "read". `brief`, which is for one of several findings,
+    leaves out the sections on calibration, the sources of uncertainty, quality and the members.
     """
-    lead, scored = next(iter(comparisons.scored.items()))
-    main, models = list(comparisons.held_out.sources), comparisons.held_out.models
-    curves = main + [
-        name
-        for name in (f"{comparisons.held_out.classifier}_epistemic", "raters")
-        if name in scored.scores
-    ]
-    columns, further_columns = sections.columns_to_show(scored.grades, by)
+    held_out = comparisons.held_out
+    classifier = held_out.classifier
+    target, scored = next(iter(comparisons.scored.items()))
+    table = comparisons.tables[target]
+    score = chosen["unread"]
+    source_names = list(held_out.sources)
+    baselines = [name for name in (f"{classifier}_epistemic", "raters") if name in scored.scores]
+    columns, further_columns = sections.choose_subgroup_columns(scored.grades, by)
     content: sections.Section = {
         "overview": sections.overview(comparisons, chosen),
         "questions": _QUESTIONS,
-        "caveat": caveat(comparisons.tables[lead]),
+        "caveat": caveat(table),
         "summary": summary,
         "notes": notes,
         "skipped": comparisons.skipped,
-        "shared": any(model.record.shared_backbone for model in models.values()),
-        "budget": sections.budget(comparisons, lead, main, chosen["unread"]),
-        "tables": [
-            sections.comparison(table, comparisons.held_out)
-            for table in comparisons.tables.values()
-        ],
-        "roc": figure(draw.roc, scored, curves),
-        "calibration": [] if brief else sections.calibration(comparisons, measure),
-        "sources": models and not brief and sections.sources(scored, comparisons.tables[lead]),
-        "by": sections.by_column(scored, chosen["unread"], columns),
+        "shared_backbone": any(model.record.shared_backbone for model in held_out.models.values()),
+        "budget": sections.budget_section(comparisons, target, source_names, score),
+        "tables": [sections.comparison_section(t, held_out) for t in comparisons.tables.values()],
+        "roc": render_figure(draw_roc, scored, source_names + baselines),
+        "subgroups": {column: sections.subgroup_rows(scored, score, column) for column in columns},
         "further_columns": further_columns,
-        "raters": programme.raters(grades),
-        "half": decision.half_panel(scored, chosen["unread"]),
-        "gallery": images and sections.gallery(scored, chosen["unread"], images),
+        "raters": raters.agreement_section(grades),
+        "split_panel": split_panel_auc(scored, score),
     }
-    if classifier := comparisons.held_out.classifier:
-        content["central"] = evidence.central(comparisons, withheld, chosen["unread"])
-        if not brief:
-            content["reliance"] = evidence.reliance(scored, classifier, chosen["unread"])
+    if images:
+        content["gallery"] = sections.gallery_section(scored, score, images)
+    if classifier:
+        content["epistemic"] = evidence.epistemic_section(comparisons, withheld, score)
         if curve is not None:
-            content["curve"] = evidence.curve(curve, classifier, chosen["unread"])
-    if comparisons.qualities and not brief:
-        content["quality"] = evidence.quality(comparisons)
-    if history is not None and not brief:
-        content["histories"] = evidence.histories(history)
-    if "second" in comparisons.scored and "read" in chosen:
-        second = comparisons.scored["second"]
-        names = [chosen["read"], *(name for name in BASELINES[1:] if name in second.scores)]
-        content["after_first"] = sections.budget(comparisons, "second", names, chosen["read"])
+            content["curve"] = evidence.curve_section(curve, classifier, score)
     if "read" in chosen:
-        content["replay"] = programme.replay(comparisons.held_out, chosen["read"], grades)
+        content["replay"] = raters.replay_section(held_out, chosen["read"], grades)
+    if "read" in chosen and "second" in comparisons.scored:
+        second_scores = comparisons.scored["second"].scores
+        names = [chosen["read"], *(name for name in FIRST_GRADE_BASELINES if name in second_scores)]
+        content["after_first"] = sections.budget_section(comparisons, "second", names, names[0])
+    if brief:
+        return content
+
+    content["calibration"] = sections.calibration_sections(comparisons, measure)
+    if classifier:
+        content["decomposition"] = sections.decomposition_section(scored, table)
+        content["members"] = evidence.members_section(scored, classifier, score)
+    if comparisons.qualities:
+        content["quality"] = evidence.quality_section(comparisons)
+    if history is not None:
+        content["histories"] = evidence.history_figures(history)
     return content
 
 
@@ -106,7 +110,24 @@ def write_page(
     summary: Sequence[str] = (),
     notes: Sequence[str] = (),
 ) -> None:
-    """`parts` are by finding, and the rest is about them all. A single one is under ""."""
+    """Write the page. `parts` has one for each finding; `summary` and `notes` are about all."""
+    template = _templates().get_template("finding.html")
+    bodies = {name: Markup(template.render(part, finding=name)) for name, part in parts.items()}
+    page = _templates().get_template("page.html")
+    html = page.render(
+        parts=parts,
+        bodies=bodies,
+        only_body=bodies.get(UNNAMED),
+        summary=summary,
+        notes=notes,
+        version=__version__,
+    )
+    with atomic_write(path) as temporary:
+        temporary.write_text(html, encoding="utf-8")
+
+
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ensunc", "report"),
         autoescape=True,
@@ -114,20 +135,14 @@ def write_page(
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "share": _formatter("{:.0%}"),
-        "fixed": _formatter("{:z.3f}"),
-        "fine_share": _formatter("{:.1%}"),
-        "short": _formatter("{:z.2f}"),
-        "count": "{:,}".format,
+        "percent": _formatter("{:.0%}"),
+        "percent1": _formatter("{:.1%}"),
+        "decimals2": _formatter("{:z.2f}"),
+        "decimals3": _formatter("{:z.3f}"),
+        "thousands": "{:,}".format,
     }
-    template = environment.get_template("finding.html")
-    bodies = {name: Markup(template.render(part, finding=name)) for name, part in parts.items()}
-    page = environment.get_template("page.html").render(
-        parts=parts, bodies=bodies, summary=summary, notes=notes, version=__version__
-    )
-    with atomic_write(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    return environment
 
 
 def _formatter(style: str) -> Callable[[float], str]:
-    return lambda value: style.format(value) if value == value else "n/a"
+    return lambda value: "n/a" if pd.isna(value) else style.format(value)

@@ -5,36 +5,58 @@ import io
 import warnings
 from collections.abc import Callable
 
+import matplotlib
 import numpy as np
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from PIL import Image
 
-
-def _url(kind: str, data: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
-
-
-def figure(draw: Callable[..., object], *numbers: object, small: bool = False) -> str:
-    """A `small` one is drawn for a row of three."""
-    page = Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7))
-    FigureCanvasSVG(page)
-    draw(page.subplots(), *numbers)
-    return _rendered(page)
+# The margin around a figure, as a share of the font size.
+_PADDING = 0.4
 
 
-def _rendered(page: Figure) -> str:
-    data = io.BytesIO()
+def render_figure(draw: Callable[..., object], *data: object, small: bool = False) -> str:
+    """Call `draw(ax, *data)` and return the result as SVG. Three `small` figures fill a row."""
+    figure = Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7))
+    FigureCanvasSVG(figure)
+    draw(figure.subplots(), *data)
+    return _rendered(figure)
+
+
+def _rendered(figure: Figure) -> str:
+    file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Tight layout")
-        # Laid out once, here: a figure that keeps a layout engine is drawn twice.
-        TightLayoutEngine(pad=0.4).execute(page)
-        page.savefig(data, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
-    return _url("svg+xml", data)
+        _fit_margins(figure)
+        figure.savefig(file, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return _data_url("svg+xml", file)
 
 
-def thumbnail(pixels: np.ndarray) -> str:
-    data = io.BytesIO()
-    Image.fromarray((pixels * 255).round().astype(np.uint8)).save(data, "JPEG", quality=88)
-    return _url("jpeg", data)
+def _fit_margins(figure: Figure) -> None:
+    """Do what matplotlib's tight layout does, which measures every label twice."""
+    if len(figure.axes) > 1:  # There is a colour bar.
+        TightLayoutEngine(pad=_PADDING).execute(figure)
+        return
+    (ax,) = figure.axes
+    legend = ax.get_legend()
+    # Nothing but the legend and the axes' own labels reaches outside the axes.
+    extent = ax.get_tightbbox(bbox_extra_artists=[legend] if legend else [], for_layout_only=True)
+    assert extent is not None
+    outer = extent.transformed(figure.transFigure.inverted())
+    inner = ax.get_position()
+    padding = _PADDING * matplotlib.rcParams["font.size"] / 72 / figure.get_size_inches()
+    left, bottom = inner.min - outer.min + padding
+    right, top = 1 - (outer.max - inner.max + padding)
+    if left < right and bottom < top:  # Very long labels may leave no space at all.
+        figure.subplots_adjust(left, bottom, right, top)
+
+
+def render_thumbnail(pixels: np.ndarray) -> str:
+    file = io.BytesIO()
+    Image.fromarray((pixels * 255).round().astype(np.uint8)).save(file, "JPEG", quality=88)
+    return _data_url("jpeg", file)
+
+
+def _data_url(image_format: str, file: io.BytesIO) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(file.getvalue()).decode()}"

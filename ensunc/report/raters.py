@@ -1,43 +1,47 @@
-"""The parts of the page on the readings themselves: the raters, and where to spend them."""
+"""The report's sections on the raters: how well they agree, and where their readings help most."""
 
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
 from ensunc.errors import NothingToJudge, suppress_warnings
 from ensunc.evaluate.align import HeldOut
-from ensunc.evaluate.reference import voters_in
+from ensunc.evaluate.reference import resolve_reference_raters
 from ensunc.evaluate.replay import replay_held_out
 from ensunc.grades.agreement import agreement
-from ensunc.plot import policies as programme
-from ensunc.report.pictures import figure
+from ensunc.plot.policies import draw_replay
+from ensunc.report.pictures import render_figure
 from ensunc.report.sections import Section
-from ensunc.wording import grades as summary
+from ensunc.wording.grades import coefficients_in_words, outliers_in_words, raters_in_words
+from ensunc.wording.replay import describe_reference, describe_saving, describe_training_cost
 
 _MOST_RATERS = 30
-_MOST_MATRICES, _MOST_GRADES_SHOWN = 12, 10
+_MOST_MATRICES = 12
+_MOST_GRADES_IN_MATRIX = 10
 _BUDGETS = (1, 1.25, 1.5, 2)
-# Past these, a replay would take longer than the rest of the report.
-_MOST_CELLS, _MOST_GRADES, _MOST_TRAINING_CASES = 100_000, 50, 3000
+# Beyond these sizes, a replay would take longer than the rest of the report.
+_MOST_CELLS = 100_000  # Held-out cases times grades.
+_MOST_GRADES = 50
+_MOST_TRAINING_CASES = 3000
 
 
-def raters(grades: xr.Dataset) -> Section:
-    agreed = agreement(grades)
-    shown = summary.raters_in_words(agreed, _MOST_RATERS)
+def agreement_section(grades: xr.Dataset) -> Section:
+    result = agreement(grades)
+    table = raters_in_words(result, _MOST_RATERS)
     matrices = {}
-    if "confusion" in agreed and agreed.sizes["grade"] <= _MOST_GRADES_SHOWN:
-        names = [name for name in shown.index if name][:_MOST_MATRICES]
-        matrices = {name: agreed["confusion"].sel(rater=name).to_pandas() for name in names}
-    return agreed.attrs | {
-        "kappa": float(agreed.kappa),
-        "coefficients": summary.coefficients_in_words(agreed),
-        "count": agreed.sizes.get("rater", 0),
-        "each": shown,
-        "outliers": summary.outliers_in_words(agreed),
+    if "confusion" in result and result.sizes["grade"] <= _MOST_GRADES_IN_MATRIX:
+        names = [name for name in table.index if name][:_MOST_MATRICES]
+        matrices = {name: result["confusion"].sel(rater=name).to_pandas() for name in names}
+    return result.attrs | {
+        "kappa": float(result.kappa),
+        "coefficients": coefficients_in_words(result),
+        "count": result.sizes.get("rater", 0),
+        "table": table,
+        "outliers": outliers_in_words(result),
         "matrices": matrices,
     }
 
 
-def replay(held_out: HeldOut, name: str, grades: xr.Dataset) -> Section:
+def replay_section(held_out: HeldOut, name: str, grades: xr.Dataset) -> Section:
     if not isinstance(held_out.models.get(name), GradeModel):
         return {}
     if held_out.grades.votes.size > _MOST_CELLS or grades.sizes["grade"] > _MOST_GRADES:
@@ -46,17 +50,20 @@ def replay(held_out: HeldOut, name: str, grades: xr.Dataset) -> Section:
         }
     try:
         with suppress_warnings():  # The page itself says what the reference is.
-            played = replay_held_out(
-                held_out, name, _BUDGETS, voters_in([grades], None), 0, _MOST_TRAINING_CASES
+            raters = resolve_reference_raters([grades], named=None)
+            result = replay_held_out(
+                held_out, name, _BUDGETS, raters, seed=0, most_training_cases=_MOST_TRAINING_CASES
             )
     except NothingToJudge as error:
         return {"skipped": str(error)}
-    return played.attrs | {
+    table = result.table
+    reference = describe_reference(result.is_adjudicated, result.reference_raters)
+    return {
         "model": name,
-        "figure": figure(programme.replay, played),
-        "budgets": played["budget"].values.tolist(),
-        "rows": {
-            str(policy): played.sel(policy=policy).to_dataframe().to_dict("records")
-            for policy in played["policy"].values
-        },
+        "cases": table.attrs["cases"],
+        "summary": describe_saving(table, reference),
+        "training": describe_training_cost(held_out.grades, held_out.training),
+        "readings_set_aside": not result.is_adjudicated and not result.reference_raters,
+        "figure": render_figure(draw_replay, table),
+        "errors": table["error"].to_pandas(),
     }

@@ -1,6 +1,4 @@
-"""The numbers and pictures of each part of the page."""
-
-from dataclasses import replace
+"""The report's sections on the disagreement scores, each as the values that the template shows."""
 
 import numpy as np
 import pandas as pd
@@ -9,135 +7,146 @@ import xarray as xr
 from ensunc.analysis.decompose import labelled_parts
 from ensunc.data.labels import as_text, number
 from ensunc.errors import InputError, format_list
-from ensunc.evaluate import decision
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.comparisons import Comparisons
-from ensunc.evaluate.scored import BASELINES, ScoredCases
+from ensunc.evaluate.decision import calibration_bins
+from ensunc.evaluate.scored import FIRST_GRADE_BASELINES, ScoredCases
 from ensunc.grades.case_columns import variable_name
 from ensunc.inputs.images.collection import Images
+from ensunc.measures.significance import (
+    contenders,
+    has_reliable_intervals,
+    has_too_few_cases,
+    value_at,
+)
 from ensunc.measures.spread import pair_share
-from ensunc.plot import draw
+from ensunc.plot.scores import draw_against_epistemic, draw_budget, draw_calibration, draw_split
 from ensunc.predictions.layout import Layout
-from ensunc.report.pictures import figure, thumbnail
-from ensunc.wording import comparison as wording
+from ensunc.report.pictures import render_figure, render_thumbnail
+from ensunc.wording.comparison import (
+    describe_comparison,
+    describe_difference,
+    describe_unreliable,
+    format_auc,
+    headline_scores,
+)
 
-_BUDGETS = (0.05, 0.1, 0.2, 0.5)
+_BUDGETS = [0.05, 0.1, 0.2, 0.5]
 _MOST_LEVELS = 20
 _MOST_COLUMNS = 30
-_GALLERY = 8
-# What the template shows of one part of the page.
+_GALLERY_ROW = 8
+# The values that the template shows in one part of the page.
 Section = dict[str, object]
 
 
-def budget(comparisons: Comparisons, target: str, names: list[str], chosen: str) -> Section:
-    caught = comparisons.caught(target, names)
-    rows = [
-        {"budget": share} | caught.sel(score=chosen, budget=share).to_pandas().to_dict()
-        for share in _BUDGETS
-    ]
-    return {"score": chosen, "figure": figure(draw.budget, caught), "rows": rows, "tenth": rows[1]}
+def budget_section(comparisons: Comparisons, target: str, names: list[str], chosen: str) -> Section:
+    """Show the share of disputes that a second reading catches, for several budgets."""
+    curves = comparisons.budget_curves(target, names)
+    table = curves.sel(score=chosen, budget=_BUDGETS).to_dataframe().reset_index()
+    rows = table.to_dict("records")
+    return {
+        "score": chosen,
+        "figure": render_figure(draw_budget, curves),
+        "rows": rows,
+        "tenth": rows[_BUDGETS.index(0.1)],
+    }
 
 
 def overview(comparisons: Comparisons, chosen: dict[str, str]) -> Section:
-    """A finding's row in the table of them all."""
+    """Make a finding's row in the table of all findings."""
 
     def auc(table: xr.Dataset | None, score: str | None) -> str:
         if table is None or score is None:
             return ""
-        return "too few cases" if wording.too_few(table) else wording.with_interval(table, score)
+        return format_auc(table, score) if has_reliable_intervals(table) else "too few cases"
 
-    lead, second = next(iter(comparisons.tables.values())), comparisons.tables.get("second")
-    aucs = {"auc": auc(lead, chosen["unread"]), "second": auc(second, chosen.get("read"))}
-    return lead.attrs | aucs | {"score": chosen["unread"]}
-
-
-def comparison(table: xr.Dataset, held_out: HeldOut) -> Section:
-    headline = wording.headline_scores(table, held_out.models, held_out.classifier)
-    best = wording.contenders(table)[0]
-    rows = (
-        table.sel(versus=best)
-        .drop_vars("versus")
-        .to_dataframe()
-        .sort_values("auc", ascending=False, kind="stable")
-    )
-    pairs = [("dup", "uvc"), ("dup", "uvc_epistemic"), ("panel", "dup"), ("panel", "uvc")]
-    if table.attrs["target"] == "second":
-        pairs = [("panel", "uvc"), *(("panel", name) for name in BASELINES[1:])]
-    return table.attrs | {
-        "best": best,
-        "too_few": wording.too_few(table),
-        "rows": rows[rows.index.isin(headline)].reset_index().to_dict("records"),
-        "parts": rows[~rows.index.isin(headline)].reset_index().to_dict("records"),
-        "duels": [
-            wording.duel(table, *pair) for pair in pairs if set(pair) <= set(table.score.values)
-        ],
+    main_table = next(iter(comparisons.tables.values()))
+    return main_table.attrs | {
+        "score": chosen["unread"],
+        "auc": auc(main_table, chosen["unread"]),
+        "second": auc(comparisons.tables.get("second"), chosen.get("read")),
     }
 
 
-def calibration(comparisons: Comparisons, measure: str) -> list[Section]:
-    figures: list[Section] = []
-    for target, left_out, caption in (
+def comparison_section(table: xr.Dataset, held_out: HeldOut) -> Section:
+    best = contenders(table)[0]
+    rows = table.sel(versus=best, drop=True).to_dataframe().reset_index()
+    rows = rows.sort_values("auc", ascending=False, kind="stable")
+    is_headline = rows["score"].isin(headline_scores(table, held_out.models, held_out.classifier))
+    if table.attrs["target"] == "second":
+        pairs = [("panel", name) for name in ("uvc", *FIRST_GRADE_BASELINES)]
+    else:
+        pairs = [("dup", "uvc"), ("dup", "uvc_epistemic"), ("panel", "dup"), ("panel", "uvc")]
+    scores = set(table.score.values)
+    return table.attrs | {
+        "summary": describe_comparison(table),
+        "best": best,
+        "too_few": describe_unreliable(table),
+        "rows": rows[is_headline].to_dict("records"),
+        "other_rows": rows[~is_headline].to_dict("records"),
+        "differences": [describe_difference(table, *pair) for pair in pairs if set(pair) <= scores],
+    }
+
+
+def calibration_sections(comparisons: Comparisons, measure: str) -> list[Section]:
+    # Each target has one kind of model whose score is no probability of it.
+    panels = [
         ("pairs", Layout.LOW_HIGH, "The chance that two raters differ."),
         (
             measure,
             Layout.GRADES,
             f"The chance that a case's {measure} is high, with the raters that it had.",
         ),
-    ):
-        models = comparisons.held_out.models
-        names = [name for name, model in models.items() if model.layout is not left_out]
+    ]
+    models = comparisons.held_out.models
+    sections: list[Section] = []
+    for target, excluded, caption in panels:
+        names = [name for name, model in models.items() if model.layout is not excluded]
         if names and target in comparisons.scored:
-            bins = {name: decision.calibration(comparisons.scored[target], name) for name in names}
-            figures.append({"figure": figure(draw.calibration, bins), "caption": caption})
-    return figures
+            bins = {name: calibration_bins(comparisons.scored[target], name) for name in names}
+            sections.append({"figure": render_figure(draw_calibration, bins), "caption": caption})
+    return sections
 
 
-def sources(scored: ScoredCases, table: xr.Dataset) -> Section:
+def decomposition_section(scored: ScoredCases, table: xr.Dataset) -> Section:
+    """Show the sources of uncertainty, and how the scores correlate with epistemic entropy."""
     models = scored.held_out.models
-    by_layout = {model.layout: name for name, model in reversed(models.items())}
+    first_by_layout = {model.layout: name for name, model in reversed(models.items())}
+    panel = first_by_layout.get(Layout.MIXTURE)
     classifier = scored.held_out.classifier or next(iter(models))
-    entropy = {name: pd.DataFrame(model.entropy).mean().to_dict() for name, model in models.items()}
-    section: Section = {"entropy": entropy}
-    if Layout.MIXTURE in by_layout:
-        panel = models[by_layout[Layout.MIXTURE]]
-        parts = labelled_parts(panel.parts("disagree"), panel, "disagree")
-        section["panel"] = (parts.mean() / parts["total"].mean()).to_pandas().to_dict()
-    else:
+    section: Section = {}
+    if panel is None:
         parts = labelled_parts(models[classifier].entropy, models[classifier], "entropy")
-    section["figure"] = figure(draw.split, parts)
-    name = by_layout.get(Layout.LOW_HIGH) or by_layout.get(Layout.MIXTURE) or classifier
-    unsure = f"{classifier}_epistemic"
+    else:
+        parts = labelled_parts(models[panel].parts("disagree"), models[panel], "disagree")
+        section["panel"] = (parts.mean() / parts["total"].mean()).to_pandas().to_dict()
+    score = first_by_layout.get(Layout.LOW_HIGH) or panel or classifier
+    epistemic = f"{classifier}_epistemic"
     disputed = pair_share(scored.grades.votes.values)[scored.target.case]
-    section["scatter"] = {
-        "figure": figure(
-            draw.against_epistemic, name, scored.scores[name], scored.scores[unsure], disputed
-        ),
-        "score": name,
-        "epistemic": unsure,
-        "correlation": float(table.correlation.sel(score=name, versus=unsure)),
+    scatter = render_figure(
+        draw_against_epistemic, score, scored.scores[score], scored.scores[epistemic], disputed
+    )
+    shown = [name for name in scored.scores if name in models or name.endswith("_epistemic")]
+    return section | {
+        "entropy": {name: pd.DataFrame(m.entropy).mean().to_dict() for name, m in models.items()},
+        "figure": render_figure(draw_split, parts),
+        "scatter": {
+            "figure": scatter,
+            "score": score,
+            "epistemic": epistemic,
+            "correlation": value_at(table, "correlation", score=score, versus=epistemic),
+        },
+        "correlation": table.correlation.sel(score=shown, versus=shown).to_pandas(),
     }
-    shown = [key for key in scored.scores if key in models or key.endswith("_epistemic")]
-    section["correlation"] = table.correlation.sel(score=shown, versus=shown).to_pandas()
-    return section
 
 
-def _levels(values: np.ndarray) -> np.ndarray:
-    """A column's values, or its quartiles if it holds many numbers."""
-    text = as_text(values)
-    distinct = [value for value in set(text) if value]
-    if len(distinct) > _MOST_LEVELS and None not in map(number, distinct):
-        quartiles = pd.qcut(
-            np.array([number(value) for value in text], dtype=float), 4, duplicates="drop"
-        )
-        text = np.array([str(q) if pd.notna(q) else "" for q in quartiles], dtype=object)
-    return np.where(text == "", "(blank)", text)
-
-
-def columns_to_show(grades: xr.Dataset, asked: list[str] | None) -> tuple[list[str], list[str]]:
-    """The case columns that results are broken down by, and those left out for their number."""
+def choose_subgroup_columns(
+    grades: xr.Dataset, requested: list[str] | None
+) -> tuple[list[str], list[str]]:
+    """Return the case columns to break results down by, and any further ones that do not fit."""
     columns = [str(name) for name in grades.data_vars if grades.variables[name].dims == ("case",)]
-    if asked is None:
+    if requested is None:
         suitable = [
             name
             for name in columns
@@ -146,69 +155,69 @@ def columns_to_show(grades: xr.Dataset, asked: list[str] | None) -> tuple[list[s
         ]
         return suitable[:_MOST_COLUMNS], suitable[_MOST_COLUMNS:]
     aliases = {grades.attrs.get("columns", {}).get("group"): "group"}
-    wanted = [name if name in columns else aliases.get(name, variable_name(name)) for name in asked]
-    if unknown := set(wanted) - set(columns):
+    names = [
+        name if name in columns else aliases.get(name, variable_name(name)) for name in requested
+    ]
+    if unknown := set(names) - set(columns):
         raise InputError(
-            f"There is no case column {format_list(unknown)}. Give --by one of {format_list(columns, 30)}."
+            f"There is no case column {format_list(unknown)}. Give `by` one of "
+            f"{format_list(columns, 30)}."
         )
-    return wanted, []
+    return names, []
 
 
-def by_column(scored: ScoredCases, chosen: str, columns: list[str]) -> dict[str, list[Section]]:
-    grades, target = scored.grades, scored.target
-    tables: dict[str, list[Section]] = {}
-    for name in columns:
-        levels = _levels(grades[name].values)[target.case]
-        for level in sorted(set(levels)):
-            rows = levels == level
-            of_level = replace(
-                target,
-                case=target.case[rows],
-                positive=target.positive[rows],
-                negative=target.negative[rows],
-                group=np.unique(target.group[rows], return_inverse=True)[1],
-            )
-            table = auc_table(
-                ScoredCases(of_level, {chosen: scored.scores[chosen][rows]}, scored.held_out),
-                resamples=400,
-            )
-            enough = min(table.attrs["disputed"], table.attrs["undisputed"]) >= wording.FEWEST_CASES
-            tables.setdefault(name, []).append(
-                table.attrs
-                | {
-                    "level": level,
-                    "auc": wording.with_interval(table, chosen) if enough else "too few cases",
-                }
-            )
-    return tables
+def subgroup_rows(scored: ScoredCases, chosen: str, column: str) -> list[Section]:
+    """Give the chosen score's AUC within each level of a case column."""
+    levels = _subgroup_levels(scored.grades[column].values)[scored.target.case]
+    rows: list[Section] = []
+    for level in sorted(set(levels)):
+        items = levels == level
+        scores = {chosen: scored.scores[chosen][items]}
+        subgroup = ScoredCases(scored.target.select(items), scores, scored.held_out)
+        table = auc_table(subgroup, resamples=400)
+        auc = "too few cases" if has_too_few_cases(table) else format_auc(table, chosen)
+        rows.append(table.attrs | {"level": level, "auc": auc})
+    return rows
 
 
-def gallery(scored: ScoredCases, chosen: str, images: Images) -> dict[str, list[Section]]:
-    grades, case, scores = scored.grades, scored.target.case, scored.scores[chosen]
-    votes, labels = grades.votes.values[case], as_text(grades.grade.values)
-    order = np.lexsort((scores, pair_share(votes)))
-    count = min(_GALLERY, len(order) // 2)
-    rows = np.concatenate([order[::-1][:count], order[:count]])
-    names = grades["case"].values[case[rows]]
+def _subgroup_levels(values: np.ndarray) -> np.ndarray:
+    """Return a column's values as text, or their quartiles if it holds many different numbers."""
+    text = as_text(values)
+    distinct = [value for value in set(text) if value]
+    if len(distinct) > _MOST_LEVELS and None not in map(number, distinct):
+        numbers = np.array([number(value) for value in text], dtype=float)
+        quartiles = pd.qcut(numbers, 4, duplicates="drop")
+        text = np.array([str(q) if pd.notna(q) else "" for q in quartiles], dtype=object)
+    return np.where(text == "", "(blank)", text)
+
+
+def gallery_section(scored: ScoredCases, chosen: str, images: Images) -> dict[str, list[Section]]:
+    """Show the images of the most and the least disputed cases."""
     if images.ids is None:
         raise InputError(
             "The gallery's images have no ids. Give them with read_images(images, cases=)."
         )
-    cards = []
-    for row, name, pixels in zip(
-        rows, names, images.select(names).thumbnails(range(len(rows)), 128), strict=True
-    ):
-        given = [
-            f"{labels[g]} × {votes[row, g]}"
-            for g in np.argsort(-votes[row], kind="stable")
-            if votes[row, g]
-        ]
-        cards.append(
-            {
-                "case": name,
-                "votes": format_list(given, 5),
-                "score": scores[row],
-                "image": thumbnail(pixels),
-            }
-        )
+    grades = scored.grades
+    scores = scored.scores[chosen]
+    votes = grades.votes.values[scored.target.case]
+    labels = as_text(grades.grade.values)
+    order = np.lexsort((scores, pair_share(votes)))
+    count = min(_GALLERY_ROW, len(order) // 2)
+    rows = np.concatenate([order[::-1][:count], order[:count]])
+    case_ids = grades["case"].values[scored.target.case[rows]]
+    thumbnails = images.select(case_ids).thumbnails(range(len(rows)), 128)
+    cards: list[Section] = [
+        {
+            "case": case_id,
+            "votes": _format_votes(votes[row], labels),
+            "score": scores[row],
+            "image": render_thumbnail(pixels),
+        }
+        for row, case_id, pixels in zip(rows, case_ids, thumbnails, strict=True)
+    ]
     return {"Most disputed": cards[:count], "Least disputed": cards[count:]}
+
+
+def _format_votes(votes: np.ndarray, labels: np.ndarray) -> str:
+    order = np.argsort(-votes, kind="stable")
+    return format_list([f"{labels[grade]} × {votes[grade]}" for grade in order if votes[grade]], 5)

@@ -1,16 +1,23 @@
-"""A comparison in plain words."""
+"""Sentences and printed lines about a comparison of scores, as `compare` returns it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import xarray as xr
 
 from ensunc.errors import format_count, format_list
-
-FEWEST_CASES = 20
-FEWEST_GROUPS = 10
+from ensunc.measures.significance import (
+    beats,
+    beats_chance,
+    contenders,
+    has_reliable_intervals,
+    has_too_few_cases,
+    has_too_few_groups,
+    value_at,
+)
 
 
 def caveat(table: xr.Dataset) -> str:
+    """Say which sources of variation the intervals cover."""
     start = "The 95% intervals resample whole groups of held-out cases."
     if repeats := table.attrs.get("repeats"):
         return f"{start} They include the luck of training and of the split, from {repeats} runs."
@@ -19,104 +26,93 @@ def caveat(table: xr.Dataset) -> str:
     )
 
 
-def too_few(table: xr.Dataset) -> str | None:
-    disputed, undisputed, groups = (
-        table.attrs[key] for key in ("disputed", "undisputed", "groups")
-    )
-    if min(disputed, undisputed) < FEWEST_CASES:
+def describe_unreliable(table: xr.Dataset) -> str | None:
+    """Say why the intervals cannot be relied on, or return None if they can."""
+    if has_reliable_intervals(table):
+        return None
+    if has_too_few_cases(table):
+        disputed, undisputed = table.attrs["disputed"], table.attrs["undisputed"]
         return f"{disputed:,} disputed and {undisputed:,} undisputed cases are too few"
-    if groups < FEWEST_GROUPS:
-        return f"{groups} groups are too few"
-    return None if table.attrs["resamples"] else "there are no intervals"
+    if has_too_few_groups(table):
+        return f"{table.attrs['groups']} groups are too few"
+    return "there are no intervals"
 
 
-def beats(table: xr.Dataset, score: str, versus: str) -> bool:
-    return not too_few(table) and bool(table.difference_low.sel(score=score, versus=versus) > 0)
-
-
-def with_interval(table: xr.Dataset, score: str) -> str:
-    row = table.sel(score=score)
-    return f"{float(row.auc):.3f} ({float(row.low):.3f} to {float(row.high):.3f})"
-
-
-def contenders(table: xr.Dataset) -> list[str]:
-    """The scores from best to worst.
-
-    An ensemble's total and aleatoric entropy often rank cases almost as its score does, so they
-    contend only if they beat the best of the rest beyond noise.
-    """
-    names = [str(name) for name in table.score.values[(-table.auc.values).argsort(kind="stable")]]
-    echoes = {f"{name}_{part}" for name in names for part in ("total", "aleatoric")}
-    best = next(name for name in names if name not in echoes)
-    return [name for name in names if name not in echoes or beats(table, name, best)]
+def format_auc(table: xr.Dataset, score: str) -> str:
+    auc, low, high = (value_at(table, name, score=score) for name in ("auc", "low", "high"))
+    return f"{auc:.3f} ({low:.3f} to {high:.3f})"
 
 
 def left_out_in_words(counts: Mapping[str, int]) -> str:
-    cases, of_groups = counts["seen_cases"], counts["seen_group_cases"]
-    kinds = [f"{format_count(cases, 'case')} seen in training"] if cases else []
-    if of_groups:
-        kinds.append(f"{format_count(of_groups, 'new case')} of groups seen in training")
+    """Say how many cases were not evaluated, and why. The result is empty if all were."""
+    reasons = []
+    if seen := counts["seen_cases"]:
+        reasons.append(f"{format_count(seen, 'case')} seen in training")
+    if in_seen_groups := counts["seen_group_cases"]:
+        reasons.append(f"{format_count(in_seen_groups, 'new case')} of groups seen in training")
     if not_test := counts["not_test_cases"]:
-        kinds.append(f"{format_count(not_test, 'case')} that the grades do not mark as test")
-    return f"Left out: {'; '.join(kinds)}." if kinds else ""
+        reasons.append(f"{format_count(not_test, 'case')} that the grades do not mark as test")
+    return f"Left out: {'; '.join(reasons)}." if reasons else ""
 
 
-def finding(table: xr.Dataset) -> str:
-    return f"{_verdict(table)} {left_out_in_words(table.attrs)}".strip()
+def describe_comparison(table: xr.Dataset) -> str:
+    """Name the best score, say whether its lead is significant, and count what was left out."""
+    return f"{_describe_best_score(table)} {left_out_in_words(table.attrs)}".strip()
 
 
-def _verdict(table: xr.Dataset) -> str:
+def _describe_best_score(table: xr.Dataset) -> str:
     start = f"Against {table.attrs['target']},"
-    if reason := too_few(table):
+    if reason := describe_unreliable(table):
         return f"{start} {reason} to name a winner."
-    best, *rest = contenders(table)
-    lead = f"{best} leads with an AUC of {with_interval(table, best)}"
-    if table.auc.sel(score=best) < table.auc.max() - 0.0005:
-        lead = f"total and aleatoric entropy aside, {lead}"
-    if not table.low.sel(score=best) > 0.5:
-        return f"{start} no score is better than chance beyond noise; {lead}."
-    if tied := [name for name in rest if not beats(table, best, name)]:
-        return f"{start} {lead}, but is within noise of {format_list(tied, 4)}."
-    return f"{start} {lead}, and beats {format_list(rest, 4) or 'chance'} beyond noise."
+    best, *others = contenders(table)
+    clause = f"{best} leads with an AUC of {format_auc(table, best)}"
+    if value_at(table, "auc", score=best) < float(table["auc"].max()) - 0.0005:
+        clause = f"total and aleatoric entropy aside, {clause}"
+    if not beats_chance(table, best):
+        return f"{start} no score is better than chance beyond noise; {clause}."
+    if tied := [name for name in others if not beats(table, best, name)]:
+        return f"{start} {clause}, but is within noise of {format_list(tied, 4)}."
+    return f"{start} {clause}, and beats {format_list(others, 4) or 'chance'} beyond noise."
 
 
-def duel(table: xr.Dataset, score: str, versus: str) -> str:
-    """One paired difference, with the higher score first."""
-    if table.auc.sel(score=score) < table.auc.sel(score=versus):
+def describe_difference(table: xr.Dataset, score: str, versus: str) -> str:
+    """Give the paired difference between two AUCs, with the better score first."""
+    if value_at(table, "auc", score=score) < value_at(table, "auc", score=versus):
         score, versus = versus, score
-    pair = table.sel(score=score, versus=versus)
-    verdict = (
-        "beyond noise"
-        if beats(table, score, versus)
-        else "too few cases to tell"
-        if too_few(table)
-        else "within noise"
+    if not has_reliable_intervals(table):
+        verdict = "too few cases to tell"
+    elif beats(table, score, versus):
+        verdict = "beyond noise"
+    else:
+        verdict = "within noise"
+    difference, low, high = (
+        value_at(table, name, score=score, versus=versus)
+        for name in ("difference", "difference_low", "difference_high")
     )
-    return (
-        f"{score} leads {versus} by {float(pair.difference):.3f} "
-        f"({float(pair.difference_low):z.3f} "
-        f"to {float(pair.difference_high):.3f}): {verdict}."
-    )
+    return f"{score} leads {versus} by {difference:.3f} ({low:z.3f} to {high:.3f}): {verdict}."
 
 
 def headline_scores(
     table: xr.Dataset, ensembles: Collection[str], classifier: str | None
 ) -> list[str]:
-    """Without the ensembles' parts, but for the classifier's two and any that leads."""
-    parts = {f"{name}_{part}" for name in ensembles for part in ("total", "aleatoric", "epistemic")}
-    parts -= {f"{classifier}_aleatoric", f"{classifier}_epistemic", contenders(table)[0]}
-    return [str(name) for name in table.score.values if name not in parts]
+    """Choose the scores to show first.
+
+    The parts of the ensembles' entropy are hidden, except for the classifier's aleatoric and
+    epistemic parts and a part that has the best AUC.
+    """
+    parts = ("total", "aleatoric", "epistemic")
+    hidden = {f"{name}_{part}" for name in ensembles for part in parts}
+    hidden -= {f"{classifier}_aleatoric", f"{classifier}_epistemic", contenders(table)[0]}
+    return [str(name) for name in table["score"].values if name not in hidden]
 
 
-def as_lines(table: xr.Dataset) -> list[str]:
-    width = max(5, *(len(name) for name in table.score.values))
-    return [
-        f"{'score':<{width}}  {'AUC (95% interval)':<22}  average precision",
-        *(
-            f"{name:<{width}}  {with_interval(table, name):<22}  {precision:.3f}"
-            for name, precision in zip(
-                table.score.values, table.average_precision.values, strict=True
-            )
-        ),
-        table.attrs["finding"],
-    ]
+def as_lines(table: xr.Dataset, scores: Sequence[str] | None = None) -> list[str]:
+    """Format a row for each of `scores`, by default all, and then the summary of the table."""
+    if scores is None:
+        scores = table["score"].values.tolist()
+    width = max(len(name) for name in ("score", *scores))
+    lines = [f"{'score':<{width}}  {'AUC (95% interval)':<22}  average precision"]
+    for name in scores:
+        precision = value_at(table, "average_precision", score=name)
+        lines.append(f"{name:<{width}}  {format_auc(table, name):<22}  {precision:.3f}")
+    return [*lines, describe_comparison(table)]

@@ -1,4 +1,4 @@
-"""`write_table`: results as Markdown or LaTeX, in which users' text stays text."""
+"""`write_table`: results as Markdown or LaTeX tables, with special characters escaped."""
 
 import re
 from collections.abc import Mapping
@@ -7,18 +7,18 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.findings import datasets_of
+from ensunc.data.findings import UNNAMED, datasets_of
 from ensunc.errors import InputError
 from ensunc.hints import PathLike
 from ensunc.storage.writing import atomic_write
 
 SUFFIXES = (".md", ".tex")
-_LATEX = {
+_LATEX_ESCAPES = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
 } | {mark: "\\" + mark for mark in "&%$#_{}"}  # fmt: skip
-_MARKDOWN = re.compile(r"[\\`*_{}\[\]<>()#|!~&$@:]")
-_FIGURE = re.compile(r"(-?\d\.\d+|n/a)( \(\S+ to \S+\))?")
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#|!~&$@:]")
+_ESTIMATE = re.compile(r"(-?\d\.\d+|n/a)( \(\S+ to \S+\))?")
 
 
 def write_table(
@@ -26,10 +26,16 @@ def write_table(
 ) -> None:
     r"""Write the result of `compare` or `quality` for a paper, with its 95% intervals.
 
-    Args:
-        result: One, or several under their names, such as each method's `quality`.
-        path: Ending in .md for Markdown, or in .tex for a LaTeX tabular, which needs no package.
+    Parameters
+    ----------
+    result : Dataset, DataTree or dict
+        One result, or a dict of several under their names, such as each method's `quality`.
+    path : str or path
+        The file to write. End it in .md for Markdown, or in .tex for a LaTeX tabular that needs no
+        package.
 
+    Examples
+    --------
     >>> import ensunc
     >>> write_table(ensunc.compare({"a_b": [0, 1] * 30}, [[2, 0], [1, 1]] * 30), "auc.tex")
     >>> print(open("auc.tex").read().splitlines()[4])
@@ -43,19 +49,24 @@ def write_table(
 
 
 def named_table(results: Mapping[str, xr.Dataset | xr.DataTree], column: str) -> pd.DataFrame:
-    return pd.concat(
-        {name: table_of(each) for name, each in results.items()}, names=[column]
-    ).reset_index(0)
+    """Stack the tables of several results, with their names in a first `column`."""
+    tables = {name: table_of(result) for name, result in results.items()}
+    return pd.concat(tables, names=[column]).reset_index(0)
 
 
 def table_of(result: xr.Dataset | xr.DataTree) -> pd.DataFrame:
-    tables = {name: _of_finding(each) for name, each in datasets_of(result).items()}
-    return tables[""] if "" in tables else pd.concat(tables, names=["Finding"]).reset_index(0)
+    """Format a result of `compare` or `quality` as a table of text."""
+    tables = {name: _format_finding(ds) for name, ds in datasets_of(result).items()}
+    if UNNAMED in tables:
+        return tables[UNNAMED]
+    return pd.concat(tables, names=["Finding"]).reset_index(0)
 
 
-def _of_finding(result: object) -> pd.DataFrame:
+def _format_finding(result: object) -> pd.DataFrame:
     if isinstance(result, xr.Dataset) and "metric" in result.dims:
-        return pd.DataFrame({"Metric": result["metric"].values, "Value": _figures(result, "value")})
+        return pd.DataFrame(
+            {"Metric": result["metric"].values, "Value": _format_estimates(result, "value")}
+        )
     if not isinstance(result, xr.Dataset) or "average_precision" not in result:
         raise InputError(
             "Only results of compare and quality are written as Markdown or LaTeX. Write others "
@@ -65,49 +76,55 @@ def _of_finding(result: object) -> pd.DataFrame:
         {
             "Target": result.attrs["target"],
             "Score": result["score"].values,
-            "AUC": _figures(result, "auc"),
-            "Average precision": _figures(result, "average_precision", "average_precision_"),
+            "AUC": _format_estimates(result, "auc"),
+            "Average precision": _format_estimates(
+                result, "average_precision", "average_precision_"
+            ),
         }
     )
 
 
-def _figures(result: xr.Dataset, name: str, prefix: str = "") -> list[str]:
-    rows = zip(
-        *(result[key].values for key in (name, f"{prefix}low", f"{prefix}high")), strict=True
-    )
-    return [
-        "n/a"
-        if pd.isna(value)
-        else f"{value:z.3f}" + f" ({low:z.3f} to {high:z.3f})" * bool(pd.notna(low))
-        for value, low, high in rows
-    ]
+def _format_estimates(result: xr.Dataset, name: str, prefix: str = "") -> list[str]:
+    columns = [result[key].values for key in (name, f"{prefix}low", f"{prefix}high")]
+    return list(map(_format_estimate, *columns))
+
+
+def _format_estimate(value: float, low: float, high: float) -> str:
+    if pd.isna(value):
+        return "n/a"
+    if pd.isna(low):
+        return f"{value:z.3f}"
+    return f"{value:z.3f} ({low:z.3f} to {high:z.3f})"
 
 
 def write_tables(tables: list[pd.DataFrame], path: PathLike) -> None:
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path} names no kind of table. End it in .md or .tex.")
-    typeset = _markdown if suffix == ".md" else _latex
-    # A line break would end a row.
-    grids = [
-        [[" ".join(str(cell).split()) for cell in row] for row in (each.columns, *each.to_numpy())]
-        for each in tables
-    ]
+    typeset = _to_markdown if suffix == ".md" else _to_latex
+    text = "\n".join(typeset(_single_line_cells(table)) for table in tables)
     with atomic_write(path) as temporary:
-        temporary.write_text("\n".join(map(typeset, grids)), encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8")
 
 
-def _markdown(rows: list[list[str]]) -> str:
-    def escaped(cell: str) -> str:
-        return cell if _FIGURE.fullmatch(cell) else _MARKDOWN.sub(r"\\\g<0>", cell)
+def _single_line_cells(table: pd.DataFrame) -> list[list[str]]:
+    """Return the header and the rows as text without line breaks, which would end a row."""
+    rows = [table.columns, *table.to_numpy()]
+    return [[" ".join(str(cell).split()) for cell in row] for row in rows]
 
-    header, *body = (f"| {' | '.join(map(escaped, row))} |\n" for row in rows)
+
+def _to_markdown(rows: list[list[str]]) -> str:
+    def escape(cell: str) -> str:
+        return cell if _ESTIMATE.fullmatch(cell) else _MARKDOWN_SPECIAL.sub(r"\\\g<0>", cell)
+
+    header, *body = (f"| {' | '.join(map(escape, row))} |\n" for row in rows)
     return header + "|---" * len(rows[0]) + "|\n" + "".join(body)
 
 
-def _latex(rows: list[list[str]]) -> str:
+def _to_latex(rows: list[list[str]]) -> str:
     header, *body = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows
+        " & ".join(cell.translate(str.maketrans(_LATEX_ESCAPES)) for cell in row) + r" \\"
+        for row in rows
     )
     begin = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
     return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])

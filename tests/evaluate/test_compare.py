@@ -9,7 +9,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import ensunc
 from ensunc.evaluate import auc
+from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.compare import auc_table
+from ensunc.evaluate.scored import score_cases
 from ensunc.measures.resample import group_counts
+from ensunc.wording.comparison import as_lines
 
 
 def test_ties_in_any_row_order():
@@ -27,13 +31,14 @@ def test_every_resample_agrees_with_scikit_learn(rng, monkeypatch, compiled):
     monkeypatch.setattr(auc, "COMPILED_FROM", 0 if compiled else 1 << 60)
     high, group = rng.random(300) < 0.3, rng.integers(40, size=300)
     score = (high + rng.normal(size=300)).round(1)
-    found = auc.resampled([auc.Ranked.of(score, high, ~high, group)], 40, 70, seed=3).values[:, 0]
-    for own, counts in zip(found.T, next(group_counts(40, 70, 3, 71)), strict=True):
+    ranking = auc.Ranking.from_scores(score, high, ~high, group)
+    draws = auc.bootstrap_auc([ranking], 40, 70, seed=3).values[:, 0]
+    for draw, counts in zip(draws.T, next(group_counts(40, 70, 3, 71)), strict=True):
         naive = [
             metric(high, score, sample_weight=counts[group])
             for metric in (roc_auc_score, average_precision_score)
         ]
-        np.testing.assert_allclose(own, naive)
+        np.testing.assert_allclose(draw, naive)
 
 
 @pytest.mark.slow
@@ -54,12 +59,10 @@ def test_intervals_cover_with_correlated_groups(rng):
     covered = []
     for seed in range(500):
         scores, high, group = draw(40)
-        row = ensunc.compare(scores, votes_for(high, group=group), resamples=400, seed=seed).sel(
-            score="a", versus="b"
-        )
-        covered.append(
-            [row.low <= a <= row.high, row.difference_low <= a - b <= row.difference_high]
-        )
+        table = ensunc.compare(scores, votes_for(high, group=group), resamples=400, seed=seed)
+        low, high = table.low.values[0], table.high.values[0]
+        gap_low, gap_high = table.difference_low.values[0, 1], table.difference_high.values[0, 1]
+        covered.append([low <= a <= high, gap_low <= a - b <= gap_high])
     assert all(0.92 <= share <= 0.98 for share in np.mean(covered, axis=0))
 
 
@@ -108,19 +111,30 @@ def test_nothing_to_predict_and_single_raters():
     assert table.auc.item() == 1 and table.attrs["cases"] == 2
 
 
-def test_the_finding_is_no_stronger_than_the_evidence(rng):
+def test_the_summary_is_no_stronger_than_the_evidence(rng):
     high = rng.random(400) < 0.4
     good, noise = high + rng.normal(size=400), rng.normal(size=400)
 
-    def finding(cases=400, **scores):
-        return ensunc.compare(
-            {k: v[:cases] for k, v in scores.items()}, votes_for(high[:cases])
-        ).attrs["finding"]
+    def summary(cases=400, **scores):
+        scores = {name: values[:cases] for name, values in scores.items()}
+        table = ensunc.compare(scores, votes_for(high[:cases]))
+        assert table.attrs["finding"] == table.attrs["summary"]
+        return table.attrs["summary"]
 
-    assert "beats noise beyond noise" in finding(good=good, noise=noise)
-    assert "within noise" in finding(good=good, twin=good + 0.1 * noise)
-    assert "no score is better than chance" in finding(noise=noise)
-    assert "too few to name a winner" in finding(30, good=good, noise=noise)
+    assert "beats noise beyond noise" in summary(good=good, noise=noise)
+    assert "within noise" in summary(good=good, twin=good + 0.1 * noise)
+    assert "no score is better than chance" in summary(noise=noise)
+    assert "too few to name a winner" in summary(30, good=good, noise=noise)
+
+
+def test_sentences_are_made_from_the_numbers(rng):
+    high = rng.random(400) < 0.4
+    scores = {"good": high + rng.normal(size=400), "noise": rng.normal(size=400)}
+    public = ensunc.compare(scores, votes_for(high), resamples=100)
+    table = auc_table(score_cases(align_held_out(scores, votes_for(high))), resamples=100)
+    assert set(public.attrs) - set(table.attrs) == {"summary", "finding"}
+    _header, row, last_line = as_lines(table, ["good"])
+    assert row.startswith("good") and last_line == public.attrs["summary"]
 
 
 def test_cases_are_aligned_by_id(rng):

@@ -5,7 +5,7 @@ import ensunc
 from ensunc.evaluate.comparisons import choose_score
 
 
-def test_the_default_score_yields_only_beyond_noise(rng):
+def test_the_default_score_is_replaced_only_by_a_significantly_better_one(rng):
     high = rng.random(300) < 0.5
     grades = xr.Dataset({"votes": (("case", "grade"), np.stack([2 - high, high], 1))})
 

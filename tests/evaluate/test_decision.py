@@ -9,27 +9,31 @@ from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.scored import score_cases
 
 
-def test_budget_curve_and_yardstick(rng):
+def test_budget_curve_and_split_panel_auc(rng):
     high = np.arange(100) < 20
-    found = decision.caught(
+    curves = decision.budget_curves(
         score_cases(align_held_out({"best": high, "flat": np.ones(100)}, votes_for(high))),
         ["best", "flat"],
     )
-    np.testing.assert_allclose(found.caught.sel(budget=[0.1, 0.2]), [[0.5, 1], [0.1, 0.2]])
+    np.testing.assert_allclose(curves.caught.sel(budget=[0.1, 0.2]), [[0.5, 1], [0.1, 0.2]])
     votes = rng.multinomial(40, rng.dirichlet([0.2, 0.2], 300))
-    half = decision.half_panel(
+    half = decision.split_panel_auc(
         score_cases(align_held_out({"s": rng.random(300)}, votes), "pairs"), "s"
     )
-    assert half["half"] > 0.8 and abs(half["score"] - 0.5) < 0.07 and half["raters"] == 20
+    assert (
+        half["raters_auc"] > 0.8
+        and abs(half["score_auc"] - 0.5) < 0.07
+        and half["panel_size"] == 20
+    )
 
 
 @pytest.mark.parametrize(
-    ("raters", "target"),
+    ("panel_size", "target"),
     [(5, "disagree"), (5, "pairs"), ([2, 2, 3, 4, 5], "pairs"), ([2, 2, 3, 4, 5], "disagree")],
 )
-def test_the_exact_model_is_calibrated(raters, target):
-    x, votes = MIXTURE.sample(20_000, np.resize(raters, 20_000))
-    exact = MIXTURE.truth(x, raters=np.min(raters).item())
+def test_the_exact_model_is_calibrated(panel_size, target):
+    x, votes = MIXTURE.sample(20_000, np.resize(panel_size, 20_000))
+    exact = MIXTURE.truth(x, raters=np.min(panel_size).item())
     ax = ensunc.plot.calibration({"exact": exact}, votes, target=target, ax=Figure().subplots())
     predicted, observed = ax.lines[1].get_data()
     assert np.ptp(predicted) > 0.05

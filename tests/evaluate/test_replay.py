@@ -7,7 +7,7 @@ import ensunc
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.replay import dealt
 
-MADE = simulate(500, raters=6, readings=6)
+SIMULATED = simulate(500, raters=6, readings=6)
 PANEL = ["r0003", "r0004", "r0005"]
 
 
@@ -17,13 +17,13 @@ def two_members(ds):
 
 
 def majority_of(names):
-    votes = ensunc.read_grades(MADE.table[MADE.table["rater"].isin(names)]).votes
-    return MADE.grades.assign(adjudicated=("case", votes.idxmax("grade").values))
+    votes = ensunc.read_grades(SIMULATED.table[SIMULATED.table["rater"].isin(names)]).votes
+    return SIMULATED.grades.assign(adjudicated=("case", votes.idxmax("grade").values))
 
 
 @pytest.fixture(scope="module")
 def played():
-    return ensunc.replay(two_members(MADE.ds), MADE.adjudicated(), [0.5, 1, 1.5, 6])
+    return ensunc.replay(two_members(SIMULATED.ds), SIMULATED.adjudicated(), [0.5, 1, 1.5, 6])
 
 
 def test_each_policy_spends_its_budget_and_is_judged_by_the_truth(played):
@@ -33,10 +33,10 @@ def test_each_policy_spends_its_budget_and_is_judged_by_the_truth(played):
         spent.loc["twice", 6] == played.attrs["twice_readings"] < 2.6
         and not spent.loc["model"].any()
     )
-    alone = np.mean(MADE.ds.probability.values[0].argmax(1) != MADE.truth)
+    alone = np.mean(SIMULATED.ds.probability.values[0].argmax(1) != SIMULATED.truth)
     assert played.error.sel(policy="model").values == pytest.approx(alone)
-    labels = ensunc.consensus(MADE.grades, two_members(MADE.ds))
-    in_full = np.mean(labels.label.values.astype(int) != MADE.truth)
+    labels = ensunc.consensus(SIMULATED.grades, two_members(SIMULATED.ds))
+    in_full = np.mean(labels.label.values.astype(int) != SIMULATED.truth)
     assert played.error.sel(policy="random", budget=6) == pytest.approx(in_full, abs=0.003)
     at = played.sel(budget=1.5)
     assert (
@@ -45,42 +45,44 @@ def test_each_policy_spends_its_budget_and_is_judged_by_the_truth(played):
         < at.majority_error.sel(policy="random")
     )
     assert (played.low <= played.error).all() and (played.error <= played.high).all()
-    assert "No other policy did as well" in played.attrs["finding"]
-    finer = ensunc.replay(MADE.ds, MADE.adjudicated(), [1, 2])
+    assert "No other policy did as well" in played.attrs["summary"]
+    finer = ensunc.replay(SIMULATED.ds, SIMULATED.adjudicated(), [1, 2])
     saved = f"saves {1 - 2 / finer.twice_readings:.0%}"
-    assert "The policy label" in finer.finding and saved in finer.finding
+    assert "The policy label" in finer.summary and saved in finer.summary
+    assert finer.finding == finer.summary
 
 
 def test_nothing_is_fitted_to_the_reference(played, rng):
-    grades = MADE.adjudicated()
+    grades = SIMULATED.adjudicated()
     scrambled = grades.assign(adjudicated=("case", rng.permutation(grades.adjudicated.values)))
-    other = ensunc.replay(two_members(MADE.ds), scrambled, [0.5, 1, 1.5, 6])
+    other = ensunc.replay(two_members(SIMULATED.ds), scrambled, [0.5, 1, 1.5, 6])
     xr.testing.assert_equal(other[["stated", "readings"]], played[["stated", "readings"]])
     assert other.error.min() > 0.5
 
 
 def test_raters_who_voted_in_the_reference_are_never_played(rng):
-    table = MADE.table.copy()
+    table = SIMULATED.table.copy()
     voted = table["rater"].isin(PANEL)
     table.loc[voted, "grade"] = rng.integers(3, size=voted.sum())
     first, second = (
-        ensunc.replay(MADE.ds, grades, [1.5, 5], reference_raters=PANEL)
-        for grades in (MADE.table, table)
+        ensunc.replay(SIMULATED.ds, grades, [1.5, 5], reference_raters=PANEL)
+        for grades in (SIMULATED.table, table)
     )
     xr.testing.assert_equal(first.stated, second.stated)
     assert first.readings.max() == 3 and first.error.max() < 0.35 < second.error.min()
     with pytest.raises(ensunc.InputError, match="No rater is named ann"):
-        ensunc.replay(MADE.ds, MADE.grades, reference_raters=["ann"])
+        ensunc.replay(SIMULATED.ds, SIMULATED.grades, reference_raters=["ann"])
 
 
 def test_a_reference_that_is_a_majority_is_noticed(recwarn):
-    ensunc.replay(MADE.ds, MADE.adjudicated(), [1])
+    ensunc.replay(SIMULATED.ds, SIMULATED.adjudicated(), [1])
     assert not recwarn
     with pytest.warns(ensunc.EnsuncWarning, match="majority of r0003, r0004, r0005, whose"):
-        assert ensunc.replay(MADE.ds, majority_of(PANEL), [5]).readings.max() == 3
+        assert ensunc.replay(SIMULATED.ds, majority_of(PANEL), [5]).readings.max() == 3
     with pytest.warns(ensunc.EnsuncWarning, match="majority of all"):
         assert (
-            "set aside" in ensunc.replay(MADE.ds, majority_of(MADE.table["rater"]), [1]).reference
+            "set aside"
+            in ensunc.replay(SIMULATED.ds, majority_of(SIMULATED.table["rater"]), [1]).reference
         )
 
 
@@ -88,19 +90,19 @@ def test_a_reference_that_is_a_majority_is_noticed(recwarn):
 def test_readings_that_are_set_aside_are_not_played(rng):
     votes = rng.multinomial(rng.integers(1, 9, 2000), [0.5, 0.5])
     ds = ensunc.from_arrays(positive=np.full((1, 2000), 0.5))
-    deck, *_ = dealt(align_held_out({"model": ds}, votes), "model", [], 0)
-    assert dict(zip(votes.sum(1), deck.readings.per_case, strict=True)) == dict(
+    pool, *_ = dealt(align_held_out({"model": ds}, votes), "model", [], 0)
+    assert dict(zip(votes.sum(1), pool.readings.per_case, strict=True)) == dict(
         enumerate([0, 1, 2, 3, 3, 3, 4, 4], 1)
     )
     errors = ensunc.replay(ds, votes, [1, 8]).drop_sel(policy="model")
     assert errors.majority_error.values == pytest.approx(0.5, abs=0.04)
 
 
-def test_training_cases_teach_habits_and_are_not_judged():
-    grades = MADE.adjudicated().assign(split=("case", np.repeat(["train", "test"], 250)))
-    played = ensunc.replay(MADE.ds, grades, [1]).sel(policy="random", budget=1)
+def test_training_cases_improve_the_labels_and_are_not_judged():
+    grades = SIMULATED.adjudicated().assign(split=("case", np.repeat(["train", "test"], 250)))
+    played = ensunc.replay(SIMULATED.ds, grades, [1]).sel(policy="random", budget=1)
     without = ensunc.replay(
-        MADE.ds.isel(case=slice(250, None)),
+        SIMULATED.ds.isel(case=slice(250, None)),
         grades.isel(case=slice(250, None)),
         [1],
         reference_raters=[],
@@ -115,4 +117,4 @@ def test_training_cases_teach_habits_and_are_not_judged():
 @pytest.mark.parametrize("budgets", [[], [0], ["10%"], [np.inf]])
 def test_unclear_budgets(budgets):
     with pytest.raises(ensunc.InputError, match="readings a case"):
-        ensunc.replay(MADE.ds, MADE.grades, budgets)
+        ensunc.replay(SIMULATED.ds, SIMULATED.grades, budgets)

@@ -36,13 +36,13 @@ def test_adjudicated_targets_and_their_ties(target, cases, differs):
         "e": ([1, 2], None),
     }
     table = pd.DataFrame(
-        [(c, g, truth) for c, (own, truth) in given.items() for g in own],
+        [(c, g, truth) for c, (readings, truth) in given.items() for g in readings],
         columns=["case", "grade", "adjudicated"],
     )
-    found = make_target(
+    result = make_target(
         ensunc.read_grades(table), target, None, 3 if target == "referable" else None
     )
-    assert (found.case.tolist(), found.positive.tolist()) == (cases, differs)
+    assert (result.case.tolist(), result.positive.tolist()) == (cases, differs)
 
 
 def test_tie_breaks_warn_and_first_two_ignores_them(rng):

@@ -3,21 +3,24 @@ import pytest
 from matplotlib import pyplot
 
 import ensunc
+from ensunc import plot
 
 
 def test_plots_draw_the_numbers_and_keep_text_as_text(run):
-    found, plot = run.results, ensunc.plot
-    scores = {"_$a^$": found["dup"]}
+    results = run.results
+    scores = {"_$a^$": results["dup"]}
     x, y = plot.roc(scores).lines[1].get_data()
     assert (np.diff(x) * (y[1:] + y[:-1]) / 2).sum() == pytest.approx(ensunc.compare(scores).auc[0])
     assert len(plot.budget(scores).get_legend().texts) == 3
-    assert len(plot.calibration(found).lines) == 4
+    assert len(plot.calibration(results).lines) == 4
     points = (
-        plot.against_epistemic(found["dup"], found["uvc"], run.grades).collections[0].get_offsets()
+        plot.against_epistemic(results["dup"], results["uvc"], run.grades)
+        .collections[0]
+        .get_offsets()
     )
-    np.testing.assert_allclose(np.sort(points[:, 1]), np.sort(ensunc.score(found["dup"])))
-    assert len(plot.split(found["panel"], measure="disagree").collections) == 3
-    ds = found["uvc"].isel(case=[0]).assign_coords(case=["$a^$"])
+    np.testing.assert_allclose(np.sort(points[:, 1]), np.sort(ensunc.score(results["dup"])))
+    assert len(plot.split(results["panel"], measure="disagree").collections) == 3
+    ds = results["uvc"].isel(case=[0]).assign_coords(case=["$a^$"])
     heights = [bar.get_height() for bar in plot.members(ds, "$a^$").patches]
     np.testing.assert_allclose(heights, ds.probability.mean("member")[0])
     for number in pyplot.get_fignums():
@@ -26,7 +29,7 @@ def test_plots_draw_the_numbers_and_keep_text_as_text(run):
 
 
 def test_no_legend_covers_data(run):
-    results, plot = run.results, ensunc.plot
+    results = run.results
     ds = results["uvc"]
     for ax in (
         *(draw(results) for draw in (plot.roc, plot.budget, plot.calibration)),

@@ -3,8 +3,10 @@ import shutil
 
 import pytest
 from helpers import votes_for
+from matplotlib.figure import Figure
 
 import ensunc
+from ensunc.report import pictures
 
 BROWSER = os.environ.get("ENSUNC_BROWSER") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -41,7 +43,7 @@ def test_in_a_browser(run):
         assert "against 10% at random" in page.locator(".lead").first.inner_text()
         assert page.locator("script, i").count() == 0
         text = page.inner_text("body")
-    for words in (
+    for expected in (
         "<script>alert(1)</script>",
         "<i>r1</i>",
         "<b>low</b>",
@@ -49,7 +51,7 @@ def test_in_a_browser(run):
         "Fleiss",
         "not a medical device",
     ):
-        assert words in text
+        assert expected in text
     assert len([url for url in requests if not url.startswith("data:")]) == 1
 
 
@@ -60,6 +62,14 @@ def test_a_report_of_ones_own_scores(run, tmp_path):
     assert "&lt;u&gt;mine" in page and "<u>" not in page and "north" in page
     with pytest.raises(ValueError, match="no case column"):
         ensunc.write_report(run.folder, out=tmp_path / "r.html", by="scanner")
+
+
+def test_margins_are_those_of_tight_layout():
+    scores, votes = {"a long name": [0.1, 0.9]}, [[2, 0], [1, 1]]
+    ours, theirs = (ensunc.plot.roc(scores, votes, ax=Figure().subplots()) for _ in range(2))
+    pictures._fit_margins(ours.figure)
+    theirs.figure.tight_layout(pad=0.4)
+    assert ours.get_position().bounds == pytest.approx(theirs.get_position().bounds)
 
 
 def test_columns_past_the_thirtieth_are_named_and_can_be_asked_for(tmp_path, rng):

@@ -1,0 +1,94 @@
+"""Decisions about evaluated results: is there enough data, and which differences are significant?
+
+A comparison `table` is a result of `compare`. "Significant" means that a 95% interval excludes
+the value that would hold if there were no effect.
+"""
+
+from typing import Literal
+
+import pandas as pd
+import xarray as xr
+
+# With fewer disputed or undisputed cases, or fewer groups, bootstrap intervals are unreliable.
+FEWEST_CASES = 20
+FEWEST_GROUPS = 10
+# A gain from doubling the training data that would be worth having, in bits and in AUC.
+_WORTHWHILE_GAIN = {"log_loss_gain": 0.05, "auc_gain": 0.03}
+
+Trend = Literal["too_few_cases", "improving", "inconclusive", "levelled_off", "flat"]
+
+
+def value_at(table: xr.Dataset, name: str, **labels: str) -> float:
+    """Return `table[name].sel(**labels)` as a number, at a tenth of the cost of `sel`."""
+    variable = table.variables[name]
+    position = tuple(table.indexes[dim].get_loc(labels[str(dim)]) for dim in variable.dims)
+    return float(variable.values[position])
+
+
+def has_too_few_cases(table: xr.Dataset) -> bool:
+    return min(table.attrs["disputed"], table.attrs["undisputed"]) < FEWEST_CASES
+
+
+def has_too_few_groups(table: xr.Dataset) -> bool:
+    return table.attrs["groups"] < FEWEST_GROUPS
+
+
+def has_reliable_intervals(table: xr.Dataset) -> bool:
+    if has_too_few_cases(table) or has_too_few_groups(table):
+        return False
+    return bool(table.attrs["resamples"])
+
+
+def beats(table: xr.Dataset, score: str, versus: str) -> bool:
+    """Tell whether the AUC of `score` is significantly higher than that of `versus`."""
+    if not has_reliable_intervals(table):
+        return False
+    return value_at(table, "difference_low", score=score, versus=versus) > 0
+
+
+def beats_chance(table: xr.Dataset, score: str) -> bool:
+    return has_reliable_intervals(table) and value_at(table, "low", score=score) > 0.5
+
+
+def is_worse_than_chance(table: xr.Dataset, score: str) -> bool:
+    return has_reliable_intervals(table) and value_at(table, "high", score=score) < 0.5
+
+
+def contenders(table: xr.Dataset) -> list[str]:
+    """List the scores that could be named the best, from the highest AUC to the lowest.
+
+    An ensemble's total and aleatoric entropy often rank cases almost as its score does, so they
+    are listed only if they are significantly better than the best of the other scores.
+    """
+    order = (-table["auc"].values).argsort(kind="stable")
+    names = [str(name) for name in table["score"].values[order]]
+    redundant = {f"{name}_{part}" for name in names for part in ("total", "aleatoric")}
+    best = next(name for name in names if name not in redundant)
+    return [name for name in names if name not in redundant or beats(table, name, best)]
+
+
+def curve_trend(points: pd.DataFrame, gain: str) -> Trend:
+    """Classify one method's learning curve by a column of gains, such as "auc_gain".
+
+    Each row holds what training on all the cases gains over training on that row's.
+    """
+    if len(points) < 2 or points["groups"].min() < FEWEST_GROUPS or points[gain].isna().any():
+        return "too_few_cases"
+    smallest, second_largest = points.iloc[0], points.iloc[-2]
+    if second_largest[f"{gain}_low"] > 0:
+        return "improving"
+    if second_largest[f"{gain}_high"] > _WORTHWHILE_GAIN[gain]:
+        return "inconclusive"
+    if smallest[f"{gain}_low"] > 0:
+        return "levelled_off"
+    return "flat"
+
+
+def cheapest_policy(replay: xr.Dataset) -> pd.Series | None:
+    """Find the policy and smallest budget that do as well as double reading, for fewer readings."""
+    rows = replay.to_dataframe().reset_index()
+    is_cheaper = rows["readings"] < replay.attrs["twice_readings"] - 0.01
+    candidates = rows[is_cheaper & (rows["over_twice"] <= 0)]
+    if candidates.empty:
+        return None
+    return candidates.sort_values(["budget", "error"], kind="stable").iloc[0]
