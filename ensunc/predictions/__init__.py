@@ -1,1 +1,1 @@
-"""The dataset of an ensemble's predictions, and its NetCDF file."""
+"""Datasets of an ensemble's predictions: building, reading and combining them."""

@@ -1,7 +1,7 @@
-"""`from_arrays`: anyone's outputs as a dataset, as a tree of findings, or as maps."""
+"""`from_arrays`: turn the outputs of any ensemble into a dataset of predictions."""
 
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -11,7 +11,15 @@ from ensunc.data.labels import as_text
 from ensunc.errors import InputError, prefix_messages
 from ensunc.hints import ArrayLike
 from ensunc.measures.checks import softmax
-from ensunc.predictions.dataset import dataset_of, labels_of, to_numpy, with_method
+from ensunc.predictions.dataset import (
+    LabelsByDim,
+    OutputType,
+    assign_method,
+    build_coords,
+    build_dataset,
+    merge_labels,
+    to_numpy,
+)
 from ensunc.predictions.layout import DIMS, further_dims
 
 FINDING = "finding"
@@ -28,58 +36,86 @@ def from_arrays(
     method: Literal["uvc", "dup"] | None = None,
     ordered: bool | None = None,
     findings: Sequence[str] | None = None,
-) -> xr.Dataset:
-    """A dataset from any ensemble's outputs. Give exactly one of the first three.
+) -> xr.Dataset | xr.DataTree:
+    """Build a dataset of predictions from the outputs of any ensemble.
 
-    A DataArray may have further named dimensions, as a segmentation's (member, case, class, y, x)
-    has, and stays lazy if it is backed by Dask. Its dimension `finding` gives a tree.
+    Give exactly one of `probability`, `logits` and `positive`. A DataArray may have further named
+    dimensions, such as (member, case, class, y, x) for a segmentation, and then stays lazy if it
+    is backed by Dask.
 
-    Args:
-        probability: (member, case, class). Rows that rounding took off 1 are renormalised.
-        logits: (member, case, class), to go through a softmax.
-        positive: (member, case), the second class's probability, as from a sigmoid.
-        cases, classes, members: Labels. Without them, matching is by position.
-        method: "uvc" if the classes are grades, "dup" if they are low and high disagreement.
-            By default "dup" for the classes ("low", "high") alone.
-        ordered: Whether the classes rise in order. By default numbers do and words do not.
-        findings: The names of a multi-label model's outputs (member, case, finding). Each is a
-            sigmoid, or its logit, and the result is a tree with two classes for each finding.
+    Parameters
+    ----------
+    probability : array_like, optional
+        Probabilities of shape (member, case, class). Rows that do not quite sum to 1, because of
+        rounding, are renormalised.
+    logits : array_like, optional
+        Logits of shape (member, case, class), to which a softmax is applied.
+    positive : array_like, optional
+        The probability of the second of two classes, as a sigmoid gives it, of shape
+        (member, case).
+    cases : array_like, optional
+        The case ids. Without them, cases are matched with other data by position.
+    classes : array_like, optional
+        The names of the classes. Without them, classes are matched with grades by position.
+    members : array_like, optional
+        The names of the members.
+    method : {"uvc", "dup"}, optional
+        "uvc" if the classes are grades, and "dup" if they are low and high disagreement. The
+        default is "dup" if the classes are ("low", "high"), and otherwise "uvc".
+    ordered : bool, optional
+        Whether the classes are in rising order. By default numbers are ordered and words are not.
+    findings : sequence of str, optional
+        The names of a multi-label model's outputs, of shape (member, case, finding). Each output
+        is a sigmoid or its logit, and becomes a finding with two classes.
 
+    Returns
+    -------
+    xarray.Dataset or xarray.DataTree
+        A dataset with ``probability`` (member, case, class). If `findings` is given, or a
+        DataArray has a dimension ``finding``, a tree with such a dataset for each finding.
+
+    Examples
+    --------
     >>> from_arrays(logits=[[[0.2, 0.8]]]).probability.values.round(3).tolist()
     [[[0.354, 0.646]]]
     """
-    kinds = {"probability": probability, "logits": logits, "positive": positive}
-    given = {kind: array for kind, array in kinds.items() if array is not None}
+    outputs: dict[OutputType, ArrayLike | None] = {
+        "probability": probability,
+        "logits": logits,
+        "positive": positive,
+    }
+    given = [(name, array) for name, array in outputs.items() if array is not None]
     if len(given) != 1:
-        raise InputError("Give exactly one of probability, logits= and positive=.")
-    ((kind, array),) = given.items()
+        raise InputError("Give exactly one of `probability`, `logits` and `positive`.")
+    output_type, array = given[0]
     labels = {"member": members, "case": cases, "class": classes}
 
-    def one(kind: str, array: ArrayLike) -> xr.Dataset:
-        if isinstance(array, xr.DataArray) and _is_map(array, kind):
-            return with_method(_maps(array, kind, labels), method, ordered)
-        return dataset_of(kind, array, labels, method, ordered)
+    def build(output_type: OutputType, array: ArrayLike) -> xr.Dataset:
+        if isinstance(array, xr.DataArray) and _is_map(output_type, array):
+            return assign_method(_build_maps(output_type, array, labels), method, ordered)
+        return build_dataset(output_type, array, labels, method, ordered)
 
     if findings is None and FINDING not in getattr(array, "dims", ()):
-        return one(kind, array)
+        return build(output_type, array)
     datasets = {}
-    for name, of_finding in split_findings(array, findings).items():
+    for name, output in split_findings(array, findings).items():
         with prefix_messages(name):
-            if "class" in of_finding.dims:
-                datasets[name] = one(kind, of_finding)
-            elif kind == "logits":
-                datasets[name] = one(kind, with_zero_logit(of_finding))
+            if "class" in output.dims:
+                datasets[name] = build(output_type, output)
+            elif output_type == "logits":
+                datasets[name] = build("logits", add_zero_logit(output))
             else:
-                datasets[name] = one("positive", of_finding)
-    return cast(xr.Dataset, as_tree(datasets))
+                datasets[name] = build("positive", output)
+    return as_tree(datasets)
 
 
-def with_zero_logit(logit: xr.DataArray) -> xr.DataArray:
-    """The logits of two classes whose softmax is the sigmoid of this one."""
+def add_zero_logit(logit: xr.DataArray) -> xr.DataArray:
+    """Make the logits of two classes, whose softmax equals the sigmoid of this logit."""
     return xr.concat([xr.zeros_like(logit), logit], "class")
 
 
 def split_findings(array: ArrayLike, names: Sequence[str] | None) -> dict[str, xr.DataArray]:
+    """Split an array by finding. `names` label the findings, or select some if they have labels."""
     if not isinstance(array, xr.DataArray):
         values = to_numpy(array)
         if values.ndim not in (3, 4):
@@ -101,23 +137,23 @@ def split_findings(array: ArrayLike, names: Sequence[str] | None) -> dict[str, x
     return {name: array.isel({FINDING: i}, drop=True) for i, name in enumerate(labels)}
 
 
-def _is_map(array: xr.DataArray, kind: str) -> bool:
-    if kind == "positive" and "class" not in array.dims:
+def _is_map(output_type: OutputType, array: xr.DataArray) -> bool:
+    if output_type == "positive" and "class" not in array.dims:
         array = array.expand_dims("class")
     return bool(further_dims(array))
 
 
-def _maps(array: xr.DataArray, kind: str, labels: dict[str, ArrayLike | None]) -> xr.Dataset:
-    """Nothing is computed here; `decompose` checks the values as it reads them."""
+def _build_maps(output_type: OutputType, array: xr.DataArray, labels: LabelsByDim) -> xr.Dataset:
+    """The values are not checked, so a Dask array stays lazy. `decompose` checks them later."""
     if array.dtype not in (np.float32, np.float64):
         array = array.astype(np.float32)
     if "member" not in array.dims:
         array = array.expand_dims("member")
-    if kind == "positive":
+    if output_type == "positive":
         array = xr.concat([1 - array, array], "class")
     if array.sizes["class"] < 2:
-        raise InputError("There is only one class. Drop that dimension, and pass positive=.")
-    if kind == "logits":
+        raise InputError("There is only one class. Drop that dimension, and pass `positive`.")
+    if output_type == "logits":
         array = xr.apply_ufunc(
             softmax,
             array.chunk({"class": -1}) if array.chunks else array,
@@ -127,8 +163,5 @@ def _maps(array: xr.DataArray, kind: str, labels: dict[str, ArrayLike | None]) -
             output_dtypes=[array.dtype],
         )
     array = array.transpose(*DIMS, ...)
-    for dim in DIMS:
-        names = array[dim].values if labels[dim] is None and dim in array.coords else labels[dim]
-        if names is not None:
-            array = array.assign_coords({dim: labels_of(dim, names, array.shape)})
+    array = array.assign_coords(build_coords(merge_labels(labels, array), array.shape))
     return array.drop_attrs(deep=False).to_dataset(name="probability")

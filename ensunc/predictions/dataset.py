@@ -1,7 +1,7 @@
-"""Building, checking and joining datasets of predictions."""
+"""Build and check a dataset of predictions, and take arrays out of one."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Literal, TypeVar, cast
 
 import numpy as np
 import xarray as xr
@@ -35,21 +35,28 @@ from ensunc.predictions.layout import (
     Layout,
     further_dims,
     layout_of,
-    low_then_high,
+    order_low_high,
     warn_if_high_low,
 )
 
+# What an array of a model's outputs holds. These are the first three arguments of `from_arrays`.
+OutputType = Literal["probability", "logits", "positive"]
+# The labels along some of the dimensions in `DIMS`.
+LabelsByDim = Mapping[str, ArrayLike | None]
+# An array with more members than this, and more members than cases, is probably transposed.
 _MANY_MEMBERS = 20
-_Cases = TypeVar("_Cases", bound=xr.Dataset | xr.DataArray)
+_WithCases = TypeVar("_WithCases", bound=xr.Dataset | xr.DataArray)
 
 
-def to_numpy(array: Any) -> np.ndarray:
-    """An array from anything like one, tensors on any device included, without importing torch."""
+def to_numpy(array: object) -> np.ndarray:
+    """Convert anything like an array, including a tensor on any device, without importing torch."""
     if hasattr(array, "detach"):
-        array = array.detach().cpu()
-        return (array.float() if str(array.dtype) == "torch.bfloat16" else array).numpy()
+        tensor = array.detach().cpu()
+        if str(tensor.dtype) == "torch.bfloat16":  # NumPy has no such type.
+            tensor = tensor.float()
+        return tensor.numpy()
     if isinstance(array, list | tuple) and array and hasattr(array[0], "detach"):
-        array = [to_numpy(item) for item in array]
+        array = [to_numpy(tensor) for tensor in array]
     try:
         return np.asarray(array)
     except ValueError as error:
@@ -58,57 +65,81 @@ def to_numpy(array: Any) -> np.ndarray:
         ) from error
 
 
-def dataset_of(
-    kind: str,
+def build_dataset(
+    output_type: OutputType,
     array: ArrayLike,
-    labels: dict[str, ArrayLike | None],
+    labels: LabelsByDim,
     method: str | None = None,
     ordered: bool | None = None,
 ) -> xr.Dataset:
-    """`from_arrays` for one finding, with no further dimensions. `labels` are by dimension."""
-    dims = DIMS[:2] if kind == "positive" else DIMS
-    named = array if isinstance(array, xr.DataArray) else None
+    """Do the work of `from_arrays`, for one finding and no spatial dimensions."""
+    dims = DIMS[:2] if output_type == "positive" else DIMS
     if isinstance(array, xr.DataArray):
-        array = _in_order(array, dims)
-        labels = labels | {
-            d: array[d].values for d in dims if labels[d] is None and d in array.coords
-        }
-    p = to_numpy(array)
-    if p.ndim != len(dims) or not p.size or p.dtype.kind not in "biuf":
+        array = _transpose(array, dims)
+    known_labels = merge_labels(labels, array, dims)
+    values = to_numpy(array)
+    if values.ndim != len(dims) or not values.size or values.dtype.kind not in "biuf":
         raise InputError(
-            f"The array has shape {p.shape} and type {p.dtype}; expected numbers of shape "
-            f"({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as "
-            "positive=, and maps as a DataArray with named dimensions."
+            f"The array has shape {values.shape} and type {values.dtype}; expected numbers of "
+            f"shape ({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as "
+            "`positive`, and maps as a DataArray with named dimensions."
         )
-    if kind == "positive":
-        p = _two_classes(p.astype(float), labels)
-    elif p.shape[2] == 1:
-        raise InputError("There is only one class. Pass a sigmoid's probabilities as positive=.")
-    coords = {
-        dim: labels_of(dim, names, p.shape) for dim, names in labels.items() if names is not None
-    }
-    names = coords.get("member"), coords.get("case")
-    if named is None and labels["member"] is None and labels["case"] is None:
-        _warn_if_transposed(p.shape)
-    p = _checked(p, *names) if kind != "logits" else _from_logits(p, *names)
+    if output_type == "positive":
+        values = _add_negative_class(values.astype(float), known_labels)
+    elif values.shape[2] == 1:
+        raise InputError("There is only one class. Pass a sigmoid's probabilities as `positive`.")
+    coords = build_coords(known_labels, values.shape)
+    if not isinstance(array, xr.DataArray) and "member" not in coords and "case" not in coords:
+        _warn_if_transposed(values.shape)
+    if output_type == "logits":
+        values = _softmax_in_blocks(values)
+    probability = _renormalise(values, coords.get("member"), coords.get("case"))
+    ds = assign_method(xr.Dataset({"probability": (DIMS, probability)}, coords), method, ordered)
+    return with_marks(ds, array) if isinstance(array, xr.DataArray) else ds
 
-    ds = xr.Dataset({"probability": (DIMS, p)}, coords)
-    ds = with_method(ds, method, ordered)
-    return ds if named is None else with_marks(ds, named)
+
+def merge_labels(
+    labels: LabelsByDim, array: ArrayLike, dims: Sequence[str] = DIMS
+) -> dict[str, np.ndarray]:
+    """Take each dimension's labels from `labels`, or else from the coordinates of a DataArray."""
+    merged = {}
+    for dim in DIMS:
+        if labels.get(dim) is not None:
+            merged[dim] = to_numpy(labels[dim])
+        elif isinstance(array, xr.DataArray) and dim in dims and dim in array.coords:
+            merged[dim] = array[dim].values
+    return merged
+
+
+def build_coords(labels: Mapping[str, np.ndarray], shape: Sequence[int]) -> dict[str, np.ndarray]:
+    """Check that the labels fit an array of this shape, and make them integers or text."""
+    coords = {}
+    for dim, values in labels.items():
+        if values.shape != (shape[DIMS.index(dim)],):
+            raise InputError(
+                f"There are {values.size:,} {dim} labels for an array of shape {shape}. Check that "
+                "its axes are (member, case, class)."
+            )
+        coords[dim] = values if values.dtype.kind in "iu" else as_text(values)
+        keys = [grade_key(label) for label in coords[dim]] if dim == "class" else coords[dim]
+        require_unique(keys, f"The {dim} labels")
+    return coords
 
 
 def _warn_if_transposed(shape: tuple[int, ...]) -> None:
-    if shape[0] > max(_MANY_MEMBERS, shape[1]):
+    members, cases = shape[:2]
+    if members > max(_MANY_MEMBERS, cases):
         warn(
-            f"The array is read as {shape[0]:,} members and {format_count(shape[1], 'case')}. If cases "
-            "come first, swap the first two axes. If this is right, name them with cases=."
+            f"The array is read as {members:,} members and {format_count(cases, 'case')}. If cases "
+            "come first, swap the first two axes. If this is right, name them with `cases`."
         )
 
 
-def with_method(ds: xr.Dataset, method: str | None, ordered: bool | None) -> xr.Dataset:
-    named, classes = "class" in ds.coords, as_text(ds["class"].values)
-    keys = tuple(map(normalise_text, classes))
+def assign_method(ds: xr.Dataset, method: str | None, ordered: bool | None) -> xr.Dataset:
+    """Record the method, inferring it if it is None, and the values of any ordered grades."""
+    classes = as_text(ds["class"].values)
     if method is None:
+        keys = tuple(map(normalise_text, classes))
         warn_if_high_low(keys)
         method = Layout.LOW_HIGH.value if keys == LOW_HIGH else Layout.GRADES.value
     require_one_of("method", method, (Layout.GRADES.value, Layout.LOW_HIGH.value))
@@ -116,129 +147,126 @@ def with_method(ds: xr.Dataset, method: str | None, ordered: bool | None) -> xr.
     if method == Layout.LOW_HIGH.value:
         if len(classes) != 2:
             raise InputError(
-                f"dup has the classes low and high, not {len(classes)}. Use method='uvc'."
+                f"dup has the classes low and high, not {len(classes)}. Use `method='uvc'`."
             )
-        return low_then_high(ds)
+        return order_low_high(ds)
     values = [number(label) for label in classes]
-    numeric = None not in values
-    if ordered or (ordered is None and numeric and named):
-        ds["grade_value"] = ("grade", values if numeric else np.arange(1.0, len(values) + 1))
-        ds = ds.assign_coords(grade=ds["class"].values) if named else ds
+    is_numeric = None not in values
+    has_labels = "class" in ds.coords
+    if ordered or (ordered is None and is_numeric and has_labels):
+        ds["grade_value"] = ("grade", values if is_numeric else np.arange(1.0, len(values) + 1))
+        if has_labels:
+            ds = ds.assign_coords(grade=ds["class"].values)
     return ds
 
 
-def labels_of(dim: str, labels: ArrayLike, shape: Sequence[int]) -> np.ndarray:
-    values = to_numpy(labels)
-    if values.shape != (shape[DIMS.index(dim)],):
-        raise InputError(
-            f"There are {values.size:,} {dim} labels for an array of shape {shape}. Check that its "
-            "axes are (member, case, class)."
-        )
-    values = values if values.dtype.kind in "iu" else as_text(values)
-    require_unique(
-        [grade_key(v) for v in values] if dim == "class" else values, f"The {dim} labels"
-    )
-    return values
-
-
-def _two_classes(p: np.ndarray, labels: dict[str, ArrayLike | None]) -> np.ndarray:
-    if len(outside := np.argwhere((p < 0) | (p > 1))):
+def _add_negative_class(positive: np.ndarray, labels: Mapping[str, np.ndarray]) -> np.ndarray:
+    outside = np.argwhere((positive < 0) | (positive > 1))
+    if len(outside):
         member, case = outside[0]
-        names = (None if labels[dim] is None else to_numpy(labels[dim]) for dim in DIMS[:2])
         raise InputError(
-            f"The score of {place(member, case, *names)} is {p[member, case]:.3g}, which is not a "
-            "probability. Such scores can be ranked by compare but not split; if they are "
-            "logits, apply a sigmoid or pass logits= (--logits)."
+            f"The score of {place(member, case, labels.get('member'), labels.get('case'))} is "
+            f"{positive[member, case]:.3g}, which is not a probability. Such scores can be ranked "
+            "by compare but not split; if they are logits, apply a sigmoid or pass `logits`."
         )
-    return np.stack([1 - p, p], axis=-1)
+    return np.stack([1 - positive, positive], axis=-1)
 
 
-def _checked(p: np.ndarray, members: Names, cases: Names) -> np.ndarray:
-    fixed = p if p.dtype in (np.float32, np.float64) else p.astype(np.float32)
-    for block in blocks(p.shape[1], len(p) * p.shape[2]):
-        sums = row_sums(
-            fixed[:, block], members, (range(p.shape[1]) if cases is None else cases)[block]
-        )
+def _renormalise(probability: np.ndarray, members: Names, cases: Names) -> np.ndarray:
+    """Check the probabilities, and rescale rounded rows to sum to 1, copying only if needed."""
+    result = probability
+    if probability.dtype not in (np.float32, np.float64):
+        result = probability.astype(np.float32)
+    if cases is None:
+        cases = range(probability.shape[1])
+    for block in blocks(probability.shape[1], probability[:, 0].size):
+        sums = row_sums(result[:, block], members, cases[block])
         if np.abs(sums - 1).max() > 1e-6:
-            fixed = p.copy() if fixed is p else fixed
-            fixed[:, block] /= sums[..., None]
-    return fixed
+            if result is probability:
+                result = probability.copy()
+            result[:, block] /= sums[..., None]
+    return result
 
 
-def _from_logits(logits: np.ndarray, members: Names, cases: Names) -> np.ndarray:
+def _softmax_in_blocks(logits: np.ndarray) -> np.ndarray:
     # With two classes the score is one probability, and float32 rounds it to 1 from a logit of 17.
-    single = logits.dtype.kind == "f" and logits.itemsize <= 4 and logits.shape[-1] > 2
-    p = np.empty(logits.shape, dtype=np.float32 if single else float)
+    use_float32 = logits.dtype.kind == "f" and logits.itemsize <= 4 and logits.shape[-1] > 2
+    probability = np.empty(logits.shape, dtype=np.float32 if use_float32 else float)
     with np.errstate(invalid="ignore"):
         for block in blocks(logits.shape[1], logits[:, 0].size):
-            p[:, block] = softmax(logits[:, block].astype(float))
-    return _checked(p, members, cases)
+            probability[:, block] = softmax(logits[:, block].astype(float))
+    return probability
 
 
-def _in_order(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
+def _transpose(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
     if set(array.dims) == set(dims) - {"member"}:
         array = array.expand_dims("member")
     if set(array.dims) != set(dims):
         raise InputError(
             f"The predictions have the dimensions {array.dims}; expected {tuple(dims)}. Rename "
-            "them, or name them with ensunc.read_predictions(dims=) or --dims."
+            "them, or name them with `dims` when reading the predictions from a file."
         )
     return array.transpose(*dims)
 
 
 def as_predictions(ds: Predictions) -> xr.Dataset:
-    """A dataset whose `probability` is ordered (member, case, class)."""
+    """Convert to a checked dataset whose `probability` has the dimensions (member, case, class)."""
     ds = one_finding(ds)
     if isinstance(ds, xr.DataArray):
         ds = with_seen_groups(ds.to_dataset(name="probability"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
-        return dataset_of("probability", ds, dict.fromkeys(DIMS))
-    if "ensunc_json" in ds.attrs:  # It was opened by xarray, and not by `load`.
+        return build_dataset("probability", ds, labels={})
+    if "ensunc_json" in ds.attrs:  # The file was opened by xarray, and not by `ensunc.load`.
         ds = ds.drop_attrs(deep=False).assign_attrs(decode_attributes(ds.attrs))
     if "score" in ds and "probability" not in ds:
         raise InputError(
             "Some scores lie outside 0 to 1, so they can be ranked by compare but are no "
-            "probabilities. Leave those models out with --models, or pass --logits if they are."
+            "probabilities. When reading them, leave those models out with `members`, or pass "
+            "`logits=True` if they are logits."
         )
     if "probability" not in ds:
         raise InputError(
             f"The dataset has no variable 'probability', only {list(ds.data_vars)}. Build it with "
             "ensunc.from_arrays or ensunc.read_predictions."
         )
-    if further := further_dims(ds.probability):
+    if spatial_dims := further_dims(ds.probability):
         raise InputError(
-            f"The predictions are maps over {format_list(further)}, which only decompose, save and "
-            "plot.maps take. Select or average over those, or rename them if they are members."
+            f"The predictions are maps over {format_list(spatial_dims)}, which only decompose, "
+            "save and plot.maps take. Select or average over those, or rename them if they are "
+            "members."
         )
     if ds.probability.dims != DIMS:
-        for dim in ("member", "case"):  # Selecting a single one drops its dimension.
-            if dim not in ds.dims and (dim == "member" or dim in ds.coords):
-                lacking = [
-                    name
-                    for name in ds.data_vars
-                    if name in PREDICTED or (dim == "case" and name != "grade_value")
-                ]
-                ds = ds.drop_vars([*lacking, dim], errors="ignore").assign(
-                    ds[lacking].expand_dims(dim)
-                )
-        ds = ds.assign(probability=_in_order(ds.probability, DIMS))
+        ds = _restore_dims(ds)
     if not ds.sizes["member"]:
         raise InputError("The dataset has no members. Select at least one.")
     if layout_of(ds) is Layout.LOW_HIGH:
-        return low_then_high(ds)
+        return order_low_high(ds)
     if "method" not in ds.attrs and "grade" not in ds.coords:
         warn_if_high_low(tuple(ds["class"].values[:3]))
     return ds
 
 
+def _restore_dims(ds: xr.Dataset) -> xr.Dataset:
+    """Put back a dimension that was dropped by selecting one member or one case, and transpose."""
+    if "member" not in ds.dims:
+        ds = _expand_variables(ds, "member", [name for name in ds.data_vars if name in PREDICTED])
+    if "case" not in ds.dims and "case" in ds.coords:
+        ds = _expand_variables(ds, "case", [name for name in ds.data_vars if name != "grade_value"])
+    return ds.assign(probability=_transpose(ds.probability, DIMS))
+
+
+def _expand_variables(ds: xr.Dataset, dim: str, names: list[Hashable]) -> xr.Dataset:
+    return ds.drop_vars([*names, dim], errors="ignore").assign(ds[names].expand_dims(dim))
+
+
 def predictions_only(ds: xr.Dataset) -> xr.Dataset:
-    """The dataset without votes and case columns, but for the marks of cases that were seen."""
+    """Drop the votes and case columns, but keep the record of which cases were seen in training."""
     kept = (*PREDICTED, "grade_value", "split", SEEN_CASE, SEEN_GROUP)
     return ds.drop_vars([name for name in ds.data_vars if name not in kept])
 
 
 def class_values(ds: xr.Dataset) -> np.ndarray | None:
-    """The value of each class, if the classes are ordered."""
+    """The numeric value of each class, or None if the classes are not ordered."""
     if layout_of(ds) is Layout.LOW_HIGH:
         return np.array([0.0, 1.0])
     if "grade_value" not in ds:
@@ -249,36 +277,51 @@ def class_values(ds: xr.Dataset) -> np.ndarray | None:
 
 
 def components(ds: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """All members' components as one mixture: (case, component) and (case, component, class)."""
+    """Pool all the members' components into one mixture.
+
+    Return the weights (case, component) and the probabilities (case, component, class).
+    """
     weight = ds.component_weight.transpose("case", "member", "component").values.astype(float)
-    p = ds.component_probability.transpose("case", "member", "component", "class").values
-    if len(broken := np.argwhere(~np.isfinite(weight.sum(-1) + p.sum((-1, -2))))):
-        where = place(broken[0][1], broken[0][0], ds["member"].values, ds["case"].values)
+    probability = ds.component_probability.transpose("case", "member", "component", "class").values
+    not_finite = np.argwhere(~np.isfinite(weight.sum(-1) + probability.sum((-1, -2))))
+    if len(not_finite):
+        case, member = not_finite[0]
+        where = place(member, case, ds["member"].values, ds["case"].values)
         raise InputError(f"The components of {where} are NaN. Repair or drop that member or case.")
-    weight = weight.reshape(len(weight), p.shape[1] * p.shape[2])
-    return weight / weight.sum(-1, keepdims=True), p.reshape(*weight.shape, p.shape[3])
+    cases, members, per_member, classes = probability.shape
+    weight = weight.reshape(cases, members * per_member)
+    return weight / weight.sum(-1, keepdims=True), probability.reshape(*weight.shape, classes)
 
 
-def same_cases(ds: _Cases, like: xr.Dataset | xr.DataArray, name: str, other: str) -> _Cases:
-    """`ds` with its cases in the order of `like`: by id if both have ids, else by position."""
+def same_cases(
+    ds: _WithCases, like: xr.Dataset | xr.DataArray, name: str, other: str
+) -> _WithCases:
+    """Put the cases in the order of `like`: by id if both have ids, or else by position.
+
+    Errors refer to `ds` as `name`, and to `like` as `other`.
+    """
     if "case" in ds.coords and "case" in like.coords:
         order = locate(like["case"].values, ds["case"].values, name)
-        if len(order) != ds.sizes["case"]:
+        if len(order) != ds.sizes["case"]:  # This raises an error that names the extra cases.
             locate(ds["case"].values, like["case"].values, other)
-        return ds if (order == np.arange(len(order))).all() else cast(_Cases, ds.isel(case=order))
+        if (order == np.arange(len(order))).all():
+            return ds
+        return cast(_WithCases, ds.isel(case=order))
     if ds.sizes["case"] != like.sizes["case"]:
         raise InputError(
             f"There are {ds.sizes['case']:,} cases in {name} and {like.sizes['case']:,} in "
-            f"{other}. "
-            "Without ids they are matched by position: give ids to both, or the same cases."
+            f"{other}. Without ids they are matched by position: give ids to both, or the "
+            "same cases."
         )
     return ds
 
 
 def mean_prediction(ds: xr.Dataset) -> np.ndarray:
     """The members' mean (case, class) in float64, after checking that each is a distribution."""
-    p, members, cases = ds.probability.values, ds["member"].values, ds["case"].values
-    mean = np.empty(p.shape[1:])
-    for block in blocks(p.shape[1], len(p) * p.shape[2]):
-        mean[block] = normalised(p[:, block], members, cases[block]).mean(0)
+    probability = ds.probability.values
+    members = ds["member"].values
+    cases = ds["case"].values
+    mean = np.empty(probability.shape[1:])
+    for block in blocks(len(cases), len(members) * ds.sizes["class"]):
+        mean[block] = normalised(probability[:, block], members, cases[block]).mean(0)
     return mean

@@ -1,4 +1,7 @@
-"""The three layouts of predictions. Analysis goes by layout, so a new method needs none of it."""
+"""The three layouts of a dataset of predictions.
+
+Analysis depends on the layout and not on the training method, so a new method can reuse it all.
+"""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -10,6 +13,7 @@ from ensunc.data.labels import as_text, normalise_text
 from ensunc.errors import InputError, format_list, warn
 
 DIMS = ("member", "case", "class")
+# The variables that an ensemble predicts, with their dimensions.
 PREDICTED = {
     "probability": DIMS,
     "component_weight": ("member", "case", "component"),
@@ -19,10 +23,13 @@ LOW_HIGH = ("low", "high")
 
 
 class Layout(Enum):
-    """Each has the name of the built-in method that writes it."""
+    """What the predictions are. Each value is the built-in method that writes that layout."""
 
+    # A distribution over the grades.
     GRADES = "uvc"
+    # The probabilities of low and of high disagreement.
     LOW_HIGH = "dup"
+    # A mixture of distributions over the grades.
     MIXTURE = "panel"
 
 
@@ -51,14 +58,14 @@ def layout_of(ds: xr.Dataset) -> Layout:
     method = ds.attrs.get("method")
     if method == Layout.MIXTURE.value:
         raise InputError("This panel dataset has lost its component variables. Keep them with it.")
-    named_so = tuple(ds["class"].values[:3]) == LOW_HIGH and "grade" not in ds.coords
-    if method == Layout.LOW_HIGH.value or (named_so and method != Layout.GRADES.value):
+    is_named_low_high = tuple(ds["class"].values[:3]) == LOW_HIGH and "grade" not in ds.coords
+    if method == Layout.LOW_HIGH.value or (is_named_low_high and method != Layout.GRADES.value):
         return Layout.LOW_HIGH
     return Layout.GRADES
 
 
-def low_then_high(ds: xr.Dataset) -> xr.Dataset:
-    """A `dup` dataset with its classes in order: by name if they are so named, else by position."""
+def order_low_high(ds: xr.Dataset) -> xr.Dataset:
+    """Label the two classes low and high: by name if they are so named, or else by position."""
     classes = tuple(map(normalise_text, as_text(ds["class"].values)))
     if classes == LOW_HIGH[::-1]:
         ds = ds.isel({"class": [1, 0]})
@@ -72,16 +79,17 @@ def low_then_high(ds: xr.Dataset) -> xr.Dataset:
 def warn_if_high_low(classes: tuple[object, ...]) -> None:
     if classes == LOW_HIGH[::-1]:
         warn(
-            "The classes high and low are taken for grades. Say so with method='uvc'. If they are "
-            "high and low disagreement, say method='dup', or put low first."
+            "The classes high and low are taken for grades. Say so with "
+            "`from_arrays(method='uvc')`. If they are high and low disagreement, say "
+            "`from_arrays(method='dup')`, or put low first."
         )
 
 
 def laid_out(predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale) -> xr.Dataset:
-    """Arrays named as in `PREDICTED`, as a dataset with its classes labelled."""
-    # float32 rounds a probability to 1 from a logit of 17, and a score may be that probability.
-    binary = predicted["probability"].shape[-1] == 2 and layout is not Layout.MIXTURE
-    dtype = np.float64 if binary else np.float32
+    """Build a dataset with labelled classes from arrays that are named as in `PREDICTED`."""
+    # With two classes the score is one probability, and float32 rounds it to 1 from a logit of 17.
+    is_binary = predicted["probability"].shape[-1] == 2 and layout is not Layout.MIXTURE
+    dtype = np.float64 if is_binary else np.float32
     ds = xr.Dataset({name: (PREDICTED[name], p.astype(dtype)) for name, p in predicted.items()})
     if layout is Layout.LOW_HIGH:
         return ds.assign_coords({"class": list(LOW_HIGH)})
@@ -93,7 +101,9 @@ def laid_out(predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale
 
 
 def further_dims(array: xr.DataArray) -> list[str]:
-    """Those of a map, such as y and x, beside case, class and any member."""
-    if not {"case", "class"} <= set(array.dims) or ("member" not in array.dims and array.ndim < 4):
+    """The spatial dimensions of a map of predictions, such as y and x. Other arrays have none."""
+    if not {"case", "class"} <= set(array.dims):
+        return []
+    if "member" not in array.dims and array.ndim < 4:  # A third dimension may be the members.
         return []
     return [str(dim) for dim in array.dims if dim not in DIMS]

@@ -1,18 +1,20 @@
-"""Predictions in a table: which columns hold them, and as what."""
+"""Read predictions from a table, working out from the columns' names which of them hold scores."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import InputError, format_list
+from ensunc.errors import InputError, format_argument, format_list
 from ensunc.tables import columns as named
 from ensunc.tables.numbers import decimal_mark, numbers
 
-BY_CLASS_LOGITS = "logit_CLASS"
-_SCORES = (
+# The name of an array that was read from columns such as logit_cat and logit_dog.
+PER_CLASS_LOGITS = "logit_CLASS"
+_SCORE_NAMES = (
     "probability",
     "probabilities",
     "probs",
@@ -23,13 +25,14 @@ _SCORES = (
     "logits",
     "logit",
 )
-_BY_CLASS = re.compile(
+# A column for one class, such as prob_cat, p0 or "logit class 2". The groups are prefix and class.
+_PER_CLASS_COLUMN = re.compile(
     r"(?:pred[_ ])?(logits?|prob(?:s|a|ability)?|p|score|pred)"
     r"(?:[_ .:-]+(?:class[_ ])?|(?=\d))(.+)",
     re.IGNORECASE,
 )
-# Numbers that stand beside predictions, and are none.
-_BESIDE = {
+# Numeric columns that often stand beside the predictions.
+_NOT_PREDICTIONS = {
     *named.USUAL["adjudicated"],
     "target",
     "label",
@@ -41,7 +44,8 @@ _BESIDE = {
     "index",
     "epoch",
 }
-_TOP_CLASS = (
+# Columns that may hold each row's most likely class.
+_TOP_CLASS_NAMES = (
     "label",
     "pred",
     "predicted",
@@ -55,92 +59,114 @@ _TOP_CLASS = (
 
 
 def choose_variable(candidates: Sequence[str], variable: str | None, source: str) -> str:
-    usual = [name for name in candidates if named.key(name) in _SCORES]
-    fitting = [name for name in candidates if name == variable] if variable else usual or candidates
-    if "probability" in fitting:
+    """Choose the array or column that the user named, or has a usual name, or is the only one."""
+    if variable:
+        matches = [name for name in candidates if name == variable]
+    else:
+        matches = [name for name in candidates if named.key(name) in _SCORE_NAMES] or [*candidates]
+    if "probability" in matches:
         return "probability"
-    if len(fitting) != 1:
+    if len(matches) != 1:
         raise InputError(
-            f"It is not clear which part of {source} holds the predictions. Give --variable one "
-            "of: "
-            f"{format_list(candidates) or 'there is none of the right shape'}."
+            f"It is not clear which part of {source} holds the predictions. Give `variable` one "
+            f"of: {format_list(candidates) or 'there is none of the right shape'}."
         )
-    return fitting[0]
+    return matches[0]
 
 
-def table_array(frame: pd.DataFrame, variable: str | None, case: named.Columns) -> xr.DataArray:
-    ids, mark = named.case_columns(frame, case, or_usual=True), decimal_mark(frame)
-    member = named.usual_column(frame, "member", ids)
-    keys = {"member": member, "class": next((n for n in frame if named.key(n) == "class"), None)}
-    keyed = [*ids, *(name for name in keys.values() if name)]
-    parsed = {
-        name: numbers(frame, name, mark)
-        for name in frame
-        if name not in keyed and not name.startswith("unnamed ")
-    }
-    values = {name: column for name, column in parsed.items() if column is not None}
-    named.require_one_row_per_case(frame, keyed, values)
-    title, classes = (None, {}) if variable else _columns_by_class(list(values))
-    names = list(classes) or [
-        choose_variable(_candidates(list(values), variable), variable, named.source(frame))
-    ]
-    named.require_single(frame, [*keyed, *names])
-    if not classes and not variable:
-        _check_not_top_class(frame, names[0], values[names[0]], keyed)
-    labels = {dim: frame[name].to_numpy(dtype=object) for dim, name in keys.items() if name}
-    labels["case"] = named.case_ids(frame, ids)
-    codes, coords = zip(*map(pd.factorize, labels.values()), strict=True)
-    grid = np.full((*map(len, coords), len(names)), np.nan)
-    grid[codes] = np.stack([values[name] for name in names], axis=-1)
-    array = xr.DataArray(
-        grid, dims=[*labels, "column"], coords=dict(zip(labels, coords, strict=True))
-    )
-    if len(gaps := np.argwhere(np.isnan(grid))):
-        place = ", ".join(f"{dim} {coords[i][gaps[0][i]]}" for i, dim in enumerate(labels))
-        raise InputError(
-            f"{named.source(frame)} has no score for {place}. Add it, or drop that case."
+def table_to_array(frame: pd.DataFrame, variable: str | None, case: named.Columns) -> xr.DataArray:
+    """Pivot a table to an array over case, and over member and class if the table has them."""
+    id_columns = named.case_columns(frame, case, or_usual=True)
+    member_column = named.usual_column(frame, "member", id_columns)
+    class_column = next((name for name in frame if named.key(name) == "class"), None)
+    dim_columns = {"member": member_column, "class": class_column}
+    key_columns = [*id_columns, *filter(None, dim_columns.values())]
+    numeric = _parse_numeric_columns(frame, key_columns)
+    named.require_one_row_per_case(frame, key_columns, numeric)
+
+    array_name, class_by_column = (None, {}) if variable else _find_class_columns(list(numeric))
+    if class_by_column:
+        score_columns = list(class_by_column)
+    else:
+        candidates = list(numeric) if variable else _drop_non_predictions(list(numeric))
+        array_name = choose_variable(candidates, variable, named.source(frame))
+        score_columns = [array_name]
+    named.require_single(frame, [*key_columns, *score_columns])
+    if not class_by_column and not variable:
+        _require_not_top_class(frame, score_columns[0], numeric[score_columns[0]], key_columns)
+
+    labels = {dim: frame[name].to_numpy(dtype=object) for dim, name in dim_columns.items() if name}
+    labels["case"] = named.case_ids(frame, id_columns)
+    scores = np.stack([numeric[name] for name in score_columns], axis=-1)
+    array = _pivot(scores, labels, named.source(frame)).rename(array_name)
+    if not class_by_column:
+        return array.squeeze("column")
+    return array.rename(column="class").assign_coords({"class": list(class_by_column.values())})
+
+
+def _parse_numeric_columns(frame: pd.DataFrame, key_columns: list[str]) -> dict[str, np.ndarray]:
+    mark = decimal_mark(frame)
+    names = [name for name in frame if name not in key_columns and not name.startswith("unnamed ")]
+    parsed = {name: numbers(frame, name, mark) for name in names}
+    return {name: values for name, values in parsed.items() if values is not None}
+
+
+def _pivot(scores: np.ndarray, labels: dict[str, np.ndarray], source: str) -> xr.DataArray:
+    """Arrange scores (row, column) by each row's labels, and refuse any gap in the grid."""
+    codes, uniques = zip(*map(pd.factorize, labels.values()), strict=True)
+    coords = dict(zip(labels, uniques, strict=True))
+    grid = np.full((*map(len, uniques), scores.shape[1]), np.nan)
+    grid[codes] = scores
+    gaps = np.argwhere(np.isnan(grid))
+    if len(gaps):
+        where = ", ".join(
+            f"{dim} {coords[dim][i]}" for dim, i in zip(coords, gaps[0], strict=False)
         )
-    if not classes:
-        return array.squeeze("column").rename(names[0])
-    return (
-        array.rename(column="class").assign_coords({"class": list(classes.values())}).rename(title)
-    )
+        raise InputError(f"{source} has no score for {where}. Add it, or drop that case.")
+    return xr.DataArray(grid, coords, dims=[*coords, "column"])
 
 
-def _candidates(names: list[str], variable: str | None) -> list[str]:
-    return names if variable else [name for name in names if named.key(name) not in _BESIDE]
+def _drop_non_predictions(names: list[str]) -> list[str]:
+    return [name for name in names if named.key(name) not in _NOT_PREDICTIONS]
 
 
-def _columns_by_class(names: list[str]) -> tuple[str | None, dict[str, str]]:
-    """The array's name, and each column's class, if there is a column for each class."""
-    by_prefix: dict[str, dict[str, str]] = {}
+def _find_class_columns(names: list[str]) -> tuple[str | None, dict[str, str]]:
+    """If there is a column for each class, return any name for the array, and each one's class."""
+    by_prefix: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
-        if match := _BY_CLASS.fullmatch(name):
-            by_prefix.setdefault(match[1].lower().rstrip("s"), {})[name] = match[2]
-    for prefix in sorted(by_prefix, key=lambda prefix: prefix == "logit"):
-        if len(by_prefix[prefix]) > 1:
-            return BY_CLASS_LOGITS if prefix == "logit" else None, by_prefix[prefix]
-    plain = [name for name in _candidates(names, None) if named.key(name) not in _TOP_CLASS]
-    if len(plain) < 2 or any(named.key(name) in _SCORES for name in names):
+        if match := _PER_CLASS_COLUMN.fullmatch(name):
+            prefix, class_name = match.groups()
+            by_prefix[prefix.lower().rstrip("s")][name] = class_name
+    logit_columns = by_prefix.pop("logit", {})  # They are used only if there are no probabilities.
+    for columns in by_prefix.values():
+        if len(columns) > 1:
+            return None, columns
+    if len(logit_columns) > 1:
+        return PER_CLASS_LOGITS, logit_columns
+    # Failing that, the columns may simply be named after their classes.
+    bare = [
+        name for name in _drop_non_predictions(names) if named.key(name) not in _TOP_CLASS_NAMES
+    ]
+    if len(bare) < 2 or any(named.key(name) in _SCORE_NAMES for name in names):
         return None, {}
-    return None, dict(zip(plain, plain, strict=True))
+    return None, {name: name for name in bare}
 
 
-def _check_not_top_class(
-    frame: pd.DataFrame, name: str, scores: np.ndarray, keyed: list[str]
+def _require_not_top_class(
+    frame: pd.DataFrame, column: str, scores: np.ndarray, key_columns: list[str]
 ) -> None:
-    """The confidence in the likeliest of K classes is never under 1 / K."""
-    one_row_each = not frame.duplicated(
-        [each for each in keyed if named.key(each) != "class"]
-    ).any()
-    for other in frame.columns.drop(name):
-        says_class = named.key(other) in _TOP_CLASS or (
-            named.key(other) == "class" and one_row_each
-        )
-        classes = frame[other].nunique() if says_class else 0
+    """Refuse scores that look like the confidence in the top class, which is at least 1 / K."""
+    case_and_member = [name for name in key_columns if named.key(name) != "class"]
+    has_one_row_each = not frame.duplicated(case_and_member).any()
+    for other in frame.columns.drop(column):
+        key = named.key(other)
+        if key not in _TOP_CLASS_NAMES and not (key == "class" and has_one_row_each):
+            continue
+        classes = frame[other].nunique()
         if classes > 1 and 1 / classes <= np.nanmin(scores) and np.nanmax(scores) <= 1:
             raise InputError(
-                f"In {named.source(frame)}, {name} looks like the confidence in each row's "
+                f"In {named.source(frame)}, {column} looks like the confidence in each row's "
                 f"{other}, which leaves the other classes' unknown. Give a column for each class. "
-                f"If it is the chance of the positive class, give --variable {name}."
+                "If it is the chance of the positive class, give "
+                f"{format_argument('variable', column)}."
             )

@@ -1,3 +1,5 @@
+"""Building, reading and combining datasets of predictions."""
+
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,8 @@ def ds(rng):
 
 
 class Trap:
+    """Unpickling this creates a file."""
+
     def __init__(self, path):
         self.path = path
 
@@ -21,8 +25,9 @@ class Trap:
         return Path.touch, (self.path,)
 
 
-def test_other_peoples_predictions(ds, tmp_path):
-    p, ids = ds.probability.values, np.array(ds.case.values, dtype=str)
+def test_every_file_format_gives_the_same_predictions(ds, tmp_path):
+    p = ds.probability.values
+    ids = np.array(ds.case.values, dtype=str)
     np.save(tmp_path / "all.npy", p)
     np.savez(tmp_path / "all.npz", logits=np.log(p).transpose(1, 0, 2), ids=ids)
     (tmp_path / "each").mkdir()
@@ -42,7 +47,7 @@ def test_other_peoples_predictions(ds, tmp_path):
             ensunc.read_predictions(tmp_path / name, **options).probability, p
         )
     for name in ("odd.nc", "all.npz", "each/m0.npy"):
-        with pytest.raises(ValueError, match="--dims"):
+        with pytest.raises(ValueError, match="`dims"):
             ensunc.read_predictions(tmp_path / name)
 
 
@@ -59,8 +64,31 @@ def test_raw_scores_are_ranked_but_not_split(write, cli):
 
 
 def test_pickles_never_run(tmp_path):
-    np.savez(path := tmp_path / "p.npz", images=np.array([Trap(tmp_path / "ran")]))
+    path = tmp_path / "p.npz"
+    np.savez(path, images=np.array([Trap(tmp_path / "ran")]))
     for reader in (ensunc.read_predictions, ensunc.read_features, ensunc.read_images):
         with pytest.raises(ensunc.InputError):
             reader(path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_combine_aligns_cases_and_classes(ds):
+    other = ds.isel({"case": [3, 1, 0, 2], "class": [2, 0, 1]}).assign(
+        split=("case", ["train", "test", "test", "test"])
+    )
+    both = ensunc.combine([ds, other])
+    np.testing.assert_array_equal(both.probability[2:], ds.probability)
+    assert both.split.sel(case="NA") == "train"
+    with pytest.raises(ValueError, match="missing from dataset 2: NA"):
+        ensunc.combine([ds, ds.isel(case=slice(3))])
+    with pytest.raises(ValueError, match="not members of one ensemble"):
+        ensunc.combine([ds, ensunc.from_arrays(positive=[[0.1] * 4], method="dup")])
+
+
+def test_far_more_members_than_cases_warn_unless_named(recwarn):
+    p = np.full((400, 4, 2), 0.5)
+    ensunc.from_arrays(p, cases=list("abcd"))
+    ensunc.from_arrays(p.swapaxes(0, 1))
+    assert not recwarn
+    with pytest.warns(ensunc.EnsuncWarning, match="400 members and 4 cases"):
+        ensunc.from_arrays(p)
