@@ -5,16 +5,22 @@ import numpy as np
 import pydicom
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
+# It is put into every header, so that tests can check that no output repeats it.
 SECRET = "Zebulon^Secret"
 
 
 def write_dicom(path, stored, z=None, series="1.2.3", **header):
     ds = pydicom.Dataset()
-    ds.SOPClassUID, ds.SOPInstanceUID, ds.PatientName = CTImageStorage, generate_uid(), SECRET
-    ds.StudyInstanceUID, ds.SeriesInstanceUID, ds.SeriesNumber = "1.2", series, int(series[-1])
+    ds.SOPClassUID = CTImageStorage
+    ds.SOPInstanceUID = generate_uid()
+    ds.PatientName = SECRET
+    ds.StudyInstanceUID = "1.2"
+    ds.SeriesInstanceUID = series
+    ds.SeriesNumber = int(series[-1])
     ds.set_pixel_data(np.asarray(stored, np.int16), "MONOCHROME2", 16, generate_instance_uid=False)
     if z is not None:
-        ds.ImagePositionPatient, ds.ImageOrientationPatient = [0, 0, z], [1, 0, 0, 0, 1, 0]
+        ds.ImagePositionPatient = [0, 0, z]
+        ds.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
     for key, value in header.items():
         setattr(ds, key, value)
     ds.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
@@ -24,7 +30,7 @@ def write_dicom(path, stored, z=None, series="1.2.3", **header):
 
 
 def volume_of(frames, spacing=(1, 1, 1)):
-    """From (slice, row, column) as radiologists see it, with the spacing in that order."""
+    """Make a NIfTI image from axial frames (slice, row, column), with `spacing` in that order."""
     image = nibabel.Nifti1Image(frames.T, np.diag([-spacing[2], -spacing[1], spacing[0], 1]))
     image.header["descrip"] = SECRET
     return image

@@ -1,1 +1,1 @@
-"""Images and features to arrays."""
+"""What networks read: images, tables of features, arrays and torch Datasets."""

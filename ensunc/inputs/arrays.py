@@ -7,13 +7,13 @@ import numpy as np
 from ensunc.errors import InputError
 from ensunc.hints import Indexable, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts, hash_rows
-from ensunc.inputs.items import item, same_transforms
+from ensunc.inputs.items import fixed_torch_seed, item
 from ensunc.storage.files import digest
 
 
 @dataclass(frozen=True)
 class Arrays(Inputs):
-    """An array (case, ...), which may be mapped from disk."""
+    """An array of shape (case, ...), which may be memory-mapped."""
 
     values: np.ndarray = field(repr=False)
     ids: np.ndarray | None = None
@@ -35,22 +35,23 @@ class Arrays(Inputs):
 
 
 @dataclass(frozen=True)
-class Items(Inputs):
-    """The items of a Dataset at `places`. They are read anew each time, with their transforms."""
+class DatasetItems(Inputs):
+    """Some items of a Dataset. They are read anew each time, so random transforms still apply."""
 
     dataset: Indexable = field(repr=False)
-    places: np.ndarray = field(repr=False)
+    indices: np.ndarray = field(repr=False)
     ids: np.ndarray | None = None
     row_labels: np.ndarray | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.indices)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        return item(self.dataset, int(self.places[row]))
+        return item(self.dataset, int(self.indices[row]))
 
-    def take(self, rows: Rows) -> "Items":
-        return Items(self.dataset, self.places[rows], None if self.ids is None else self.ids[rows])
+    def take(self, rows: Rows) -> "DatasetItems":
+        ids = None if self.ids is None else self.ids[rows]
+        return DatasetItems(self.dataset, self.indices[rows], ids)
 
     def batch(self, rows: np.ndarray) -> Parts:
         items = [self[row] for row in rows]
@@ -61,10 +62,10 @@ class Items(Inputs):
     def row_hashes(self) -> list[str]:
         hashes = []
         for row in range(len(self)):
-            with same_transforms():
+            with fixed_torch_seed():
                 hashes += hash_rows([self[row].astype(np.float32)])
         return hashes
 
     def digest(self) -> str:
-        with same_transforms():
+        with fixed_torch_seed():
             return digest(hash_rows(self[row] for row in range(len(self))), None)

@@ -1,4 +1,4 @@
-"""`Inputs`: the cases that networks read, of any kind."""
+"""`Inputs`: the interface that every kind of input to a network implements."""
 
 import hashlib
 from abc import abstractmethod
@@ -13,7 +13,7 @@ from ensunc.hints import ArrayLike, Rows
 from ensunc.measures.spread import blocks
 from ensunc.storage.files import digest
 
-# A batch: a name for each of its parts, and the part as an array (case, ...).
+# A batch, as one or more named arrays of shape (case, ...).
 Parts: TypeAlias = dict[str, np.ndarray]
 # The name of the part in a batch that has only one.
 SOLE_PART = "x"
@@ -21,14 +21,16 @@ SOLE_PART = "x"
 
 @runtime_checkable
 class Inputs(Protocol):
-    """A kind of input is a frozen dataclass with the field `ids`, `__len__`, `take` and `batch`.
+    """The inputs of a set of cases.
 
-    A user's module gets a batch's only part as its argument, and several parts as keywords.
+    To add a kind of input, subclass this as a frozen dataclass with the field `ids`, and define
+    `__len__`, `take` and `batch`. If a batch has one part, a user's module gets it as its only
+    argument. It gets several parts as keyword arguments.
     """
 
     # Each case's id as text, or None if the cases have only positions.
     ids: np.ndarray | None
-    # Without ids, labels that came with the cases and might be: a DataFrame's numeric index, say.
+    # Labels that came with the cases and may or may not be ids, such as a numeric index.
     row_labels: np.ndarray | None = None
 
     @abstractmethod
@@ -36,14 +38,14 @@ class Inputs(Protocol):
 
     @abstractmethod
     def take(self, rows: Rows) -> Self:
-        """The cases at these positions."""
+        """Select the cases at these positions."""
 
     @abstractmethod
     def batch(self, rows: np.ndarray) -> Parts:
-        """What a network reads of the cases at these positions."""
+        """Load the arrays that a network reads for the cases at these positions."""
 
     def row_hashes(self) -> list[str]:
-        """A fingerprint of each case's content, whichever cases are beside it."""
+        """A fingerprint of each case's content, which does not depend on the other cases."""
         hashes = []
         for block in blocks(len(self), 1, 256):
             parts = self.batch(np.arange(block.start, block.stop)).values()
@@ -52,7 +54,7 @@ class Inputs(Protocol):
         return hashes
 
     def digest(self) -> str:
-        """One fingerprint of all the cases, which stored members carry."""
+        """One fingerprint of all the cases. It is saved with trained members, to detect changes."""
         return digest(self.row_hashes())
 
     def describe(self) -> str:
@@ -64,16 +66,16 @@ class Inputs(Protocol):
         return replace(self, ids=ids)  # type: ignore[type-var]
 
     def select(self, cases: ArrayLike) -> Self:
-        """The inputs of these cases, in their order."""
+        """Select the inputs of these case ids, in their order."""
         assert self.ids is not None
         return self.take(locate(cases, self.ids, "the inputs"))
 
     def check(self, progress: bool = False) -> None:
-        """Name every case that cannot be read, before any long work."""
+        """Raise an error that names every unreadable case, before any long work starts."""
         return None
 
     def with_fitted_window(self, progress: bool = False) -> Self:
-        """Checked, and with any choice made that depends on all the cases, such as a window."""
+        """Check the cases, and fit any preprocessing that depends on them all, such as a window."""
         self.check(progress)
         return self
 
@@ -82,7 +84,7 @@ class Inputs(Protocol):
         return self
 
     def groups(self, column: str | None) -> np.ndarray | None:
-        """Each case's group, if the inputs say. In training, `column` held the groups."""
+        """Each case's group, if the inputs include one. `column` held the groups in training."""
         return None
 
     @property
@@ -91,25 +93,25 @@ class Inputs(Protocol):
         return False
 
     def pixel_hashes(self) -> list[str] | None:
-        """If so, a fingerprint of each image's pixels."""
+        """A fingerprint of each image's pixels, if the cases come from images."""
         return None
 
     def resized(self, size: int | None) -> Self:
-        """With any image files stretched to squares of this size, as they are read."""
+        """Have any images resized to squares of this size when they are read."""
         return self
 
     def in_memory(self) -> Parts | None:
-        """Every case as one batch, if that takes no reading."""
+        """All the cases as one batch, if they are in memory already."""
         return None
 
     @property
     def is_ragged(self) -> bool:
-        """Whether a batch's shape would depend on its cases, so that each must go alone."""
+        """Whether the cases differ in shape, so that each needs a batch of its own."""
         return False
 
     @property
     def repeatable(self) -> bool:
-        """Whether a case is the same at every reading, and threads may read side by side."""
+        """Whether a case is the same each time it is read, and threads may read at once."""
         return False
 
 

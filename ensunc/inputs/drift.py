@@ -1,4 +1,4 @@
-"""Warnings of features that do not mean what the training cases' did."""
+"""Warn of outliers in training, and of new cases whose features differ from the training cases'."""
 
 from collections import Counter
 
@@ -6,71 +6,82 @@ import numpy as np
 
 from ensunc.errors import format_count, format_list, warn
 from ensunc.inputs.features import Features
-from ensunc.inputs.outliers import GAP
+from ensunc.inputs.outliers import OUTLIER_MARGIN
 from ensunc.inputs.scaling import FeatureScaler
 
-# A value this many of its column's ranges outside that range makes a score doubtful.
+# A score is doubtful if a value lies outside its training range by this many times that range.
 FAR = 1
+_MAX_FEATURES_LISTED = 5
 
 
 def warn_of_outliers(encoder: FeatureScaler, features: Features) -> None:
-    """For the cases of a fit."""
-    if where := _where(encoder, features, encoder.beyond(features, GAP) & encoder.robust):
+    """Warn of the values among the training cases that are treated as blanks."""
+    outliers = encoder.beyond(features, OUTLIER_MARGIN)
+    if encoder.robust and outliers.any():
         warn(
-            f"Values far from the rest of their feature are taken for blanks: {where}. Correct "
-            "them or, if they are real, transform the feature or use --scaling plain (scaling=)."
+            "Values far from the rest of their feature are taken for blanks: "
+            f"{_describe_values(encoder, features, outliers)}. Correct them or, if they are real, "
+            "transform the feature or use `scaling='plain'`."
         )
 
 
 def warn_of_changes(encoder: FeatureScaler, features: Features) -> None:
-    """For new cases."""
-    if where := _where(encoder, features, encoder.beyond(features, FAR)):
+    """Warn of new cases with far values, unknown categories or unusually many blanks."""
+    out_of_range = encoder.beyond(features, FAR)
+    if out_of_range.any():
         warn(
-            f"Values lie far outside their range in training, so their cases' scores are "
-            f"doubtful: {where}. Correct them, or leave them blank."
+            "Values lie far outside their range in training, so their cases' scores are doubtful: "
+            f"{_describe_values(encoder, features, out_of_range)}. Correct them, or leave them "
+            "blank."
         )
-    for name in encoder.levels:
-        words = encoder.words(features, name)
-        unknown = Counter(words[(encoder.level_of(features, name) < 0) & (words != "")])
+    for name, levels in encoder.levels.items():
+        categories = encoder.read_categories(features, name)
+        is_unknown = (encoder.encode_categories(features, name) < 0) & (categories != "")
+        unknown = [
+            f'"{category}" in {format_count(count, "case")}'
+            for category, count in Counter(categories[is_unknown]).most_common()
+        ]
         if unknown:
-            values = (f'"{word}" in {format_count(n, "case")}' for word, n in unknown.most_common())
             warn(
-                f"Column {name} has values that no training case had: {format_list(values, 5)}. They "
-                f"count as none of {format_list(encoder.levels[name])}; correct any that are respelt."
+                f"Column {name} has values that no training case had: {format_list(unknown, 5)}. "
+                f"They count as none of {format_list(levels)}; correct any that are respelt."
             )
-    if columns := _newly_blank(encoder, features):
+    if often_blank := _describe_new_blanks(encoder, features):
         warn(
-            f"Features are blank more often than in training: {format_list(columns)}. Their scores "
-            "rest on the other features. Fill them in if you can."
+            f"Features are blank more often than in training: {format_list(often_blank)}. Their "
+            "scores rest on the other features. Fill them in if you can."
         )
 
 
-def _where(encoder: FeatureScaler, features: Features, chosen: np.ndarray) -> str:
-    """The chosen values (case, numeric column) by column, with their cases."""
-    places, lines = encoder.places(features), []
-    for i in np.flatnonzero(chosen.any(0)):
-        rows, column = np.flatnonzero(chosen[:, i]), encoder.numeric[i]
-        values = dict.fromkeys(f"{value:g}" for value in features.values[rows, places[column]])
-        cases = format_list(rows if features.ids is None else features.ids[rows], 3)
-        lines.append(
-            f"{encoder.name(column)} is {format_list(values, 3)} in {format_count(len(rows), 'case')} "
-            f"({cases})"
-        )
-    more = f"; and {len(lines) - 5:,} more features" if len(lines) > 5 else ""
-    return "; ".join(lines[:5]) + more
-
-
-def _newly_blank(encoder: FeatureScaler, features: Features) -> list[str]:
-    counts, cases = encoder.blanks(features).sum(0), len(features)
-    shares = dict(
-        zip(encoder.blank, encoder.blank_share or [0.5] * len(encoder.blank), strict=True)
-    )
-    worded = [(encoder.columns or []).index(name) for name in encoder.levels]
+def _describe_values(encoder: FeatureScaler, features: Features, flagged: np.ndarray) -> str:
+    """List the values that are `flagged` (case, numeric column) by column, with their cases."""
+    positions = encoder.locate_columns(features)
     lines = []
-    for column in sorted({*encoder.numeric, *encoder.blank, *worded}):
-        share = shares.get(column, 0.0)
-        usual = share * cases + 4 * np.sqrt(share * (1 - share) * cases)
-        if counts[column] > usual:
+    for i in np.flatnonzero(flagged.any(0)):
+        column = encoder.numeric[i]
+        rows = np.flatnonzero(flagged[:, i])
+        values = dict.fromkeys(f"{value:g}" for value in features.values[rows, positions[column]])
+        cases = rows if features.ids is None else features.ids[rows]
+        lines.append(
+            f"{encoder.name(column)} is {format_list(values, 3)} in "
+            f"{format_count(len(rows), 'case')} ({format_list(cases, 3)})"
+        )
+    if len(lines) > _MAX_FEATURES_LISTED:
+        lines[_MAX_FEATURES_LISTED:] = [f"and {len(lines) - _MAX_FEATURES_LISTED:,} more features"]
+    return "; ".join(lines)
+
+
+def _describe_new_blanks(encoder: FeatureScaler, features: Features) -> list[str]:
+    """List the columns with more blanks than in training, by four binomial standard deviations."""
+    cases = len(features)
+    counts = encoder.find_blanks(features).sum(0)
+    training_shares = np.zeros(encoder.width)
+    training_shares[encoder.blank] = encoder.blank_share or 0.5  # Format 1 does not record them.
+    categorical = map(encoder.column_index, encoder.levels)
+    lines = []
+    for column in sorted({*encoder.numeric, *encoder.blank, *categorical}):
+        share = training_shares[column]
+        if counts[column] > share * cases + 4 * np.sqrt(share * (1 - share) * cases):
             lines.append(
                 f"{encoder.name(column)} in {counts[column]:,} of {format_count(cases, 'case')}"
             )

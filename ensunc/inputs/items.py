@@ -1,4 +1,4 @@
-"""What an item of a torch Dataset holds: the input, and perhaps its case's id."""
+"""Find the input, and any case id, among the parts of a torch Dataset's items."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,19 +13,20 @@ from ensunc.hints import Indexable
 from ensunc.predictions.dataset import to_numpy
 
 ID_KEYS = ("case", "case_id")
-_LABELS = re.compile(r"label|target|grade|vote|^y$")
+_INPUT_KEYS = ("image", "pixel_values", "x")
+_LABEL_KEY = re.compile(r"label|target|grade|vote|^y$")
 
 
 def item(data: Indexable, index: int) -> np.ndarray:
-    """One input of an array or a torch Dataset."""
+    """Read one input from an array or a torch Dataset."""
     entry = data[index]
     return to_numpy(entry if isinstance(entry, list) else input_of(entry))
 
 
 def input_of(entry: object) -> object:
-    """Of an item or a batch of them, the input without the labels and ids beside it."""
+    """Pick the input out of an item or a batch of items, leaving the labels and ids."""
     if isinstance(entry, Mapping):
-        entry = next((entry[key] for key in ("image", "pixel_values", "x") if key in entry), None)
+        entry = next((entry[key] for key in _INPUT_KEYS if key in entry), None)
         if entry is None:
             raise InputError(
                 "The Dataset's items are dicts with no 'image' or 'x'. Give the input one of "
@@ -37,77 +38,86 @@ def input_of(entry: object) -> object:
 
 
 def fields_of(entry: object) -> Mapping[object, object]:
+    """An item's parts, by key, field name or position. An item that is one array has none."""
     if isinstance(entry, tuple):
-        return dict(zip(getattr(entry, "_fields", range(len(entry))), entry, strict=True))
+        keys = getattr(entry, "_fields", range(len(entry)))
+        return dict(zip(keys, entry, strict=True))
     return entry if isinstance(entry, Mapping) else {}
 
 
 def _is_text(part: object) -> bool:
-    return isinstance(part[0] if isinstance(part, tuple | list) and part else part, str)
+    if isinstance(part, tuple | list) and part:  # A DataLoader collates strings into a sequence.
+        part = part[0]
+    return isinstance(part, str)
 
 
-class CarriedIds(NamedTuple):
-    """What a Dataset's items carry: their `case`, or else something else that differs in each."""
-
+class ItemIds(NamedTuple):
+    # From a part that is named like an id.
     ids: np.ndarray | None = None
+    # Failing that, from any other part that differs in every item, such as a file name.
     row_labels: np.ndarray | None = None
 
 
-def _warn_of_dropped(entry: object) -> None:
-    """The last part of a tuple is taken for its label, and so is what a dict calls one."""
-    fields, kept = dict(fields_of(entry)), input_of(entry)
-    if isinstance(entry, tuple):
-        fields.popitem()
-    dropped = [
-        name
-        for name, part in fields.items()
-        if part is not kept
-        and len(getattr(part, "shape", ())) > 0
-        and not _LABELS.search(str(name).lower())
-    ]
-    if dropped:
-        warn(
-            f"Only one part of the Dataset's items is an input; part {format_list(dropped)} is left "
-            'out. To use several, pass a dict such as {"image": images, "table": table}, or give a '
-            "study images= and features=."
-        )
+def find_item_ids(data: Indexable) -> ItemIds:
+    if not len(data):
+        return ItemIds()
+    if not hasattr(data, "shape"):
+        _warn_of_unused_parts(data[0])
+    first = fields_of(data[0])
+    id_keys: list[object] = [key for key in ID_KEYS if key in first]
+    keys = id_keys or [key for key in first if isinstance(first[key], str | int | np.integer)]
+    candidates = _read_unique_parts(data, keys)
+    if not candidates:
+        return ItemIds()
+    labels = min(candidates, key=_is_integer)  # Prefer text, since numbers may be mere positions.
+    if id_keys:
+        return ItemIds(ids=as_text(labels))
+    return ItemIds(row_labels=labels if _is_integer(labels) else as_text(labels))
 
 
-def carried_ids(data: Indexable) -> CarriedIds:
-    if len(data) and not hasattr(data, "shape"):
-        _warn_of_dropped(data[0])
-    first = fields_of(data[0]) if len(data) else {}
-    named: list[object] = [key for key in ID_KEYS if key in first]
-    keys = named or [key for key, value in first.items() if _could_be_an_id(value)]
-    columns: dict[object, dict[object, None]] = {key: {} for key in keys}
+def _read_unique_parts(data: Indexable, keys: list[object]) -> list[np.ndarray]:
+    """Read these parts of every item, giving up on each as soon as one of its values repeats."""
+    # The inner dicts serve as ordered sets.
+    seen: dict[object, dict[object, None]] = {key: {} for key in keys}
     for index in range(len(data)):
-        if not columns:
+        if not seen:
             break
-        each = fields_of(data[index])
-        for key, values in list(columns.items()):
-            values[to_numpy(each[key]).tolist()] = None
-            if len(values) <= index:  # It repeats, so it is a label.
-                del columns[key]
-    # Text before numbers, which could be positions.
-    labels = sorted((np.array(list(values)) for values in columns.values()), key=_is_numeric)
-    if not labels:
-        return CarriedIds()
-    if named:
-        return CarriedIds(as_text(labels[0]))
-    return CarriedIds(None, labels[0] if _is_numeric(labels[0]) else as_text(labels[0]))
+        fields = fields_of(data[index])
+        for key, values in list(seen.items()):
+            value = to_numpy(fields[key]).tolist()
+            if value in values:
+                del seen[key]
+            values[value] = None
+    return [np.array(list(values)) for values in seen.values()]
 
 
-def _could_be_an_id(value: object) -> bool:
-    return isinstance(value, str | int | np.integer)
-
-
-def _is_numeric(labels: np.ndarray) -> bool:
+def _is_integer(labels: np.ndarray) -> bool:
     return labels.dtype.kind in "iu"
 
 
+def _warn_of_unused_parts(entry: object) -> None:
+    fields = dict(fields_of(entry))
+    used = input_of(entry)
+    if isinstance(entry, tuple):
+        fields.popitem()  # By convention, the last part is the label.
+    unused = [
+        key
+        for key, part in fields.items()
+        if part is not used
+        and len(getattr(part, "shape", ())) > 0
+        and not _LABEL_KEY.search(str(key).lower())
+    ]
+    if unused:
+        warn(
+            f"Only one part of the Dataset's items is an input; part {format_list(unused)} is left "
+            'out. To use several, pass a dict such as {"image": images, "table": table}, or give a '
+            "study `images` and `features`."
+        )
+
+
 @contextmanager
-def same_transforms() -> Iterator[None]:
-    """A Dataset may draw random transforms, and a fingerprint must not."""
+def fixed_torch_seed() -> Iterator[None]:
+    """Make a Dataset's random transforms the same every time, as a fingerprint needs."""
     import torch
 
     with torch.random.fork_rng(devices=[]):

@@ -1,4 +1,4 @@
-"""Ways in which the answer can reach a model through its inputs."""
+"""Guard against data leakage: features that repeat the grades, and images in several splits."""
 
 import numpy as np
 import pandas as pd
@@ -7,57 +7,35 @@ import xarray as xr
 from ensunc.data.labels import as_text, grade_key, normalise_text, number
 from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.votes import values_of
-from ensunc.inputs.features import Features
+from ensunc.inputs.features import Features, decode_categories
 from ensunc.tables import columns as named
 
+# With fewer cases, a feature could equal the grades by chance.
+_MIN_CASES = 20
+# A mean grade may have been rounded to two decimals.
+_TOLERANCE = 0.006
 
-def without_answers(features: Features, grades: xr.Dataset) -> Features:
-    """Drop the columns that the grades table gave a role, and any that repeat an id or a grade."""
+
+def drop_leaking_columns(features: Features, grades: xr.Dataset) -> Features:
+    """Drop the columns that have a role in the grades table, or that repeat an id or a grade."""
     if features.columns is None:
         return features
-    for name in features.too_varied:
+    for name in features.high_cardinality:
         warn(f"Column {name} is left out: its values are not numbers, and too many for categories.")
-    roles = {k: v for k, v in grades.attrs.get("columns", {}).items() if k != "layout"}
-    taken = {normalise_text(name) for names in roles.values() for name in np.atleast_1d(names)}
-    votes, values = grades.votes.values, values_of(grades)
-    leading = np.array([grade_key(label) for label in grades.grade.values])[votes.argmax(1)]
-    clear = (votes == votes.max(1, keepdims=True)).sum(1) == 1
-    twins = (
-        [np.array([number(case) for case in as_text(grades.case.values)], dtype=float)]
-        if "case" in grades.coords
-        else []
-    )
-    if values is not None:
-        twins += [
-            votes @ values / np.maximum(votes.sum(1), 1),
-            np.where(clear, values[votes.argmax(1)], np.nan),
-        ]
-
-    def repeats(name: str, column: np.ndarray) -> bool:
-        if name in features.categories:
-            text = np.array([*features.categories[name], ""])[
-                np.nan_to_num(column, nan=-1).astype(int)
-            ]
-            return clear.sum() >= 20 and bool((text == leading)[clear].all())
-        return any(
-            np.isfinite(twin).sum() >= 20
-            and np.allclose(column[np.isfinite(twin)], twin[np.isfinite(twin)], atol=0.006)
-            for twin in twins
-        )
-
-    names = [
-        name
-        for name, column in zip(features.columns, features.values.T, strict=True)
-        if normalise_text(name) in taken or repeats(name, column)
-    ]
-    if "group" not in grades and (
-        groups := [n for n in features.left_out if named.key(n) in named.USUAL["group"]]
-    ):
+    group_columns = [name for name in features.left_out if named.key(name) in named.USUAL["group"]]
+    if group_columns and "group" not in grades:
         warn(
-            f"The features have a column {groups[0]}, but the grades have no group. Add it to the "
-            "grades table, so that a group stays in one split."
+            f"The features have a column {group_columns[0]}, but the grades have no group. Add it "
+            "to the grades table, so that a group stays in one split."
         )
-    features = features.without(names)
+    with_role = {
+        normalise_text(name)
+        for role, names in grades.attrs.get("columns", {}).items()
+        if role != "layout"
+        for name in np.atleast_1d(names)
+    }
+    leaking = [name for name in features.columns if normalise_text(name) in with_role]
+    features = features.drop_columns(leaking + _find_copies(features, grades))
     if not features.columns:
         raise InputError(
             f"No feature is left beside {format_list(features.left_out)}, which are ids, grades or "
@@ -66,14 +44,44 @@ def without_answers(features: Features, grades: xr.Dataset) -> Features:
     return features
 
 
+def _find_copies(features: Features, grades: xr.Dataset) -> list[str]:
+    """Find the columns that equal the case id, the mean grade or the majority grade."""
+    votes = grades.votes.values
+    majority = votes.argmax(1)
+    has_majority = (votes == votes.max(1, keepdims=True)).sum(1) == 1
+    majority_label = np.array([grade_key(label) for label in grades.grade.values])[majority]
+    targets = []
+    if "case" in grades.coords:
+        targets.append(np.array([number(case) for case in as_text(grades.case.values)], float))
+    if (grade_values := values_of(grades)) is not None:
+        targets.append(votes @ grade_values / np.maximum(votes.sum(1), 1))
+        targets.append(np.where(has_majority, grade_values[majority], np.nan))
+
+    copies = []
+    for name, column in zip(features.columns or (), features.values.T, strict=True):
+        if name in features.categories:
+            matches = decode_categories(column, features.categories[name]) == majority_label
+            is_copy = has_majority.sum() >= _MIN_CASES and matches[has_majority].all()
+        else:
+            is_copy = any(_equals_where_known(column, target) for target in targets)
+        if is_copy:
+            copies.append(name)
+    return copies
+
+
+def _equals_where_known(column: np.ndarray, target: np.ndarray) -> bool:
+    known = np.isfinite(target)
+    return known.sum() >= _MIN_CASES and np.allclose(column[known], target[known], atol=_TOLERANCE)
+
+
 def warn_of_twins(hashes: list[str], grades: xr.Dataset) -> None:
     """Warn of identical images in different splits or folds."""
-    part = grades["fold" if "fold" in grades else "split"].values
-    cases = pd.DataFrame({"hash": hashes, "part": part, "case": as_text(grades.case.values)})
-    spread = cases[cases.groupby("hash")["part"].transform("nunique") > 1]
-    if len(spread):
-        twins = spread.groupby("hash")["case"].agg(" = ".join)
+    splits = grades["fold" if "fold" in grades else "split"].values
+    cases = pd.DataFrame({"hash": hashes, "split": splits, "case": as_text(grades.case.values)})
+    leaked = cases[cases.groupby("hash")["split"].transform("nunique") > 1]
+    if len(leaked):
+        duplicates = leaked.groupby("hash")["case"].agg(" = ".join)
         warn(
-            f"Identical images are in different splits, which flatters the results: "
-            f"{format_list(twins)}. Remove the copies, or give them one --group."
+            "Identical images are in different splits, which flatters the results: "
+            f"{format_list(duplicates)}. Remove the copies, or give them one `group`."
         )

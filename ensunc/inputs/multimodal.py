@@ -1,4 +1,4 @@
-"""`MultimodalInputs`: inputs of more than one kind for each case, such as images and a table."""
+"""`MultimodalInputs`: more than one kind of input for each case, such as images and a table."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,85 +12,98 @@ from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.locate import MissingImages
 from ensunc.storage.files import digest
 
-# The names of a study's two parts, which a user's module may take as keywords.
-IMAGE, TABLE = "image", "table"
+# The names of a study's two parts, which a user's module may take as keyword arguments.
+IMAGE = "image"
+TABLE = "table"
 
 
 @dataclass(frozen=True)
 class MultimodalInputs(Inputs):
-    """The parts have the same cases once they are matched with grades, or `aligned`."""
+    """Named parts. Their cases may differ until they are aligned, or matched with grades."""
 
     parts: Mapping[str, Inputs]
     ids: np.ndarray | None = None
 
     @classmethod
     def of(cls, parts: Mapping[str, Inputs]) -> "MultimodalInputs":
-        return cls(parts, next((part.ids for part in parts.values() if part.ids is not None), None))
+        """Take the ids from the first part that has any."""
+        ids = next((part.ids for part in parts.values() if part.ids is not None), None)
+        return cls(parts, ids)
 
-    def each(self, change: Callable[[Inputs], Inputs]) -> "MultimodalInputs":
+    def map_parts(self, change: Callable[[Inputs], Inputs]) -> "MultimodalInputs":
         return MultimodalInputs.of({name: change(part) for name, part in self.parts.items()})
 
     def aligned(self) -> "MultimodalInputs":
-        """The first part's cases if the others have them all, and otherwise the last part's."""
-        ids = [part.ids for part in self.parts.values() if part.ids is not None]
-        lengths = {name: len(part) for name, part in self.parts.items()}
-        if len(ids) < len(self.parts):
-            if len(set(lengths.values())) > 1 or any(not np.array_equal(ids[0], i) for i in ids):
+        """Keep the first part's cases if the others have them all, and else the last part's."""
+        ids_by_part = [part.ids for part in self.parts.values() if part.ids is not None]
+        if len(ids_by_part) < len(self.parts):
+            lengths = {name: len(part) for name, part in self.parts.items()}
+            same_ids = all(np.array_equal(ids, ids_by_part[0]) for ids in ids_by_part)
+            if len(set(lengths.values())) > 1 or not same_ids:
                 raise InputError(
                     f"The inputs have {lengths} cases. Without ids they are matched by position: "
                     "give ids to all, or the same cases in the same order."
                 )
             return self
-        if all(set(ids[0]) <= set(each) for each in ids):
-            return self.select(ids[0])
+        if all(set(ids_by_part[0]) <= set(ids) for ids in ids_by_part):
+            return self.select(ids_by_part[0])
         try:
-            return self.select(ids[-1])
-        except MissingImages as error:  # The table may hold more cases, whose ids name folders.
-            fewer, images = [case for case in ids[-1] if case not in error.cases], images_in(self)
-            if not fewer or images is None or _files(images.select(fewer)) < _files(images):
+            return self.select(ids_by_part[-1])
+        except MissingImages as missing:
+            # The table's ids may name folders of images. It may then hold further cases, as long
+            # as every image belongs to one of its cases.
+            present = [case for case in ids_by_part[-1] if case not in missing.cases]
+            images = images_in(self)
+            if not present or images is None:
                 raise
-            return self.select(fewer)
+            if images.select(present).count_files() < images.count_files():
+                raise
+            return self.select(present)
 
     def __len__(self) -> int:
         return len(next(iter(self.parts.values())))
 
     def take(self, rows: Rows) -> "MultimodalInputs":
-        return self.each(lambda part: part.take(rows))
+        return self.map_parts(lambda part: part.take(rows))
 
     def select(self, cases: ArrayLike) -> "MultimodalInputs":
-        return self.each(lambda part: part.select(cases))
+        return self.map_parts(lambda part: part.select(cases))
 
     def with_ids(self, ids: np.ndarray) -> "MultimodalInputs":
-        return self.each(lambda part: part.with_ids(ids))
+        return self.map_parts(lambda part: part.with_ids(ids))
 
     def batch(self, rows: np.ndarray) -> Parts:
-        return {name: next(iter(part.batch(rows).values())) for name, part in self.parts.items()}
+        return {name: _first_array(part.batch(rows)) for name, part in self.parts.items()}
 
     def in_memory(self) -> Parts | None:
-        held = {name: part.in_memory() or {} for name, part in self.parts.items()}
-        if not all(held.values()):
-            return None
-        return {name: next(iter(batch.values())) for name, batch in held.items()}
+        arrays = {}
+        for name, part in self.parts.items():
+            batch = part.in_memory()
+            if not batch:
+                return None
+            arrays[name] = _first_array(batch)
+        return arrays
 
     def check(self, progress: bool = False) -> None:
         for part in self.parts.values():
             part.check(progress)
 
     def with_fitted_window(self, progress: bool = False) -> "MultimodalInputs":
-        return self.each(lambda part: part.with_fitted_window(progress))
+        return self.map_parts(lambda part: part.with_fitted_window(progress))
 
     def digest(self) -> str:
         return digest({name: part.digest() for name, part in self.parts.items()})
 
     def groups(self, column: str | None) -> np.ndarray | None:
-        every = (part.groups(column) for part in self.parts.values())
-        return next((groups for groups in every if groups is not None), None)
+        candidates = (part.groups(column) for part in self.parts.values())
+        return next((groups for groups in candidates if groups is not None), None)
 
     def describe(self) -> str:
         return ". With ".join(part.describe() for part in self.parts.values())
 
     def pixel_hashes(self) -> list[str] | None:
-        return next(filter(None, (part.pixel_hashes() for part in self.parts.values())), None)
+        candidates = (part.pixel_hashes() for part in self.parts.values())
+        return next((hashes for hashes in candidates if hashes), None)
 
     @property
     def from_images(self) -> bool:
@@ -105,20 +118,18 @@ class MultimodalInputs(Inputs):
         return all(part.repeatable or part.in_memory() is not None for part in self.parts.values())
 
 
-def _files(images: Images) -> int:
-    return sum(map(len, images.grouping.files))
-
-
-def parts_of(inputs: Inputs) -> list[Inputs]:
-    return list(inputs.parts.values()) if isinstance(inputs, MultimodalInputs) else [inputs]
+def _first_array(batch: Parts) -> np.ndarray:
+    return next(iter(batch.values()))
 
 
 def images_in(inputs: Inputs) -> Images | None:
-    return next((part for part in parts_of(inputs) if isinstance(part, Images)), None)
+    """The inputs themselves if they are images, or else their first part that is, if any."""
+    parts = inputs.parts.values() if isinstance(inputs, MultimodalInputs) else [inputs]
+    return next((part for part in parts if isinstance(part, Images)), None)
 
 
 def with_images(inputs: Inputs, changed: Inputs) -> Inputs:
-    """With this in the place of its images."""
+    """Replace the images among the inputs by `changed`."""
     if not isinstance(inputs, MultimodalInputs):
         return changed
     images = images_in(inputs)

@@ -1,4 +1,4 @@
-"""Work done in threads, a little ahead of need."""
+"""A threaded `map` that works a little ahead of its consumer."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 def prefetch(
     work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> Iterator[_Result]:
-    """`map`, in order, with at most twice as many results waiting as there are threads."""
+    """Yield results in order. Unlike `Executor.map`, keep only two per thread waiting in memory."""
     with ThreadPoolExecutor(threads) as pool:
         waiting: deque[Future[_Result]] = deque()
         for item in items:

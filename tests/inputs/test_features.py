@@ -1,9 +1,11 @@
+"""Reading and scaling tables of features."""
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import ensunc
-from ensunc.inputs.leaks import without_answers
+from ensunc.inputs.leaks import drop_leaking_columns
 from ensunc.inputs.scaling import FeatureScaler
 
 
@@ -11,12 +13,12 @@ def test_features_are_encoded_by_training_cases_alone(write):
     features = ensunc.read_features(
         write("id;size;flat;kind\na;1,0;5;CT\nb;3,0;5;mr\nc;;5;ct\nd;1.002,0;9;PET\n")
     )
-    encoder = FeatureScaler.fit(features, np.arange(3))
+    scaler = FeatureScaler.fit(features, np.arange(3))
     expected = [[-1, 0, 1, 0], [1, 0, 0, 1], [0, 1, 1, 0], [1000, 0, 0, 0]]
-    assert encoder(features).tolist() == expected
-    assert encoder(ensunc.read_features(write("KIND,id,size\nMR,z,3\n"))).tolist() == [expected[1]]
+    assert scaler(features).tolist() == expected
+    assert scaler(ensunc.read_features(write("KIND,id,size\nMR,z,3\n"))).tolist() == [expected[1]]
     with pytest.raises(ValueError, match="lack size"):
-        encoder(ensunc.read_features(write("id,kind\nz,mr\n")))
+        scaler(ensunc.read_features(write("id,kind\nz,mr\n")))
 
 
 @pytest.mark.parametrize(
@@ -47,4 +49,4 @@ def test_ids_and_grades_are_never_features(rng):
         study_id=5,
         label=1,
     )
-    assert without_answers(ensunc.read_features(table), grades).columns == ["size", "r2"]
+    assert drop_leaking_columns(ensunc.read_features(table), grades).columns == ["size", "r2"]

@@ -1,9 +1,11 @@
+"""Reading bitmaps from folders, zips and NPZ files."""
+
 import shutil
 import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import ensunc
 from ensunc.storage import limits
@@ -31,21 +33,21 @@ def test_every_mode_becomes_rgb(tmp_path, mode):
 
 
 def test_exif_rotation(tmp_path):
-    pixels, exif = np.zeros((16, 32, 3), np.uint8), Image.Exif()
-    pixels[:, :16], exif[274] = 255, 6
+    pixels = np.zeros((16, 32, 3), np.uint8)
+    pixels[:, :16] = 255
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif)
     upright = read(tmp_path)
     assert upright.shape == (32, 16, 3) and upright[:12].min() > 0.9 and upright[20:].max() < 0.1
 
 
 def test_folders_zips_and_npz_agree(tmp_path, rng):
-    pixels, names = (
-        rng.integers(256, size=(3, 8, 8, 3), dtype=np.uint8),
-        ["x/a.1.png", "x/b.png", "y/b.png"],
-    )
-    for name, own in zip(names, pixels, strict=True):
+    pixels = rng.integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
+    names = ["x/a.1.png", "x/b.png", "y/b.png"]
+    for name, image in zip(names, pixels, strict=True):
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(own).save(tmp_path / "in" / name)
+        Image.fromarray(image).save(tmp_path / "in" / name)
     (tmp_path / "in/__MACOSX").mkdir()
     for junk in (".DS_Store", "__MACOSX/b.png", "x/._b.png"):
         (tmp_path / "in" / junk).write_text("junk")
@@ -73,17 +75,11 @@ def test_every_bad_image_is_listed_before_training(pictures, tmp_path, cli):
     for name in ("im3", "im77"):
         (tmp_path / f"images/{name}.png").unlink()
     for name in ("im5", "im99"):
-        (path := tmp_path / f"images/{name}.png").write_bytes(path.read_bytes()[:300])
-    said = cli(
-        "study",
-        pictures / "grades.csv",
-        "--images",
-        tmp_path / "images",
-        "--out",
-        tmp_path / "run",
-        fails=True,
-    )
-    assert all(name in said for name in ("im3", "im77", "im5.png", "im99.png"))
+        path = tmp_path / f"images/{name}.png"
+        path.write_bytes(path.read_bytes()[:300])
+    flags = ["--images", tmp_path / "images", "--out", tmp_path / "run"]
+    output = cli("study", pictures / "grades.csv", *flags, fails=True)
+    assert all(name in output for name in ("im3", "im77", "im5.png", "im99.png"))
 
 
 def test_limits(pictures, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
-"""Inputs that say which case they are must meet that case's grades."""
+"""Inputs that carry case ids are matched with the grades by id, and not by position."""
 
 from collections import namedtuple
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,14 @@ ORDER = np.random.default_rng(0).permutation(len(X))
 Item = namedtuple("Item", "x case")
 
 
-def predicted(x, network=None, **options):
+def fit_and_predict(x, network=None, **options):
     model = ensunc.Ensemble(network=network, members=1, epochs=1).fit(x, GRADES, **options)
     return model.predict(x, **options)
+
+
+@cache
+def predicted_in_order(network):
+    return fit_and_predict(X, network).probability
 
 
 @pytest.mark.parametrize("network", [None, own_network])
@@ -33,17 +39,15 @@ def predicted(x, network=None, **options):
 )
 def test_a_dataset_whose_items_carry_their_case(network, item):
     dataset = [item(torch.tensor(X[row]), IDS[row]) for row in ORDER]
-    expected = predicted(X, network).probability
-    np.testing.assert_allclose(
-        predicted(dataset, network).probability.sel(case=IDS), expected, atol=1e-5
-    )
+    shuffled = fit_and_predict(dataset, network).probability.sel(case=IDS)
+    np.testing.assert_allclose(shuffled, predicted_in_order(network), atol=1e-5)
 
 
 def test_fit_takes_cases():
-    shuffled = predicted(X[ORDER], cases=np.array(IDS)[ORDER]).probability.sel(case=IDS)
-    np.testing.assert_allclose(shuffled, predicted(X).probability, atol=1e-5)
+    shuffled = fit_and_predict(X[ORDER], cases=np.array(IDS)[ORDER]).probability.sel(case=IDS)
+    np.testing.assert_allclose(shuffled, predicted_in_order(None), atol=1e-5)
     with pytest.raises(ensunc.InputError, match="positions 0 are blank"):
-        predicted(X, cases=[None, *IDS[1:]])
+        fit_and_predict(X, cases=[None, *IDS[1:]])
 
 
 def test_images_in_a_dataset_take_the_ids_that_they_carry(rng):
@@ -52,11 +56,12 @@ def test_images_in_a_dataset_take_the_ids_that_they_carry(rng):
 
 
 def test_a_numeric_index_that_holds_the_ids_in_another_order_warns(recwarn):
-    frame, model = pd.DataFrame(X, columns=list("abc")), ensunc.Ensemble(members=1, epochs=1)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = ensunc.Ensemble(members=1, epochs=1)
     grades = GRADES.assign_coords(case=np.arange(len(X)))
     model.fit(frame, grades)
     assert not recwarn
-    with pytest.warns(ensunc.EnsuncWarning, match="name the index `case`"):
+    with pytest.warns(ensunc.EnsuncWarning, match="name the index 'case'"):
         model.fit(frame.iloc[ORDER], grades)
     expected = model.fit(frame, grades).predict(X).probability
     by_id = model.fit(frame.iloc[ORDER].rename_axis("case"), grades).predict(X).probability

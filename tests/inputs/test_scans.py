@@ -32,12 +32,14 @@ def test_every_real_dicom_file_has_pydicoms_pixels(data):
     assert len(ensunc.read_images(data / "medical_files/dicom")) == len(files) == 13
     for path in files:
         ds = pydicom.dcmread(path)
-        kind, stored = ds.PhotometricInterpretation, ds.pixel_array
+        kind = ds.PhotometricInterpretation
+        stored = ds.pixel_array
         if not kind.startswith("MONOCHROME"):
             expected = apply_color_lut(stored, ds) >> 8 if kind == "PALETTE COLOR" else stored
             np.testing.assert_allclose(read(path), expected / 255, atol=1e-6)
             continue
-        values, sign = apply_modality_lut(stored, ds), -1 if kind == "MONOCHROME1" else 1
+        values = apply_modality_lut(stored, ds)
+        sign = -1 if kind == "MONOCHROME1" else 1
         np.testing.assert_allclose(sign * measured(path), values, atol=0.05)
         if "WindowCenter" in ds:
             shown = apply_voi_lut(values, ds).ravel()
@@ -71,7 +73,8 @@ def test_windows(tmp_path):
     np.testing.assert_allclose(read(path)[..., 0], [[0, 0], [0.5, 0.75]])
     np.testing.assert_allclose(read(path, window="lung")[0, 1], 0.5)
     table = pydicom.Dataset()
-    table.add_new("LUTDescriptor", "US", [3, 1, 8]), table.add_new("LUTData", "US", [0, 51, 255])
+    table.add_new("LUTDescriptor", "US", [3, 1, 8])
+    table.add_new("LUTData", "US", [0, 51, 255])
     write_dicom(
         path, [[0, 2], [3, 9]], VOILUTSequence=[table], PhotometricInterpretation="MONOCHROME1"
     )
@@ -183,7 +186,7 @@ def test_deep_bitmaps_of_every_kind(tmp_path, rng):
     np.testing.assert_allclose(read(tmp_path / "white.tif")[..., 0], 1 - grey / 4095, atol=1e-6)
 
 
-def test_what_is_left_out_of_an_input_is_said(rng):
+def test_unused_parts_of_an_input_give_a_warning(rng):
     with pytest.warns(ensunc.EnsuncWarning, match="fourth channel is left out of 2 images"):
         ensunc.read_images(rng.random((2, 8, 8, 4))).check()
     with pytest.warns(ensunc.EnsuncWarning, match="part 1 is left out"):
@@ -213,7 +216,7 @@ def test_slices_without_positions_keep_their_order(tmp_path):
         assert (np.diff(read(tmp_path / kind, case_level=1)[:, 0, 0, 0]) > 0).all()
 
 
-def test_new_cases_are_never_merged_or_split_without_a_word(tmp_path):
+def test_new_cases_are_never_merged_or_split_silently(tmp_path):
     for case in "ab":
         (tmp_path / "eyes" / case).mkdir(parents=True)
         for name in (f"eyes/{case}/L.png", f"eyes/{case}/R.png"):
@@ -227,5 +230,5 @@ def test_new_cases_are_never_merged_or_split_without_a_word(tmp_path):
     assert list(ensunc.read_images(given).read_as(of_folders).ids) == ["a", "b"]
     assert list(ensunc.read_images(tmp_path / "series").read_as(of_volumes).ids) == ["a", "b"]
     assert list(ensunc.read_images(tmp_path / "series/a").read_as(of_folders).ids) == ["a"]
-    with pytest.raises(ensunc.InputError, match="0 for each file, or 1 if they are all one"):
+    with pytest.raises(ensunc.InputError, match="`case_level=0` for each file, or 1 if they"):
         ensunc.read_images(given[0]).read_as(of_folders)

@@ -1,4 +1,4 @@
-"""PNG, JPEG, TIFF and BMP files as upright pictures."""
+"""Decode PNG, JPEG, TIFF and BMP files, turned upright by their EXIF orientation."""
 
 import hashlib
 import io
@@ -14,145 +14,188 @@ from PIL import ExifTags, Image, ImageOps
 
 from ensunc.errors import InputError
 from ensunc.inputs.images.pixels import (
-    CROPS,
-    Picture,
-    in_range,
-    is_in_range,
+    DecodedImage,
+    as_unit_floats,
+    crop_image,
+    is_in_unit_range,
     require_within_limits,
-    resized,
+    resize,
 )
 
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
-_PHOTOMETRIC, _WHITE_IS_ZERO, _SAMPLE_FORMAT, _SIGNED = 262, 0, 339, 2
-_SUBFILE, _REDUCED = 254, 1
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
-# Up to this many pixels on its shorter side, a JPEG is always decoded whole.
+# Values of the TIFF tags PhotometricInterpretation, SampleFormat and NewSubfileType.
+_WHITE_IS_ZERO = 0
+_SIGNED = 2
+_THUMBNAIL = 1
+# Pillow's raw modes for 16-bit colour, which end in their byte order.
+_16_BIT_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+# Up to this many pixels on its shorter side, a JPEG is always decoded at full size.
 _SMALL_JPEG = 512
-# A reduced JPEG stays this much larger than it is wanted, so that resizing still smooths it.
-_HEADROOM = 1.5
-_OPENING = threading.Lock()  # Filters of warnings are the whole process's.
-_END_OF_JPEG = b"\xff\xd9"
+# A JPEG is decoded this much larger than its final size, so that resizing still smooths it.
+_OVERSAMPLING = 1.5
+_JPEG_START = b"\xff\xd8"
+_JPEG_END = b"\xff\xd9"
+# Warning filters are global to the process, so only one thread may change them at a time.
+_FILTER_LOCK = threading.Lock()
 
 
 def open_bitmap(data: bytes) -> Image.Image:
-    """With only its header read."""
-    with _OPENING, warnings.catch_warnings():
+    """Read only the header, and check the size against the package's limits and not Pillow's."""
+    with _FILTER_LOCK, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
     require_within_limits(1, image.height, image.width)
     return image
 
 
-def decode(data: bytes, full_range: bool) -> tuple[Picture, bool]:
-    """A TIFF's pages are frames. Also, whether a fourth channel that varies was left out."""
-    image, pages = open_bitmap(data), []
-    size, dropped = image.size, False
-    for page in range(_count_pages(image)):
-        image.seek(page)
-        if page and getattr(image, "tag_v2", {}).get(_SUBFILE, 0) & _REDUCED:
-            continue
-        if page and image.size != size:
-            raise InputError("its pages differ in size; save those that were graded as files")
-        pages.append(_in_full_range(image) if full_range else _page(image, data))
+def decode(data: bytes, full_range: bool) -> tuple[DecodedImage, bool]:
+    """Decode a file, and say whether a varying alpha channel was dropped. Pages become frames."""
+    image = open_bitmap(data)
+    first_size = image.size
+    pages = []
+    dropped_alpha = False
+    for index in range(_count_pages(image)):
+        image.seek(index)
+        if index > 0:
+            if _tiff_tags(image).get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL:
+                continue
+            if image.size != first_size:
+                raise InputError("its pages differ in size; save those that were graded as files")
+        pages.append(_decode_full_range(image) if full_range else _decode_page(image, data))
         if image.mode == "RGBA":
-            dropped |= len(set(image.getchannel("A").getextrema())) > 1
-    if len({(page.measured, page.frames.dtype, page.frames.shape) for page in pages}) > 1:
-        frames = [page.frames.astype(np.float32) for page in pages if page.frames.shape[-1] == 1]
-        if image.mode != "F" or len(frames) < len(pages):
-            raise InputError("its pages differ in their kind of pixels; save them as files")
-        return Picture(np.concatenate(frames), measured=True), dropped
+            dropped_alpha |= len(set(image.getchannel("A").getextrema())) > 1
+    return _join_pages(pages, image.mode), dropped_alpha
+
+
+def _join_pages(pages: list[DecodedImage], mode: str) -> DecodedImage:
+    if len(pages) == 1:
+        return pages[0]
     frames = [page.frames for page in pages]
-    return replace(pages[0], frames=np.concatenate(frames) if frames[1:] else frames[0]), dropped
+    if len({(page.needs_window, page.frames.dtype, page.frames.shape) for page in pages}) == 1:
+        return replace(pages[0], frames=np.concatenate(frames))
+    if mode != "F" or any(frame.shape[-1] != 1 for frame in frames):
+        raise InputError("its pages differ in their kind of pixels; save them as files")
+    # Some pages of floats happen to lie between 0 and 1, but all are measurements.
+    return DecodedImage(np.concatenate(frames, dtype=np.float32), needs_window=True)
+
+
+def _tiff_tags(image: Image.Image) -> dict:
+    return getattr(image, "tag_v2", {})
 
 
 def _count_pages(image: Image.Image) -> int:
     if image.format != "TIFF":
         return 1
-    for page in count(1):  # Not all at once: a file may claim millions.
-        require_within_limits(page, image.height, image.width)
+    for pages in count(1):  # One at a time, because a file may claim to have millions.
+        require_within_limits(pages, image.height, image.width)
         try:
-            image.seek(page)
+            image.seek(pages)
         except EOFError:
             break
-    return page
+    return pages
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _turn_upright(image: Image.Image) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
-def _eight_bits(image: Image.Image) -> Picture:
+def _decode_rgb(image: Image.Image) -> np.ndarray:
+    image = _turn_upright(image)
     if image.mode != "RGB":
         image = image.convert("RGBA" if image.mode == "P" else "RGB")
-    return Picture(np.asarray(image)[None, ..., :3])
+    return np.asarray(image)[None, ..., :3]
 
 
-def _in_full_range(image: Image.Image) -> Picture:
-    signed = _SIGNED in getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT, ())
-    image = _upright(image)
+def _decode_grey(image: Image.Image) -> np.ndarray:
+    return np.asarray(_turn_upright(image)).astype(np.float32)[None, ..., None]
+
+
+def _decode_full_range(image: Image.Image) -> DecodedImage:
     if image.mode.startswith("I"):
-        deep = np.asarray(image).astype(np.float32) + (32768 if signed else 0)
-        return Picture(in_range(deep[None, ..., None] / 65535))
+        offset = 32768 if _SIGNED in _tiff_tags(image).get(ExifTags.Base.SampleFormat, ()) else 0
+        return DecodedImage(as_unit_floats((_decode_grey(image) + offset) / 65535))
     if image.mode == "F":
-        return Picture(in_range(np.asarray(image)[None, ..., None]))
-    return _eight_bits(image)
+        return DecodedImage(as_unit_floats(_decode_grey(image)))
+    return DecodedImage(_decode_rgb(image))
 
 
-def _page(image: Image.Image, data: bytes) -> Picture:
+def _decode_page(image: Image.Image, data: bytes) -> DecodedImage:
     if image.mode.startswith(("I", "F")):
-        inverted = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
-        values = np.asarray(_upright(image)).astype(np.float32)[None, ..., None]
-        return Picture(values, image.mode != "F" or not is_in_range(values), inverted)
-    if (low_bytes := _low_bytes(image, data)) is None:
-        return _eight_bits(_upright(image))
-    high, low = (_eight_bits(_upright(each)).frames for each in (image, low_bytes))
-    return Picture(high * np.float32(256) + low, measured=True)
+        inverted = _tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
+        values = _decode_grey(image)
+        needs_window = image.mode != "F" or not is_in_unit_range(values)
+        return DecodedImage(values, needs_window, inverted)
+    low_bytes = _open_low_bytes(image, data)
+    if low_bytes is None:
+        return DecodedImage(_decode_rgb(image))
+    values = _decode_rgb(image) * np.float32(256) + _decode_rgb(low_bytes)
+    return DecodedImage(values, needs_window=True)
 
 
-def _low_bytes(image: Image.Image, data: bytes) -> Image.Image | None:
-    """Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low."""
+def _open_low_bytes(image: Image.Image, data: bytes) -> Image.Image | None:
+    """Open the low bytes of a 16-bit colour image, or return None for any other image.
+
+    Pillow keeps only the high bytes of such an image. Told that the file has the opposite byte
+    order, it keeps the low ones.
+    """
     tiles = list(getattr(image, "tile", ()))
-    modes = [args if isinstance(args, str) else str((args or [""])[0]) for *_, args in tiles]
-    if not modes or not (match := _DEEP_COLOUR.fullmatch(modes[0])):
+    if not tiles or not tiles[0].args:
         return None
-    order = sys.byteorder[0].upper() if match[2] == "N" else match[2]
-    swapped, again = match[1] + ("L" if order == "B" else "B"), open_bitmap(data)
-    again.seek(image.tell())
-    arguments = [swapped if isinstance(t[3], str) else (swapped, *t[3][1:]) for t in tiles]
-    again.tile = [  # type: ignore[attr-defined]
-        tile._replace(args=args) for tile, args in zip(tiles, arguments, strict=True)
+    raw_mode = tiles[0].args if isinstance(tiles[0].args, str) else str(tiles[0].args[0])
+    match = _16_BIT_COLOUR.fullmatch(raw_mode)
+    if not match:
+        return None
+    layout, byte_order = match.groups()
+    is_big_endian = byte_order == "B" or (byte_order == "N" and sys.byteorder == "big")
+    swapped = layout + ("L" if is_big_endian else "B")
+    reopened = open_bitmap(data)
+    reopened.seek(image.tell())
+    reopened.tile = [  # type: ignore[attr-defined]
+        tile._replace(args=swapped if isinstance(tile.args, str) else (swapped, *tile.args[1:]))
+        for tile in tiles
     ]
-    return again
+    return reopened
 
 
-def large_jpeg_hash(data: bytes) -> str | None:
-    """A fingerprint that needs no decoding and ignores metadata; None for any other file."""
-    if not data.startswith(b"\xff\xd8"):
+def _open_large_jpeg(data: bytes) -> Image.Image | None:
+    if not data.startswith(_JPEG_START):
         return None
     image = open_bitmap(data)
-    if min(image.size) <= _SMALL_JPEG:
+    return image if min(image.size) > _SMALL_JPEG else None
+
+
+def hash_large_jpeg(data: bytes) -> str | None:
+    """Hash a large JPEG without decoding it, ignoring metadata. Return None for any other file."""
+    image = _open_large_jpeg(data)
+    if image is None:
         return None
     start = image.fp.tell()  # type: ignore[attr-defined]
-    end = data.find(_END_OF_JPEG, start)
-    if end < 0:  # Probably cut short, which decoding will tell.
+    end = data.find(_JPEG_END, start)
+    if end < 0:  # The file is probably truncated, in which case decoding raises an error.
         image.load()
         end = len(data)
-    turn = image.getexif().get(ExifTags.Base.Orientation, 1)
-    about = (image.size, turn, getattr(image, "quantization", None))
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    header = (image.size, orientation, getattr(image, "quantization", None))
     state = hashlib.sha1(memoryview(data)[start:end], usedforsecurity=False)
-    state.update(repr(about).encode())
+    state.update(repr(header).encode())
     return state.hexdigest()
 
 
-def reduced_jpeg(data: bytes, crop: str | None, size: int) -> Picture | None:
-    """A large JPEG, decoded at a half, a quarter or an eighth; None for any other file."""
-    if not data.startswith(b"\xff\xd8") or min((image := open_bitmap(data)).size) <= _SMALL_JPEG:
+def decode_large_jpeg(data: bytes, crop: str | None, size: int) -> DecodedImage | None:
+    """Crop and resize a large JPEG, decoding it at 1/2, 1/4 or 1/8 of its size to save time.
+
+    Return None for any other file, and where the reduced image would have too little detail.
+    """
+    image = _open_large_jpeg(data)
+    if image is None:
         return None
-    side, full = round(size * _HEADROOM) * (2 if crop == "centre" else 1), image.size
+    side = round(size * _OVERSAMPLING) * (2 if crop == "centre" else 1)
+    full_size = image.size
     image.draft(None, (side, side))
-    was_reduced, (pixels,) = image.size != full, _eight_bits(_upright(image)).frames
-    pixels = CROPS[crop](pixels) if crop else pixels
+    was_reduced = image.size != full_size
+    pixels = crop_image(_decode_rgb(image)[0], crop)
     if was_reduced and min(pixels.shape[:2]) < size:  # A small disc in a large photograph.
         return None
-    return Picture(resized(pixels, size)[None])
+    return DecodedImage(resize(pixels, size, size)[None])

@@ -1,6 +1,5 @@
-"""`Images`: pictures from folders, zips and arrays, found by case id and read in batches."""
+"""`Images`: the image inputs of a set of cases, found by id and read in batches."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,65 +12,63 @@ from ensunc.data.labels import as_text, locate
 from ensunc.errors import InputError
 from ensunc.hints import ArrayLike, Crop, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
-from ensunc.inputs.images.cases import Case, Summary
+from ensunc.inputs.images.cases import CaseDecoder, CaseSummary
 from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.images.grouping import Grouping
-from ensunc.inputs.images.loading import Examined, each_case, examine, pictures_of
+from ensunc.inputs.images.loading import CheckedCase, check_cases, decode_case, map_cases
 from ensunc.inputs.images.locate import MissingImages
-from ensunc.inputs.images.pixel_cache import PixelCache, stored_summaries, write_cache
-from ensunc.inputs.images.pixels import Picture, resized
-from ensunc.inputs.images.stores import Files
-from ensunc.inputs.images.windows import FULL, STORED, Windows, choose_span
+from ensunc.inputs.images.pixel_cache import PixelCache, are_current, read_summaries, write_cache
+from ensunc.inputs.images.pixels import DecodedImage, resize
+from ensunc.inputs.images.stores import CaseFiles
+from ensunc.inputs.images.windows import FULL, STORED, Windows, fit_window
 from ensunc.measures.spread import blocks
-from ensunc.storage.files import digest, to_json
+from ensunc.storage.files import digest
 
-_THUMBNAIL = 8
+_TINY_THUMBNAIL = 8
+# A case's files, with the decoding options that change its summary.
+_SummaryKey = tuple[CaseFiles, bool, bool, bool]
 
 
 class Stacking(NamedTuple):
+    """How a case's frames are stacked, for networks that read them together."""
+
+    # The millimetres between slices after resampling, or None to keep the slices as they are.
     step: float | None
+    # The number of frames that every case is padded to.
     depth: int
-
-
-def _require_one_size(stacks: Sequence[np.ndarray]) -> None:
-    if len({frames.shape[1:] for frames in stacks}) > 1:
-        raise InputError("The images differ in size. Give one with --image-size (image_size=).")
-
-
-def _same_summaries(stored: list[Summary], current: list[Summary]) -> bool:
-    if stored[0].header_hash is None:
-        current = [summary._replace(header_hash=None) for summary in current]
-    return to_json(stored) == to_json(current)
 
 
 @dataclass(frozen=True)
 class Images(Inputs):
-    """Made by `read_images`. A batch is stretched to squares of `size`, if there is one."""
+    """The images of a set of cases, as `read_images` returns them. They are decoded on demand."""
 
     grouping: Grouping = field(repr=False)
     ids: np.ndarray | None = None
     reading: DecodeOptions = field(default_factory=DecodeOptions)
+    # If given, the images of a batch are resized to squares with this side.
     size: int | None = None
     row_labels: np.ndarray | None = field(default=None, repr=False)
     cache: PixelCache | None = field(default=None, repr=False)
+    # Whether the window was fitted to these images, and not given by the user.
     window_was_chosen: bool = False
-    # Whether ids have said what a case is, so that the files are not to be grouped again.
+    # Whether case ids have decided the grouping, so that the files must not be grouped again.
     is_matched: bool = False
-    # For networks that read a case's frames together: how many, and the millimetres between them.
     stacking: Stacking | None = None
     # False gives the digest of formats 1 and 2, which left out geometry, the files' own windows,
     # inversion and the order of views.
     digest_covers_headers: bool = True
-    # What checking has found, shared with every selection of these images.
-    _checked: dict[tuple[Files, bool, bool, bool], Summary] = field(
-        default_factory=dict, repr=False
-    )
+    # Every selection of these images shares this dict, so that a case is only checked once.
+    _summaries: dict[_SummaryKey, CaseSummary] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.grouping.files)
 
     def names(self) -> list[str]:
+        """The name of each case's file or folder."""
         return list(self.grouping.names)
+
+    def count_files(self) -> int:
+        return sum(map(len, self.grouping.files))
 
     def take(self, rows: Rows) -> "Images":
         return replace(
@@ -82,17 +79,28 @@ class Images(Inputs):
         )
 
     def select(self, cases: ArrayLike) -> "Images":
-        """The images of these cases, in their order."""
+        """Select the images of some cases by id.
+
+        Parameters
+        ----------
+        cases : array_like
+            Case ids. Each names a file, with or without its folders and extension, or a folder.
+
+        Returns
+        -------
+        Images
+            The images of these cases, in their order.
+        """
         if self.ids is not None and set(as_text(cases)) <= set(self.ids):
             return replace(self.take(locate(cases, self.ids, "the images")), is_matched=True)
         try:
-            grouping = self.grouping.matching(cases)
-        except MissingImages as error:
-            rest = [case for case in as_text(cases) if case not in error.cases]
-            try:  # One message for every fault, so that the user mends them in one go.
-                self.select(rest).check()
-            except InputError as also:
-                raise InputError(f"{error}\n{also}") from None
+            grouping = self.grouping.match_cases(cases)
+        except MissingImages as missing:
+            present = [case for case in as_text(cases) if case not in missing.cases]
+            try:  # Report unreadable files too, so that the user can mend everything in one go.
+                self.select(present).check()
+            except InputError as unreadable:
+                raise InputError(f"{missing}\n{unreadable}") from None
             raise
         return replace(self, grouping=grouping, ids=as_text(cases), is_matched=True)
 
@@ -100,31 +108,45 @@ class Images(Inputs):
     def crop(self) -> Crop | None:
         return cast(Crop | None, self.reading.crop)
 
-    def _pictures(self, row: int, size: int | None) -> list[Picture]:
-        cache = self.cache
-        suits = cache is not None and (cache.crop, cache.size) == (self.crop, size)
-        if cache and suits and (pictures := cache.pictures(self.grouping.files[row])):
-            return pictures
-        return pictures_of(self.grouping, self.reading, row, size)
+    def _load_views(self, row: int, size: int | None) -> list[DecodedImage]:
+        views = None
+        if self.cache and (self.cache.crop, self.cache.size) == (self.crop, size):
+            views = self.cache.read_case(self.grouping.files[row])
+        return views or decode_case(self.grouping, self.reading, row, size)
 
     def frames(
         self, rows: Iterable[int], size: int | None = None, step: float | None = None
     ) -> Iterator[np.ndarray]:
-        """Each case's (frame, height, width, 3), view after view; with slices at any `step`."""
-        windows = Windows.of(self.reading.window)
-        for pictures in each_case(self.grouping, partial(self._pictures, size=size), rows):
-            if not windows.spans and any(picture.measured for picture in pictures):
-                windows = Windows.of(self.with_fitted_window().reading.window)
-            views = [picture.rgb(windows) for picture in pictures]
-            if step:
-                views = [view[p.at_step(step)] for view, p in zip(views, pictures, strict=True)]
-            _require_one_size(views)
-            yield np.concatenate(views) if views[1:] else views[0]
+        """Yield each case as (frame, height, width, 3), with one view after another.
+
+        If a `step` is given, volumes are resampled to slices that many millimetres apart.
+        """
+        windows = Windows.parse(self.reading.window)
+        for views in map_cases(self.grouping, partial(self._load_views, size=size), rows):
+            if not windows.spans and any(view.needs_window for view in views):
+                windows = Windows.parse(self.with_fitted_window().reading.window)
+            stacks = []
+            for view in views:
+                rgb = view.to_rgb(windows)
+                stacks.append(rgb[view.nearest_slices(step)] if step else rgb)
+            _require_one_size(stacks)
+            yield np.concatenate(stacks) if len(stacks) > 1 else stacks[0]
 
     def read(self, rows: Iterable[int], size: int | None = None) -> np.ndarray:
-        """A batch (image, height, width, 3) of float32 from 0 to 1.
+        """Decode some of the cases.
 
-        With several slices or views a case, (case, frame, height, width, 3), padded with 0.
+        Parameters
+        ----------
+        rows : iterable of int
+            The positions of the cases.
+        size : int, optional
+            Resize each image to a square with this many pixels a side.
+
+        Returns
+        -------
+        numpy.ndarray
+            Brightness from 0 to 1 in float32, as (case, height, width, 3). If cases have several
+            slices or views, the shape is (case, frame, height, width, 3), padded with 0.
         """
         step, depth = self.stacking or (None, 1)
         cases = list(self.frames(rows, size, step))
@@ -133,93 +155,100 @@ class Images(Inputs):
         if depth == 1:
             return np.concatenate(cases)
         batch = np.zeros((len(cases), depth, *cases[0].shape[1:]), np.float32)
-        for place, frames in zip(batch, cases, strict=True):
-            place[: len(frames)] = frames
+        for row, frames in enumerate(cases):
+            batch[row, : len(frames)] = frames
         return batch
 
     def most_frames(self, step: float | None = None) -> int:
-        return max(summary.frames_at(step) for summary in self.summaries())
+        """The largest number of frames in a case, with slices `step` millimetres apart if given."""
+        return max(summary.count_frames(step) for summary in self.summaries())
 
     def stacked(self, evenly: bool) -> "Images":
-        """For training. `evenly` repeats thick slices, until all are as thin as the thinnest."""
-        steps = [step for summary in self.summaries() for _, step in summary.volumes]
-        step = min(steps) if steps and evenly else None
+        """Pad every case to one depth. With `evenly`, first resample to the thinnest slices."""
+        spacings = [spacing for summary in self.summaries() for _, spacing in summary.volumes]
+        step = min(spacings) if spacings and evenly else None
         return replace(self, stacking=Stacking(step, self.most_frames(step)))
 
     @property
     def is_ragged(self) -> bool:
-        return (
-            self.stacking is not None and self.most_frames(self.stacking.step) > self.stacking.depth
-        )
+        if self.stacking is None:
+            return False
+        return self.most_frames(self.stacking.step) > self.stacking.depth
 
     def thumbnails(self, rows: Iterable[int], size: int) -> np.ndarray:
-        """Each case's middle frame, from any cache that is about large enough."""
-        cached = (self.cache and self.cache.size) or 0
-        cases = self.frames(rows, cached if cached >= 0.75 * size else size)
-        return np.stack([resized(frames[len(frames) // 2], size) for frames in cases]).clip(0, 1)
+        """Each case's middle frame. It comes from the cache if that is nearly large enough."""
+        decoded_size = size
+        if self.cache and self.cache.size and self.cache.size >= 0.75 * size:
+            decoded_size = self.cache.size
+        middles = (frames[len(frames) // 2] for frames in self.frames(rows, decoded_size))
+        return np.stack([resize(frame, size, size) for frame in middles]).clip(0, 1)
 
     @property
     def repeatable(self) -> bool:
         return self.grouping.repeatable
 
-    def _key(self, row: int) -> tuple[Files, bool, bool, bool]:
-        """With what of the reading changes a summary."""
-        decoding, window = self.reading.decoding, self.reading.window
-        takes_own = window is None or window.startswith(STORED)
-        return self.grouping.files[row], decoding == "full", window == FULL, takes_own
+    def _summary_keys(self) -> list[_SummaryKey]:
+        window = self.reading.window
+        prefers_header = window is None or window.startswith(STORED)
+        options = (self.reading.decoding == "full", window == FULL, prefers_header)
+        return [(files, *options) for files in self.grouping.files]
 
-    def _examined(
-        self, rows: Sequence[int], progress: bool, keep: bool = False
-    ) -> Iterator[Examined]:
-        def pictures(case: Case) -> list[Picture]:
-            return case.pictures(self.size) if keep else []
+    def _remember(self, summaries: list[CaseSummary]) -> None:
+        self._summaries.update(zip(self._summary_keys(), summaries, strict=True))
 
-        for row, examined in examine(self.grouping, self.reading, rows, progress, pictures):
-            self._checked[self._key(row)] = examined[0]
-            yield examined
+    def _check_cases(
+        self, rows: Sequence[int], progress: bool, keep_pixels: bool
+    ) -> Iterator[CheckedCase]:
+        keys = self._summary_keys()
+        cases = check_cases(self.grouping, self.reading, rows, progress, self.size, keep_pixels)
+        for case in cases:
+            self._summaries[keys[case.row]] = case.summary
+            yield case
 
     def check(self, progress: bool = False) -> None:
-        if rows := [row for row in range(len(self)) if self._key(row) not in self._checked]:
-            deque(self._examined(rows, progress), maxlen=0)
+        rows = [row for row, key in enumerate(self._summary_keys()) if key not in self._summaries]
+        if rows:
+            list(self._check_cases(rows, progress, keep_pixels=False))
 
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[CaseSummary]:
         self.check()
-        return [self._checked[self._key(row)] for row in range(len(self))]
+        return [self._summaries[key] for key in self._summary_keys()]
 
     def with_fitted_window(self, progress: bool = False) -> "Images":
         self.check(progress)
-        windows, summaries = Windows.of(self.reading.window), self.summaries()
-        ends = [summary.ends for summary in summaries if summary.ends]
-        if windows.spans or not ends:
+        summaries = self.summaries()
+        ranges = [summary.value_range for summary in summaries if summary.value_range]
+        if Windows.parse(self.reading.window).spans or not ranges:
             return self
-        own = any(summary.has_own_window for summary in summaries)
-        chosen = Windows((choose_span(ends),), own or self.reading.window is not None)
-        reading = replace(self.reading, window=str(chosen))
-        settled = replace(self, reading=reading, window_was_chosen=True)
-        self._checked.update(zip(map(settled._key, range(len(self))), summaries, strict=True))
-        return settled
+        has_header_window = any(summary.has_header_window for summary in summaries)
+        prefer_header = has_header_window or self.reading.window is not None
+        options = replace(self.reading, window=str(Windows((fit_window(ranges),), prefer_header)))
+        fitted = replace(self, reading=options, window_was_chosen=True)
+        fitted._remember(summaries)
+        return fitted
 
     def decode_options_used(self) -> DecodeOptions:
-        """How these settled images are read, as far as that makes a difference to them."""
-        decoding, window, summaries = self.reading.decoding, self.reading.window, self.summaries()
+        """The options that affect these images, to be recorded. Fit the window before calling."""
+        summaries = self.summaries()
+        decoding = self.reading.decoding
         if decoding != "full":
-            decoding = "fast" if any(summary.is_large_jpeg for summary in summaries) else None
-        if window != FULL and not any(summary.ends for summary in summaries):
-            window = STORED if any(summary.has_own_window for summary in summaries) else None
-        # A volume in one file says nothing of how a new case's slices are stored.
-        are_volumes = self.grouping.level == 0 and self.most_frames() > 1
-        return DecodeOptions(
-            self.crop, decoding, window, None if are_volumes else self.grouping.level
-        )
+            decoding = "fast" if any(summary.has_large_jpeg for summary in summaries) else None
+        window = self.reading.window
+        if window != FULL and not any(summary.value_range for summary in summaries):
+            window = STORED if any(summary.has_header_window for summary in summaries) else None
+        level = self.grouping.level
+        if level == 0 and self.most_frames() > 1:
+            level = None  # A volume in one file says nothing of how a new case's slices are stored.
+        return DecodeOptions(self.crop, decoding, window, level)
 
     def read_as(self, trained: DecodeOptions) -> "Images":
-        """With the reading of training, and its grouping unless ids or the user have given one."""
-        images, grouping = replace(self, reading=self.reading.adopting(trained)), self.grouping
-        is_decided = self.is_matched or grouping.is_fixed or grouping.level is None
-        if is_decided or trained.level in (None, grouping.level):
+        """Decode as in training, and group as in training unless ids or the user have decided."""
+        images = replace(self, reading=self.reading.inherit_from(trained))
+        is_decided = self.is_matched or self.grouping.is_fixed or self.grouping.level is None
+        if is_decided or trained.level is None or trained.level == self.grouping.level:
             return images
-        grouping = grouping.as_in_training(cast(int, trained.level))
-        return replace(images, grouping=grouping, ids=grouping.ids())
+        grouping = self.grouping.regroup_as_in_training(trained.level)
+        return replace(images, grouping=grouping, ids=grouping.infer_ids())
 
     def as_first_release(self) -> "Images":
         window = None if self.window_was_chosen else self.reading.window
@@ -227,11 +256,11 @@ class Images(Inputs):
         return replace(self, reading=reading, cache=None)
 
     def longest_side(self) -> int:
-        """That of the first image."""
+        """The longer side of the first image, in pixels."""
         try:
-            return Case(self.grouping.contents(0), self.reading).longest_side()
+            return CaseDecoder(self.grouping.read_case(0), self.reading).longest_side()
         except Exception:
-            self.check()  # It names this image with any others that are bad.
+            self.check()  # Its error names this image, together with any other bad ones.
             raise
 
     @property
@@ -243,22 +272,21 @@ class Images(Inputs):
         return self.size is not None and self.longest_side() > self.size
 
     def cached(self, path: Path, progress: bool = False, trusted: bool = False) -> "Images":
-        """Checked, and read from a file of resized pixels, which is written unless it is there.
+        """Check the images, and read them from a cache of resized pixels from now on.
 
-        One that is there is `trusted`, or else compared with the images.
+        The cache is written if it is absent or out of date. With `trusted`, an existing cache is
+        used without comparing it with the images.
         """
-        window = self.reading.window
-        key = digest(
-            self.ids, self.crop, self.size, self.reading.decoding == "full", window == FULL
-        )
-        stored = stored_summaries(path, key)
+        is_full_size = self.reading.decoding == "full"
+        key = digest(self.ids, self.crop, self.size, is_full_size, self.reading.window == FULL)
+        stored = read_summaries(path, key)
         if stored and stored[0].header_hash is None and self.digest_covers_headers:
             stored = None  # A format 2 cache does not say which headers it was made with.
         if stored and trusted:
-            self._checked.update(zip(map(self._key, range(len(self))), stored, strict=True))
-        elif not stored or not _same_summaries(stored, self.summaries()):
-            write_cache(path, key, self._examined(range(len(self)), progress, keep=True))
-        rows = {self.grouping.files[row]: row for row in range(len(self))}
+            self._remember(stored)
+        elif not stored or not are_current(stored, self.summaries()):
+            write_cache(path, key, self._check_cases(range(len(self)), progress, keep_pixels=True))
+        rows = {files: row for row, files in enumerate(self.grouping.files)}
         return replace(self, cache=PixelCache(path, self.crop, self.size, rows))
 
     def remove_cache(self) -> None:
@@ -267,7 +295,7 @@ class Images(Inputs):
 
     def row_hashes(self) -> list[str]:
         """A fingerprint of each image's pixels, before any crop or window."""
-        return [summary.hash for summary in self.summaries()]
+        return [summary.pixel_hash for summary in self.summaries()]
 
     def digest(self) -> str:
         """A fingerprint of the pixels and of everything that changes how a network sees them."""
@@ -282,17 +310,18 @@ class Images(Inputs):
         return digest(*parts)
 
     def points(self) -> np.ndarray:
-        """Each image as a row of a few pixels, for distances between cases."""
-        every = (range(block.start, block.stop) for block in blocks(len(self), 1, 64))
-        return np.concatenate(
-            [self.thumbnails(rows, _THUMBNAIL).reshape(len(rows), -1) for rows in every]
-        )
+        """Each case as a flattened thumbnail of a few pixels, for distances between cases."""
+        thumbnails = [
+            self.thumbnails(range(block.start, block.stop), _TINY_THUMBNAIL)
+            for block in blocks(len(self), 1, 64)
+        ]
+        return np.concatenate(thumbnails).reshape(len(self), -1)
 
     def describe(self) -> str:
+        files = self.count_files()
+        noun = "images" if files == len(self) else f"cases in {files:,} files"
         cropped = f", cropped to the {self.crop}" if self.crop else ""
-        files = sum(map(len, self.grouping.files))
-        what = "images" if files == len(self) else f"cases in {files:,} files"
-        return f"{len(self):,} {what}{cropped}"
+        return f"{len(self):,} {noun}{cropped}"
 
     def batch(self, rows: np.ndarray) -> Parts:
         return {SOLE_PART: np.moveaxis(self.read(rows, self.size), -1, 1)}
@@ -308,6 +337,11 @@ class Images(Inputs):
         return replace(self, size=size)
 
     def locations(self) -> list[str] | None:
-        """Where the files are, unless some of the images are not in files."""
+        """The paths that the images were read from, or None if any of them are in memory."""
         paths = [str(store.location) for store in self.grouping.stores if store.location]
         return paths if len(paths) == len(self.grouping.stores) else None
+
+
+def _require_one_size(stacks: Sequence[np.ndarray]) -> None:
+    if len({frames.shape[1:] for frames in stacks}) > 1:
+        raise InputError("The images differ in size. Give one with `image_size`.")

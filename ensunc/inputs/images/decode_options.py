@@ -1,22 +1,19 @@
-"""`DecodeOptions`: the choices that turn files into pixels, as runs and features files record them."""
+"""The options that turn image files into pixels, as runs and feature files record them."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, cast, get_args
 
-from ensunc.errors import InputError, require_one_of
+from ensunc.errors import InputError, format_argument, require_one_of
 from ensunc.hints import Crop, Decoding
 from ensunc.inputs.images.windows import FULL, STORED, Windows
 
 
 @dataclass(frozen=True)
 class DecodeOptions:
-    """`decoding` and `window` are None where no image was such that they mattered.
+    """How images are decoded. `decoding` and `window` are None if they affect no image."""
 
-    The first release did not record the crop of networks that train end to end: it may be "any".
-    """
-
+    # "any" means unknown: format 1 does not record the crop of networks trained end to end.
     crop: Crop | Literal["any"] | None = None
     decoding: Decoding | None = None
     window: str | None = None
@@ -26,7 +23,7 @@ class DecodeOptions:
     def __post_init__(self) -> None:
         require_one_of("crop", self.crop, (None, "any", *get_args(Crop)))
         require_one_of("decoding", self.decoding, (None, *get_args(Decoding)))
-        Windows.of(self.window)
+        Windows.parse(self.window)
 
     @classmethod
     def stored_in(
@@ -41,19 +38,24 @@ class DecodeOptions:
         )
 
     def describe(self) -> list[str]:
+        """A line about the window for a study's summary, or no lines if there is no window."""
         if self.window in (None, FULL):
             return []
-        windows = Windows.of(self.window)
-        spans = " and ".join(f"{c - w / 2:g} to {c + w / 2:g}" for c, w in windows.spans)
-        parts = ["each file's own"] * windows.stored + [spans] * bool(spans)
-        return [f"Window: {', or else '.join(parts)} (--window {self.window})."]
+        windows = Windows.parse(self.window)
+        ranges = [
+            f"{centre - width / 2:g} to {centre + width / 2:g}" for centre, width in windows.spans
+        ]
+        choices = ["each file's own"] if windows.prefer_header else []
+        if ranges:
+            choices.append(" and ".join(ranges))
+        return [f"Window: {', or else '.join(choices)} ({format_argument('window', self.window)})."]
 
-    def adopting(self, trained: "DecodeOptions") -> "DecodeOptions":
-        """With the choices of training. It is an error to have made others."""
+    def inherit_from(self, trained: "DecodeOptions") -> "DecodeOptions":
+        """Fill in the options that were used in training, and refuse any that contradict them."""
         if trained.crop != "any" and self.crop not in (None, trained.crop):
             raise InputError(
                 f"These images have the crop {self.crop}, and those of training had "
-                f"{trained.crop or 'none'}. Leave crop out."
+                f"{trained.crop or 'none'}. Leave `crop` out."
             )
         self.require_like(trained, "These images have", "Leave it out, or read them")
         crop = self.crop if trained.crop == "any" else trained.crop
@@ -61,17 +63,19 @@ class DecodeOptions:
         return DecodeOptions(crop, trained.decoding or self.decoding, window or trained.window)
 
     def require_like(self, trained: "DecodeOptions", subject: str, remedy: str) -> None:
-        """Refuse a decoding or a window that is not the one of training."""
+        """Refuse a decoding or a window that would give other pixels than those of training."""
         for name in ("decoding", "window"):
-            given, needed = getattr(self, name), getattr(trained, name)
-            if given and needed and given != needed and not _both_stored(given, needed):
-                flag = " ".join(map(shlex.quote, needed.split()))
+            given = getattr(self, name)
+            needed = getattr(trained, name)
+            if given and needed and not _are_compatible(given, needed):
                 raise InputError(
                     f"{subject} the {name} {given}, and those of training had {needed}, which "
-                    f"gives other pixels. {remedy} with --{name} {flag} ({name}={needed!r})."
+                    f"gives other pixels. {remedy} with {format_argument(name, needed)}."
                 )
 
 
-def _both_stored(given: str, needed: str) -> bool:
-    """Whether one side had no file without a window of its own, and the other took files' too."""
-    return STORED in (given, needed) and given.startswith(STORED) and needed.startswith(STORED)
+def _are_compatible(given: str, needed: str) -> bool:
+    """A bare "stored" means that every file had a window, so any fallback after it is the same."""
+    if STORED in (given, needed):
+        return given.startswith(STORED) and needed.startswith(STORED)
+    return given == needed

@@ -1,7 +1,7 @@
-"""`Grouping`: which files make up each case."""
+"""Decide which files make up each case: one file, or a folder of slices or views."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -9,43 +9,42 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ensunc.data.labels import as_text, require_unique
-from ensunc.errors import InputError, format_count, format_list
+from ensunc.errors import InputError, format_argument, format_count, format_list
 from ensunc.hints import ArrayLike, Rows
-from ensunc.inputs.images.dicom import same_study
+from ensunc.inputs.images.dicom import are_same_study
 from ensunc.inputs.images.locate import locate_cases, stem
 from ensunc.inputs.images.pixels import require_within_limits
-from ensunc.inputs.images.stores import Files, Store, is_dicom_name
+from ensunc.inputs.images.stores import CaseFiles, FileIndex, Store, is_dicom_name
 
-# The level of cases whose files lie at several depths: the folders at the top.
-TOP = -1
+# The level of cases whose files lie at several depths: each top-level folder is a case.
+_TOP_LEVEL = -1
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """Each case's `files`, and the `names` of its file or folder.
-
-    A case lies `level` folders above its files; None if a table says, or the cases are arrays.
-    """
+    """The files of some stores, grouped into cases."""
 
     stores: tuple[Store, ...]
-    files: Sequence[Files]
+    # For each case, its files, and the name of its file or folder.
+    files: Sequence[CaseFiles]
     names: Sequence[str]
+    # How many folders above its files a case lies. None for arrays, and if a table lists the files.
     level: int | None = None
-    # Whether the user named the level, which matching with the grades then leaves alone.
+    # Whether the user chose the level, in which case matching with the grades leaves it alone.
     is_fixed: bool = False
 
     @classmethod
-    def of(cls, stores: tuple[Store, ...], level: int | None) -> "Grouping":
-        """By default each file is a case, but so is a subfolder with one DICOM study."""
-        places = tuple((s, i) for s, store in enumerate(stores) for i in range(store.count))
-        every = cls(stores, [(place,) for place in places], [_name(stores, p) for p in places])
-        if not every.has_files:
-            return every
-        if len(set(every.names)) < len(places):  # As when each folder that is given is a case.
+    def from_stores(cls, stores: tuple[Store, ...], level: int | None) -> "Grouping":
+        """Without a `level`, each file is a case, except in a subfolder with one DICOM study."""
+        files = [(number, i) for number, store in enumerate(stores) for i in range(store.count)]
+        names = [_file_name(stores, file) for file in files]
+        ungrouped = cls(stores, [(file,) for file in files], names)
+        if not ungrouped.has_files:
+            return ungrouped
+        if len(set(names)) < len(names):  # As when each of the given folders is one case.
             for store in stores:
-                store.prefix = f"{_given_name(store)}/"
-        grouping = every.at_level(level)
-        return replace(grouping, is_fixed=level is not None)
+                store.prefix = f"{_store_name(store)}/"
+        return replace(ungrouped._regroup(level), is_fixed=level is not None)
 
     @property
     def has_files(self) -> bool:
@@ -55,66 +54,75 @@ class Grouping:
     def repeatable(self) -> bool:
         return all(store.repeatable for store in self.stores)
 
-    def _singly(self) -> tuple[list[tuple[int, int]], list[str]]:
-        places = [place for files in self.files for place in files]
-        return places, [_name(self.stores, place) for place in places]
+    def all_files(self) -> list[FileIndex]:
+        return [file for files in self.files for file in files]
 
-    def at_level(self, level: int | None) -> "Grouping":
-        places, names = self._singly()
-        paths = [PurePosixPath(name) for name in names]
-        studies = self._folders_of_one_study(places, paths) if level is None else set()
-        given = [_given_name(store) for store in self.stores]
-        cases: dict[tuple[int, str], list[tuple[int, int]]] = {}
-        for place, path in zip(places, paths, strict=True):
-            in_series = is_dicom_name(path.name) and (place[0], path.parent) in studies
-            above = int(in_series) if level is None else level
-            kept = 1 if above == TOP else len(path.parts) - above
-            name = "/".join(path.parts[: max(kept, 0)]) or given[place[0]]
-            cases.setdefault((place[0], name), []).append(place)
-        files = [self._in_order(each) for each in cases.values()]
+    def _name(self, file: FileIndex) -> str:
+        return _file_name(self.stores, file)
+
+    def _read(self, file: FileIndex) -> bytes | np.ndarray:
+        store, index = file
+        return self.stores[store].read(index)
+
+    def _regroup(self, level: int | None) -> "Grouping":
+        in_dicom_study = self._find_dicom_studies() if level is None else set()
+        store_names = [_store_name(store) for store in self.stores]
+        cases = defaultdict(list)
+        for file in self.all_files():
+            store, _ = file
+            parts = PurePosixPath(self._name(file)).parts
+            if level is None:
+                case_parts = parts[:-1] if file in in_dicom_study else parts
+            elif level == _TOP_LEVEL:
+                case_parts = parts[:1]
+            else:
+                case_parts = parts[: max(len(parts) - level, 0)]
+            cases[store, "/".join(case_parts) or store_names[store]].append(file)
         if level is None:
-            level = int(len(files) < len(places))
-        return Grouping(self.stores, files, [name for _, name in cases], level)
+            level = 1 if any(len(files) > 1 for files in cases.values()) else 0
+        grouped = [self._sort_naturally(files) for files in cases.values()]
+        return Grouping(self.stores, grouped, [name for _, name in cases], level)
 
-    def _in_order(self, places: list[tuple[int, int]]) -> Files:
-        """By name, with slice 2 before slice 10."""
+    def _find_dicom_studies(self) -> set[FileIndex]:
+        """The DICOM files of each subfolder whose first and last belong to one examination."""
+        by_folder = defaultdict(list)
+        for file in self.all_files():
+            store, _ = file
+            path = PurePosixPath(self._name(file))
+            if is_dicom_name(path.name) and path.parent.name:
+                by_folder[store, path.parent].append(file)
+        studies = [files for files in by_folder.values() if self._is_one_dicom_study(files)]
+        return {file for files in studies for file in files}
 
-        def key(place: tuple[int, int]) -> str:
-            return re.sub(r"\d+", lambda digits: digits[0].zfill(20), _name(self.stores, place))
+    def _is_one_dicom_study(self, files: Sequence[FileIndex]) -> bool:
+        return (
+            len(files) > 1
+            and all(is_dicom_name(self._name(file)) for file in files)
+            and are_same_study(self._read(files[0]), self._read(files[-1]))
+        )
 
-        return tuple(sorted(places, key=key) if places[1:] else places)
+    def _sort_naturally(self, files: list[FileIndex]) -> CaseFiles:
+        """Sort by name, with slice 2 before slice 10."""
 
-    def as_in_training(self, level: int) -> "Grouping":
-        """Files that lie higher up than in training could be one case or many: an error."""
-        grouping = self.at_level(level)
-        for name, files in zip(grouping.names, grouping.files, strict=True):
-            names = [_name(self.stores, place) for place in files]
-            depth = min(each.count("/") for each in names)
-            if depth >= level or len(files) == 1:
-                continue
-            ends = (self.stores[store].content(index) for store, index in (files[0], files[-1]))
-            if not all(map(is_dicom_name, names)) or not same_study(*ends):
+        def pad_numbers(file: FileIndex) -> str:
+            return re.sub(r"\d+", lambda digits: digits[0].zfill(20), self._name(file))
+
+        return tuple(sorted(files, key=pad_numbers) if len(files) > 1 else files)
+
+    def regroup_as_in_training(self, level: int) -> "Grouping":
+        """Refuse files that lie higher up than in training, as they could be one case or many."""
+        grouping = self._regroup(level)
+        for case, files in zip(grouping.names, grouping.files, strict=True):
+            names = [self._name(file) for file in files]
+            depth = min(name.count("/") for name in names)
+            if depth < level and len(files) > 1 and not self._is_one_dicom_study(files):
                 raise InputError(
-                    f"In training, a case was a folder {format_count(level, 'level')} above its files, "
-                    f"and {format_list(names, 3)} lie higher up in {name}. Say what a case is with "
-                    f"--case-level (case_level=): {depth} for each "
+                    f"In training, a case was a folder {format_count(level, 'level')} above its "
+                    f"files, and {format_list(names, 3)} lie higher up in {case}. Say what a case "
+                    f"is with {format_argument('case_level', depth)} for each "
                     f"{'folder' if depth else 'file'}, or {depth + 1} if they are all one case."
                 )
         return grouping
-
-    def _folders_of_one_study(
-        self, places: list[tuple[int, int]], paths: list[PurePosixPath]
-    ) -> set[tuple[int, PurePosixPath]]:
-        """The subfolders whose first and last DICOM files are of one examination."""
-        within: dict[tuple[int, PurePosixPath], list[int]] = {}
-        for (store, index), path in zip(places, paths, strict=True):
-            if is_dicom_name(path.name) and path.parent.name:
-                within.setdefault((store, path.parent), []).append(index)
-        return {
-            (store, folder)
-            for (store, folder), (first, *others) in within.items()
-            if others and same_study(*map(self.stores[store].content, (first, others[-1])))
-        }
 
     def take(self, rows: Rows) -> "Grouping":
         chosen = np.arange(len(self.files))[rows].tolist()
@@ -124,45 +132,53 @@ class Grouping:
             names=[self.names[row] for row in chosen],
         )
 
-    def matching(self, cases: ArrayLike) -> "Grouping":
-        """A file that is named like a case is that case. Otherwise a folder is, with all in it."""
+    def match_cases(self, cases: ArrayLike) -> "Grouping":
+        """Regroup by case ids. Each names a file, or else a folder with everything in it."""
         if self.is_fixed or self.level is None:
-            labels, rows = locate_cases(cases, self.names)
-            files = [tuple(place for row in each for place in self.files[row]) for each in rows]
-            return replace(self, files=files, names=labels)
-        places, names = self._singly()
-        labels, rows = locate_cases(cases, names)
+            case_names, rows_by_case = locate_cases(cases, self.names)
+            grouped = [
+                tuple(file for row in rows for file in self.files[row]) for rows in rows_by_case
+            ]
+            return replace(self, files=grouped, names=case_names)
+        files = self.all_files()
+        file_names = [self._name(file) for file in files]
+        case_names, rows_by_case = locate_cases(cases, file_names)
         levels = {
-            names[row].count("/") - label.count("/")
-            for label, each in zip(labels, rows, strict=True)
-            for row in each
+            file_names[row].count("/") - case_name.count("/")
+            for case_name, rows in zip(case_names, rows_by_case, strict=True)
+            for row in rows
         }
-        files = [self._in_order([places[row] for row in each]) for each in rows]
-        return Grouping(self.stores, files, labels, levels.pop() if len(levels) == 1 else TOP)
+        level = levels.pop() if len(levels) == 1 else _TOP_LEVEL
+        grouped = [self._sort_naturally([files[row] for row in rows]) for rows in rows_by_case]
+        return Grouping(self.stores, grouped, case_names, level)
 
-    def ids(self) -> np.ndarray | None:
-        """Names without their extensions, and without their folders unless they then repeat."""
+    def infer_ids(self) -> np.ndarray | None:
+        """Use each case's name, without its extension and folders as far as it stays unique."""
         if any(store.names is None for store in self.stores):
             return None
         ids = list(self.names)
         if self.level is not None:
-            for shorten in (stem, lambda name: stem(name.rpartition("/")[2])):
-                short = [shorten(name) for name in self.names]
-                counts = Counter(short)
-                ids = [s if counts[s] == 1 else long for s, long in zip(short, ids, strict=True)]
+            without_extension = [stem(name) for name in self.names]
+            without_folders = [stem(name.rpartition("/")[2]) for name in self.names]
+            for shorter in (without_extension, without_folders):
+                counts = Counter(shorter)
+                for row, name in enumerate(shorter):
+                    if counts[name] == 1:
+                        ids[row] = name
         require_unique(ids, "The images' names")
         return as_text(np.array(ids, dtype=object))
 
-    def contents(self, row: int) -> dict[str, bytes | np.ndarray]:
-        files = self.files[row]
-        require_within_limits(len(files), 1, 1)
-        return {_name(self.stores, (s, i)): self.stores[s].content(i) for s, i in files}
+    def read_case(self, row: int) -> dict[str, bytes | np.ndarray]:
+        """Read the bytes of a case's files, or its array, by name."""
+        require_within_limits(frames=len(self.files[row]))
+        return {self._name(file): self._read(file) for file in self.files[row]}
 
 
-def _given_name(store: Store) -> str:
+def _store_name(store: Store) -> str:
     return Path(store.location or "").name.removesuffix(".zip")
 
 
-def _name(stores: tuple[Store, ...], place: tuple[int, int]) -> str:
-    names = stores[place[0]].names
-    return str(place[1]) if names is None else stores[place[0]].prefix + names[place[1]]
+def _file_name(stores: tuple[Store, ...], file: FileIndex) -> str:
+    number, index = file
+    store = stores[number]
+    return str(index) if store.names is None else store.prefix + store.names[index]

@@ -1,97 +1,108 @@
-"""Decoding many cases: in threads, and with one error that names every bad one."""
+"""Decode many cases in threads, and report every unreadable one in a single error."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from PIL import UnidentifiedImageError
 
 from ensunc.errors import InputError, format_count, format_list, warn
-from ensunc.inputs.images.cases import Case, Summary
+from ensunc.inputs.images import bitmaps
+from ensunc.inputs.images.cases import CaseDecoder, CaseSummary
 from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.images.grouping import Grouping
-from ensunc.inputs.images.pixels import Picture
+from ensunc.inputs.images.pixels import DecodedImage
 from ensunc.inputs.images.scans import MissingExtra
-from ensunc.inputs.images.stores import BITMAPS
-from ensunc.inputs.items import same_transforms
+from ensunc.inputs.items import fixed_torch_seed
 from ensunc.inputs.prefetch import prefetch
 from ensunc.measures.split import threads
 from ensunc.progress import bar
 
 # A volume can take a gigabyte while it is decoded.
-_VOLUMES_AT_ONCE = 4
+_MAX_THREADS_FOR_VOLUMES = 4
 _Result = TypeVar("_Result")
-Examined = tuple[Summary, list[Picture]]
 
 
-def each_case(
+class CheckedCase(NamedTuple):
+    row: int
+    summary: CaseSummary
+    # Empty unless the pixels were asked for.
+    views: list[DecodedImage]
+
+
+def map_cases(
     grouping: Grouping, work: Callable[[int], _Result], rows: Iterable[int]
 ) -> Iterator[_Result]:
-    """Decoding leaves Python free, so files are read in threads, a few ahead."""
+    """Apply `work` to each row in order. Files are read in threads, as decoders release the GIL."""
     if threads() == 1 or not grouping.files or not grouping.has_files:
         return map(work, rows)
-    are_bitmaps = grouping.level == 0 and grouping.names[0].lower().endswith(BITMAPS)
-    return prefetch(work, rows, threads() if are_bitmaps else min(threads(), _VOLUMES_AT_ONCE))
+    if grouping.level == 0 and grouping.names[0].lower().endswith(bitmaps.SUFFIXES):
+        return prefetch(work, rows, threads())
+    return prefetch(work, rows, min(threads(), _MAX_THREADS_FOR_VOLUMES))
 
 
-def pictures_of(
-    grouping: Grouping, reading: DecodeOptions, row: int, size: int | None
-) -> list[Picture]:
+def decode_case(
+    grouping: Grouping, options: DecodeOptions, row: int, size: int | None
+) -> list[DecodedImage]:
     try:
-        return Case(grouping.contents(row), reading).pictures(size)
+        return CaseDecoder(grouping.read_case(row), options).decode(size)
     except Exception as error:  # Each decoder has errors of its own.
         if not grouping.has_files or isinstance(error, MissingExtra):
             raise
-        raise _unreadable({grouping.names[row]: _cause(error)}) from error
+        raise _unreadable_error({grouping.names[row]: _explain(error)}) from error
 
 
-def examine(
+def check_cases(
     grouping: Grouping,
-    reading: DecodeOptions,
+    options: DecodeOptions,
     rows: Sequence[int],
     progress: bool,
-    pictures: Callable[[Case], list[Picture]] = lambda case: [],
-) -> Iterator[tuple[int, Examined]]:
-    """Each good case's row, with its summary and any `pictures` from the same decoding."""
+    size: int | None,
+    keep_pixels: bool,
+) -> Iterator[CheckedCase]:
+    """Yield every readable case, and then raise one error that names all the others."""
 
-    def examined(row: int) -> Examined | str:
+    def check(row: int) -> CheckedCase | str:
         try:
-            with nullcontext() if grouping.repeatable else same_transforms():
-                case = Case(grouping.contents(row), reading)
-            return case.summary(), pictures(case)
+            with nullcontext() if grouping.repeatable else fixed_torch_seed():
+                decoder = CaseDecoder(grouping.read_case(row), options)
+            summary = decoder.summarise()
+            return CheckedCase(row, summary, decoder.decode(size) if keep_pixels else [])
         except MissingExtra:
             raise
         except Exception as error:
-            return _cause(error)
+            return _explain(error)
 
-    causes, with_four_channels, with_gaps = {}, [], []
-    with bar(len(rows), "checking images", "image", progress) as shown:
-        for row, outcome in zip(rows, each_case(grouping, examined, rows), strict=True):
+    causes = {}
+    summaries = []
+    with bar(len(rows), "checking images", "image", progress) as progress_bar:
+        for row, outcome in zip(rows, map_cases(grouping, check, rows), strict=True):
             if isinstance(outcome, str):
                 causes[grouping.names[row]] = outcome
             else:
-                with_four_channels += [grouping.names[row]] * outcome[0].has_fourth_channel
-                with_gaps += [grouping.names[row]] * outcome[0].has_gap
-                yield row, outcome
-            shown.update()
+                summaries.append((grouping.names[row], outcome.summary))
+                yield outcome
+            progress_bar.update()
     if causes:
-        raise _unreadable(causes)
-    if with_gaps:
+        raise _unreadable_error(causes)
+    if names := [name for name, summary in summaries if summary.has_missing_slices]:
         warn(
-            f"Slices seem to be missing from {format_count(len(with_gaps), 'case')} "
-            f"({format_list(with_gaps, 3)}), whose positions have a gap. Copy them again."
+            f"Slices seem to be missing from {format_count(len(names), 'case')} "
+            f"({format_list(names, 3)}), whose positions have a gap. Copy them again."
         )
-    if with_four_channels:
+    if names := [name for name, summary in summaries if summary.has_fourth_channel]:
         warn(
-            f"A fourth channel is left out of {format_count(len(with_four_channels), 'image')} "
-            f"({format_list(with_four_channels, 3)}). If it is more than transparency, save it as a "
-            "view of its case, or pass arrays to your own module."
+            f"A fourth channel is left out of {format_count(len(names), 'image')} "
+            f"({format_list(names, 3)}). If it is more than transparency, save it as a view of "
+            "its case, or pass arrays to your own module."
         )
 
 
-def _cause(error: Exception) -> str:
-    return "not an image" if "cannot identify" in str(error) else str(error)
+def _explain(error: Exception) -> str:
+    return "not an image" if isinstance(error, UnidentifiedImageError) else str(error)
 
 
-def _unreadable(causes: dict[str, str]) -> InputError:
+def _unreadable_error(causes: dict[str, str]) -> InputError:
     lines = "".join(f"\n  {name}: {cause}" for name, cause in causes.items())
     return InputError(
         f"{format_count(len(causes), 'image')} cannot be read. Mend or remove each:{lines}"

@@ -1,4 +1,4 @@
-"""NIfTI-1 and NIfTI-2 files as volumes."""
+"""Decode NIfTI-1 and NIfTI-2 files as volumes."""
 
 import gzip
 import io
@@ -7,44 +7,51 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from ensunc.errors import InputError
-from ensunc.inputs.images.pixels import Picture, require_within_limits
-from ensunc.inputs.images.scans import Scan, axial, between, library
+from ensunc.inputs.images.pixels import DecodedImage, require_within_limits
+from ensunc.inputs.images.scans import LinearWindow, Scan, import_optional, orient_axially
 
 SUFFIXES = (".nii", ".nii.gz")
-_MILLIMETRES = {"meter": 1000, "micron": 0.001}
+_MILLIMETRES_PER_UNIT = {"meter": 1000, "micron": 0.001}
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def read_nifti(data: bytes) -> Scan:
-    nibabel, packed = library("nibabel"), data.startswith(b"\x1f\x8b")
-    stream = gzip.GzipFile(fileobj=io.BytesIO(data)) if packed else io.BytesIO(data)
-    is_second = b"n+2" in stream.read(8)
+    nibabel = import_optional("nibabel")
+    stream: io.BufferedIOBase = io.BytesIO(data)
+    if data.startswith(_GZIP_MAGIC):
+        stream = gzip.GzipFile(fileobj=stream)
+    reader = nibabel.Nifti2Image if b"n+2" in stream.read(8) else nibabel.Nifti1Image
     stream.seek(0)
-    image = (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(stream)
-    shape = (*image.shape, 1, 1)[:3]
-    if (volumes := int(np.prod(image.shape[3:]))) > 1:
+    nifti = reader.from_stream(stream)
+    shape = (*nifti.shape, 1, 1)[:3]
+    if (volumes := int(np.prod(nifti.shape[3:]))) > 1:
         raise InputError(
             f"it has a fourth dimension of {volumes} volumes; save the one that was graded, or put "
             "those that matter as 3-D files in a folder named after the case, to be its views"
         )
     require_within_limits(shape[2], shape[0], shape[1])
-    kind, proxy = image.get_data_dtype(), image.dataobj
-    if kind.names:
-        picture = Picture(structured_to_unstructured(np.asarray(proxy).reshape(shape))[..., :3])
-    elif kind.kind in "iuf":
-        values = np.asarray(proxy, dtype=np.float32).reshape(*shape, 1)
-        if not (known := np.isfinite(values)).all():
-            values = np.where(known, values, values[known].min() if known.any() else 0)
-        picture = Picture(values, measured=True)
+
+    dtype = nifti.get_data_dtype()
+    if dtype.names:  # RGB or RGBA.
+        colours = structured_to_unstructured(np.asarray(nifti.dataobj).reshape(shape))
+        image = DecodedImage(colours[..., :3])
+    elif dtype.kind in "iuf":
+        values = np.asarray(nifti.dataobj, dtype=np.float32).reshape(*shape, 1)
+        finite = np.isfinite(values)
+        if not finite.all():
+            values = np.where(finite, values, values[finite].min() if finite.any() else 0)
+        image = DecodedImage(values, needs_window=True)
     else:
-        raise InputError(f"its values are {kind}; save their magnitude")
-    own = full = None
-    if kind.kind in "iu":
-        full = between(
-            *(np.array([np.iinfo(kind).min, np.iinfo(kind).max]) * proxy.slope + proxy.inter)
-        )
-    if (low := float(image.header["cal_min"])) < (high := float(image.header["cal_max"])):
-        own = between(low, high)
-    elif kind == np.uint8 and picture.frames.max() > 1:  # Already made for looking at.
-        own = full
-    unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1)
-    return Scan(axial(picture, image.affine[:3, :3] * unit), own, full)
+        raise InputError(f"its values are {dtype}; save their magnitude")
+
+    display_window = full_range = None
+    if dtype.kind in "iu":
+        limits = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max])
+        full_range = LinearWindow.between(*(limits * nifti.dataobj.slope + nifti.dataobj.inter))
+    recommended = LinearWindow(float(nifti.header["cal_min"]), float(nifti.header["cal_max"]))
+    if recommended.low < recommended.high:
+        display_window = recommended
+    elif dtype == np.uint8 and image.frames.max() > 1:  # Such values are brightness already.
+        display_window = full_range
+    unit = _MILLIMETRES_PER_UNIT.get(nifti.header.get_xyzt_units()[0], 1)
+    return Scan(orient_axially(image, nifti.affine[:3, :3] * unit), display_window, full_range)

@@ -1,4 +1,4 @@
-"""`Picture`: the frames of one image or scan, cropped, resized and turned to RGB from 0 to 1."""
+"""Decoded pixels, and how they are cropped, resized and converted to RGB from 0 to 1."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -11,62 +11,70 @@ from ensunc.errors import InputError
 from ensunc.inputs.images.windows import Windows
 from ensunc.storage import limits
 
+_CHANNEL_COUNTS = (1, 3, 4)
+
 
 @dataclass(frozen=True)
-class Picture:
-    """`frames` are (frame, height, width, 1 or 3): uint8, float32 from 0 to 1, or `measured`.
+class DecodedImage:
+    """One image, or the slices of one volume."""
 
-    Measured values still need a window, and where they are `inverted`, low is white. A scan has
-    the `aspect` of its pixels, height over width, and perhaps its frames' `places` in millimetres.
-    """
-
+    # (frame, height, width, 1 or 3): uint8, float32 from 0 to 1, or values that need a window.
     frames: np.ndarray
-    measured: bool = False
+    # Whether the values are measurements, such as Hounsfield units, and not yet brightness.
+    needs_window: bool = False
+    # Whether low values are to be shown as white.
     inverted: bool = False
+    # For scans, a pixel's height divided by its width.
     aspect: float | None = None
-    places: list[float] | None = None
+    # For volumes, each slice's position in millimetres.
+    positions: list[float] | None = None
 
-    def fitted(self, crop: str | None, size: int | None) -> "Picture":
-        frames = [self._fit(CROPS[crop](frame) if crop else frame, size) for frame in self.frames]
+    def crop_and_resize(self, crop: str | None, size: int | None) -> "DecodedImage":
+        frames = [self._resize(crop_image(frame, crop), size) for frame in self.frames]
         if len({frame.shape for frame in frames}) > 1:
-            raise InputError("The frames differ in size once cropped. Give --image-size.")
+            raise InputError("The frames differ in size once cropped. Give `image_size`.")
         return replace(self, frames=np.stack(frames))
 
-    def _fit(self, frame: np.ndarray, size: int | None) -> np.ndarray:
+    def _resize(self, frame: np.ndarray, size: int | None) -> np.ndarray:
         """A photograph is stretched to a square. A scan keeps its proportions, and is padded."""
-        if self.aspect is None or (size is None and not self.places):
-            return resized(frame, size)
+        if self.aspect is None:
+            return frame if size is None else resize(frame, size, size)
+        if size is None and not self.positions:
+            return frame
         sides = np.array(frame.shape[:2]) * [max(self.aspect, 1), max(1 / self.aspect, 1)]
-        height, width = np.maximum(1, np.round(sides * (size / sides.max() if size else 1)))
-        frame = stretched(frame, int(height), int(width))
-        gaps = [(size or side) - side for side in frame.shape[:2]]
-        margins = [*((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)]
-        return np.pad(frame, margins, constant_values=np.nan if self.measured else 0)
+        if size:
+            sides = sides * (size / sides.max())
+        height, width = np.maximum(1, np.round(sides))
+        frame = resize(frame, int(height), int(width))
+        if not size:
+            return frame
+        # NaN passes through the window and any inversion, and is then made black.
+        return _pad_to_square(frame, size, np.nan if self.needs_window else 0)
 
-    def rgb(self, windows: Windows) -> np.ndarray:
-        if self.measured:
-            shown = windows.apply(self.frames)
+    def to_rgb(self, windows: Windows) -> np.ndarray:
+        if self.needs_window:
+            brightness = windows.apply(self.frames)
         elif self.frames.dtype == np.uint8:
-            shown = self.frames * np.float32(1 / 255)
+            brightness = self.frames * np.float32(1 / 255)
         else:
-            shown = self.frames.clip(0, 1)
+            brightness = self.frames.clip(0, 1)
         if self.inverted:
-            shown = 1 - shown
-        if self.measured:
-            shown = np.nan_to_num(shown)
-        return np.broadcast_to(shown, (*shown.shape[:3], 3))
+            brightness = 1 - brightness
+        if self.needs_window:
+            brightness = np.nan_to_num(brightness)
+        return np.broadcast_to(brightness, (*brightness.shape[:3], 3))
 
-    def at_step(self, step: float | None) -> np.ndarray:
-        """The frame nearest to every multiple of `step` millimetres."""
-        if step is None or not self.places:
+    def nearest_slices(self, spacing: float) -> np.ndarray:
+        """The index of the frame nearest to each multiple of `spacing` millimetres."""
+        if not self.positions:
             return np.arange(len(self.frames))
-        places = np.array(self.places) - self.places[0]
-        grid = np.arange(round(places[-1] / step) + 1) * step
-        return np.searchsorted((places[1:] + places[:-1]) / 2, grid)
+        positions = np.array(self.positions) - self.positions[0]
+        grid = np.arange(round(positions[-1] / spacing) + 1) * spacing
+        return np.searchsorted((positions[1:] + positions[:-1]) / 2, grid)
 
 
-def require_within_limits(frames: int, height: int, width: int) -> None:
-    """Asked of a header, before anything is decoded."""
+def require_within_limits(frames: int, height: int = 1, width: int = 1) -> None:
+    """Check the sizes in a header, so that a huge file is refused before it is decoded."""
     if height * width > limits.PIXELS:
         raise InputError(f"{width} x {height} is past {limits.PIXELS:,} pixels; tile it")
     if frames > limits.FRAMES or frames * height * width > limits.VOXELS:
@@ -83,86 +91,95 @@ def hash_pixels(frames: np.ndarray) -> str:
     return state.hexdigest()
 
 
-def in_range(pixels: np.ndarray) -> np.ndarray:
-    if not is_in_range(pixels):
+def is_in_unit_range(pixels: np.ndarray) -> bool:
+    return bool(pixels.min() >= -0.01 and pixels.max() <= 1.01)
+
+
+def as_unit_floats(pixels: np.ndarray) -> np.ndarray:
+    if not is_in_unit_range(pixels):
         raise InputError(
             f"Pixels run from {pixels.min():.3g} to {pixels.max():.3g}. Give 8-bit or 16-bit "
             "integers, or floats from 0 to 1 without normalising them. For measured values, such "
-            "as Hounsfield units, give --window."
+            "as Hounsfield units, give `window`."
         )
     return pixels.astype(np.float32)
 
 
-def is_in_range(pixels: np.ndarray) -> bool:
-    return bool(pixels.min() >= -0.01 and pixels.max() <= 1.01)
-
-
 def as_frames(pixels: np.ndarray) -> np.ndarray:
-    """(frame, height, width, channel) from an image or a stack, wherever its channels are."""
-    channels = (1, 3, 4)
+    """Reshape an image or a stack, channels first or last, to (frame, height, width, channel)."""
     if pixels.ndim == 2:
         return pixels[None, ..., None]
-    if pixels.ndim in (3, 4) and pixels.shape[-1] not in channels and len(pixels) in channels:
-        pixels = np.moveaxis(pixels, 0, -1)
-    if pixels.ndim == 3:
-        return pixels[None] if pixels.shape[-1] in channels else pixels[..., None]
-    if pixels.ndim != 4 or pixels.shape[-1] not in channels:
-        raise InputError(
-            f"An input of shape {pixels.shape} is not an image. Give (height, width, 1 or 3) or a "
-            "stack of those, or pass your own module as network=."
-        )
-    return pixels
+    if pixels.ndim in (3, 4):
+        if pixels.shape[-1] not in _CHANNEL_COUNTS and len(pixels) in _CHANNEL_COUNTS:
+            pixels = np.moveaxis(pixels, 0, -1)
+        if pixels.shape[-1] in _CHANNEL_COUNTS:
+            return pixels[None] if pixels.ndim == 3 else pixels
+        if pixels.ndim == 3:  # A stack of grey slices.
+            return pixels[..., None]
+    raise InputError(
+        f"An input of shape {pixels.shape} is not an image. Give (height, width, 1 or 3) or a "
+        "stack of those, or pass your own module as `Ensemble(network=...)`."
+    )
 
 
 def is_plain_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
+    """Whether an array of this shape is one 2-D image, and not a stack of slices."""
+    if len(shape) == 3:
+        return shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS
+    return len(shape) == 2
 
 
-def from_array(stack: np.ndarray, full_range: bool, windowed: bool) -> Picture:
-    """Floats outside 0 to 1 are usually normalised by mistake, unless they are to be `windowed`."""
-    frames = stack[..., :3]
+def decode_array(frames: np.ndarray, full_range: bool, has_window: bool) -> DecodedImage:
+    """Floats outside 0 to 1 are refused without a window: they are usually normalised already."""
+    frames = frames[..., :3]
     if frames.dtype == np.uint8:
-        return Picture(frames)
-    whole = frames.dtype.kind in "iu"
-    if whole and frames.itemsize == 2 and full_range:
+        return DecodedImage(frames)
+    is_integer = frames.dtype.kind in "iu"
+    if full_range and is_integer and frames.itemsize == 2:
         shifted = frames.astype(np.float32) - np.iinfo(frames.dtype).min
-        return Picture((shifted / 65535).astype(np.float32))
-    if not full_range and (whole or windowed):
-        return Picture(frames.astype(np.float32), measured=True)
-    return Picture(in_range(frames))
+        return DecodedImage((shifted / 65535).astype(np.float32))
+    if not full_range and (is_integer or has_window):
+        return DecodedImage(frames.astype(np.float32), needs_window=True)
+    return DecodedImage(as_unit_floats(frames))
 
 
-def crop_fundus(pixels: np.ndarray) -> np.ndarray:
-    """The square around the lit disc of a retinal photograph, padded with black."""
+def crop_image(pixels: np.ndarray, crop: str | None) -> np.ndarray:
+    return CROPS[crop](pixels) if crop else pixels
+
+
+def _crop_fundus(pixels: np.ndarray) -> np.ndarray:
+    """Cut out the square around the lit disc of a retinal photograph, padded with black."""
     brightness = reduce(np.maximum, np.moveaxis(pixels, -1, 0))
     lit = brightness > 0.1 * np.quantile(brightness[::4, ::4], 0.9)
     # A row counts once 5% of it is lit, so that a stamped date does not widen the box.
-    rows, columns = (np.flatnonzero(lit.mean(axis) > 0.05) for axis in (1, 0))
+    rows = np.flatnonzero(lit.mean(axis=1) > 0.05)
+    columns = np.flatnonzero(lit.mean(axis=0) > 0.05)
     if not len(rows) or not len(columns):
         return pixels
     disc = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    gaps = [max(disc.shape[:2]) - length for length in disc.shape[:2]]
-    return np.pad(disc, [*((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)])
+    return _pad_to_square(disc, max(disc.shape[:2]), 0)
 
 
-def crop_centre(pixels: np.ndarray) -> np.ndarray:
+def _crop_centre(pixels: np.ndarray) -> np.ndarray:
     height, width = pixels.shape[:2]
     return pixels[height // 4 : height - height // 4, width // 4 : width - width // 4]
 
 
-CROPS = {"fundus": crop_fundus, "centre": crop_centre}
+CROPS = {"fundus": _crop_fundus, "centre": _crop_centre}
 
 
-def resized(pixels: np.ndarray, size: int | None) -> np.ndarray:
-    """Stretched to a square of `size`, if one is given."""
-    return pixels if size is None else stretched(pixels, size, size)
+def _pad_to_square(pixels: np.ndarray, size: int, value: float) -> np.ndarray:
+    gaps = [size - side for side in pixels.shape[:2]]
+    margins = [(gap // 2, gap - gap // 2) for gap in gaps]
+    return np.pad(pixels, [*margins, (0, 0)], constant_values=value)
 
 
-def stretched(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+def resize(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     if pixels.shape[:2] == (height, width):
         return pixels
-    whole = pixels.dtype == np.uint8 and pixels.shape[2] == 3
-    planes = [pixels] if whole else list(np.moveaxis(pixels, 2, 0))
+    # Pillow resizes 8-bit RGB in one go, and anything else only a channel at a time.
+    is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
+    planes = [pixels] if is_rgb else list(np.moveaxis(pixels, 2, 0))
     images = (Image.fromarray(np.ascontiguousarray(plane)) for plane in planes)
     return np.dstack(
         [np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)) for image in images]

@@ -1,4 +1,4 @@
-"""Places that hold images. Each opens its files when first read, so it can travel to a worker."""
+"""Stores of images: folders, zips, NumPy files, and arrays or Datasets in memory."""
 
 import re
 import shutil
@@ -8,86 +8,101 @@ import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Generic, TypeVar
 
 import numpy as np
 
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, format_list
 from ensunc.hints import Indexable
-from ensunc.inputs.images import dicom, nifti
+from ensunc.inputs.images import bitmaps, dicom, nifti
 from ensunc.inputs.items import item
 from ensunc.storage.files import damaged, open_zip, read_arrays
 from ensunc.storage.writing import NO_ROOM
 
-BITMAPS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
-SUFFIXES = (*BITMAPS, *nifti.SUFFIXES, *dicom.SUFFIXES)
+SUFFIXES = (*bitmaps.SUFFIXES, *nifti.SUFFIXES, *dicom.SUFFIXES)
+# The names under which an NPZ file may hold its case ids.
+ID_ARRAYS = ("case", "cases", "id", "ids")
+# The index of a store, and the index of a file or an array within that store.
+FileIndex = tuple[int, int]
+CaseFiles = tuple[FileIndex, ...]
 # DICOM files often have no extension, or a name of numbers and dots.
 _WITHOUT_EXTENSION = re.compile(r"[^.]*|.*\.\d+")
-ID_ARRAYS = ("case", "cases", "id", "ids")
-# Those of one case: each a store's number, and that of a file or array in it.
-Files = tuple[tuple[int, int], ...]
-_LARGEST_FILE = 1 << 30
-_OPENING = threading.Lock()
+_DICOM_PREAMBLE_BYTES = 132
+_MAX_FILE_BYTES = 1 << 30
+_OPEN_LOCK = threading.Lock()
+_Handle = TypeVar("_Handle")
 
 
-def _images_among(names: Iterable[str], opened: Callable[[str], IO[bytes]]) -> list[str]:
-    def is_image(name: str) -> bool:
+def _find_images(names: Iterable[str], open_file: Callable[[str], IO[bytes]]) -> list[str]:
+    """Pick out the images: by extension, or by their first bytes if they have none."""
+    images = []
+    truncated = []
+    for name in names:
         parts = PurePosixPath(name).parts
-        hidden = any(part == "__MACOSX" or (part[0] == "." and part != "..") for part in parts)
-        if hidden or name.endswith("/") or parts[-1] == "DICOMDIR":
-            return False
-        if not _WITHOUT_EXTENSION.fullmatch(parts[-1]):
-            return name.lower().endswith(SUFFIXES)
-        with suppress(OSError), opened(name) as file:
-            start = file.read(132)
-            if len(start) < 132 and parts[-1][-1].isdigit():
-                cut_short.append(name)
-            return dicom.is_dicom(start)
-        return False
+        if any(map(_is_hidden, parts)) or name.endswith("/") or parts[-1] == "DICOMDIR":
+            continue
+        if _WITHOUT_EXTENSION.fullmatch(parts[-1]):
+            with suppress(OSError), open_file(name) as file:
+                preamble = file.read(_DICOM_PREAMBLE_BYTES)
+                if dicom.is_dicom(preamble):
+                    images.append(name)
+                elif len(preamble) < _DICOM_PREAMBLE_BYTES and name[-1].isdigit():
+                    truncated.append(name)
+        elif name.lower().endswith(SUFFIXES):
+            images.append(name)
+    # Beside DICOM files, a nearly empty numbered file is a slice whose copying failed. It is kept,
+    # so that checking the images reports it.
+    dicom_folders = {PurePosixPath(name).parent for name in images if is_dicom_name(name)}
+    images += [name for name in truncated if PurePosixPath(name).parent in dicom_folders]
+    return sorted(images)
 
-    cut_short: list[str] = []
-    images = list(filter(is_image, names))
-    # Beside DICOM files, a numbered one that is all but empty is a slice whose copying failed.
-    with_dicom = {PurePosixPath(name).parent for name in images if is_dicom_name(name)}
-    return sorted(images + [name for name in cut_short if PurePosixPath(name).parent in with_dicom])
+
+def _is_hidden(part: str) -> bool:
+    return part == "__MACOSX" or (part.startswith(".") and part != "..")
 
 
 def is_image_file(path: Path) -> bool:
-    return bool(_images_among([path.name], lambda _: open(path, "rb")))
+    return bool(_find_images([path.name], lambda _: open(path, "rb")))
 
 
 def is_dicom_name(name: str) -> bool:
-    """Of the names in a store."""
-    return not name.lower().endswith((*BITMAPS, *nifti.SUFFIXES))
+    """Whether a file that is already known to be an image is DICOM."""
+    return not name.lower().endswith((*bitmaps.SUFFIXES, *nifti.SUFFIXES))
 
 
 def _require_small(size: int) -> None:
-    if size > _LARGEST_FILE:
+    if size > _MAX_FILE_BYTES:
         raise InputError("larger than 1 GiB; tile it")
 
 
 class Store:
-    """`names` are file names inside the store, or ids; None if the images have only positions."""
+    """A numbered collection of image files or arrays."""
 
+    count = 0
+    # The names of the files or the ids of the arrays, or None if the images have only positions.
     names: list[str] | None = None
+    # Put before the names if they would otherwise repeat those of another store.
+    prefix = ""
     location: Path | None = None
     has_files = False
-    # Put before its names where they would repeat those of another store.
-    prefix = ""
-    # Whether an image is the same at every reading, and threads may read side by side.
+    # Whether an image is the same each time it is read, and threads may read at the same time.
     repeatable = True
-    count = 0
-    _handle: Any = None
 
-    def content(self, index: int) -> bytes | np.ndarray:
+    def read(self, index: int) -> bytes | np.ndarray:
         raise NotImplementedError
 
-    def _open(self) -> Any:
+
+class _SingleFileStore(Store, Generic[_Handle]):
+    """It opens its file on first use and is pickled without it, so it can be sent to a worker."""
+
+    _handle: _Handle | None = None
+
+    def _open(self) -> _Handle:
         raise NotImplementedError
 
-    def handle(self) -> Any:
-        with _OPENING:
+    def handle(self) -> _Handle:
+        with _OPEN_LOCK:
             if self._handle is None:
                 self._handle = self._open()
         return self._handle
@@ -96,48 +111,47 @@ class Store:
         return self.__dict__ | {"_handle": None}
 
 
-class Folder(Store):
+class FileStore(Store):
+    """Files on disk, whose names are absolute or relative to `root`."""
+
     has_files = True
 
-    def __init__(self, path: Path) -> None:
-        self.location = path
-        self.root = path if path.is_dir() else path.parent
-        files = [p for p in path.rglob("*") if not p.is_dir()] if path.is_dir() else [path]
-        names = (file.relative_to(self.root).as_posix() for file in files)
-        self.names: list[str] = _images_among(names, lambda name: (self.root / name).open("rb"))
-        self.count = len(self.names)
+    def __init__(self, root: Path, names: list[str], location: Path | None) -> None:
+        self.root = root
+        self.names: list[str] = names
+        self.count = len(names)
+        self.location = location
 
-    def content(self, index: int) -> bytes:
+    def read(self, index: int) -> bytes:
         path = self.root / self.names[index]
         _require_small(path.stat().st_size)
         return path.read_bytes()
 
 
-class Listed(Folder):
-    """The files that a table names, each relative to the table's folder or absolute."""
+def list_images(folder: Path) -> list[str]:
+    """The images at any depth in a folder, by their paths relative to it."""
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+    return _find_images(names, lambda name: (folder / name).open("rb"))
 
-    def __init__(self, root: Path, names: list[str], table: Path | None) -> None:
-        self.root, self.names, self.count, self.location = root, names, len(names), table
 
-
-class Zip(Store):
+class ZipStore(_SingleFileStore[zipfile.ZipFile]):
     has_files = True
 
     def __init__(self, path: Path) -> None:
         self.location = self.path = path
-        self.names: list[str] = _images_among(self.handle().namelist(), self.handle().open)
+        self.names: list[str] = _find_images(self.handle().namelist(), self.handle().open)
         self.count = len(self.names)
 
     def _open(self) -> zipfile.ZipFile:
         return open_zip(self.path)
 
-    def content(self, index: int) -> bytes:
+    def read(self, index: int) -> bytes:
         _require_small(self.handle().getinfo(self.names[index]).file_size)
         return self.handle().read(self.names[index])
 
 
-class Npz(Store):
-    """An array of images, unpacked to a temporary file and mapped, never held in memory."""
+class NumpyStore(_SingleFileStore[np.ndarray]):
+    """An array of images in an NPY or NPZ file. It is memory-mapped, and never loaded whole."""
 
     def __init__(self, path: Path) -> None:
         self.location = self.path = path
@@ -154,22 +168,8 @@ class Npz(Store):
         try:
             if self.path.suffix == ".npy":
                 return np.load(self.path, mmap_mode="r", allow_pickle=False)
-            with open_zip(self.path) as archive, tempfile.TemporaryFile() as unpacked:
-                with archive.open(self._entry(archive)) as packed:
-                    first = np.lib.format.read_magic(packed) == (1, 0)
-                    read = (
-                        np.lib.format.read_array_header_1_0
-                        if first
-                        else np.lib.format.read_array_header_2_0
-                    )
-                    shape, fortran, dtype = read(packed)
-                    if dtype.kind not in "biuf":
-                        raise InputError(
-                            f"{self.path} holds {dtype}, not pixels. Save one array of numbers."
-                        )
-                    shutil.copyfileobj(packed, unpacked, 1 << 20)
-                unpacked.flush()
-                return np.memmap(unpacked, dtype, "r", shape=shape, order="F" if fortran else "C")
+            with open_zip(self.path) as archive, archive.open(self._find_entry(archive)) as entry:
+                return self._unpack(entry)
         except InputError:
             raise
         except Exception as error:  # Each decompressor has errors of its own.
@@ -180,37 +180,58 @@ class Npz(Store):
                 ) from error
             raise damaged(self.path, error) from error
 
-    def _entry(self, archive: zipfile.ZipFile) -> str:
+    def _find_entry(self, archive: zipfile.ZipFile) -> str:
         names = [name for name in archive.namelist() if name.removesuffix(".npy") not in ID_ARRAYS]
-        if "images.npy" not in names and len(names) != 1:
+        if "images.npy" in names:
+            return "images.npy"
+        if len(names) != 1:
             raise InputError(
                 f"{self.path} holds {format_list(names)}. Name the array of pixels 'images'."
             )
-        return "images.npy" if "images.npy" in names else names[0]
+        return names[0]
 
-    def content(self, index: int) -> np.ndarray:
+    def _unpack(self, entry: IO[bytes]) -> np.ndarray:
+        """Copy an entry of the archive to a temporary file, since only a file can be mapped."""
+        if np.lib.format.read_magic(entry) == (1, 0):
+            shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(entry)
+        else:
+            shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(entry)
+        if dtype.kind not in "biuf":
+            raise InputError(f"{self.path} holds {dtype}, not pixels. Save one array of numbers.")
+        with tempfile.TemporaryFile() as unpacked:
+            shutil.copyfileobj(entry, unpacked, 1 << 20)
+            unpacked.flush()
+            return np.memmap(unpacked, dtype, "r", shape=shape, order="F" if is_fortran else "C")
+
+    def read(self, index: int) -> np.ndarray:
         return np.asarray(self.handle()[index])
 
 
-class InMemory(Store):
+class MemoryStore(Store):
+    """An array or a torch Dataset."""
+
     def __init__(self, data: Indexable) -> None:
-        self.data, self.count = data, len(data)
+        self.data = data
+        self.count = len(data)
         # A Dataset may draw random transforms, or share one open file among its items.
         self.repeatable = getattr(data, "repeatable", False) or hasattr(data, "__array__")
 
-    def content(self, index: int) -> np.ndarray:
+    def read(self, index: int) -> np.ndarray:
         return item(self.data, index)
 
 
 def open_store(path: Path) -> Store:
-    if path.is_dir() or is_image_file(path):
-        store: Store = Folder(path)
+    store: Store
+    if path.is_dir():
+        store = FileStore(path, list_images(path), location=path)
+    elif is_image_file(path):
+        store = FileStore(path.parent, [path.name], location=path)
     elif path.suffix in (".npz", ".npy"):
-        store = Npz(path)
+        store = NumpyStore(path)
     elif path.suffix.lower() == ".zip":
-        store = Zip(path)
+        store = ZipStore(path)
     else:
-        raise InputError(f"{path} is not a folder, zip, NPZ or image. For a table, use --features.")
+        raise InputError(f"{path} is not a folder, zip, NPZ or image. For a table, use `features`.")
     if not store.count:
         raise InputError(
             f"{path} holds no PNG, JPEG, TIFF, DICOM or NIfTI. Check the path, or convert them. "

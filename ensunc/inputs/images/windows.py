@@ -1,4 +1,7 @@
-"""Windows, which turn measured values into brightness. Runs store them as the flag's text."""
+"""Intensity windows, which map measured values such as Hounsfield units to brightness.
+
+A window is a centre and a width. Runs store their windows as text, such as "stored 40,400".
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +12,8 @@ import numpy as np
 from ensunc.errors import InputError, format_list
 from ensunc.hints import Window
 
-# Centre and width, in Hounsfield units.
-NAMED = {
+# The centre and width of the usual CT windows, in Hounsfield units.
+PRESETS = {
     "lung": (-600, 1500),
     "mediastinum": (50, 350),
     "soft": (40, 400),
@@ -21,63 +24,71 @@ NAMED = {
     "subdural": (80, 200),
     "stroke": (40, 40),
 }
-# The whole range of a file's type, as in the first release.
+# The whole range of a file's data type, such as 0 to 65535.
 FULL = "full"
-# A file's own window. Any that follows it is for the files that have none.
+# The window in a file's header. Any window that follows it is for the files that have none.
 STORED = "stored"
-_AIR = -1024
+_AIR_HOUNSFIELD = -1024
 
 
 @dataclass(frozen=True)
 class Windows:
-    """With no `spans`, each a centre and a width, one is yet to be chosen if any is needed."""
+    """The windows to apply to a set of images."""
 
+    # A centre and a width for each channel. If there are none, one is fitted when it is needed.
     spans: tuple[tuple[float, float], ...] = ()
-    stored: bool = True
+    # Whether a window in a file's header takes precedence over `spans`.
+    prefer_header: bool = True
 
     @classmethod
-    def of(cls, text: str | None) -> "Windows":
-        words = [] if text in (None, FULL) else str(text).split()
-        spans = tuple(_span(word) for word in words if word != STORED)
-        return cls(spans, not words or STORED in words)
+    def parse(cls, text: str | None) -> "Windows":
+        if not text or text == FULL:
+            return cls()
+        tokens = text.split()
+        spans = tuple(_parse_span(token) for token in tokens if token != STORED)
+        return cls(spans, prefer_header=not tokens or STORED in tokens)
 
     def __str__(self) -> str:
-        spans = [f"{centre:.10g},{width:.10g}" for centre, width in self.spans]
-        return " ".join([STORED] * self.stored + spans)
+        tokens = [f"{centre:.10g},{width:.10g}" for centre, width in self.spans]
+        if self.prefer_header:
+            tokens.insert(0, STORED)
+        return " ".join(tokens)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        """Brightness from 0 to 1. Windows are channels; of two, the second fills the third."""
+        """Map values to brightness from 0 to 1, with one output channel for each window."""
         if len(self.spans) > 1 and values.shape[-1] > 1:
             raise InputError("Several windows need grey images, and these have colour. Give one.")
-        spans = self.spans + self.spans[-1:] * (len(self.spans) == 2)
+        spans = list(self.spans)
+        if len(spans) == 2:  # Networks take three channels, so the second window is repeated.
+            spans.append(spans[-1])
         centre, width = np.array(spans, np.float32).T
         return ((values - (centre - width / 2)) / width).clip(0, 1)
 
 
-def _span(word: str) -> tuple[float, float]:
+def _parse_span(token: str) -> tuple[float, float]:
     try:
-        centre, width = NAMED.get(word.casefold()) or map(float, word.split(","))
+        centre, width = PRESETS.get(token.casefold()) or map(float, token.split(","))
     except ValueError:
         centre = width = np.nan
     if not (np.isfinite(centre) and 0 < width < np.inf):
         raise InputError(
-            f"The window {word!r} is neither a centre and a width above 0, such as 40,400, nor one "
-            f"of {format_list([*NAMED, STORED, FULL], 20)}. Correct it."
+            f"The window {token!r} is neither a centre and a width above 0, such as 40,400, nor "
+            f"one of {format_list([*PRESETS, STORED, FULL], 20)}. Correct it."
         )
     return centre, width
 
 
-def window_text(window: Window | None) -> str | None:
-    """One spelling for the ways in which a window can be given."""
+def normalise_window(window: Window | None) -> str | None:
+    """Convert any form of the `window` argument to the text that runs store."""
     if window is None:
         return None
-    if isinstance(window, str | Real) or all(isinstance(part, Real) for part in window):
-        window = [window]  # type: ignore[assignment]
-    words = [w if isinstance(w, str) else ",".join(map(str, np.ravel(w))) for w in window]
-    text = " ".join(words).replace(", ", ",").strip()
+    is_single = isinstance(window, str | Real) or all(isinstance(part, Real) for part in window)
+    parts = [window] if is_single else window
+    text = " ".join(",".join(map(str, np.ravel(part))) for part in parts)
+    text = text.replace(", ", ",").strip()
     if text == FULL:
         return text
-    windows = Windows.of(text)
+    windows = Windows.parse(text)
     if not text or FULL in text.split() or len(windows.spans) > 3:
         raise InputError(
             f"The window is {text!r}. Give up to three, one for each channel, or {FULL} alone."
@@ -85,25 +96,32 @@ def window_text(window: Window | None) -> str | None:
     return str(windows)
 
 
-def extremes(values: np.ndarray) -> tuple[float, float]:
-    """An image's low and high ends, without a few odd pixels but with a small bright lesion."""
-    sample = values.ravel()[:: values.size // (1 << 20) * 2 + 1]
+def robust_range(values: np.ndarray) -> tuple[float, float]:
+    """An image's range of values, ignoring a few extreme pixels but not a small bright lesion."""
+    stride = values.size // (1 << 20) * 2 + 1
+    sample = values.ravel()[::stride]
     sample = sample[np.isfinite(sample)]
-    low, high = np.quantile(sample, [0.005, 0.9999], method="nearest") if len(sample) else (0, 0)
+    if not len(sample):
+        return 0.0, 0.0
+    low, high = np.quantile(sample, [0.005, 0.9999], method="nearest")
     return float(low), float(high)
 
 
-def choose_span(ends: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    """One window for all images, in round numbers so that like batches get the same."""
-    lows, highs = np.array(ends).T
-    low, high = np.quantile(lows, 0.1, method="lower"), np.quantile(highs, 0.9, method="higher")
-    if -3100 <= low < _AIR < high < 4100:  # CT pads the corners with values below air.
-        low = _AIR
+def fit_window(ranges: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Choose one centre and width for all images, rounded so that similar sets get the same."""
+    lows, highs = np.array(ranges).T
+    low = np.quantile(lows, 0.1, method="lower")
+    high = np.quantile(highs, 0.9, method="higher")
+    if -3100 <= low < _AIR_HOUNSFIELD < high < 4100:  # CT pads the corners with values below air.
+        low = _AIR_HOUNSFIELD
     if high <= low:
-        low, high = min(low, 0), max(high, 1)
-    if 0 <= low <= high / 4 and high % 1 == 0:  # Whole numbers that fill so many bits.
-        low, high = 0, 2 ** int(high).bit_length() - 1
+        low = min(low, 0)
+        high = max(high, 1)
+    if 0 <= low <= high / 4 and high % 1 == 0:  # Integers of some bit depth, such as 12.
+        low = 0
+        high = 2 ** int(high).bit_length() - 1
     else:
         step = 10 ** np.floor(np.log10((high - low) / 5))
-        low, high = np.floor(low / step) * step, np.ceil(high / step) * step
+        low = np.floor(low / step) * step
+        high = np.ceil(high / step) * step
     return float(f"{(low + high) / 2:.10g}"), float(f"{high - low:.10g}")

@@ -1,4 +1,4 @@
-"""Slips in features, in training and in new cases."""
+"""Outliers and other mistakes in features, both in training and in new cases."""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import ensunc
 from ensunc.inputs.outliers import range_without_outliers
 
 
-def clinic(cases, seed):
+def simulate_clinic(cases, seed):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(
         {
@@ -26,7 +26,8 @@ def clinic(cases, seed):
     return table, np.stack([2 - high, high], 1)
 
 
-(TABLE, VOTES), (NEW, NEW_VOTES) = clinic(1500, 0), clinic(600, 1)
+TABLE, VOTES = simulate_clinic(1500, seed=0)
+NEW, NEW_VOTES = simulate_clinic(600, seed=1)
 
 
 def fit(table, **settings):
@@ -37,8 +38,8 @@ def auc(model, new=NEW):
     return roc_auc_score(NEW_VOTES[:, 1], ensunc.score(model.predict(new)))
 
 
-def with_value(table, rows, value=-999):
-    return table.assign(size=table["size"].mask(table.index.isin(rows), value))
+def with_missing_code(table, rows):
+    return table.assign(size=table["size"].mask(table.index.isin(rows), -999))
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +65,11 @@ def test_a_blank_feature_is_named(model, column):
 
 
 @pytest.mark.parametrize("scaling", ["robust", "plain"])
-def test_a_far_value_in_a_new_case_is_doubtful(tmp_path, scaling):
+def test_a_far_value_in_a_new_case_is_doubtful(model, tmp_path, scaling):
+    if scaling == "plain":
+        model = fit(TABLE, scaling=scaling)
     with pytest.warns(ensunc.EnsuncWarning, match=r"size is -999 in 1 case \(1-7\)"):
-        ensunc.save(fit(TABLE, scaling=scaling).predict(with_value(NEW, [7])), tmp_path / "new.nc")
+        ensunc.save(model.predict(with_missing_code(NEW, [7])), tmp_path / "new.nc")
     ds = ensunc.load(tmp_path / "new.nc")
     assert ds.out_of_range.sum() == 1 and not ensunc.trust(ds).trusted.sel(case="1-7")
     case = ensunc.refer(ds, budget=1).set_index("case").loc["1-7"]
@@ -76,20 +79,20 @@ def test_a_far_value_in_a_new_case_is_doubtful(tmp_path, scaling):
 @pytest.mark.parametrize("rows", [[7], range(0, 1500, 10), range(0, 1500, 3)])
 def test_far_codes_in_training_cost_no_auc(model, rows):
     with pytest.warns(ensunc.EnsuncWarning, match=f"size is -999 in {len(rows)} case"):
-        assert auc(fit(with_value(TABLE, rows))) > auc(model) - 0.02 > 0.75
+        assert auc(fit(with_missing_code(TABLE, rows))) > auc(model) - 0.02 > 0.75
 
 
 def test_plain_scaling_keeps_far_values():
-    assert auc(fit(with_value(TABLE, range(0, 1500, 10)), scaling="plain")) < 0.65
+    assert auc(fit(with_missing_code(TABLE, range(0, 1500, 10)), scaling="plain")) < 0.65
 
 
 @pytest.mark.filterwarnings("ignore:The list leaves out")
 @pytest.mark.parametrize("as_array", [False, True])
 @pytest.mark.slow
 def test_a_large_offset_costs_no_auc(tmp_path, as_array):
-    table, new = (each.assign(size=1.7e9 + 10 * each["size"]) for each in (TABLE, NEW))
+    table, new = (frame.assign(size=1.7e9 + 10 * frame["size"]) for frame in (TABLE, NEW))
     if as_array:
-        table, new = (each[["size", "age"]].to_numpy() for each in (table, new))
+        table, new = (frame[["size", "age"]].to_numpy() for frame in (table, new))
     options = {
         "methods": ["dup"],
         "members": 2,
@@ -113,7 +116,8 @@ def test_few_cases_with_many_categories(model, recwarn):
 
 def test_categories_that_are_mostly_numbers_in_a_batch():
     stages = np.resize(["1", "2", "3a", "3b", "3c"], 1500)
-    model, new = fit(TABLE.assign(stage=stages)), NEW.assign(stage=stages[:600])
+    model = fit(TABLE.assign(stage=stages))
+    new = NEW.assign(stage=stages[:600])
     expected = model.predict(new).probability[:, :3]
     np.testing.assert_allclose(model.predict(new[:3]).probability, expected, atol=1e-6)
 
@@ -121,7 +125,7 @@ def test_categories_that_are_mostly_numbers_in_a_batch():
 @given(
     st.integers(0, 1000), st.integers(100, 400), st.sampled_from([-999, 9999]), st.integers(0, 20)
 )
-def test_codes_are_strays_and_ordinary_values_are_not(seed, cases, code, count):
+def test_missing_codes_are_outliers_and_ordinary_values_are_not(seed, cases, code, count):
     rng = np.random.default_rng(seed)
     for values in (
         rng.normal(size=cases),
@@ -141,15 +145,15 @@ def test_several_codes_and_common_ones(rng, codes):
     assert range_without_outliers(np.append(values, codes)) == (values.min(), values.max())
 
 
-def test_a_negative_code_within_a_skewed_features_reach():
-    table, new = (each.assign(size=1000 * np.exp(each["size"])) for each in (TABLE, NEW))
+def test_a_negative_code_is_found_in_a_widely_spread_positive_feature():
+    table, new = (frame.assign(size=1000 * np.exp(frame["size"])) for frame in (TABLE, NEW))
     with pytest.warns(ensunc.EnsuncWarning, match="taken for blanks: size is -999 in 50 cases"):
-        model = fit(with_value(table, range(50)))
+        model = fit(with_missing_code(table, range(50)))
     with pytest.warns(ensunc.EnsuncWarning, match="size is -999 in 1 case"):
-        assert model.predict(with_value(new, [7])).out_of_range[7]
+        assert model.predict(with_missing_code(new, [7])).out_of_range[7]
 
 
-def test_a_far_level_of_a_discrete_feature_is_no_stray():
+def test_a_far_level_of_a_discrete_feature_is_not_an_outlier():
     assert range_without_outliers(np.repeat([1, 1.25, 5], [50, 40, 10])) == (1, 5)
 
 
