@@ -36,9 +36,9 @@ LabelForm: TypeAlias = Literal["whole", "name", "stem"]
 _Inputs = TypeVar("_Inputs", bound=Inputs)
 
 
-def as_inputs(x: InputsLike, words: Collection[str] = ()) -> Inputs:
-    """`words` names the columns of a table that hold categories, even if they look numeric."""
-    inputs = _convert(x, categorical=words)
+def as_inputs(x: InputsLike, categorical: Collection[str] = ()) -> Inputs:
+    """`categorical` names a table's columns that hold categories, even if they look numeric."""
+    inputs = _convert(x, categorical)
     if not len(inputs):
         raise InputError("The inputs hold no cases. Pass at least one.")
     return inputs

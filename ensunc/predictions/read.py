@@ -246,8 +246,10 @@ def _read_netcdf(
     if isinstance(loaded, xr.DataTree):
         datasets = findings_of(loaded)
     elif dim in loaded.dims:
-        use_coords = finding_names is None or dim in loaded.coords
-        labels = as_text(loaded[dim].values if use_coords else finding_names)
+        if finding_names is None or dim in loaded.coords:
+            labels = as_text(loaded[dim].values)
+        else:
+            labels = as_text(finding_names)
         datasets = {name: loaded.isel({dim: i}, drop=True) for i, name in enumerate(labels)}
     elif finding is not None or finding_names is not None:
         raise InputError(
