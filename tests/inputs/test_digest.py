@@ -111,6 +111,23 @@ def test_embedding_again_after_correcting_the_spacing_gives_new_features(tmp_pat
     assert features[0].pixel_hashes() == features[1].pixel_hashes()
 
 
+@pytest.mark.slow
+def test_a_study_refuses_a_rerun_after_the_spacing_is_corrected(tmp_path, rng, write, cli):
+    images = tmp_path / "images"
+    images.mkdir()
+    volumes = rng.integers(200, size=(60, 2, 8, 8), dtype=np.int16)
+    for case, voxels in enumerate(volumes):
+        volume_of(voxels).to_filename(images / f"c{case}.nii")
+    rows = [f"c{case},{case % 2},{case // 2 % 2}\n" for case in range(len(volumes))]
+    grades = write("case,rater1,rater2\n" + "".join(rows))
+    flags = "--network test_resnet --weights none --image-size 32 --methods uvc --prepare"
+    command = ["study", grades, "--images", images, "--out", tmp_path / "run", *flags.split()]
+    cli(*command)
+    cli(*command)
+    volume_of(volumes[0], spacing=(1, 3, 1)).to_filename(images / "c0.nii")
+    assert "differs in the inputs" in cli(*command, fails=True)
+
+
 @pytest.mark.parametrize("trusted", [False, True])
 def test_a_format_2_pixel_cache_still_opens(tmp_path, trusted):
     def read():
