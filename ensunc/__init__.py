@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ensunc.inputs.feature_files import read_features
     from ensunc.inputs.images.read import read_images
     from ensunc.models.from_models import from_models
-    from ensunc.study.page import write_report
+    from ensunc.report.write import write_report
     from ensunc.study.run import run_study
     from ensunc.study.study import Study
     from ensunc.training.ensemble import Ensemble
@@ -46,7 +46,7 @@ _LAZY = {
     "read_images": "inputs.images.read",
     "from_models": "models.from_models",
     "embed": "encoders.embed",
-    "write_report": "study.page",
+    "write_report": "report.write",
     "Study": "study.study",
     "run_study": "study.run",
     "Ensemble": "training.ensemble",

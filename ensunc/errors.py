@@ -4,28 +4,25 @@ A message names a Python argument between backticks, alone or with a value: `fol
 `layout='counts'`. The command line prints these as its flags (see `cli/messages.py`).
 """
 
-import inspect
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from difflib import get_close_matches
-from functools import wraps
 from itertools import islice
 from operator import index
 from pathlib import Path
 from types import FrameType
-from typing import ParamSpec, SupportsIndex, TypeVar
+from typing import SupportsIndex
 
 _PACKAGE = str(Path(__file__).parent)
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the fix. It is a `ValueError`.
+    """Raised for bad input. The message names the cause and the fix. It is a `ValueError`.
 
+    Examples
+    --------
     >>> import ensunc
     >>> try:
     ...     ensunc.read_grades("absent.csv")
@@ -36,16 +33,18 @@ class InputError(ValueError):
 
 
 class NothingToLearn(InputError):
-    """The training cases hold no contrast for a method."""
+    """The training cases are all alike in what a method would have to predict."""
 
 
 class NothingToJudge(InputError):
-    """The held-out cases hold no contrast."""
+    """The held-out cases cannot show how good a prediction is."""
 
 
 class EnsuncWarning(UserWarning):
-    """A result that was computed, but may not mean what it seems to.
+    """Warns of a result that was computed, but may not mean what it seems to.
 
+    Examples
+    --------
     To stop at the first one:
 
     >>> import ensunc
@@ -57,17 +56,15 @@ class EnsuncWarning(UserWarning):
     """
 
 
-_muted: ContextVar[bool] = ContextVar("muted", default=False)
-
-
-_subject: ContextVar[str] = ContextVar("subject", default="")
+_suppressed: ContextVar[bool] = ContextVar("suppressed", default=False)
+_prefix: ContextVar[str] = ContextVar("prefix", default="")
 
 
 @contextmanager
 def prefix_messages(finding: str | None) -> Iterator[None]:
     """Begin warnings and errors with the finding that they are about, if there are several."""
     prefix = f"{finding}: " if finding else ""
-    token = _subject.set(prefix)
+    token = _prefix.set(prefix)
     try:
         yield
     except InputError as error:
@@ -75,28 +72,28 @@ def prefix_messages(finding: str | None) -> Iterator[None]:
             error.args = (f"{prefix}{error}",)
         raise
     finally:
-        _subject.reset(token)
+        _prefix.reset(token)
 
 
 @contextmanager
 def suppress_warnings() -> Iterator[None]:
     """Silence `warn` in this thread alone, which a filter of warnings cannot do."""
-    token = _muted.set(True)
+    token = _suppressed.set(True)
     try:
         yield
     finally:
-        _muted.reset(token)
+        _suppressed.reset(token)
 
 
 def warn(message: str) -> None:
     """Warn, pointing at the caller's line and not at one inside the package."""
-    if _muted.get():
+    if _suppressed.get():
         return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(_subject.get() + message, EnsuncWarning, stacklevel=level)
+    warnings.warn(_prefix.get() + message, EnsuncWarning, stacklevel=level)
 
 
 def format_argument(name: str, value: object) -> str:
@@ -105,10 +102,10 @@ def format_argument(name: str, value: object) -> str:
 
 
 def format_list(items: Iterable[object], most: int = 8) -> str:
-    """The first few items, and how many more there are."""
-    every = list(items)
-    shown = ", ".join(str(item)[:120] for item in islice(every, most))
-    return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
+    """Write the first few items with commas between them, and say how many more there are."""
+    all_items = list(items)
+    shown = ", ".join(str(item)[:120] for item in islice(all_items, most))
+    return shown + (f" and {len(all_items) - most:,} more" if len(all_items) > most else "")
 
 
 def format_count(count: int, noun: str) -> str:
@@ -123,18 +120,3 @@ def require_one_of(name: str, value: object, allowed: Collection[object]) -> Non
 def require_at_least(name: str, value: object, lowest: int) -> None:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or index(value) < lowest:
         raise InputError(f"{name} is {value!r}; use a whole number of at least {lowest}.")
-
-
-def suggests_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Answer a misspelt keyword with the nearest ones that the function has."""
-    keywords = [name for name in inspect.signature(function).parameters if name != "self"]
-
-    @wraps(function)
-    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        for name in kwargs:
-            if name not in keywords:
-                nearest = format_list(get_close_matches(name, keywords) or keywords, 40)
-                raise InputError(f"There is no setting {name!r}. Use one of {nearest}.")
-        return function(*args, **kwargs)
-
-    return checked

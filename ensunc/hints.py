@@ -1,12 +1,23 @@
 """The types of public arguments. Each list of choices is stated here, once."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias, runtime_checkable
+from collections.abc import Callable, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Literal,
+    NotRequired,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    runtime_checkable,
+)
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Array(Protocol):
@@ -33,13 +44,28 @@ class TorchDevice(Protocol):
     def type(self) -> str: ...
 
 
+class Epoch(TypedDict):
+    """What a callback is told of one member after one epoch, which is counted from 1."""
+
+    method: str
+    member: int
+    epoch: int
+    train_loss: float
+    validation_loss: float
+    fold: NotRequired[int]
+    finding: NotRequired[str]
+
+
+Callback: TypeAlias = Callable[[Epoch], object]
+NetworkFactory: TypeAlias = Callable[..., "torch.nn.Module"]
+AugmentFunction: TypeAlias = Callable[["torch.Tensor"], "torch.Tensor"]
 PathLike: TypeAlias = str | os.PathLike[str]
 ArrayLike: TypeAlias = Array | Sequence[object]
 Rows: TypeAlias = np.ndarray | slice | list[int]
 Grade: TypeAlias = str | int | float
 Device: TypeAlias = str | int | TorchDevice
-# A tree has one dataset for each of several findings.
-# A dataset with `probability`, or an array (member, case, class).
+# A dataset with `probability`, or an array (member, case, class). Here and below, a DataTree holds
+# one dataset for each of several findings.
 Predictions: TypeAlias = xr.Dataset | xr.DataTree | ArrayLike
 # A dataset with `votes`, a table or its path, or integer votes (case, grade).
 Grades: TypeAlias = xr.Dataset | xr.DataTree | pd.DataFrame | PathLike | ArrayLike

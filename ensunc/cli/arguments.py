@@ -7,8 +7,8 @@ import xarray as xr
 
 import ensunc
 from ensunc.analysis.streaming import has_findings
-from ensunc.cli.topics import Flags
-from ensunc.data.findings import datasets_of
+from ensunc.cli.topics import Flags, destination
+from ensunc.data.findings import UNNAMED
 from ensunc.errors import InputError
 from ensunc.inputs.feature_files import FeatureTable
 from ensunc.predictions.read import NETCDF
@@ -21,11 +21,8 @@ _INPUT_FLAGS = ("source", "files", "grades", "adjudicated", "features", "images"
 
 
 def take(args: Args, flags: Flags | list[str]) -> Args:
-    names = (
-        flags
-        if isinstance(flags, list)
-        else [about.get("dest", flag[2:]) for flag, about in flags.items()]
-    )
+    """Remove these arguments from `args`, and return those that were given."""
+    names = flags if isinstance(flags, list) else [destination(*item) for item in flags.items()]
     return {name: args.pop(name) for name in names if name in args}
 
 
@@ -42,7 +39,7 @@ def read_inputs(args: Args, rows: Args) -> None:
 
 
 def check_outputs(args: Args) -> None:
-    """For the commands that write single files."""
+    """Refuse to write a file over an input, over a run's own file, or over another output."""
     inputs = [path for flag in _INPUT_FLAGS for path in paths_in(args.get(flag))]
     outputs = [args[flag] for flag in ("out", "suspects", "by_rater") if flag in args]
     if len({Path(out).expanduser().resolve() for out in outputs}) < len(outputs):
@@ -55,7 +52,7 @@ def finding_flags(options: Args) -> Args:
     return {name: options[name] for name in ("finding", "findings") if name in options}
 
 
-def read_scores(path: Path | str, options: Args) -> xr.Dataset:
+def read_scores(path: Path | str, options: Args) -> xr.Dataset | xr.DataTree:
     """--finding is about the grades too, and a file that names its findings has no need of it."""
     if Path(path).suffix.lower() in NETCDF and has_findings([str(path)], {}):
         options = {name: value for name, value in options.items() if name != "finding"}
@@ -63,23 +60,25 @@ def read_scores(path: Path | str, options: Args) -> xr.Dataset:
 
 
 def as_in_the_run(run: RunFolder, table: Args) -> Args:
-    """The flags for a table of new grades, with the run's findings and cut points."""
-    datasets = datasets_of(run.grades)
-    binned = {name: ds for name, ds in datasets.items() if "bins" in ds.attrs}
-    bins = {name: ds.attrs["bins"] for name, ds in binned.items()}
-    classes = {name: ds.grade.values.tolist() for name, ds in binned.items()}
-    stored: Args = (
-        {"bins": bins.get("", bins), "classes": classes.get("", classes)} if binned else {}
-    )
-    first = next(iter(datasets.values())).attrs
-    if "finding_column" not in first:
-        return stored | table
-    flags, names = stored | table, [ds.attrs["columns"]["finding"] for ds in datasets.values()]
-    column = flags.pop("finding", first["finding_column"])
+    """Complete the flags for a table of new grades with the run's cut points and findings."""
+    findings = run.grades_by_finding()
+    binned = {name: ds for name, ds in findings.items() if "bins" in ds.attrs}
+    flags: Args = {}
+    if binned:
+        bins = {name: ds.attrs["bins"] for name, ds in binned.items()}
+        classes = {name: ds.grade.values.tolist() for name, ds in binned.items()}
+        flags = {"bins": bins.get(UNNAMED, bins), "classes": classes.get(UNNAMED, classes)}
+    flags |= table
+    attrs = next(iter(findings.values())).attrs
+    if "finding_column" not in attrs:
+        return flags
+    names = [ds.attrs["columns"]["finding"] for ds in findings.values()]
+    column = flags.pop("finding", attrs["finding_column"])
     chosen = flags.pop("findings", names)
-    if "" not in datasets:
+    if UNNAMED not in findings:
         return flags | ({"finding": column} if column else {"findings": chosen})
-    if column:  # One finding's own run.
+    # This is the folder of one finding, inside a run of several.
+    if column:
         return flags | {"where": [*flags.get("where", ()), f"{column}={names[0]}"]}
     return {"grade": names[0]} | flags
 

@@ -30,6 +30,7 @@ from ensunc.cli.output import (
     write_result,
 )
 from ensunc.cli.topics import PREDICTIONS, ROWS, TABLE
+from ensunc.config.study import keywords_from_flags
 from ensunc.data.findings import datasets_of
 from ensunc.errors import InputError
 from ensunc.grades.agreement import warn_of_tie_breaks
@@ -56,13 +57,10 @@ def demo(args: Args) -> None:
 
 
 def study(args: Args) -> None:
-    table = take(args, TABLE)
-    paths = args.pop("grades")
-    grades = ensunc.read_grades(paths, **table)
-    read_inputs(args, row_flags(table))
+    keywords = keywords_from_flags(args)
+    _ = keywords["grades"].grades  # A bad table is reported before the wait for torch.
     _load_training()
-    grades = import_module("ensunc.study.config").GradeTable(grades, paths, table)
-    ensunc.run_study(grades, args.pop("out"), raters=args.pop("panel_size", None), **args)
+    ensunc.run_study(**keywords)
 
 
 def train(args: Args) -> None:
@@ -83,11 +81,8 @@ def predict(args: Args) -> None:
 
 def compare(args: Args) -> None:
     check_outputs(args)
-    files, out, table = (
-        [Path(file) for file in args.pop("files")],
-        args.pop("out", None),
-        take(args, TABLE),
-    )
+    files, out = [Path(file) for file in args.pop("files")], args.pop("out", None)
+    table = take(args, TABLE)
     reading = take(args, PREDICTIONS) | row_flags(table) | finding_flags(table)
     if table.keys() - {"case", "where", "finding", "findings"} and "grades" not in args:
         raise InputError("Those flags describe a table of grades. Give it with --grades.")
@@ -102,14 +97,14 @@ def compare(args: Args) -> None:
             raise InputError(
                 f"--distance ranks cases, and takes no --{extra.pop()}. Leave one out."
             )
-        judged = ensunc.rank(scores, grades, **args)
-        print_each(judged, ranking_lines)
-        write_result(judged, lambda ds: ds.drop_dims("raters").to_dataframe().reset_index(), out)
+        result = ensunc.rank(scores, grades, **args)
+        print_each(result, ranking_lines)
+        write_result(result, lambda ds: ds.drop_dims("raters").to_dataframe().reset_index(), out)
     else:
-        judged = ensunc.compare(scores, grades, **args)
-        print_each(judged, as_lines)
-        write_result(judged, comparison_table, out)
-    print(caveat(next(iter(datasets_of(judged).values()))))
+        result = ensunc.compare(scores, grades, **args)
+        print_each(result, as_lines)
+        write_result(result, comparison_table, out)
+    print(caveat(next(iter(datasets_of(result).values()))))
 
 
 def decompose(args: Args) -> None:
@@ -128,22 +123,22 @@ def decompose(args: Args) -> None:
 
 def grades(args: Args) -> None:
     check_outputs(args)
-    graded = ensunc.read_grades(args["grades"], **take(args, TABLE))
+    votes = ensunc.read_grades(args["grades"], **take(args, TABLE))
     measure = args.get("measure", "disagree")
 
     def lines(ds: xr.Dataset) -> list[str]:
         warn_of_tie_breaks(ds)
         return summarise(ds, measure, threshold_for(measure, args.get("threshold")))
 
-    print_each(graded, lines)
-    write_result(graded, votes_table, args.get("out"))
-    readings = sum(int(ds.votes.sum()) for ds in datasets_of(graded).values())
+    print_each(votes, lines)
+    write_result(votes, votes_table, args.get("out"))
+    readings = sum(int(ds.votes.sum()) for ds in datasets_of(votes).values())
     if "by_rater" not in args and readings > _MOST_READINGS_UNASKED:
-        print("For intervals and each rater's habits, give --by-rater FILE.csv.")
+        print("For intervals and each rater's accuracy, give --by-rater FILE.csv.")
         return
-    agreed = ensunc.agreement(graded)
-    print_each(agreed, agreement_lines)
-    write_result(agreed, lambda ds: rater_frame(ds).reset_index(), args.get("by_rater"))
+    agreement = ensunc.agreement(votes)
+    print_each(agreement, agreement_lines)
+    write_result(agreement, lambda ds: rater_frame(ds).reset_index(), args.get("by_rater"))
 
 
 def embed(args: Args) -> None:

@@ -1,222 +1,199 @@
-"""Each command, with its own flags and the topics that it takes."""
+"""Each command, with its summary and its flags."""
 
 import argparse
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from ensunc.cli.topics import (
-    BACKBONE,
-    CASE_LEVEL,
-    CLASSES,
     CUTOFF,
     DEVICE,
-    EVIDENCE,
     FINDINGS,
-    FURTHER,
+    HARDWARE,
     IMAGES,
-    INPUTS,
-    MEASURE,
-    METHODS,
+    NEW_CASES,
     PREDICTIONS,
     ROWS,
     SEED,
+    STUDY,
     TABLE,
-    THRESHOLD,
     THUMBNAILS,
     TRAINING,
-    WORKERS,
     Flags,
+    converter,
     flag,
-    numbers,
-    words,
+    pick,
 )
+from ensunc.config.values import FLOATS, LIST
 from ensunc.evaluate.targets import TARGETS
-from ensunc.hints import (
-    Goal,
-)
-from ensunc.measures.spread import DISTANCES
+from ensunc.hints import Goal
+from ensunc.measures.spread import DISTANCES, MEASURES
+from ensunc.objectives import method_names
 
 RECIPES = ("gaussians", "blur", "retina", "entropy")
-PROGRAMME = ("refer", "consensus", "replay")
+
+
+class Command(NamedTuple):
+    summary: str
+    flags: Flags
+    # Further flags, under the headings that they have in the command's help.
+    groups: dict[str, Flags]
 
 
 def _out(help: str, metavar: str, required: bool = True) -> Flags:
     return {"--out": flag(help, metavar, required=required)}
 
 
-_RUN: Flags = {"run": flag("a run folder", "RUN")}
-_TABLES: Flags = {
-    "grades": flag("a CSV, XLSX, JSON or Parquet table, or a file per rater", "GRADES", nargs="+")
+_RUN: Flags = {"run": flag("A run folder.", "RUN")}
+_GRADES_ARGUMENT: Flags = {
+    "grades": flag(
+        "A CSV, XLSX, JSON or Parquet table of grades, or a file for each rater.",
+        "GRADES",
+        nargs="+",
+    )
+}
+_GRADES_FLAG: Flags = {
+    "--grades": flag("A table of grades, or a file for each rater.", "FILE", nargs="+")
 }
 _FILES: Flags = {
     "files": flag(
-        "NetCDF, NumPy or CSV predictions, or a folder with a file per member", "FILE", nargs="+"
+        "NetCDF, NumPy or CSV predictions, or a folder with a file for each member.",
+        "FILE",
+        nargs="+",
     )
 }
-_GRADES: Flags = {"--grades": flag("a table of grades, or a file per rater", "FILE", nargs="+")}
+_READERS = {"reading the table": TABLE, "reading predictions": PREDICTIONS}
 
-# A command's summary, its own flags, and its further flags under their headings.
-COMMANDS: dict[str, tuple[str, Flags, dict[str, Flags]]] = {
-    "demo": (
+_STUDY_FLAGS: Flags = {
+    **_GRADES_ARGUMENT,
+    **{name: keywords for name, keywords in STUDY.items() if name != "--grades"},
+    "--out": STUDY["--out"] | {"required": True, "metavar": "RUN"},
+    "--config": flag("A TOML file with any of these flags. Those given here override it.", "FILE"),
+}
+_REFER_FLAGS: Flags = {
+    "source": flag(
+        "A run folder, or a file of predictions. With --goal label it may be left out.",
+        "RUN|FILE",
+        nargs="?",
+    ),
+    **NEW_CASES,
+    **_out("Where to write the list.", "FILE.csv|.nc"),
+    "--budget": flag("Refer this share, or this number, of the cases.", "10%"),
+    "--rate": flag(
+        "Refer the cases above the cut-off that this share of validation cases exceeds.", "10%"
+    ),
+    "--miss": flag("Refer as few cases as will miss this share of disputes, on average.", "10%"),
+    "--goal": flag(
+        "Find disputes, which is the default, or improve the final label.", choices=get_args(Goal)
+    ),
+    "--enough": flag("Leave out the cases that have this many readings.", "N", type=int),
+    "--method": flag("Use this score, and not the study's choice.", choices=method_names()),
+    "--validation": flag("Validation predictions, for --rate or --miss with a file.", "FILE"),
+    **_GRADES_FLAG,
+    **CUTOFF,
+    **DEVICE,
+}
+_CONSENSUS_FLAGS: Flags = {
+    **_GRADES_ARGUMENT,
+    **_out("Where to write the labels.", "FILE.csv|.nc"),
+    "--run": flag(
+        "A run folder or a file of predictions, whose model also votes.", "RUN|FILE", dest="source"
+    ),
+    "--suspects": flag("Also list the readings that are likeliest to be wrong.", "FILE.csv"),
+    **NEW_CASES,
+    **DEVICE,
+}
+_REPLAY_FLAGS: Flags = {
+    "source": flag("A run folder, or a file of predictions.", "RUN|FILE"),
+    **_GRADES_FLAG,
+    "--budgets": flag(
+        "The mean numbers of readings for a case.", "1,1.25,1.5,2,3", type=converter(FLOATS)
+    ),
+    "--reference-raters": flag(
+        "The raters who voted in the reference, whose readings are not used.",
+        "A,B",
+        type=LIST.parse,
+    ),
+    **SEED,
+    **_out("Also write the table.", "FILE.csv|.nc", required=False),
+}
+_COMPARE_FLAGS: Flags = {
+    **_FILES,
+    **_GRADES_FLAG,
+    "--target": flag(
+        "What to predict. The default is pairs if the number of raters varies, and else disagree.",
+        choices=TARGETS,
+    ),
+    "--distance": flag("Rank against this distance to the adjudicated grade.", choices=DISTANCES),
+    **pick(TRAINING, "threshold"),
+    **CUTOFF,
+    **SEED,
+    **_out("Also write the table.", "FILE.csv|.nc|.md|.tex", required=False),
+}
+_DECOMPOSE_FLAGS: Flags = {
+    **_FILES,
+    "--measure": flag("The measure of uncertainty. The default is entropy.", choices=MEASURES),
+    **_out("Write each case's parts.", "FILE.nc|.csv", required=False),
+}
+_GRADES_FLAGS: Flags = {
+    **_GRADES_ARGUMENT,
+    **pick(TRAINING, "measure", "threshold"),
+    **_out("Also write the votes.", "FILE.nc|.csv", required=False),
+    "--by-rater": flag("Also write each rater's accuracy and lean.", "FILE.csv|.nc"),
+}
+_EMBED_FLAGS: Flags = {
+    "--images": IMAGES["--images"] | {"required": True},
+    **pick(NEW_CASES, "case-level"),
+    **_out("The file to write. The default is features.npz.", "FILE.npz", required=False),
+    **pick(TRAINING, "network", "weights", "image-size", "precision"),
+    **pick(STUDY, "crop", "window", "decoding"),
+    **DEVICE,
+}
+_REPORT_FLAGS: Flags = {
+    **_RUN,
+    **IMAGES,
+    **THUMBNAILS,
+    **_out("Where to write it. A .md or .tex file gets its tables.", "FILE.html", required=False),
+    "--by": flag("The case columns to break the results down by.", "A,B", type=LIST.parse),
+}
+_RECIPE_FLAGS: Flags = {
+    "name": flag("`ensunc recipe NAME --help` lists a recipe's flags.", choices=RECIPES),
+    "flags": flag("--out DIR [--quick] ...", nargs=argparse.REMAINDER),
+}
+_MEMBER: Flags = {"--member": flag("Train only this member, counted from 0.", "K", type=int)}
+
+COMMANDS = {
+    "demo": Command(
         "run a study of a simulated clinic",
-        _out("a new folder (demo)", "DIR", required=False) | DEVICE,
+        _out("A new folder. The default is demo.", "DIR", required=False) | DEVICE,
         {},
     ),
-    "study": (
+    "study": Command(
         "train ensembles, and compare them on held-out cases",
-        _TABLES
-        | INPUTS
-        | _out("the run folder", "RUN")
-        | MEASURE
-        | THRESHOLD
-        | SEED
-        | THUMBNAILS
-        | {
-            "--config": flag(
-                "any of these flags, as TOML; those given here override it", "FILE.toml"
-            ),
-            "--prepare": flag(
-                "stop before training, for job arrays", dest="prepare_only", action="store_true"
-            ),
-        },
-        {
-            "reading the table": TABLE,
-            "images": BACKBONE,
-            "training": TRAINING,
-            "further settings": FURTHER,
-            "evidence": EVIDENCE,
-            "hardware": DEVICE | WORKERS,
-        },
+        _STUDY_FLAGS,
+        {"reading the table": TABLE, "training": TRAINING, "hardware": HARDWARE},
     ),
-    "train": (
-        "train a prepared study's members",
-        _RUN | {"--member": flag("only this one, from 0", "K", type=int)} | DEVICE | WORKERS,
-        {},
-    ),
-    "gather": ("write a trained study's results and report", _RUN | DEVICE | THUMBNAILS, {}),
-    "predict": (
+    "train": Command("train a prepared study's members", _RUN | _MEMBER | HARDWARE, {}),
+    "gather": Command("write a trained study's results and report", _RUN | DEVICE | THUMBNAILS, {}),
+    "predict": Command(
         "predict new cases",
-        _RUN | INPUTS | CASE_LEVEL | _out("a folder for the NetCDF files", "DIR") | ROWS | DEVICE,
+        _RUN | NEW_CASES | _out("A folder for the NetCDF files.", "DIR") | ROWS | DEVICE,
         {},
     ),
-    "refer": (
-        "list the cases that need a second reading",
-        {
-            "source": flag(
-                "a run folder, or a file of predictions; --goal label can do without",
-                "RUN|FILE",
-                nargs="?",
-            )
-        }
-        | INPUTS
-        | CASE_LEVEL
-        | _out("the list", "FILE.csv")
-        | {
-            "--budget": flag("refer this share or count of the batch", "10%"),
-            "--rate": flag(
-                "refer above the cut-off that this share of validation cases exceeds", "10%"
-            ),
-            "--miss": flag("refer as few as will miss this share of disputes, on average", "10%"),
-            "--goal": flag(
-                "find disputes, or improve the final label (disagreement)", choices=get_args(Goal)
-            ),
-            "--enough": flag("leave out cases with this many readings", "N", type=int),
-            "--method": flag("use this score and not the study's choice", choices=METHODS),
-            "--validation": flag(
-                "validation predictions, for --rate or --miss with a file", "FILE"
-            ),
-        }
-        | _GRADES
-        | CUTOFF
-        | DEVICE,
-        {"reading the table": TABLE, "reading predictions": PREDICTIONS},
-    ),
-    "consensus": (
-        "give each case its final label and confidence",
-        _TABLES
-        | _out("the labels", "FILE.csv|.nc")
-        | {
-            "--run": flag(
-                "a run folder or a file of predictions, to vote too", "RUN|FILE", dest="source"
-            ),
-            "--suspects": flag("also list the readings that are likeliest to be wrong", "FILE.csv"),
-        }
-        | INPUTS
-        | CASE_LEVEL
-        | DEVICE,
-        {"reading the table": TABLE, "reading predictions": PREDICTIONS},
-    ),
-    "replay": (
-        "play recorded readings back under each policy and budget",
-        {"source": flag("a run folder, or a file of predictions", "RUN|FILE")}
-        | _GRADES
-        | {
-            "--budgets": flag("mean readings a case", "1,1.25,1.5,2,3", type=numbers),
-            "--reference-raters": flag(
-                "those who voted in the reference, and are never played", "A,B", type=words
-            ),
-        }
-        | SEED
-        | _out("also write the table", "FILE.csv|.nc", required=False),
-        {"reading the table": TABLE, "reading predictions": PREDICTIONS},
-    ),
-    "compare": (
-        "judge predictions against grades",
-        _FILES
-        | _GRADES
-        | {
-            "--target": flag(
-                "what to predict (pairs if the number of raters varies, else disagree)",
-                choices=TARGETS,
-            ),
-            "--distance": flag(
-                "rank against the distance to the adjudicated grade", choices=DISTANCES
-            ),
-        }
-        | THRESHOLD
-        | CUTOFF
-        | SEED
-        | _out("also write the table", "FILE.csv|.nc|.md|.tex", required=False),
-        {"reading the table": TABLE, "reading predictions": PREDICTIONS},
-    ),
-    "decompose": (
+    "refer": Command("list the cases that need a second reading", _REFER_FLAGS, _READERS),
+    "consensus": Command("give each case a final label and confidence", _CONSENSUS_FLAGS, _READERS),
+    "replay": Command("test referral policies on recorded readings", _REPLAY_FLAGS, _READERS),
+    "compare": Command("compare predictions with grades", _COMPARE_FLAGS, _READERS),
+    "decompose": Command(
         "split uncertainty into its sources",
-        _FILES | MEASURE | _out("write each case's parts", "FILE.nc|.csv", required=False),
-        {"reading predictions": PREDICTIONS | ROWS | FINDINGS | CLASSES},
+        _DECOMPOSE_FLAGS,
+        {"reading predictions": PREDICTIONS | ROWS | FINDINGS | pick(TABLE, "classes")},
     ),
-    "grades": (
+    "grades": Command(
         "say what a table holds and how well its raters agree",
-        _TABLES
-        | MEASURE
-        | THRESHOLD
-        | _out("also write the votes", "FILE.nc|.csv", required=False)
-        | {"--by-rater": flag("also write each rater's accuracy and lean", "FILE.csv|.nc")},
+        _GRADES_FLAGS,
         {"reading the table": TABLE},
     ),
-    "embed": (
-        "turn images into a features file, once",
-        {"--images": IMAGES["--images"] | {"required": True}}
-        | CASE_LEVEL
-        | _out("the file (features.npz)", "FILE.npz", required=False)
-        | BACKBONE
-        | DEVICE,
-        {},
-    ),
-    "report": (
-        "write a study's report again",
-        _RUN
-        | IMAGES
-        | THUMBNAILS
-        | _out("where to write it; .md or .tex gives its tables", "FILE.html", required=False)
-        | {"--by": flag("case columns to break results down by", "A,B", type=words)},
-        {},
-    ),
-    "check": ("test this machine's device against its CPU, and time it", DEVICE, {}),
-    "recipe": (
-        "rerun a published experiment",
-        {
-            "name": flag("`ensunc recipe NAME --help` lists its flags", choices=RECIPES),
-            "flags": flag("--out DIR [--quick] ...", nargs=argparse.REMAINDER),
-        },
-        {},
-    ),
+    "embed": Command("turn images into a file of features, once", _EMBED_FLAGS, {}),
+    "report": Command("write a study's report again", _REPORT_FLAGS, {}),
+    "check": Command("test this machine's device against its CPU, and time it", DEVICE, {}),
+    "recipe": Command("rerun a published experiment", _RECIPE_FLAGS, {}),
 }

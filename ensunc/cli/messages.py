@@ -5,10 +5,11 @@ import re
 import shlex
 
 from ensunc.cli.flags import COMMANDS
+from ensunc.cli.topics import destination
 
 _ARGUMENT = re.compile(r"`([a-z_]+)(?:=([^`\n]*))?`")
 # Arguments that reach the library under another name than the one that their flag is stored in.
-_ALIASES = {"given": "grades"}
+_ALIASES = {"given": "grades", "prepare_only": "prepare"}
 
 
 def with_flags(message: str, command: str) -> str:
@@ -30,19 +31,16 @@ def with_flags(message: str, command: str) -> str:
 def _flag_for(argument: str, command: str) -> str | None:
     """Look among this command's flags first, since advice may also be about another command."""
     for name in sorted(COMMANDS, key=lambda name: name != command):
-        _, own, groups = COMMANDS[name]
-        for flags in (own, *groups.values()):
-            for flag, about in flags.items():
-                stored_in = about.get("dest", flag[2:].replace("-", "_"))
-                if flag.startswith("--") and stored_in == argument:
+        for flags in (COMMANDS[name].flags, *COMMANDS[name].groups.values()):
+            for flag, keywords in flags.items():
+                if flag.startswith("--") and destination(flag, keywords) == argument:
                     return flag
     return None
 
 
 def _with_value(flag: str, value: object) -> str:
     if isinstance(value, bool):
-        name = flag.removeprefix("--").removeprefix("no-")
-        return f"--{name}" if value else f"--no-{name}"
+        return flag if value else f"--no-{flag.removeprefix('--')}"
     if isinstance(value, list | tuple):
         value = ",".join(str(item).replace(",", "\\,") for item in value)
     return f"{flag} {shlex.quote(str(value))}"

@@ -1,68 +1,93 @@
 """A command's results as lines and tables, for one finding or for several."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
 import ensunc
 from ensunc.data.findings import datasets_of
-from ensunc.errors import prefix_messages
+from ensunc.errors import prefix_messages, warn
+from ensunc.predictions.read import NETCDF
+from ensunc.tables.write import join_findings
 from ensunc.wording import grades as summary
 from ensunc.wording import tables as typeset
 from ensunc.wording.comparison import left_out_in_words
 
+Result = xr.Dataset | xr.DataTree
 _MOST_RATERS = 12
 
 
 def write_result(
-    ds: xr.Dataset, table: Callable[[xr.Dataset], pd.DataFrame], out: str | None
+    result: Result, as_table: Callable[[xr.Dataset], pd.DataFrame], out: str | None
 ) -> None:
-    """By its suffix, or else as its table in CSV, with a column `finding` if there are several."""
-    if out and out.endswith(".nc"):
-        ensunc.save(ds, out)
-    elif out and out.lower().endswith(typeset.SUFFIXES):
-        ensunc.write_table(ds, out)
-    elif out:
-        frames = {name: table(each) for name, each in datasets_of(ds).items()}
-        joined = (
-            frames.get("") if "" in frames else pd.concat(frames, names=["finding"]).reset_index(0)
-        )
-        ensunc.write_csv(joined, out)
+    """Write in the format that the name's suffix asks for. Any other name gets a CSV table."""
+    if out is None:
+        return
+    if is_netcdf(out):
+        ensunc.save(result, out)
+    elif out.lower().endswith(typeset.SUFFIXES):
+        ensunc.write_table(result, out)
+    else:
+        frames = {name: as_table(ds) for name, ds in datasets_of(result).items()}
+        write_as_csv(join_findings(frames), out)
 
 
-def print_each(ds: xr.Dataset, lines: Callable[[xr.Dataset], Iterable[str]]) -> None:
-    for name, each in datasets_of(ds).items():
+def write_referrals(referrals: pd.DataFrame, out: str) -> None:
+    if is_netcdf(out):
+        ds = xr.Dataset.from_dataframe(referrals.set_index("case"))
+        ensunc.save(ds.assign_attrs(referrals.attrs), out)
+    else:
+        write_as_csv(referrals, out)
+
+
+def is_netcdf(out: str) -> bool:
+    return Path(out).suffix.lower() in NETCDF
+
+
+def write_as_csv(table: pd.DataFrame, out: str) -> None:
+    if Path(out).suffix.lower() not in ("", ".csv", ".txt"):
+        warn(f"{out} is written as CSV, whatever its name says. End the name with .csv or .nc.")
+    ensunc.write_csv(table, out)
+
+
+def print_each(result: Result, lines: Callable[[xr.Dataset], Iterable[str]]) -> None:
+    """Print the lines of each finding, under its name if there are several."""
+    for name, ds in datasets_of(result).items():
         with prefix_messages(name):
-            print(*[f"\n{name}"] * bool(name), *lines(each), sep="\n")
+            heading = [f"\n{name}"] if name else []
+            print(*heading, *lines(ds), sep="\n")
 
 
-def ranking_lines(judged: xr.Dataset) -> list[str]:
+def ranking_lines(result: xr.Dataset) -> list[str]:
     return [
-        judged.drop_dims("raters").to_dataframe().round(3).to_string(),
+        result.drop_dims("raters").to_dataframe().round(3).to_string(),
         "worth: the number of raters who rank the cases as well.",
-        *filter(None, [left_out_in_words(judged.attrs)]),
+        *filter(None, [left_out_in_words(result.attrs)]),
     ]
 
 
-def comparison_table(judged: xr.Dataset) -> pd.DataFrame:
-    frame = judged.drop_dims("versus").to_dataframe().reset_index()
-    frame.insert(0, "target", judged.attrs["target"])
+def comparison_table(result: xr.Dataset) -> pd.DataFrame:
+    frame = result.drop_dims("versus").to_dataframe().reset_index()
+    frame.insert(0, "target", result.attrs["target"])
     return frame
 
 
-def votes_table(graded: xr.Dataset) -> pd.DataFrame:
-    columns = [f"votes_{grade}" for grade in graded.grade.values]
-    frame = pd.DataFrame(graded.votes.values, columns=columns, copy=False)
-    frame.insert(0, "case", graded.case.values)
+def votes_table(grades: xr.Dataset) -> pd.DataFrame:
+    columns = [f"votes_{grade}" for grade in grades.grade.values]
+    frame = pd.DataFrame(grades.votes.values, columns=columns, copy=False)
+    frame.insert(0, "case", grades.case.values)
     return frame
 
 
-def agreement_lines(agreed: xr.Dataset) -> list[str]:
-    if "undefined" in agreed.attrs:
+def agreement_lines(agreement: xr.Dataset) -> list[str]:
+    if "undefined" in agreement.attrs:
         return []
-    lines = [f"{label}: {value}" for label, value in summary.coefficients_in_words(agreed).items()]
-    raters = summary.raters_in_words(agreed, _MOST_RATERS)
+    lines = [
+        f"{label}: {value}" for label, value in summary.coefficients_in_words(agreement).items()
+    ]
+    raters = summary.raters_in_words(agreement, _MOST_RATERS)
     if not raters.empty:
-        lines += [raters.rename_axis(None).to_string(), summary.outliers_in_words(agreed)]
+        lines += [raters.rename_axis(None).to_string(), summary.outliers_in_words(agreement)]
     return ["With 95% intervals:", *lines]

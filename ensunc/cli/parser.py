@@ -1,124 +1,134 @@
-"""From the words of a command line to its arguments."""
+"""Parse a command line, together with any config file that it names."""
 
 import argparse
-import io
 import os
 import re
 from collections.abc import Sequence
-from contextlib import redirect_stderr
 from typing import Any
 
-from ensunc.cli.config import config_words
-from ensunc.cli.flags import COMMANDS, PROGRAMME
-from ensunc.cli.topics import FINDINGS, Flags, flag, words
+from ensunc.cli.flags import COMMANDS
+from ensunc.cli.topics import FINDINGS, Flags, flag
+from ensunc.config.options import declarations
+from ensunc.config.table import TableOptions
+from ensunc.config.toml import read_config
+from ensunc.config.values import parse_list, split_off_finding
 from ensunc.data.findings import OTHERS
 from ensunc.errors import InputError, format_list
 from ensunc.tables.formats import is_table
 from ensunc.version import __version__
 
+# These commands can be given a run folder, whose findings then need no flag to name them.
+READING_COMMANDS = ("refer", "consensus", "replay")
+_BY_FINDING = {
+    "--cutoff",
+    *(f"--{name}" for name, each in declarations(TableOptions).items() if each.option.by_finding),
+}
 
-class _ByFinding(argparse.Action):
-    """Collects a dict by finding. `const` converts a value, or is the value of a switch."""
+
+class _ValueByFinding(argparse.Action):
+    """Collect values such as "size=1,2,3" in a dict by finding. `const` converts each value."""
 
     def __call__(
         self,
         parser: argparse.ArgumentParser,
-        space: argparse.Namespace,
+        namespace: argparse.Namespace,
         text: object,
-        name: str | None = None,
+        option_string: str | None = None,
     ) -> None:
-        values = vars(space).setdefault(self.dest, {})
-        if isinstance(self.const, bool):
-            if isinstance(text, str) and is_table(text):
-                parser.error(f"{name} takes {text} for a finding. Put the table before the flags.")
-            values |= dict.fromkeys(words(text) if isinstance(text, str) else [OTHERS], self.const)
-            return
-        finding, sign, value = str(text).partition("=")
+        finding, value = split_off_finding(str(text))
         try:
-            if sign and finding and finding[-1] not in "<>":
-                values[finding] = self.const(value)
-            else:
-                values[OTHERS] = self.const(str(text))
-        except ValueError:
-            parser.error(f"argument {name}: invalid value: {text!r}")
+            vars(namespace).setdefault(self.dest, {})[finding] = self.const(value)
+        except argparse.ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
+
+
+class _SwitchByFinding(argparse.Action):
+    """Set `const` for the findings whose names follow the flag, or else for all others."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        text: object,
+        option_string: str | None = None,
+    ) -> None:
+        if isinstance(text, str) and is_table(text):
+            parser.error(
+                f"{option_string} takes {text} for a finding. Put the table before the flags."
+            )
+        findings = parse_list(text) if isinstance(text, str) else [OTHERS]
+        vars(namespace).setdefault(self.dest, {}).update(dict.fromkeys(findings, self.const))
 
 
 def _by_finding(flags: Flags) -> Flags:
-    """With the flags that can each name a finding."""
+    """Let the flags that can differ between findings name one."""
     flags = dict(flags)
-    for name in flags.keys() & {"--classes", "--bins", "--cutoff"}:
-        convert = flags[name].get("type", str)
-        flags[name] = flag(flags[name]["help"], "[FINDING=]...", action=_ByFinding, const=convert)
-    if "--ordered" in flags:
-        for name, value in {"--ordered": True, "--no-ordered": False}.items():
+    for name in _BY_FINDING & flags.keys():
+        keywords, dest = flags[name], name.removeprefix("--")
+        if keywords.get("action") is argparse.BooleanOptionalAction:
+            switch = flag(keywords["help"], "A,B", action=_SwitchByFinding, nargs="?", dest=dest)
+            flags[name] = switch | {"const": True}
+            flags[f"--no-{dest}"] = switch | {"const": False}
+        else:
+            convert = keywords.get("type", str)
             flags[name] = flag(
-                "for all findings, or these",
-                "A,B",
-                action=_ByFinding,
-                nargs="?",
-                const=value,
-                dest="ordered",
+                keywords["help"], "[FINDING=]...", action=_ValueByFinding, const=convert
             )
     return flags
 
 
 def parse(argv: Sequence[str]) -> dict[str, Any]:
-    """Other flags name findings only beside --finding or --findings."""
-    stored = _stored_words(argv)
-    several = any(word.partition("=")[0] in FINDINGS for word in (*argv, *(stored or ())))
-    if argv and argv[0] in PROGRAMME:  # A run of several findings needs neither flag.
-        several |= any(os.path.isdir(os.path.join(word, "findings")) for word in argv[1:] if word)
-    if stored is None:
-        return vars(build_parser(several).parse_args(argv))
-    parser = build_parser(several, optional=True)
-    args = vars(parser.parse_args(argv))
-    with redirect_stderr(io.StringIO()) as complaint:
-        try:
-            args = vars(parser.parse_args(["study", *stored])) | args
-        except SystemExit:
-            raise InputError(
-                f"In {args['config']}, {complaint.getvalue().rpartition('error: ')[2].strip()}"
-            ) from None
+    """With one finding, a grade such as "0=none" is not taken for a finding and its value."""
+    several_findings = any(word.partition("=")[0] in FINDINGS for word in argv)
+    if argv and argv[0] in READING_COMMANDS:
+        several_findings |= any(os.path.isdir(f"{word}/findings") for word in argv[1:] if word)
+    config_file = _find_config(argv)
+    if config_file is None:
+        return vars(build_parser(several_findings).parse_args(argv))
+    stored = read_config(config_file, several_findings)
+    several_findings |= "finding" in stored or "findings" in stored
+    args = stored | vars(build_parser(several_findings, has_config=True).parse_args(argv))
     if lacking := [name for name in ("grades", "out") if name not in args]:
         raise InputError(
-            f"Neither {args['config']} nor the command gives {format_list(lacking)}. Add that to one "
+            f"Neither {config_file} nor the command gives {format_list(lacking)}. Add that to one "
             "of them."
         )
     del args["config"]
     return args
 
 
-def _stored_words(argv: Sequence[str]) -> list[str] | None:
+def _find_config(argv: Sequence[str]) -> str | None:
+    if not argv or argv[0] != "study":
+        return None
     finder = argparse.ArgumentParser("ensunc study", add_help=False, allow_abbrev=False)
     finder.add_argument("--config")
-    path = finder.parse_known_args(argv)[0].config if argv and argv[0] == "study" else None
-    return None if path is None else config_words(path)
+    return finder.parse_known_args(argv)[0].config
 
 
-def build_parser(several_findings: bool = False, optional: bool = False) -> argparse.ArgumentParser:
-    """With `optional`, a config may give what a command needs."""
+def build_parser(
+    several_findings: bool = False, has_config: bool = False
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "ensunc", description="Find the cases that raters disagree on.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for verb, (summary, main_flags, groups) in COMMANDS.items():
-        # Abbreviations would break when a later flag starts the same way.
-        command = commands.add_parser(
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for verb, command in COMMANDS.items():
+        subparser = subparsers.add_parser(
             verb,
-            help=summary,
-            description=summary,
+            help=command.summary,
+            description=command.summary,
             argument_default=argparse.SUPPRESS,
-            allow_abbrev=False,
+            allow_abbrev=False,  # An abbreviation would break when a later flag starts like it.
         )
         # So that a value such as -600,1500 is not taken for a flag.
-        command._negative_number_matcher = re.compile(r"-\.?\d")
-        for title, flags in ({"": main_flags} | groups).items():
-            group = command.add_argument_group(title) if title else command
-            for name, options in (_by_finding(flags) if several_findings else flags).items():
-                if optional and (options.get("required") or name == "grades"):
-                    options = options | (
-                        {"nargs": "*"} if name == "grades" else {"required": False}
-                    )
-                group.add_argument(name, **options)
+        subparser._negative_number_matcher = re.compile(r"-\.?\d")
+        for title, flags in ({"": command.flags} | command.groups).items():
+            group = subparser.add_argument_group(title) if title else subparser
+            for name, keywords in (_by_finding(flags) if several_findings else flags).items():
+                if has_config and name == "grades":
+                    keywords = keywords | {"nargs": "*"}
+                if has_config and name == "--out":
+                    keywords = keywords | {"required": False}
+                group.add_argument(name, **keywords)
     return parser

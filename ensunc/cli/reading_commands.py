@@ -1,4 +1,4 @@
-"""The commands of a reading programme: refer, consensus and replay."""
+"""The commands about further readings and final labels: refer, consensus and replay."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +18,16 @@ from ensunc.cli.arguments import (
     row_flags,
     take,
 )
-from ensunc.cli.output import print_each, write_result
+from ensunc.cli.output import Result, print_each, write_referrals, write_result
 from ensunc.cli.topics import PREDICTIONS, TABLE
-from ensunc.data.findings import as_result, datasets_of, only
+from ensunc.data.findings import as_result, only
+from ensunc.data.netcdf import load_dataset
 from ensunc.errors import InputError, format_count
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.tables.read import conditions
 
-_OF_A_RUN = ["images", "features", "method", "device", "case_level"]
+_ONLY_FOR_A_RUN = ["images", "features", "method", "device", "case_level"]
 
 
 @dataclass(frozen=True)
@@ -35,45 +36,48 @@ class _Source:
 
     path: Path | None
     run: RunFolder | None
-    table: Args
-    reading: Args
+    table_flags: Args
+    prediction_flags: Args
 
     @classmethod
     def of(cls, args: Args) -> "_Source":
         check_outputs(args)
-        path = existing(args.pop("source")) if args.get("source") else args.pop("source", None)
+        source = args.pop("source", None)
+        path = existing(source) if source else None
         run = RunFolder(path) if path and path.is_dir() else None
         if run:
-            run.choice()
-        if unused := take(args, ["validation"] if run else _OF_A_RUN):
-            flag = next(iter(unused)).replace("_", "-")
-            raise InputError(
-                f"--{flag} is for {'a file' if run else 'a run folder'}. Leave it out."
-            )
+            run.require_finished()
+        if unused := take(args, ["validation"] if run else _ONLY_FOR_A_RUN):
+            source_kind = "a file" if run else "a run folder"
+            raise InputError(f"`{next(iter(unused))}` is for {source_kind}. Leave it out.")
         return cls(path, run, take(args, TABLE), take(args, PREDICTIONS))
 
-    def grades(self, args: Args) -> xr.Dataset | None:
+    def grades(self, args: Args) -> Result | None:
         if "grades" not in args:
             return None
-        flags = as_in_the_run(self.run, self.table) if self.run else self.table
+        flags = as_in_the_run(self.run, self.table_flags) if self.run else self.table_flags
         return ensunc.read_grades(args.pop("grades"), **flags)
 
-    def predictions(self, path: Path | None) -> xr.Dataset | None:
+    def predictions(self, path: Path | None) -> Result | None:
         if path is None:
             return None
-        classes = {"classes": self.table["classes"]} if "classes" in self.table else {}
+        classes = {"classes": self.table_flags["classes"]} if "classes" in self.table_flags else {}
         return read_scores(
-            path, self.reading | row_flags(self.table) | finding_flags(self.table) | classes
+            path,
+            self.prediction_flags
+            | row_flags(self.table_flags)
+            | finding_flags(self.table_flags)
+            | classes,
         )
 
     def study(self, args: Args) -> "ensunc.Study":
-        """With any inputs in `args` read."""
+        """Open the run, and read any inputs that `args` name."""
         assert self.run is not None
         if args.keys() & {"images", "features"}:
             print_device(args)
-        read_inputs(args, row_flags(self.table))
-        column = next(iter(datasets_of(self.run.grades).values())).attrs.get("finding_column")
-        if column and column in conditions(self.table.get("where")):
+        read_inputs(args, row_flags(self.table_flags))
+        column = next(iter(self.run.grades_by_finding().values())).attrs.get("finding_column")
+        if column and column in conditions(self.table_flags.get("where")):
             raise InputError(
                 f"To count only some findings, give --findings, not --where {column}=."
             )
@@ -84,20 +88,20 @@ def refer(args: Args) -> None:
     source, out = _Source.of(args), args.pop("out")
     given = source.grades(args)
     if source.run:
-        listed = source.study(args).refer(
-            given=given, findings=source.table.get("findings"), **args
+        referrals = source.study(args).refer(
+            given=given, findings=source.table_flags.get("findings"), **args
         )
     else:
         validation = source.predictions(args.pop("validation", None))
-        listed = ensunc.refer(
+        referrals = ensunc.refer(
             source.predictions(source.path), given=given, validation=validation, **args
         )
-    ensunc.write_csv(listed, out)
-    by = f" by {listed.attrs['method']}" if source.run else ""
-    doubtful = f"; doubtful scores: {listed.doubtful.sum():,}" if "doubtful" in listed else ""
-    print(f"Refer {listed.refer.sum():,} of {len(listed):,} cases{by}{doubtful}. List: {out}")
-    if "promise" in listed.attrs:
-        print(listed.attrs["promise"])
+    write_referrals(referrals, out)
+    by = f" by {referrals.attrs['method']}" if source.run else ""
+    doubtful = f"; doubtful scores: {referrals.doubtful.sum():,}" if "doubtful" in referrals else ""
+    print(f"Refer {referrals.refer.sum():,} of {len(referrals):,} cases{by}{doubtful}. List: {out}")
+    if "promise" in referrals.attrs:
+        print(referrals.attrs["promise"])
 
 
 def consensus(args: Args) -> None:
@@ -137,14 +141,16 @@ def _suspect_table(labels: xr.Dataset) -> pd.DataFrame:
 def replay(args: Args) -> None:
     source, out = _Source.of(args), args.pop("out", None)
     grades = source.grades(args)
-    ds: xr.Dataset | xr.DataTree | None
+    ds: Result | None
     if run := source.run:
-        folders = only(run.findings, source.table.get("findings")) or {"": run}
+        folders = only(
+            run.findings, source.table_flags.get("findings") if run.plan.findings else None
+        )
         paths = {
             name: each.held_out(each.choice().method(read=True)) for name, each in folders.items()
         }
-        ds = as_result({name: ensunc.load(path) for name, path in paths.items()})
-        grades = run.grades if grades is None else grades
+        ds = as_result({name: load_dataset(path) for name, path in paths.items()})
+        grades = as_result(run.grades_by_finding()) if grades is None else grades
     else:
         ds = source.predictions(source.path)
     assert ds is not None
@@ -157,6 +163,6 @@ def _replay_lines(played: xr.Dataset) -> list[str]:
     return [
         f"Wrong labels in {played.attrs['cases']:,} held-out cases, by readings a case:",
         played["error"].to_pandas().map("{:.1%}".format).to_string(),
-        played.attrs["finding"],
+        played.attrs["summary"],
         played.attrs["training"],
     ]

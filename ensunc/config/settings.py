@@ -1,125 +1,42 @@
-"""Everything that decides what an ensemble learns."""
+"""`Settings`: the options of one ensemble, checked and in a form that can be stored."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
+from ensunc.config.options import declarations
+from ensunc.config.training import TrainingOptions
 from ensunc.config.variants import VARIANTS
 from ensunc.data.labels import cell_text
 from ensunc.errors import InputError, require_at_least, require_one_of, warn
-from ensunc.hints import (
-    Augment,
-    ClassWeights,
-    Diversity,
-    DupTarget,
-    Grade,
-    Measure,
-    Optimizer,
-    Precision,
-    Reads,
-    Scaling,
-    Schedule,
-)
+from ensunc.hints import Augment, ClassWeights, Grade
 from ensunc.measures.spread import threshold_for
 
+TRAINING_OPTIONS = declarations(TrainingOptions)
+# Code is never stored, so this word stands for a network or an augmentation of the user's own.
 CUSTOM = "custom"
-
-# What the settings left at None become, by kind of network.
-_KINDS = ("features", "embeddings", "finetune", CUSTOM)
-_DEFAULTS: dict[str, tuple[Any, ...]] = {
-    "hidden": ((64, 64), (64,), (), ()),
-    "shortcut": (True, False, False, False),
-    "mixture_gain": (1.0, 0.1, 1.0, 1.0),
-    "epochs": (200, 100, 30, 100),
-    "patience": (10, 5, 3, 5),
-    "batch_size": (64, 128, 32, 64),
-    "learning_rate": (3e-3, 5e-4, 5e-4, 1e-3),
-    "weight_decay": (0.7, 2.0, 0.01, 0.01),
-    "augment": ("none", "none", "shift", "none"),
-    "scaling": ("robust",) * 4,
-    "diversity": ("bootstrap",) * 4,
-}
-# Settings that came after the first release, with the values that do what it did.
-FIRST_RELEASE: dict[str, Any] = {"scaling": "plain", "diversity": "seeds"}
-# The settings that a study in two stages gives to its heads, in the first release and now. The
-# others are about the first stage's network and its optimiser.
-OF_FIRST_HEADS = ("members", "seed", "measure", "threshold", "raters", "components", "hidden")
-OF_HEADS = (
-    *OF_FIRST_HEADS,
-    *("shortcut", "mixture_gain", "calibrate", "min_raters", "diversity", "class_weights"),
-)
-# From this many inputs on, features are treated as a backbone's embedding.
+# A head on this many features or more gets the defaults that suit a backbone's embedding.
 WIDE = 128
-_LOWEST = {
-    "members": 1,
-    "seed": 0,
-    "raters": 2,
-    "components": 1,
-    "image_size": 8,
-    "epochs": 1,
-    "patience": 1,
-    "batch_size": 1,
-    "min_raters": 1,
-}
-_CHOICES = {
-    "optimizer": get_args(Optimizer),
-    "augment": (None, *get_args(Augment), CUSTOM),
-    "precision": get_args(Precision),
-    "reads": get_args(Reads),
-    "target": get_args(DupTarget),
-    "scaling": (None, *get_args(Scaling)),
-    "diversity": (None, *get_args(Diversity)),
-    "schedule": get_args(Schedule),
-}
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The docstring of `Ensemble` describes each one.
-
-    Stored fingerprints depend on these names and defaults, so neither may change.
-    """
+class Settings(TrainingOptions):
+    """A method and its training options, which `TrainingOptions` declares and describes."""
 
     method: str = "uvc"
     variant: str | None = None
-    members: int = 5
-    seed: int = 0
-    measure: Measure = "disagree"
-    threshold: float | None = None
-    raters: int | None = None
-    components: int = 8
+    # These options can be given in several forms, and are narrowed here to one.
     network: str | None = None
     weights: str | None = None
-    finetune: bool = False
-    image_size: int | None = None
     hidden: tuple[int, ...] | None = None
-    shortcut: bool | None = None
-    mixture_gain: float | None = None
-    epochs: int | None = None
-    patience: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    optimizer: Optimizer = "adam"
-    augment: Augment | Literal["custom"] | None = None
-    precision: Precision = "auto"
-    reads: Reads = "input"
-    min_raters: int = 1
-    calibrate: bool = True
-    target: DupTarget = "binary"
-    regression: float = 0.0
-    second_head: bool = False
-    scaling: Scaling | None = None
-    diversity: Diversity | None = None
-    schedule: Schedule = "constant"
-    class_weights: ClassWeights | None = None
+    augment: Augment | Literal["custom"] | None = None  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, method: str, arguments: Mapping[str, Any]) -> "Settings":
-        """A method's or variant's settings, changed by the arguments that name one."""
-        given = {name: arguments[name] for name in OPTIONS if arguments.get(name) is not None}
+    def from_options(cls, method: str, options: Mapping[str, Any]) -> "Settings":
+        """Start from the defaults of a method or a variant, and apply any training options."""
+        given = {name: options[name] for name in TRAINING_OPTIONS if options.get(name) is not None}
         if "network" in given:
             given["network"] = _network_name(given["network"])
         if callable(given.get("augment")):
@@ -136,107 +53,92 @@ class Settings:
         if self.hidden is not None:
             widths = (self.hidden,) if isinstance(self.hidden, int) else tuple(self.hidden)
             object.__setattr__(self, "hidden", widths)
-        object.__setattr__(self, "class_weights", _plain_weights(self.class_weights))
-        for name, lowest in _LOWEST.items():
-            if getattr(self, name) is not None:
-                require_at_least(name, getattr(self, name), lowest)
-        for width in self.hidden or ():
-            require_at_least("A hidden width", width, 1)
-        for name in ("learning_rate", "weight_decay", "regression", "mixture_gain"):
-            if not 0 <= (getattr(self, name) or 0) < float("inf"):
-                raise InputError(f"{name} is {getattr(self, name)}; use a number of at least 0.")
-        for name, choices in _CHOICES.items():
-            require_one_of(name, getattr(self, name), choices)
+            for width in widths:
+                require_at_least("A hidden width", width, 1)
+        object.__setattr__(self, "class_weights", _as_json_weights(self.class_weights))
+        for name, declaration in TRAINING_OPTIONS.items():
+            if (name, getattr(self, name)) != ("augment", CUSTOM):
+                declaration.check(getattr(self, name))
 
     @property
     def name(self) -> str:
         return self.variant or self.method
 
     @property
+    def high_threshold(self) -> float:
+        """The threshold, which is never None once the settings are built."""
+        assert self.threshold is not None
+        return self.threshold
+
+    @property
     def reads_base(self) -> bool:
+        """Whether the members read the outputs of a first stage, and not the input itself."""
         return self.reads != "input"
 
     @property
-    def is_head(self) -> bool:
-        """Whether members are small networks on features, which train side by side."""
-        return self.reads_base or (self.network != CUSTOM and not self.finetune)
+    def is_custom(self) -> bool:
+        """Whether the network is one that the user wrote."""
+        return self.network == CUSTOM
 
     @property
-    def is_first_release(self) -> bool:
-        return all(getattr(self, name) == then for name, then in FIRST_RELEASE.items())
+    def is_head(self) -> bool:
+        """Whether the members are small networks on features, which are trained side by side."""
+        return self.reads_base or not (self.is_custom or self.finetune)
 
-    def resolved(self, width: int) -> "Settings":
-        """With the defaults filled in. Those of heads depend on the `width` of their input."""
+    def with_network_defaults(self, input_width: int) -> "Settings":
+        """Fill in the settings whose defaults depend on the kind of network."""
         if self.is_head:
-            kind = "embeddings" if width >= WIDE else "features"
+            kind = "wide_head" if input_width >= WIDE else "head"
         else:
-            kind = CUSTOM if self.network == CUSTOM else "finetune"
-        unset = [name for name in _DEFAULTS if getattr(self, name) is None]
-        return replace(self, **{name: _DEFAULTS[name][_KINDS.index(kind)] for name in unset})
+            kind = "custom" if self.is_custom else "finetuned"
+        defaults = {
+            name: getattr(declaration.option.defaults, kind)
+            for name, declaration in TRAINING_OPTIONS.items()
+            if declaration.option.defaults and getattr(self, name) is None
+        }
+        return replace(self, **defaults)
 
-    def as_first_release(self) -> "Settings":
-        """With that release's behaviour wherever a later setting is left to its default."""
-        unset = {name: then for name, then in FIRST_RELEASE.items() if getattr(self, name) is None}
-        return replace(self, **unset)
-
-    def for_heads(self, method: str, names: Iterable[str]) -> "Settings":
-        """With only these settings, for heads on a first stage that gets the others."""
-        reads = self.reads if self.reads_base else "prelogits"
-        return Settings(method, reads=reads, **{name: getattr(self, name) for name in names})
+    def reset(self, *names: str) -> "Settings":
+        """Return the settings with these ones back at their defaults."""
+        return replace(self, **{name: getattr(_DEFAULTS, name) for name in names})
 
     def changed(self) -> dict[str, object]:
-        """The settings that are not at their defaults."""
-        defaults = asdict(Settings())
-        return {
-            name: value for name, value in sorted(asdict(self).items()) if value != defaults[name]
-        }
+        """Return the settings that are not at their defaults, in the order of their names."""
+        settings = sorted(vars(self).items())
+        return {name: value for name, value in settings if value != getattr(_DEFAULTS, name)}
 
-    def of_a_member(self) -> dict[str, object]:
-        """What a member's weights depend on. Without defaults, a new setting changes nothing."""
-        apart = ("members", "raters", "network", "weights")
-        return {
-            name: value
-            for name, value in self.changed().items()
-            if name not in apart and FIRST_RELEASE.get(name) != value
-        }
-
-    def shareable(self) -> dict[str, Any]:
-        """As a dict in which local paths are cut to their last part."""
-        settings = asdict(self)
-        for name in ("network", "weights"):
-            path = settings[name]
-            if path and (PurePath(path).is_absolute() or path[0] in ".~"):
-                settings[name] = PurePath(path).name
-        return settings
+    def without_paths(self) -> "Settings":
+        """Cut local paths to their last part, since a path can name a person."""
+        return replace(self, network=_last_part(self.network), weights=_last_part(self.weights))
 
     def check_suits(self, images: bool) -> None:
-        """Refuse settings for images on features, and the other way round."""
-        if self.network == CUSTOM:
+        """Refuse settings for images if the inputs are features, and the other way round."""
+        if self.is_custom:
             return
         if images and self.network == "mlp":
             raise InputError(
-                "network='mlp' is for features, and these are images. Leave network out."
+                "`network='mlp'` is for features, and these are images. Leave `network` out."
             )
-        tuned = self.finetune and not self.variant
-        if not images and (self.network not in (None, "mlp") or self.weights or tuned):
+        finetuned = self.finetune and not self.variant
+        if not images and (self.network not in (None, "mlp") or self.weights or finetuned):
             raise InputError(
-                "--network, --weights and --finetune are for images, and these are features. "
+                "`network`, `weights` and `finetune` are for images, and these are features. "
                 "Leave them out."
             )
 
     def warn_of_ignored(self, images: bool, has_heads: bool) -> None:
-        """Name the settings that were given and have nothing to act on."""
-        idle = {} if images else {"image_size": "the inputs are not images"}
+        """Warn of each setting that was given and has nothing to act on."""
+        reasons = {}
+        if not images:
+            reasons["image_size"] = "the inputs are not images"
         if self.optimizer == "sgd":
-            idle["weight_decay"] = "sgd has no decay"
-        if self.network == CUSTOM:
-            of_heads = () if has_heads or self.variant else ("hidden", "shortcut", "mixture_gain")
-            idle |= dict.fromkeys(("weights", *of_heads), "the network is your own")
-        for name in idle.keys() & self.changed().keys():
-            warn(f"{name} has no effect, since {idle[name]}. Leave it out.")
-
-
-OPTIONS = tuple(field.name for field in fields(Settings) if field.name not in ("method", "variant"))
+            reasons["weight_decay"] = "sgd has no decay"
+        if self.is_custom:
+            reasons["weights"] = "the network is your own"
+        if self.is_custom and not has_heads and not self.variant:
+            reasons |= dict.fromkeys(("hidden", "shortcut", "mixture_gain"), reasons["weights"])
+        for name in reasons.keys() & self.changed().keys():
+            warn(f"{name} has no effect, since {reasons[name]}. Leave it out.")
 
 
 def _network_name(network: Any) -> str:
@@ -248,8 +150,13 @@ def _network_name(network: Any) -> str:
     return CUSTOM if callable(network) else os.fspath(network)
 
 
-def _plain_weights(weights: ClassWeights | None) -> ClassWeights | None:
-    """Class weights in the form that JSON gives back."""
+def _last_part(name: str | None) -> str | None:
+    is_local_path = name and (PurePath(name).is_absolute() or name[0] in ".~")
+    return PurePath(name).name if name and is_local_path else name
+
+
+def _as_json_weights(weights: ClassWeights | None) -> ClassWeights | None:
+    """Put class weights in the form that they have after being stored as JSON and read again."""
     if weights is None or isinstance(weights, str):
         require_one_of("class_weights", weights, (None, "balanced"))
         return weights
@@ -262,3 +169,6 @@ def _plain_weights(weights: ClassWeights | None) -> ClassWeights | None:
     if not all(0 < weight < float("inf") for weight in values):
         raise InputError(f"class_weights is {plain}; give every class a weight above 0.")
     return plain
+
+
+_DEFAULTS = Settings()

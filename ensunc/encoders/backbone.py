@@ -1,93 +1,109 @@
-"""Images to features, through a frozen backbone."""
+"""`BackboneEncoder`: images through a frozen backbone, and its features standardised."""
 
-from dataclasses import asdict
-from functools import cache, partial
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from ensunc.encoders.cache import remembered
-from ensunc.inputs.arrays import Arrays
-from ensunc.inputs.base import SOLE_PART
+from ensunc.compat import decode_options_in
+from ensunc.encoders.embedding import embed_images
+from ensunc.encoders.identity import check_frames
+from ensunc.encoders.table import FeatureEncoder, ScaledFeatures
+from ensunc.errors import InputError
+from ensunc.inputs.adapt import features_or_images
+from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.images.collection import Images
-from ensunc.measures.spread import blocks
-from ensunc.models.backbone import Backbone, Embedder
-from ensunc.models.batches import SharedBatches
-from ensunc.models.device import half_type, image_layout
-from ensunc.models.infer import infer
-from ensunc.models.tensors import Batch
-from ensunc.progress import bar
-from ensunc.storage.files import digest, read_arrays
-from ensunc.storage.writing import atomic_write
+from ensunc.inputs.multimodal import require_one_part
+from ensunc.models.backbone import Backbone
+from ensunc.models.encoder import OnPixels, Prepared
 
-PART = 512
-_FRAMES_AT_ONCE = 128
-
-
-def pool(features: np.ndarray) -> np.ndarray:
-    """From (frame, feature): each one's mean, and its highest, which one slice alone can raise."""
-    return np.concatenate([features.mean(0), features.max(0)])
+# What an embedding records, and the argument of `embed` that decides it.
+_ARGUMENTS = {
+    "architecture": "network",
+    "size": "image_size",
+    "weights": "weights",
+    "crop": "crop",
+    "arguments": "network",
+    "statistics": "network",
+}
 
 
-def embedded(
-    backbone: Backbone,
-    images: Images,
-    device: torch.device,
-    precision: str,
-    progress: bool = True,
-    parts: Path | None = None,
-) -> Features:
-    """Each image's features. Work is remembered in memory and, to survive a kill, in `parts`."""
-    images = images.with_fitted_window(progress)
-    reading = asdict(images.decode_options_used())
-    half = half_type(device, precision)
-    counts = np.array([summary.frames for summary in images.summaries()])
-    pooled = bool(counts.max() > 1)
+@dataclass(frozen=True)
+class BackboneEncoder(FeatureEncoder):
+    # How the training features were made from images.
+    embedding: dict[str, object]
+    # None if the ensemble was given finished features, in which case new cases need them too.
+    backbone: Backbone | None
+    precision: str
 
-    @cache
-    def embedder() -> Embedder:
-        return backbone.module(centre=True).eval().to(device).to(memory_format=image_layout(device))
+    @property
+    def image_size(self) -> int | None:
+        return self.backbone.size if self.backbone else None
 
-    def forward(batch: Batch) -> torch.Tensor:
-        return embedder()(batch[SOLE_PART][0].float())[None]
+    @property
+    def frozen_backbone(self) -> Backbone | None:
+        return self.backbone
 
-    def of_frames(frames: np.ndarray) -> np.ndarray:
-        batches = SharedBatches(Arrays(frames.transpose(0, 3, 1, 2)), device)
-        return infer(forward, batches, np.arange(len(frames)), [0], half)[0].cpu().numpy()
+    @property
+    def provenance(self) -> dict[str, object]:
+        return {"shared_backbone": True, "backbone": self.embedding}
 
-    def compute(block: slice) -> np.ndarray:
-        rows = np.arange(block.start, block.stop)
-        if not pooled:
-            batches = SharedBatches(images.resized(backbone.size), device)
-            return infer(forward, batches, rows, [0], half)[0].cpu().numpy()
-        every = chain.from_iterable(images.frames(rows.tolist(), backbone.size))
-        pieces = iter(lambda: list(islice(every, _FRAMES_AT_ONCE)), [])
-        features = np.concatenate([of_frames(np.stack(frames)) for frames in pieces])
-        return np.stack([pool(each) for each in np.split(features, counts[block].cumsum()[:-1])])
+    def to_json(self) -> dict[str, object]:
+        return super().to_json() | {"embedding": self.embedding}
 
-    pieces = []
-    with bar(len(images), "embedding", "image", progress) as shown:
-        for block in blocks(len(images), 1, PART):
-            key = digest(
-                backbone.about, str(half), images.take(block).digest(), *["pooled"] * pooled
-            )
-            file = None if parts is None else parts / f"{key}.npy"
-            if file and file.exists():
-                piece = read_arrays(file)["array"]
-            else:
-                piece = remembered(key, partial(compute, block))
-                if file:
-                    with atomic_write(file) as temporary, open(temporary, "wb") as opened:
-                        np.save(opened, piece)
-            pieces.append(piece)
-            shown.update(len(piece))
-    return Features(
-        np.concatenate(pieces),
-        images.ids,
-        backbone=backbone.about | {"precision": precision, "pooled": pooled} | reading,
-        files=None if images.ids is None else np.array(images.names(), dtype=object),
-        pixels=np.array(images.row_hashes()),
-    )
+    def accept(self, inputs: Inputs) -> Inputs:
+        require_one_part(inputs)
+        inputs = features_or_images(inputs)
+        if isinstance(inputs, Features):
+            self._check_embedding(inputs.backbone)
+            return self._pool_as_in_training(inputs)
+        if self.backbone is None:
+            raise InputError("This ensemble was trained on features. Give `features`, not images.")
+        return inputs.read_as(decode_options_in(self.embedding))
+
+    def encode(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> Prepared:
+        if self.backbone and isinstance(inputs, Images):
+            features = embed_images(self.backbone, inputs, device, self.precision, progress)
+            inputs = self._pool_as_in_training(features)
+        assert isinstance(inputs, Features)
+        return ScaledFeatures(inputs, self.scaler)
+
+    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
+        assert self.backbone is not None
+        embedder = self.backbone.module(centre=True).eval().requires_grad_(False).to(device)
+        centre = torch.tensor(self.scaler.centre, device=device)
+        scale = torch.tensor(self.scaler.scale, device=device)
+        return lambda pixels: (embedder(pixels)[None, :, self.scaler.numeric] - centre) / scale
+
+    def _pool_as_in_training(self, features: Features) -> Features:
+        if features.backbone is None:
+            return features
+        is_pooled = bool(features.backbone.get("pooled"))
+        was_pooled = bool(self.embedding.get("pooled"))
+        check_frames(len(features), is_pooled, was_pooled)
+        if is_pooled == was_pooled:
+            return features
+        # The mean and the maximum over a single frame are both that frame.
+        pooled = features.backbone | {"pooled": True}
+        return replace(features, values=np.tile(features.values, 2), backbone=pooled)
+
+    def _check_embedding(self, embedding: dict[str, object] | None) -> None:
+        if embedding is None:
+            return
+        for key, argument in _ARGUMENTS.items():
+            given, trained = embedding.get(key), self.embedding.get(key)
+            if given != trained:
+                raise InputError(
+                    f"These features were embedded with {key} {given or 'none'}, and those of "
+                    f"training with {trained or 'none'}. Embed them again with the same "
+                    f"`{argument}`."
+                )
+        decode_options_in(embedding).require_like(
+            decode_options_in(self.embedding),
+            "These features were embedded with",
+            "Embed them again",
+        )

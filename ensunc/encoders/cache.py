@@ -1,16 +1,18 @@
-"""Costly arrays, remembered so that a second ensemble on the same cases does not compute them."""
+"""A cache of costly arrays, so that a second ensemble on the same cases need not compute them."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-_REMEMBERED_BYTES = 1 << 30
-_remembered: dict[str, np.ndarray] = {}
+_MOST_BYTES = 1 << 30
+# From the least to the most recently used.
+_cache: dict[str, np.ndarray] = {}
 
 
-def remembered(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """The result of an earlier call with this key, if it is among the latest GiB of them."""
-    values = _remembered[key] = _remembered.pop(key) if key in _remembered else compute()
-    while sum(kept.nbytes for kept in _remembered.values()) > _REMEMBERED_BYTES:
-        del _remembered[next(iter(_remembered))]
+def compute_once(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """Return the result of an earlier call with this key, if the cache still holds it."""
+    values = _cache.pop(key) if key in _cache else compute()
+    _cache[key] = values
+    while sum(cached.nbytes for cached in _cache.values()) > _MOST_BYTES:
+        del _cache[next(iter(_cache))]
     return values

@@ -1,23 +1,17 @@
-"""`embed`: images to a features file, once."""
+"""`embed`: turn images into a file of features, so that the backbone runs only once."""
 
-import shutil
 from pathlib import Path
 
-import torch
-
 from ensunc.config.settings import Settings
-from ensunc.encoders.backbone import embedded
+from ensunc.encoders.embedding import embed_images, embed_to_file
 from ensunc.errors import InputError
 from ensunc.hints import Crop, Decoding, Device, PathLike, Precision, Window
 from ensunc.inputs.features import Features
-from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
-from ensunc.models.backbone import Backbone
 from ensunc.models.device import choose_device
 from ensunc.models.published import fetch
 from ensunc.runs.outputs import check_output
 from ensunc.storage.files import paths_in
-from ensunc.storage.writing import locked
 
 
 def embed(
@@ -35,50 +29,60 @@ def embed(
     device: Device | None = None,
     progress: bool = True,
 ) -> Features:
-    """Each image's features from a frozen backbone, for `Ensemble.fit` or `--features`.
+    """Compute each image's features with a frozen backbone, for `Ensemble.fit` or a study.
 
-    Args:
-        images, crop, window, decoding, case_level: As `read_images` takes them, or its result.
-        out: An NPZ file to write. A call that was stopped then carries on where it was.
-        network: A timm name, hub id or folder. By default DINOv2-small.
-        weights: A local file of weights for that network, or "none" for random ones.
-        image_size: Pixels a side. By default 128 if the first image is no larger, else 224.
-        precision: "auto" is mixed on CUDA, and float32 elsewhere.
-        device: By default CUDA, MPS or the CPU, if there.
-        progress: Show progress bars, in a terminal or a notebook.
+    Parameters
+    ----------
+    images : path, list of paths, array or the result of read_images
+        The images, in any form that `read_images` takes.
+    out : path, optional
+        An NPZ file to write. With one, a call that was stopped carries on where it was.
+    network : str or path, optional
+        A timm name, a model hub id or a folder. The default is DINOv2-small.
+    weights : str or path, optional
+        A local file of weights for that network, or "none" for random weights.
+    image_size : int, optional
+        The side, in pixels, of the squares that images are resized to. The default is 128 if the
+        first image is no larger, and otherwise 224.
+    crop : {"fundus", "centre"}, optional
+        Keep a retina's disc, or the middle half of each side.
+    window : str or list, optional
+        For scans, the values that are shown, as in `read_images`.
+    decoding : {"fast", "full"}, optional
+        Whether large JPEGs are decoded at a reduced size, which is the default, or whole.
+    case_level : int, optional
+        Whether a case is a file (0), a folder of files (1) or the folder above that (2).
+    precision : {"auto", "float32", "bfloat16"}, default "auto"
+        "auto" is mixed precision on CUDA, and float32 elsewhere.
+    device : str or torch.device, optional
+        The default is a GPU if there is one.
+    progress : bool, default True
+        Show progress bars, in a terminal or a notebook.
 
+    Returns
+    -------
+    Features
+        The `values` (case, feature) and the cases' `ids`, with a record of the backbone.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> images = np.zeros((3, 32, 32), np.uint8)
     >>> embed(images, network="test_resnet", weights="none", image_size=32).values.shape
     (3, 192)
     """
-    settings = Settings.of("uvc", locals())
-    if out is not None and Path(out).suffix != ".npz":
-        raise InputError(f"Features are written as NPZ. End the name {out} with .npz.")
+    options = {"network": network, "weights": weights, "image_size": image_size}
+    settings = Settings.from_options("uvc", options | {"precision": precision})
     if out is not None:
+        if Path(out).suffix != ".npz":
+            raise InputError(f"Features are written as NPZ. End the name {out} with .npz.")
         check_output(out, paths_in(images))
-    images, chosen = as_images(images, crop, window, decoding, case_level), choose_device(device)
-    images = images.with_fitted_window(progress)
+    chosen_device = choose_device(device)
+    images = as_images(images, crop, window, decoding, case_level).with_fitted_window(progress)
     if progress and (lines := images.decode_options_used().describe()):
         print(*lines, flush=True)
     backbone = fetch(settings, images)
     if out is None:
-        return embedded(backbone, images, chosen, precision, progress)
-    return embed_to(Path(out).expanduser(), backbone, images, chosen, precision, progress)
-
-
-def embed_to(
-    out: Path,
-    backbone: Backbone,
-    images: Images,
-    device: torch.device,
-    precision: str,
-    progress: bool,
-) -> Features:
-    parts = out.with_name(f".{out.name}.parts")
-    parts.mkdir(parents=True, exist_ok=True)
-    with locked(parts / "lock", f"embedding into {out}"):
-        features = embedded(backbone, images, device, precision, progress, parts)
-        features.save(out)
-    shutil.rmtree(parts, ignore_errors=True)
-    return features
+        return embed_images(backbone, images, chosen_device, precision, progress)
+    path = Path(out).expanduser()
+    return embed_to_file(path, backbone, images, chosen_device, precision, progress)

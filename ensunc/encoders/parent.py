@@ -1,4 +1,4 @@
-"""Heads that read another ensemble: member k reads the prelogits or logits of its member k."""
+"""`ParentEncoder`: the prelogits or logits of an earlier stage. Head k reads its member k."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ensunc.encoders.cache import remembered
+from ensunc.encoders.cache import compute_once
 from ensunc.inputs.base import Inputs
 from ensunc.models.batches import Batches, MemberBatches
 from ensunc.models.encoder import Encoder, OnPixels, Prepared
@@ -17,66 +17,73 @@ from ensunc.storage.files import digest
 
 
 @dataclass(frozen=True)
-class MemberInputs:
-    arrays: dict[int, np.ndarray]
+class ParentOutputs(Prepared):
+    by_member: dict[int, np.ndarray]
 
-    def take(self, rows: np.ndarray) -> "MemberInputs":
-        return MemberInputs({member: x[rows] for member, x in self.arrays.items()})
+    def take(self, rows: np.ndarray) -> "ParentOutputs":
+        return ParentOutputs({member: x[rows] for member, x in self.by_member.items()})
 
     def batches(self, device: torch.device, reread: bool = False) -> Batches:
-        return MemberBatches(self.arrays, device)
+        return MemberBatches(self.by_member, device)
 
     def serves(self, members: Sequence[int]) -> bool:
-        return set(members) <= set(self.arrays)
+        return set(members) <= set(self.by_member)
 
-    def through(self, send: Callable[[Inputs], Inputs]) -> "MemberInputs":
+    def through(self, send: Callable[[Inputs], Inputs]) -> "ParentOutputs":
         return self
 
 
 @dataclass(frozen=True)
 class ParentEncoder(Encoder):
-    base: Predictor
+    parent: Predictor
     prelogits: bool
+
+    def accept(self, inputs: Inputs) -> Inputs:
+        return self.parent.encoder.accept(inputs)
+
+    def encode(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> Prepared:
+        parent, inputs_digest = self.parent, inputs.digest()
+
+        def run_parent(member: int) -> np.ndarray:
+            encoded = parent.encoder.encode(inputs, [member], device, progress)
+            return parent.outputs(encoded, len(inputs), [member], device, self.prelogits)[0].numpy()
+
+        by_member = {}
+        for member in members:
+            loss = parent.members[member].loss
+            key = digest(parent.fingerprint, member, loss, self.prelogits, inputs_digest)
+            by_member[member] = compute_once(key, partial(run_parent, member))
+        return ParentOutputs(by_member)
+
+    def to_json(self) -> dict[str, object]:
+        return {}  # The parent has a folder of its own.
+
+    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
+        return self.parent.on_pixels(members, device, self.prelogits)
 
     @property
     def image_size(self) -> int | None:
-        return self.base.preprocessing.image_size
-
-    def accept(self, inputs: Inputs) -> Inputs:
-        return self.base.preprocessing.accept(inputs)
-
-    def contents(self, inputs: Inputs) -> Contents:
-        return self.base.preprocessing.contents(inputs)
+        return self.parent.encoder.image_size
 
     @property
-    def seen_before(self) -> list[Seen]:
-        return self.base.everything_seen
+    def provenance(self) -> dict[str, object]:
+        return {"shared_backbone": self.parent.provenance["shared_backbone"]}
+
+    def case_hashes(self, inputs: Inputs) -> Contents:
+        return self.parent.encoder.case_hashes(inputs)
 
     @property
-    def words(self) -> Collection[str]:
-        return self.base.preprocessing.words
+    def seen_by_parent(self) -> list[Seen]:
+        return self.parent.seen_by_any_stage
+
+    @property
+    def categorical_columns(self) -> Collection[str]:
+        return self.parent.encoder.categorical_columns
 
     def warn_of_changes(self, inputs: Inputs) -> None:
-        self.base.preprocessing.warn_of_changes(inputs)
+        self.parent.encoder.warn_of_changes(inputs)
 
     def out_of_range(self, inputs: Inputs) -> np.ndarray:
-        return self.base.preprocessing.out_of_range(inputs)
-
-    def prepare(
-        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
-        base, content = self.base, inputs.digest()
-
-        def compute(member: int) -> np.ndarray:
-            prepared = base.preprocessing.prepare(inputs, [member], device, progress)
-            return base.outputs(prepared, len(inputs), [member], device, self.prelogits)[0].numpy()
-
-        arrays = {}
-        for member in members:
-            loss = base.members[member].loss
-            key = digest(base.fingerprint, member, loss, self.prelogits, content)
-            arrays[member] = remembered(key, partial(compute, member))
-        return MemberInputs(arrays)
-
-    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
-        return self.base.on_pixels(members, device, self.prelogits)
+        return self.parent.encoder.out_of_range(inputs)

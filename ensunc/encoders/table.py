@@ -1,170 +1,103 @@
-"""The preprocessing of heads: a frozen backbone if there are images, then an `FeatureScaler`."""
+"""`TableEncoder`: features, standardised with the statistics of the training cases."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
 
 from ensunc.analysis.cutoffs import warn_if_unlike
-from ensunc.config.settings import Settings
-from ensunc.encoders.backbone import embedded
+from ensunc.encoders.identity import UnchangedInputs
 from ensunc.errors import InputError, warn
-from ensunc.inputs import drift as changes
+from ensunc.inputs import drift
 from ensunc.inputs.adapt import features_or_images
+from ensunc.inputs.arrays import Arrays
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
-from ensunc.inputs.images.collection import Images
-from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.multimodal import require_one_part
 from ensunc.inputs.scaling import FeatureScaler
-from ensunc.models.backbone import Backbone
-from ensunc.models.encoder import (
-    SEVERAL_FRAMES,
-    Encoder,
-    OnPixels,
-    Prepared,
-    SharedInputs,
-    warn_of_single_frames,
-)
+from ensunc.models.encoder import Encoder, Prepared
 from ensunc.models.seen import Contents
 
 _UNUSUAL_SHARE = 0.01
-# The root mean square of the features' means, in training standard deviations.
+# New cases are shifted if the root mean square of their mean features is above this many training
+# standard deviations, plus an allowance for sampling.
 _SHIFT = 0.5
-_EMBEDDING_FLAGS = {
-    "architecture": "--network",
-    "size": "--image-size",
-    "weights": "--weights",
-    "crop": "--crop",
-    "arguments": "--network",
-    "statistics": "--network",
-}
 
 
 @dataclass(frozen=True)
-class TableEncoder(Encoder):
-    """Features through an `FeatureScaler`; images go through a frozen `backbone` first.
+class ScaledFeatures(UnchangedInputs):
+    """Features are scaled only where they are used, so that all folds share one copy of them."""
 
-    `embedding` says how the training features were made from images. All but a hundredth of the
-    training cases have a mean square of their encoded features under `typical`.
-    """
+    inputs: Features
+    scaler: FeatureScaler
 
-    encoder: FeatureScaler
+    def as_inputs(self) -> Inputs:
+        return Arrays(self.scaler(self.inputs))
+
+
+@dataclass(frozen=True)
+class FeatureEncoder(Encoder):
+    """What the encoders of a table and of a frozen backbone's features have in common."""
+
+    scaler: FeatureScaler
+    # In all but a hundredth of the training cases, the scaled features' mean square is below this.
     typical: float
-    embedding: dict[str, object] | None = None
-    backbone: Backbone | None = None
-    precision: str = "auto"
 
-    @classmethod
-    def fit(
-        cls, features: Features, train: np.ndarray, backbone: Backbone | None, settings: Settings
-    ) -> "TableEncoder":
-        robust = settings.scaling != "plain" and not features.backbone
-        encoder = FeatureScaler.fit(features, train, robust)
-        squares = (encoder(features.take(train)) ** 2).mean(1)
-        typical = float(np.quantile(squares, 1 - _UNUSUAL_SHARE))
-        return cls(encoder, typical, features.backbone, backbone, settings.precision)
+    def to_json(self) -> dict[str, object]:
+        return {"encoder": asdict(self.scaler), "typical": self.typical, "embedding": None}
 
-    @property
-    def image_size(self) -> int | None:
-        return self.backbone.size if self.backbone else None
+    def case_hashes(self, inputs: Inputs) -> Contents:
+        of_pixels = inputs.pixel_hashes()
+        of_values = self.scaler.row_hashes(inputs) if isinstance(inputs, Features) else None
+        return [hashes for hashes in (of_pixels, of_values) if hashes is not None]
 
-    def accept(self, inputs: Inputs) -> Inputs:
-        require_one_part(inputs)
-        inputs = features_or_images(inputs)
-        if isinstance(inputs, Features):
-            self._check_embedding(inputs.backbone)
-            return self._pooled_alike(inputs)
-        if self.backbone is None or self.embedding is None:
-            raise InputError(
-                "This ensemble was trained on features. Give features (--features), not images."
-            )
-        return inputs.read_as(DecodeOptions.stored_in(self.embedding))
-
-    def _pooled_alike(self, features: Features) -> Features:
-        if features.backbone is None or self.embedding is None:
-            return features
-        given, trained = (bool(each.get("pooled")) for each in (features.backbone, self.embedding))
-        if given and not trained:
-            raise InputError(SEVERAL_FRAMES)
-        if trained and not given:  # The mean and the highest of one frame are that frame.
-            warn_of_single_frames(len(features))
-            about = features.backbone | {"pooled": True}
-            return replace(features, values=np.tile(features.values, 2), backbone=about)
-        return features
-
-    def _check_embedding(self, embedding: dict[str, object] | None) -> None:
-        if embedding is None or self.embedding is None:
-            return
-        for key, flag in _EMBEDDING_FLAGS.items():
-            made, trained = embedding.get(key), self.embedding.get(key)
-            if made != trained:
-                raise InputError(
-                    f"These features were embedded with {key} {made or 'none'}, and those of "
-                    f"training with {trained or 'none'}. Embed them again with the same {flag}."
-                )
-        DecodeOptions.stored_in(embedding).require_like(
-            DecodeOptions.stored_in(self.embedding),
-            "These features were embedded with",
-            "Embed them again",
-        )
-
-    def prepare(
-        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
-        if self.backbone and isinstance(inputs, Images):
-            inputs = self._pooled_alike(
-                embedded(self.backbone, inputs, device, self.precision, progress)
-            )
-        return SharedInputs(inputs, self.encoder)
-
-    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
-        assert self.backbone is not None
-        embedder = self.backbone.module(centre=True).eval().requires_grad_(False).to(device)
-        centre, scale = (
-            torch.tensor(values, device=device)
-            for values in (self.encoder.centre, self.encoder.scale)
-        )
-        return lambda pixels: (embedder(pixels)[None, :, self.encoder.numeric] - centre) / scale
-
-    def contents(self, inputs: Inputs) -> Contents:
-        pixels = inputs.pixel_hashes()
-        values = self.encoder.row_hashes(inputs) if isinstance(inputs, Features) else None
-        return [hashes for hashes in (pixels, values) if hashes is not None]
-
-    @property
-    def words(self) -> Collection[str]:
-        return self.encoder.levels
-
-    def _measured(self, inputs: Inputs) -> Features | None:
-        """Features whose single values mean something, which an embedding's do not."""
-        return inputs if isinstance(inputs, Features) and not self.embedding else None
-
-    def warn_of_outliers(self, inputs: Inputs) -> None:
-        if features := self._measured(inputs):
-            changes.warn_of_outliers(self.encoder, features)
-
-    def warn_of_changes(self, inputs: Inputs) -> None:
-        if features := self._measured(inputs):
-            changes.warn_of_changes(self.encoder, features)
-
-    def out_of_range(self, inputs: Inputs) -> np.ndarray:
-        if features := self._measured(inputs):
-            return np.asarray(self.encoder.beyond(features, changes.FAR).any(1))
-        return np.zeros(len(inputs), dtype=bool)
-
-    def warn_if_unlike(self, prepared: Prepared) -> bool:
-        assert isinstance(prepared, SharedInputs) and isinstance(prepared.inputs, Features)
-        encoded = self.encoder(prepared.inputs)
-        if warn_if_unlike((encoded**2).mean(1) > self.typical, _UNUSUAL_SHARE, "extreme features"):
+    def warn_of_shift(self, encoded: Prepared) -> bool:
+        assert isinstance(encoded, ScaledFeatures)
+        scaled = self.scaler(encoded.inputs)
+        if warn_if_unlike((scaled**2).mean(1) > self.typical, _UNUSUAL_SHARE, "extreme features"):
             return True
-        means = encoded[:, : len(self.encoder.numeric)].mean(0)
-        shift = float(np.sqrt((means**2).sum() / encoded.shape[1]))
-        shifted = shift > _SHIFT + 3 / len(encoded) ** 0.5
-        if shifted:
+        means = scaled[:, : len(self.scaler.numeric)].mean(0)
+        shift = float(np.sqrt((means**2).sum() / scaled.shape[1]))
+        is_shifted = shift > _SHIFT + 3 / len(scaled) ** 0.5
+        if is_shifted:
             warn(
                 f"These cases look unlike the training data: their mean features are {shift:.1f} "
                 "standard deviations away. Check their source, and trust their scores less."
             )
-        return shifted
+        return is_shifted
+
+
+@dataclass(frozen=True)
+class TableEncoder(FeatureEncoder):
+    def accept(self, inputs: Inputs) -> Features:
+        require_one_part(inputs)
+        features = features_or_images(inputs)
+        if not isinstance(features, Features):
+            raise InputError("This ensemble was trained on features. Give `features`, not images.")
+        return features
+
+    def encode(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> Prepared:
+        return ScaledFeatures(self.accept(inputs), self.scaler)
+
+    @property
+    def categorical_columns(self) -> Collection[str]:
+        return self.scaler.levels
+
+    def warn_of_outliers(self, inputs: Inputs) -> None:
+        drift.warn_of_outliers(self.scaler, self.accept(inputs))
+
+    def warn_of_changes(self, inputs: Inputs) -> None:
+        drift.warn_of_changes(self.scaler, self.accept(inputs))
+
+    def out_of_range(self, inputs: Inputs) -> np.ndarray:
+        return np.asarray(self.scaler.beyond(self.accept(inputs), drift.FAR).any(1))
+
+
+def fit_scaler(features: Features, train: np.ndarray, robust: bool) -> tuple[FeatureScaler, float]:
+    """Return the `scaler` and the `typical` mean square of a `FeatureEncoder`."""
+    scaler = FeatureScaler.fit(features, train, robust)
+    mean_squares = (scaler(features.take(train)) ** 2).mean(1)
+    return scaler, float(np.quantile(mean_squares, 1 - _UNUSUAL_SHARE))

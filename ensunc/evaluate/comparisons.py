@@ -50,8 +50,6 @@ class Comparisons:
 
     def quality_frame(self) -> pd.DataFrame:
         frames = {name: table.to_dataframe() for name, table in self.qualities.items()}
-        if not frames:
-            return pd.DataFrame(columns=["method", "metric", "value", "low", "high"])
         return pd.concat(frames, names=["method"]).reset_index()
 
     def frame(self) -> pd.DataFrame:

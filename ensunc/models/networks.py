@@ -38,6 +38,7 @@ class BatchedMLP(nn.Module):
     ) -> None:
         super().__init__()
         self.gain = nn.Buffer(gain, persistent=False)
+        self.bias_divisor = nn.Buffer(torch.where(gain > 0, gain, 1), persistent=False)
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
         def uniform(rows: int, columns: int, bound: float) -> torch.Tensor:
@@ -48,7 +49,7 @@ class BatchedMLP(nn.Module):
 
         self.weights = nn.ParameterList(uniform(a, b, a**-0.5) for a, b in pairwise(widths))
         self.biases = nn.ParameterList(uniform(1, b, a**-0.5) for a, b in pairwise(widths))
-        self.biases[-1].data *= gain
+        self.biases[-1].data *= self.bias_divisor
         linear = torch.zeros(len(seeds), widths[0], widths[-1])
         self.shortcut = nn.Parameter(linear) if shortcut and len(widths) > 2 else None
         self.scaled = scaled
@@ -69,7 +70,7 @@ class BatchedMLP(nn.Module):
         out = torch.bmm(activations, weight)
         if self.shortcut is not None:
             out = torch.baddbmm(out, x, self.shortcut, beta=DAMPING)
-        return torch.addcmul(bias / self.gain, out, self.gain)
+        return torch.addcmul(bias / self.bias_divisor, out, self.gain)
 
     def standardise(self, row: int, x: torch.Tensor) -> None:
         """Scale one member's input by the statistics of `x` (case, feature)."""

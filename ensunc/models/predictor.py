@@ -1,7 +1,7 @@
 """`Predictor`: a trained ensemble, from inputs to a dataset."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.inputs.multimodal import images_in
 from ensunc.measures.checks import row_sums
+from ensunc.models.backbone import Backbone
 from ensunc.models.encoder import Encoder, OnPixels, Prepared
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
@@ -30,14 +31,14 @@ from ensunc.predictions.layout import laid_out
 
 @dataclass(frozen=True)
 class Predictor:
-    """Fitting and loading both return one.
+    """Training and loading both return one.
 
-    `fingerprint` stands for the data and settings, and `provenance` becomes the attributes of
-    every prediction. The first release did not store what an ensemble had `seen`.
+    `fingerprint` is a hash of the data and the settings, and `provenance` becomes the attributes
+    of every prediction. `seen` records the training cases, unless they are unknown.
     """
 
     objective: Objective
-    preprocessing: Encoder
+    encoder: Encoder
     spec: NetworkSpec
     members: Mapping[int, Member]
     fingerprint: str
@@ -49,13 +50,19 @@ class Predictor:
         return self.spec.settings
 
     @property
-    def everything_seen(self) -> list[Seen]:
-        return [*([self.seen] if self.seen else []), *self.preprocessing.seen_before]
+    def seen_by_any_stage(self) -> list[Seen]:
+        return [seen for seen in (self.seen, *self.encoder.seen_by_parent) if seen]
+
+    @property
+    def backbone(self) -> Backbone | None:
+        """The backbone that has to be stored beside the members, whether frozen or fine-tuned."""
+        source = self.spec.source
+        return source if isinstance(source, Backbone) else self.encoder.frozen_backbone
 
     def accept(self, inputs: Inputs, progress: bool = False) -> Inputs:
-        """New cases, checked and in the form that `predict` takes."""
+        """Check new cases, and bring them to the form that `predict` takes."""
         inputs = with_labels_as_ids(inputs, self.seen.label_form if self.seen else None)
-        accepted = self.preprocessing.accept(inputs)
+        accepted = self.encoder.accept(inputs)
         inputs = accepted.with_fitted_window(progress)
         before, images = images_in(accepted), images_in(inputs)
         if before and images and images.reading != before.reading:
@@ -64,31 +71,31 @@ class Predictor:
                 f"{images.reading.window}, which depends on the batch; check that they are of the "
                 "same kind."
             )
-        self.preprocessing.warn_of_changes(inputs)
+        self.encoder.warn_of_changes(inputs)
         return inputs
 
     def predict(
         self, inputs: Inputs, device: torch.device, progress: bool = False, check: bool = True
     ) -> xr.Dataset:
-        """With every mark, even where it is false. With `check`, unlike cases get a warning."""
-        prepared = self.preprocessing.prepare(inputs, sorted(self.members), device, progress)
-        ds = self.dataset(prepared, len(inputs), inputs.ids, device)
-        if check and not self.preprocessing.warn_if_unlike(prepared):
+        """Predict and mark the cases. With `check`, warn if they are unlike those of training."""
+        encoded = self.encoder.encode(inputs, sorted(self.members), device, progress)
+        ds = self.dataset(encoded, len(inputs), inputs.ids, device)
+        if check and not self.encoder.warn_of_shift(encoded):
             cutoffs.warn_if_unsure(rater_model(ds))
         uses = self.uses(inputs, warn_of_near_misses=check)
         ds["split"] = ("case", np.array(USES, dtype=object)[uses])
-        ds[OUT_OF_RANGE] = ("case", self.preprocessing.out_of_range(inputs))
+        ds[OUT_OF_RANGE] = ("case", self.encoder.out_of_range(inputs))
         ds = ds.assign_coords({SEEN_CASE: ("case", uses > 0)})
-        columns = [seen.group_column for seen in self.everything_seen if seen.groups]
+        columns = [seen.group_column for seen in self.seen_by_any_stage if seen.groups]
         if columns and (groups := inputs.groups(columns[0])) is not None:
             ds[SEEN_GROUP] = ("case", among(groups, self._seen_groups))
         return ds
 
     def uses(self, inputs: Inputs, warn_of_near_misses: bool = False) -> np.ndarray:
-        """Each accepted case's place in `USES`: the most that any stage made of it."""
+        """Say for each case, as an index of `USES`, whether any stage trained or stopped on it."""
         uses = np.zeros(len(inputs), dtype=int)
-        contents = self.preprocessing.contents(inputs) if self.everything_seen else []
-        for seen in self.everything_seen:
+        contents = self.encoder.case_hashes(inputs) if self.seen_by_any_stage else []
+        for seen in self.seen_by_any_stage:
             uses = np.maximum(uses, seen.uses(contents, inputs.ids))
         if warn_of_near_misses and self.seen and inputs.ids is not None:
             self.seen.warn_of_near_misses(contents, inputs.ids, uses == 0)
@@ -96,13 +103,14 @@ class Predictor:
 
     @property
     def _seen_groups(self) -> frozenset[str]:
-        return frozenset(word for seen in self.everything_seen for word in seen.groups.split())
+        return frozenset(word for seen in self.seen_by_any_stage for word in seen.groups.split())
 
     def dataset(
-        self, prepared: Prepared, cases: int, ids: np.ndarray | None, device: torch.device
+        self, encoded: Prepared, cases: int, ids: np.ndarray | None, device: torch.device
     ) -> xr.Dataset:
-        members, settings = sorted(self.members), self.settings
-        predicted = self.probabilities(self.outputs(prepared, cases, members, device).double())
+        members = sorted(self.members)
+        settings = self.settings
+        predicted = self.probabilities(self.outputs(encoded, cases, members, device).double())
         arrays = {name: p.numpy() for name, p in predicted.items()}
         ds = laid_out(arrays, self.objective.layout, self.objective.scale)
         row_sums(ds.probability.values, members, ids)
@@ -113,7 +121,7 @@ class Predictor:
             method=settings.method,
             measure=settings.measure,
             threshold=settings.threshold,
-            settings=settings.shareable(),
+            settings=asdict(settings.without_paths()),
             seeds=[member_seed(settings.seed, member) for member in members],
             temperatures=[self.members[member].temperature for member in members],
             epochs_trained=[self.members[member].epochs for member in members],
@@ -126,13 +134,14 @@ class Predictor:
 
     def outputs(
         self,
-        prepared: Prepared,
+        encoded: Prepared,
         cases: int,
         members: Sequence[int],
         device: torch.device,
         prelogits: bool = False,
     ) -> torch.Tensor:
-        batches, trained = prepared.batches(device), self.spec.shapes
+        batches = encoded.batches(device)
+        trained = self.spec.shapes
         for name, shape in batches.shapes().items():
             if name not in trained or (len(trained[name]) == 1 and shape != trained[name]):
                 raise InputError(
@@ -149,13 +158,13 @@ class Predictor:
     def on_pixels(
         self, members: Sequence[int], device: torch.device, prelogits: bool = False
     ) -> OnPixels:
-        """The members' outputs as a function of pixels, with gradients."""
-        preprocess = self.preprocessing.on_pixels(members, device)
+        """Return the members' outputs as a function of pixels, with gradients."""
+        encode = self.encoder.on_pixels(members, device)
         stacks = self.spec.stacks(members)
         nets = [self._network(stack, device) for stack in stacks]
 
         def forward(pixels: torch.Tensor) -> torch.Tensor:
-            x = preprocess(pixels)
+            x = encode(pixels)
             shares = x.expand(len(members), *x.shape[1:]).split([len(stack) for stack in stacks])
             return torch.cat(
                 [

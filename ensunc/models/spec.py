@@ -1,7 +1,7 @@
 """The description from which any member's network is built or restored."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,13 +9,13 @@ from torch import nn
 
 from ensunc.config.settings import CUSTOM, Settings
 from ensunc.errors import InputError
+from ensunc.hints import NetworkFactory
 from ensunc.models.backbone import Backbone
 from ensunc.models.device import CPU, half_type, image_layout
 from ensunc.models.networks import BatchedMLP, ConcatFeatures, Network, SingleMember, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
 
-Factory = Callable[..., nn.Module]
 # The shape of one case in each part of a batch.
 Shapes = dict[str, tuple[int, ...]]
 # A class gets the number of outputs under one of these names, or else as its first argument.
@@ -40,7 +40,7 @@ class NetworkSpec:
     settings: Settings
     shapes: Shapes
     gains: Sequence[float]
-    source: Backbone | Factory | None = None
+    source: Backbone | NetworkFactory | None = None
     integers: tuple[str, ...] = ()
 
     @property
@@ -96,7 +96,7 @@ class NetworkSpec:
             return ConcatFeatures(layers[0], nn.Sequential(*layers[1:]))
         return nn.Sequential(*layers)
 
-    def _from_factory(self, factory: Factory) -> nn.Module:
+    def _from_factory(self, factory: NetworkFactory) -> nn.Module:
         arguments = inspect.signature(factory).parameters
         named = [
             name for name in _OUTPUT_ARGUMENTS if name in arguments and isinstance(factory, type)
@@ -149,8 +149,8 @@ class NetworkSpec:
 
 
 def network_source(
-    settings: Settings, factory: Factory | None, backbone: Backbone | None
-) -> Backbone | Factory | None:
+    settings: Settings, factory: NetworkFactory | None, backbone: Backbone | None
+) -> Backbone | NetworkFactory | None:
     if settings.is_head:
         return None
     if settings.network == CUSTOM and factory is None:

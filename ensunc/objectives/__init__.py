@@ -1,8 +1,7 @@
-"""A file for each method, named after it. Listing them loads no torch."""
+"""The methods, each an `Objective` in a file of its name. Listing them does not import torch."""
 
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, get_args
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from ensunc.objectives.base import Objective
 
 
+# The objective of the first stage that several findings share. Users cannot ask for it.
 TRUNK = "trunk"
 
 
@@ -30,8 +30,8 @@ def objective_class(method: str) -> "type[Objective]":
     return import_module(f"{__name__}.{method}").OBJECTIVE
 
 
-def foreign_options(settings: Settings) -> dict[str, str]:
-    """The changed settings that belong to another method, each with that method's name."""
+def other_methods_options(settings: Settings) -> dict[str, str]:
+    """Return the changed settings that belong to another method, each with that method's name."""
     accepted, changed = objective_class(settings.method).options, settings.changed()
     return {
         option: method
@@ -41,20 +41,17 @@ def foreign_options(settings: Settings) -> dict[str, str]:
     }
 
 
-def without_foreign_options(settings: Settings) -> Settings:
-    defaults = Settings()
-    return replace(
-        settings, **{name: getattr(defaults, name) for name in foreign_options(settings)}
-    )
+def without_other_methods_options(settings: Settings) -> Settings:
+    return settings.reset(*other_methods_options(settings))
 
 
-def check_options(settings: Settings, methods: Sequence[str]) -> None:
+def check_method_options(settings: Settings, methods: Sequence[str]) -> None:
     """Refuse the settings that none of these methods takes."""
     for method in methods:
         objective_class(method)
-    owners = foreign_options(settings).items()
-    if foreign := {option: owner for option, owner in owners if owner not in methods}:
+    owners = other_methods_options(settings).items()
+    if unused := {option: owner for option, owner in owners if owner not in methods}:
         raise InputError(
-            f"{format_list(foreign)}: these are options of {format_list(set(foreign.values()))}, not of "
+            f"{format_list(unused)}: these are options of {format_list(set(unused.values()))}, not of "
             f"{format_list(methods)}. Leave them out."
         )

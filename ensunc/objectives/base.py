@@ -15,7 +15,7 @@ _TEMPERATURES = (0.05, 20.0)
 
 
 class ClosedForm(NamedTuple):
-    """A loss that `train/compiled.py` knows: `Panel`'s, or without components cross-entropy."""
+    """A loss that `training/compiled.py` knows: `Panel`'s, or without components cross-entropy."""
 
     components: int = 0
     spacing: float = 0.0
@@ -56,7 +56,7 @@ class Objective(Protocol):
 
     @property
     def closed_form(self) -> ClosedForm | None:
-        """What both the loss and the validation loss are, if small heads can be compiled."""
+        """The form of the loss, if it is one that the compiled trainer can minimise."""
         return None
 
     def usable(self, votes: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class Objective(Protocol):
         return votes.sum(1) >= self.settings.min_raters
 
     def check(self, votes: np.ndarray) -> None:
-        """Raise `NothingToLearn` unless these training cases hold a contrast."""
+        """Raise `NothingToLearn` if these training cases are all alike."""
         if np.count_nonzero(votes.sum(0)) < 2:
             raise NothingToLearn(
                 "Every training grade is the same, so there is nothing to learn. Check the grades."
@@ -85,11 +85,11 @@ class Objective(Protocol):
         raise NotImplementedError
 
     def temperature(self, out: np.ndarray, target: np.ndarray, weights: np.ndarray) -> float:
-        """What one member's outputs are divided by, from those of weighted validation cases."""
+        """Fit the number that one member's outputs are divided by, on weighted validation cases."""
         return 1.0
 
     def gains(self) -> list[float]:
-        """How far each output of a head follows the input; see `BatchedMLP`."""
+        """How strongly each output of a head depends on the input; see `BatchedMLP`."""
         return [1.0] * self.outputs
 
     def attributes(self, votes: np.ndarray) -> dict[str, object]:
@@ -114,7 +114,7 @@ def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
 def weighted_cross_entropy(
     logits: torch.Tensor, target: torch.Tensor, weights: torch.Tensor
 ) -> torch.Tensor:
-    """Weights tilt the votes, so the prediction is tilted alike, and the logits stay true."""
+    """Adjust the logits by the log of the weights, so that the fitted ones stay unbiased."""
     return cross_entropy(logits + weights.log(), target * weights)
 
 

@@ -17,10 +17,11 @@ from ensunc.objectives.base import (
 from ensunc.predictions.layout import Layout
 
 
-class Direct(Objective):
-    """Outputs: low, high, the raw measure if regressed, then the grades if there is a second head.
+class DirectPrediction(Objective):
+    """The outputs are the logits of low and high, any regression, and any second head's logits.
 
-    Targets: low, high, the standardised measure, whether it is known, then the histogram.
+    The targets are low, high, the standardised measure, whether the measure is known, and for a
+    second head the shares of the votes.
     """
 
     layout = Layout.LOW_HIGH
@@ -29,10 +30,6 @@ class Direct(Objective):
     @property
     def outputs(self) -> int:
         return 2 + bool(self.settings.regression) + self.scale.size * self.settings.second_head
-
-    @property
-    def _threshold(self) -> float:
-        return self.settings.threshold or 0.0
 
     def _spread(self, votes: np.ndarray) -> np.ndarray:
         spread = vote_spread(votes, self.settings.measure, self.scale.value_array)
@@ -43,12 +40,12 @@ class Direct(Objective):
 
     def check(self, votes: np.ndarray) -> None:
         spread = self._spread(votes)
-        high = is_high(spread[~np.isnan(spread)], self._threshold)
+        high = is_high(spread[~np.isnan(spread)], self.settings.high_threshold)
         if high.all() or not high.any():
             raise NothingToLearn(
                 f"DUP has nothing to learn from: {high.sum():,} of the {len(high):,} training "
                 f"cases with two or more raters are high ({self.settings.measure} above "
-                f"{self._threshold:.3g}). It needs both kinds; change --threshold, or use uvc."
+                f"{self.settings.high_threshold:.3g}). It needs both kinds; change `threshold`, or use uvc."
             )
 
     def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:
@@ -58,9 +55,9 @@ class Direct(Objective):
         if settings.target == "soft":
             high = spread / largest(settings.measure, self.scale.size, self.scale.value_array)
         else:
-            high = is_high(spread, self._threshold)
+            high = is_high(spread, self.settings.high_threshold)
         # Zero at the threshold, so that a regression's output reads as a logit of `high`.
-        raw = (spread - self._threshold) / np.nanstd(spread[train])
+        raw = (spread - self.settings.high_threshold) / np.nanstd(spread[train])
         columns = np.nan_to_num(np.stack([1 - high, high, raw, known], axis=1)) * known[:, None]
         return np.hstack([columns, shares(votes)]) if settings.second_head else columns
 
@@ -103,4 +100,4 @@ class Direct(Objective):
         return probability[:, 1]
 
 
-OBJECTIVE = Direct
+OBJECTIVE = DirectPrediction

@@ -1,4 +1,4 @@
-"""The trunk that several findings share: a classifier with a softmax for each. Not a method."""
+"""The first stage that several findings share: one classifier, with a softmax for each finding."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -7,41 +7,58 @@ import numpy as np
 import torch
 import xarray as xr
 
-from ensunc.objectives.base import Objective, cross_entropy, shares
+from ensunc.objectives.base import Objective, cross_entropy, shares, weighted_cross_entropy
 
 
-def side_by_side(findings: Sequence[xr.Dataset]) -> xr.Dataset:
-    """The votes of findings with the same cases. A grade's name begins with its finding's place."""
+def concatenate_votes(findings: Sequence[xr.Dataset]) -> xr.Dataset:
+    """Put the findings' votes side by side, and name each column "FINDING:GRADE" by numbers."""
     first = findings[0]
     labels = [f"{i}:{grade}" for i, ds in enumerate(findings) for grade in range(ds.sizes["grade"])]
     votes = np.hstack([ds.votes.values for ds in findings])
-    kept = first[[name for name in ("group", "split") if name in first]]
-    return kept.assign(votes=(("case", "grade"), votes)).assign_coords(grade=labels)
+    cases = first[[name for name in ("group", "split") if name in first]]
+    return cases.assign(votes=(("case", "grade"), votes)).assign_coords(grade=labels)
 
 
 class Trunk(Objective):
-    """The mean over findings of the cross-entropy. One that a case lacks adds nothing."""
+    """The loss is the mean cross-entropy over findings. One with too few raters adds nothing."""
 
     @property
-    def _sizes(self) -> list[int]:
+    def _grades_per_finding(self) -> list[int]:
         by_finding = groupby(self.scale.labels or [], lambda label: label.partition(":")[0])
         return [len(list(grades)) for _, grades in by_finding]
+
+    def split_by_finding(self, columns: np.ndarray) -> list[np.ndarray]:
+        return np.split(columns, np.cumsum(self._grades_per_finding)[:-1], axis=1)
 
     @property
     def outputs(self) -> int:
         return self.scale.size
 
+    def usable(self, votes: np.ndarray) -> np.ndarray:
+        enough = [Objective.usable(self, finding) for finding in self.split_by_finding(votes)]
+        return np.any(enough, axis=0)
+
     def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:
-        each = np.split(grades.votes.values, np.cumsum(self._sizes)[:-1], axis=1)
-        return np.hstack([shares(votes) for votes in each])
+        findings = self.split_by_finding(grades.votes.values)
+        return np.hstack([shares(v) * Objective.usable(self, v)[:, None] for v in findings])
 
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        pairs = zip(out.split(self._sizes, -1), target.split(self._sizes, -1), strict=True)
-        return torch.stack([cross_entropy(*pair) for pair in pairs]).mean(0)
+        return torch.stack([cross_entropy(*each) for each in self._split(out, target)]).mean(0)
+
+    def weighted_loss(
+        self, out: torch.Tensor, target: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        losses = [weighted_cross_entropy(*each) for each in self._split(out, target, weights)]
+        return torch.stack(losses).mean(0)
 
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
-        each = [logits.softmax(-1) for logits in out.split(self._sizes, -1)]
-        return {"probability": torch.cat(each, -1) / len(each)}
+        by_finding = [logits.softmax(-1) for (logits,) in self._split(out)]
+        return {"probability": torch.cat(by_finding, -1) / len(by_finding)}
+
+    def _split(self, *tensors: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:
+        """Return, for each finding, its columns of each tensor."""
+        pieces = [tensor.split(self._grades_per_finding, -1) for tensor in tensors]
+        return list(zip(*pieces, strict=True))
 
 
 OBJECTIVE = Trunk

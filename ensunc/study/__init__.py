@@ -1,1 +1,1 @@
-"""The run folder, and the wiring from files to report and referral list."""
+"""A study, from a `StudyConfig` to its results. `run.py` takes it through each of its steps."""

@@ -1,169 +1,161 @@
-"""A study's first stage: write what the later ones need, so that they need no network."""
+"""Write a study's grades, inputs and plan into its folder, so that any machine can train it."""
 
 from dataclasses import replace
 
-import torch
 import xarray as xr
 
-from ensunc.config.settings import Settings
-from ensunc.data.findings import as_tree, datasets_of
-from ensunc.data.labels import cell_text, number
+from ensunc import compat
+from ensunc.config.study import StudyConfig
+from ensunc.config.table import GradeTable
+from ensunc.config.toml import write_config
+from ensunc.data.findings import UNNAMED, as_result
 from ensunc.data.netcdf import save
-from ensunc.encoders.embed import embed_to
-from ensunc.errors import InputError, format_list, warn
-from ensunc.inputs.base import Inputs
+from ensunc.encoders.embedding import embed_to_file
+from ensunc.errors import InputError, format_list
+from ensunc.grades.privacy import without_paths
+from ensunc.grades.shared_split import Findings, as_findings
+from ensunc.inputs.feature_files import FeatureTable
 from ensunc.inputs.features import Features
-from ensunc.inputs.images.collection import Images
 from ensunc.inputs.leaks import warn_of_twins
 from ensunc.inputs.multimodal import images_in, with_images
 from ensunc.models.backbone import Backbone
-from ensunc.models.published import fetch
+from ensunc.report.summary import describe_images
 from ensunc.runs.folder import RunFolder
-from ensunc.runs.plan import Digests, StudyPlan
-from ensunc.storage.files import digest
+from ensunc.runs.plan import Digests
+from ensunc.storage.files import digest, paths_in
 from ensunc.study.draft import Draft
-from ensunc.study.inputs import study_parts
-from ensunc.tables.cells import each_value
+from ensunc.study.inputs import input_parts
+from ensunc.study.prepared import PreparedStudy
+from ensunc.training.images import fetch_backbone, prepare_images
+from ensunc.training.workers import Workers
 
-# What each finding's plan takes from that of all findings.
-_SHARED = ("data", "images", "decoding", "window", "level", "sources")
 
-
-def prepare(
-    folder: RunFolder, draft: Draft, settings: Settings, device: torch.device, progress: bool
-) -> Inputs:
-    """The folder must be claimed. `settings` have the whole paths that the plan cuts short.
-
-    Returns the inputs as the study reads them.
-    """
-    plan, inputs, backbone = draft.plan, draft.inputs, None
-    if images := images_in(inputs):
-        plan, images, backbone = _with_images(folder, plan, images, settings, progress)
-        inputs = with_images(inputs, images)
-    if progress and (lines := plan.summary[len(draft.plan.summary) :]):
+def prepare(draft: Draft, folder: RunFolder, workers: Workers) -> PreparedStudy:
+    """The folder must be claimed. Any study that it holds must be this same study."""
+    earlier = folder.earlier_plan()
+    draft, backbone = _prepare_images(draft, folder, workers.progress)
+    draft = replace(draft, plan=replace(draft.plan, data=_digests(draft, backbone)))
+    if workers.progress and (lines := describe_images(draft.plan)):
         print(*lines, sep="\n", flush=True)
-    plan = _with_digests(plan, draft.grades, inputs, backbone)
-    if draft.findings and plan.data:
-        graded = digest({name: _digest_of(each.grades) for name, each in draft.findings.items()})
-        plan = replace(plan, data={**plan.data, "grades": graded})
-    if folder.is_prepared():
-        if plan.data and folder.plan.data and _same_grades(draft, folder.grades):
-            plan = replace(plan, data={**plan.data, "grades": folder.plan.data["grades"]})
-        if changed := plan.differences(folder.plan):
-            if {"seed", "folds"} & set(changed):  # The grades hold the split, which these decide.
-                changed = [name for name in changed if name != "the grades"]
-            if images:
-                images.remove_cache()
-            raise InputError(
-                f"{folder.path} holds a study that differs in {format_list(changed)}, and old members "
-                "are never mixed with new ones. Give another --out, or delete that folder."
-            )
+    if pixel_hashes := draft.inputs.pixel_hashes():
+        warn_of_twins(pixel_hashes, next(iter(draft.findings.values())))
+
+    finding_folders = folder.finding_folders(draft.plan.findings)
+    if earlier:
+        _require_same_study(draft, folder)
     else:
-        for file in (folder.features_file, folder.table_file):  # Of an attempt that was stopped.
-            file.unlink(missing_ok=True)
-        tree = {name: each.grades for name, each in draft.findings.items()}
-        save(as_tree(tree) if tree else draft.grades, folder.grades_file)
-        for part, file in zip(
-            study_parts(inputs), (folder.features_file, folder.table_file), strict=False
-        ):
-            if isinstance(part, Features):
-                part.save(file)
-        if backbone and images:
-            backbone.save(folder.backbone_file)
-            if not plan.trains_backbone:
-                embed_to(
-                    folder.features_file, backbone, images, device, settings.precision, progress
-                )
-    for name, each in draft.findings.items():
-        own = folder.of_finding(name, plan.findings)
-        if not folder.is_prepared():
-            save(each.grades, own.grades_file)
-        own.write_plan(replace(each.plan, **{key: getattr(plan, key) for key in _SHARED}))
-    folder.write_plan(plan)
-    return inputs
+        _write_inputs(draft, backbone, folder, workers)
+        save(as_result(draft.findings), folder.grades_file)
+    for name in draft.plan.findings:
+        if not earlier:
+            save(draft.findings[name], finding_folders[name].grades_file)
+        finding_folders[name].write_plan(draft.plan_of(name))
+    folder.write_plan(draft.plan)
+    config = draft.config
+    write_config(_repeatable(config, folder), folder.config_file)
+    network = config.network if callable(config.network) else None
+    augment = config.augment if callable(config.augment) else None
+    return PreparedStudy(folder, network, augment, draft.inputs)
 
 
-def _with_images(
-    folder: RunFolder, plan: StudyPlan, images: Images, settings: Settings, progress: bool
-) -> tuple[StudyPlan, Images, Backbone | None]:
-    backbone, lines = None, []
-    if folder.is_prepared():
-        images = images.read_as(replace(folder.plan.reading, crop="any"))
-    if not plan.trains_on_images:
-        images.check(progress)  # Before any download.
-    if not plan.has_users_network:
-        backbone = fetch(replace(settings, finetune=plan.trains_backbone), images)
-        if folder.is_prepared() and folder.plan.format == 1 and folder.plan.has_backbone:
-            backbone = _as_first_released(backbone, Backbone.load(folder.backbone_file), settings)
-        lines.append(f"Backbone: {backbone.architecture} at {backbone.size} px.")
-    images = images.resized(backbone.size if backbone else settings.image_size)
-    if plan.trains_on_images and images.is_worth_caching:
-        images = images.cached(folder.pixels_file, progress)
-    images = images.with_fitted_window(progress)
-    reading = images.decode_options_used()
-    plan = replace(
-        plan,
-        images=images.locations(),
-        decoding=reading.decoding,
-        window=reading.window,
-        level=reading.level,
-    )
-    return replace(plan, summary=plan.summary + lines + reading.describe()), images, backbone
+def _prepare_images(
+    draft: Draft, folder: RunFolder, progress: bool
+) -> tuple[Draft, Backbone | None]:
+    """Fetch the backbone, check every image, and record how the images are decoded."""
+    plan, earlier = draft.plan, folder.earlier_plan()
+    images = images_in(draft.inputs)
+    if images is None:
+        return draft, None
+    images = compat.images_as_begun(images, plan.first_format)
+    if earlier:  # Another crop is reported later, together with any other differences.
+        images = images.read_as(replace(earlier.decode_options, crop="any"))
+    # Unlike the plan's settings, those of the config have the whole paths of any local weights.
+    settings = replace(draft.config.settings, finetune=plan.trains_backbone, reads="input")
+    backbone = fetch_backbone(images, settings, progress)
+    if backbone and earlier and earlier.backbone:
+        backbone = compat.backbone_as_begun(backbone, folder.backbone_file, plan.first_format)
+    images = prepare_images(images, settings, backbone, folder.pixels_file, progress)
+    plan = replace(plan, images=images.locations(), decode_options=images.decode_options_used())
+    return replace(draft, plan=plan, inputs=with_images(draft.inputs, images)), backbone
 
 
-def _as_first_released(fetched: Backbone, stored: Backbone, settings: Settings) -> Backbone:
-    """That release passed over a model's own configuration. Its runs keep what they began with."""
-    if (fetched.arguments or fetched.statistics) and not (stored.arguments or stored.statistics):
-        warn(
-            f"This study began without the configuration of {settings.network}, and goes on so. A "
-            "new --out uses the network as it was published."
-        )
-        return stored
-    return fetched
-
-
-def _digest_of(grades: xr.Dataset) -> str:
-    return digest(*(grades[name].values for name in sorted(map(str, grades.variables))))
-
-
-def _same_grades(draft: Draft, stored: xr.Dataset) -> bool:
-    """But for how numbers and dates are spelt, which an earlier version's reader may have kept."""
-
-    def spelt_alike(text: str) -> str:
-        value = number(text) if "." in text else None
-        if value is None:
-            return text.removesuffix(" 00:00:00")
-        return cell_text(value) if value.is_integer() else f"{value:.6g}"
-
-    def content(grades: xr.Dataset) -> str:
-        texts = [
-            name
-            for name, each in grades.data_vars.items()
-            if each.dtype.kind == "O" and name != "reading_case"
-        ]
-        return _digest_of(
-            grades.assign(
-                {
-                    name: grades[name].copy(data=each_value(grades[name].values, spelt_alike))
-                    for name in texts
-                }
-            )
-        )
-
-    drafted = {name: each.grades for name, each in draft.findings.items()} or {"": draft.grades}
-    return list(map(content, drafted.values())) == list(map(content, datasets_of(stored).values()))
-
-
-def _with_digests(
-    plan: StudyPlan, grades: xr.Dataset, inputs: Inputs, backbone: Backbone | None
-) -> StudyPlan:
-    if pixels := inputs.pixel_hashes():
-        warn_of_twins(pixels, grades)
-    data: Digests = {
-        "grades": _digest_of(grades),
+def _digests(draft: Draft, backbone: Backbone | None) -> Digests:
+    inputs = draft.inputs
+    digests: Digests = {
+        "grades": _digest_grades(draft.findings),
         "inputs": inputs.digest(),
         "backbone": backbone.about if backbone else None,
     }
-    if isinstance(inputs, Features) and inputs.residual is not None and plan.format > 1:
-        data["residuals"] = digest(inputs.residual)
-    return replace(plan, data=data)
+    if isinstance(inputs, Features) and inputs.residual is not None:
+        digests["residuals"] = digest(inputs.residual)
+    return digests
+
+
+def _digest_grades(findings: Findings) -> str:
+    def digest_finding(grades: xr.Dataset) -> str:
+        return digest(*(grades[name].values for name in sorted(map(str, grades.variables))))
+
+    digests = {name: digest_finding(grades) for name, grades in findings.items()}
+    return digests.get(UNNAMED) or digest(digests)
+
+
+def _require_same_study(draft: Draft, folder: RunFolder) -> None:
+    changed = draft.plan.differences(folder.plan)
+    # The grades hold the split, so a change of these two would be reported twice.
+    split_has_changed = "seed" in changed or "folds" in changed
+    if "the grades" in changed and (split_has_changed or _differ_in_spelling(draft, folder)):
+        changed.remove("the grades")
+    if changed:
+        if images := images_in(draft.inputs):
+            images.remove_cache()
+        raise InputError(
+            f"{folder.path} holds a study that differs in {format_list(changed)}, and old members "
+            "are never mixed with new ones. Give another `out`, or delete that folder."
+        )
+
+
+def _differ_in_spelling(draft: Draft, folder: RunFolder) -> bool:
+    given, stored = (
+        {name: compat.respell_case_columns(grades) for name, grades in findings.items()}
+        for findings in (draft.findings, folder.grades_by_finding())
+    )
+    return _digest_grades(given) == _digest_grades(stored)
+
+
+def _write_inputs(
+    draft: Draft, backbone: Backbone | None, folder: RunFolder, workers: Workers
+) -> None:
+    """Store any features and the backbone. Images for a frozen backbone are stored as features."""
+    files = (folder.features_file, folder.table_file)
+    for file in files:  # An attempt that was stopped may have left one.
+        file.unlink(missing_ok=True)
+    for part, file in zip(input_parts(draft.inputs), files, strict=False):
+        if isinstance(part, Features):
+            part.save(file)
+    images = images_in(draft.inputs)
+    if backbone and images:
+        backbone.save(folder.backbone_file)
+        if not draft.plan.trains_backbone:
+            device, precision = workers.local_device(), draft.plan.settings.precision
+            embed_to_file(files[0], backbone, images, device, precision, workers.progress)
+
+
+def _repeatable(config: StudyConfig, folder: RunFolder) -> StudyConfig:
+    """Replace data that was given in memory by the run's own files, as far as it has them."""
+    plan = folder.plan
+    config = replace(config, out=folder.path, evidence=plan.evidence, folds=plan.folds)
+    if not isinstance(config.grades, GradeTable) and not paths_in(config.grades):
+        # Unlike the run's own grades, these have no split but the one that they came with.
+        given = {name: without_paths(ds) for name, ds in as_findings(config.grades).items()}
+        save(as_result(given), folder.given_file)
+        config = replace(config, grades=folder.given_file)
+    features = config.features
+    if features is not None and not isinstance(features, FeatureTable) and not paths_in(features):
+        stored = folder.features_file if config.images is None else folder.table_file
+        if stored.exists():
+            config = replace(config, features=stored)
+    if plan.images and not paths_in(config.images):
+        decoded = plan.decode_options
+        config = replace(config, images=plan.images, crop=decoded.crop)  # type: ignore[arg-type]
+        config = replace(config, window=decoded.window, decoding=decoded.decoding)
+    return config

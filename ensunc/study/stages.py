@@ -1,63 +1,45 @@
-"""A study's stages in order, as `run_study` and `Study` both go through them."""
+"""Turn a study's experiments into the list of stages that `run_stages` trains."""
 
-from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
-import pandas as pd
-
-from ensunc.errors import prefix_messages
-from ensunc.evaluate.answer import answer
-from ensunc.report.sections import overview
-from ensunc.study import gather, joining, page
-from ensunc.study.members import Ensembles
-from ensunc.training.fit import Fitter
-from ensunc.wording.comparison import as_lines, caveat, headline_scores
-
-
-def finish(ensembles: Ensembles, fitter: Fitter, thumbnails: bool) -> None:
-    """Train what the fitter may, then write the results. The folder must be claimed."""
-    folder, workers, judged = ensembles.folder, fitter.workers, {}
-    with closing(workers):
-        for name, each in ensembles.each.items():
-            with prefix_messages(name), closing(each.fit(fitter)) as trained:
-                gather.write_predictions(each.folder, each.arms, trained, workers.local_device())
-                if name:  # Until all findings are joined again, the whole counts as unfinished.
-                    folder.choice_file.unlink(missing_ok=True)
-                judged[name] = page.Judged.of(each.folder)
-                gather.write_tables(each.folder, judged[name].comparisons)
-    if folder.findings:
-        joining.join_findings(folder)
-    images = next(iter(ensembles.each.values())).images
-    gallery = page.gallery_of(folder, images) if thumbnails else None
-    path = page.report_run(folder, judged, folder.report_file, gallery)
-    if images:
-        images.remove_cache()  # A finished run holds no pixels.
-    if workers.progress:
-        lines = _overview(judged) if folder.findings else _summary(judged[""])
-        print("", *lines, f"Report: {path}", sep="\n")
+from ensunc import compat
+from ensunc.config.routing import BASE, StageSettings, route_settings
+from ensunc.runs.folder import RunFolder
+from ensunc.runs.plan import StudyPlan
+from ensunc.study.experiments import Experiments
+from ensunc.study.prepared import PreparedStudy
+from ensunc.training.stages import Stage, build_stages
 
 
-def _overview(judged: dict[str, page.Judged]) -> list[str]:
-    rows = {
-        name: overview(each.comparisons, each.folder.choice().scores)
-        for name, each in judged.items()
-    }
-    labels = {
-        "target": "target",
-        "score": "score",
-        "auc": "AUC (95% interval)",
-        "second": "after a first grade",
-    }
-    table = pd.DataFrame(rows).T[list(labels)].rename(columns=labels)
-    first = next(iter(judged.values())).comparisons
-    return [table.to_string(), caveat(next(iter(first.tables.values())))]
+def list_stages(study: PreparedStudy, experiments: Experiments) -> list[Stage]:
+    """There is a stage for each experiment, fold, finding and method, after any first stage."""
+    folder, stages = study.folder, []
+    for experiment in experiments.all():
+        routed = stage_settings(folder.plan, experiment.seed, on_images=not study.has_features)
+        for fold, parts in enumerate(experiment.splits):
+            findings = {
+                name: grades.assign(split=("case", parts))
+                for name, grades in experiment.findings.items()
+            }
+            folder_for = partial(_stage_folder, folder, experiment.name, fold)
+            stages += build_stages(routed, findings, folder_for, None, experiment.name, fold)
+    return [
+        stage
+        for stage in stages
+        if stage.name == BASE or stage.name in folder.findings[stage.finding].plan.methods
+    ]
 
 
-def _summary(judged: page.Judged) -> list[str]:
-    comparisons, evidence, choice = judged.comparisons, judged.evidence, judged.folder.choice()
-    table, held_out = next(iter(comparisons.tables.values())), comparisons.held_out
-    lines = as_lines(table.sel(score=headline_scores(table, held_out.models, held_out.classifier)))
-    if evidence.withheld is not None:
-        epistemic = f"{held_out.classifier}_epistemic"
-        lines.append(f"\nExtra ensembles were trained without {evidence.withheld.attrs['kind']}.")
-        lines.append(answer(table, evidence.withheld, choice.scores["unread"], epistemic))
-    return [*lines, caveat(table)]
+def stage_settings(plan: StudyPlan, seed: int, on_images: bool) -> StageSettings:
+    settings = replace(plan.settings, seed=seed)
+    if not on_images and not settings.is_custom:  # Any backbone has done its work.
+        settings = settings.reset("network", "weights")
+    routed = route_settings(settings, plan.methods, two_stage=plan.two_stage, on_images=on_images)
+    return compat.stages_as_begun(routed, plan.first_format, several_findings=bool(plan.findings))
+
+
+def _stage_folder(run: RunFolder, experiment: str, fold: int, finding: str, name: str) -> Path:
+    folder = run if name == BASE else run.findings[finding]
+    return folder.ensemble(name, fold, experiment)

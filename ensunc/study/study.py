@@ -1,45 +1,61 @@
-"""`Study`: a run folder, opened to train, gather, predict and refer."""
+"""`Study`: the public class that opens a run folder, to train, gather, predict and refer."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.consensus import consensus_beside
-from ensunc.data.findings import as_result, for_finding, only
-from ensunc.data.netcdf import load
-from ensunc.errors import InputError, prefix_messages, require_at_least, require_one_of
-from ensunc.hints import Device, Goal, Grade, Grades, MeasureOrPairs, Method, PathLike
+from ensunc.data.findings import UNNAMED, as_result, for_finding, only
+from ensunc.data.netcdf import load, load_dataset
+from ensunc.errors import InputError, require_at_least, require_one_of
+from ensunc.hints import (
+    AugmentFunction,
+    Device,
+    Goal,
+    Grade,
+    Grades,
+    MeasureOrPairs,
+    Method,
+    NetworkFactory,
+    PathLike,
+)
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.images.read import ImagesLike
 from ensunc.models.device import choose_device
-from ensunc.models.spec import Factory
 from ensunc.referral.disagreement import Amount
 from ensunc.referral.refer import check_request, refer
 from ensunc.runs.folder import RunFolder
-from ensunc.study import new_cases
-from ensunc.study.arms import MAIN
-from ensunc.study.gather import join_cases
-from ensunc.study.inputs import study_inputs
-from ensunc.study.members import Ensembles
-from ensunc.study.stages import finish
-from ensunc.training.augment import AugmentFunction
-from ensunc.training.fit import Fitter
-from ensunc.training.saved import write_manifest
+from ensunc.runs.outputs import check_output
+from ensunc.storage.files import paths_in
+from ensunc.study import new_cases, reference
+from ensunc.study.finish import finish_study, train_members
+from ensunc.study.held_out import join_cases
+from ensunc.study.inputs import read_inputs
+from ensunc.study.prepared import PreparedStudy
 from ensunc.training.workers import Workers
 
 
 class Study:
-    """A run folder. `run_study` makes one; this opens it to train, gather, predict and refer.
+    """A run folder that `run_study` made, opened to train, gather, predict and refer.
 
-    Args:
-        folder: The `out` of a study.
-        network, augment: The functions of your own that the study was made with, if any.
-        device: By default CUDA, MPS or the CPU, if there.
-        quiet: Print nothing, and show no progress.
+    Parameters
+    ----------
+    folder : path
+        The `out` of a study.
+    network : callable, optional
+        The network of your own that the study was made with, if any. Code is never stored.
+    augment : callable, optional
+        The augmentation function of your own that the study was made with, if any.
+    device : str or torch.device, optional
+        The default is a GPU if there is one.
+    quiet : bool, default False
+        Print nothing, and show no progress.
 
+    Examples
+    --------
     >>> from ensunc import GaussianMixture, run_study
     >>> x, votes = GaussianMixture.random(3, 5).sample(300)
     >>> options = {"methods": ["panel"], "members": 2, "epochs": 2, "folds": 0, "quiet": True}
@@ -57,122 +73,107 @@ class Study:
         self,
         folder: PathLike,
         *,
-        network: Factory | None = None,
+        network: NetworkFactory | None = None,
         augment: AugmentFunction | None = None,
         device: Device | None = None,
         quiet: bool = False,
     ) -> None:
-        self._folder = RunFolder(folder)
-        self._ensembles = Ensembles(self._folder, network, augment=augment)
+        self._run = RunFolder(folder)
+        self._methods = self._run.plan.methods
+        self._prepared = PreparedStudy(self._run, network, augment)
         self._device, self._progress = device, not quiet
-        self._methods = self._folder.plan.methods
-        self.folder: Path = self._folder.path
+        self.folder: Path = self._run.path
 
     def __repr__(self) -> str:
         return f"Study({str(self.folder)!r})"
 
     @property
-    def grades(self) -> xr.Dataset:
-        """The grades, with their `split` or `fold`; a tree if there are several findings."""
-        return self._folder.grades
+    def grades(self) -> xr.Dataset | xr.DataTree:
+        """The grades, with their `split` or `fold`. Several findings give a tree."""
+        return as_result(self._run.grades_by_finding())
 
     @property
-    def results(self) -> dict[str, xr.Dataset]:
-        """Each method's predictions for held-out cases, ready for `compare`."""
-        return self._folder.results()
+    def results(self) -> dict[str, xr.Dataset | xr.DataTree]:
+        """Each method's predictions for the held-out cases, in a form that `compare` takes."""
+        self._run.require_finished()
+        return {method: load(self._run.held_out(method)) for method in self._methods}
 
     @property
     def chosen(self) -> dict[str, str]:
-        """The method that `refer` uses for "unread" cases, and for those already "read".
+        """The method that `refer` uses for "unread" cases, and for those that have been "read".
 
         With several findings, the keys are "FINDING: unread" and "FINDING: read".
         """
-        scores, findings = self._folder.choice().scores, self._folder.findings.items()
-        each = {f"{n}: {k}": v for n, folder in findings for k, v in folder.choice().scores.items()}
-        return each or scores
+        self._run.require_finished()
+        return {
+            f"{finding}: {cases}" if finding else cases: method
+            for finding, folder in self._run.findings.items()
+            for cases, method in folder.choice().scores.items()
+        }
 
     def train(
         self, member: int | None = None, *, jobs: int | None = None, scheduler: str | None = None
     ) -> None:
-        """Train what is missing.
+        """Train the members that are missing.
 
-        Args:
-            member: Only this member, from 0, of each method and fold. By default all.
-            jobs, scheduler: As in `run_study`.
+        Parameters
+        ----------
+        member : int, optional
+            Train only this member, counted from 0, of each method and fold.
+        jobs : int, optional
+            The number of processes to train in. The default is one for each GPU, or else one.
+        scheduler : str, optional
+            The address of a Dask scheduler to train on.
         """
+        plan = self._run.plan
         if member is not None:
             require_at_least("member", member, 0)
-            require_one_of("member", member, range(self._folder.plan.members))
-        with closing(Workers(self._device, jobs, scheduler, self._progress)) as workers:
-            if self._progress:
-                print(workers.describe(not self._folder.plan.trains_on_images), flush=True)
-            fitter = Fitter(workers, None if member is None else [member])
-            for name, each in self._ensembles.each.items():
-                with prefix_messages(name), closing(each.fit(fitter)) as every:
-                    for trained in every:
-                        # A finished study's ensembles change only with its cut-offs, in `gather`.
-                        whole = member is None and trained.arm.name == MAIN
-                        if whole and not each.folder.choice_file.exists():
-                            place = each.folder.model(trained.method, trained.fold)
-                            write_manifest(trained.fitted.predictor, place)
+            require_one_of("member", member, range(plan.settings.members))
+        workers = Workers(self._device, jobs, scheduler, self._progress)
+        if self._progress:
+            print(workers.describe(plan.trains_only_heads), flush=True)
+        train_members(self._whole_study(), workers, member)
 
     def gather(self, *, thumbnails: bool = True) -> None:
         """Write the NetCDF files, the tables and the report, once every member is trained.
 
-        Args:
-            thumbnails: False leaves all images out of the report.
+        Parameters
+        ----------
+        thumbnails : bool, default True
+            False leaves all images out of the report.
         """
-        workers = Workers(self._device, progress=self._progress)
-        with self._folder.claimed():
-            finish(self._ensembles, Fitter(workers, resume_only=True), thumbnails)
-
-    def _predict(
-        self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None
-    ) -> Iterator[new_cases.ByFinding]:
-        """`methods` are by finding."""
-        self._folder.choice()
-        predictors = {name: self._ensembles.each[name].load(its) for name, its in methods.items()}
-        words = next(iter(next(iter(predictors.values())).values())).preprocessing.words
-        inputs = study_inputs(images, features, self._folder.plan.has_users_network, words)
-        device = choose_device(self._device)
-        return new_cases.predictions(predictors, inputs, device, self._progress)
+        study, workers = self._whole_study(), Workers(self._device, progress=self._progress)
+        with study.folder.claimed():
+            finish_study(study, workers, thumbnails=thumbnails, may_train=False)
 
     def predict(
         self, out: PathLike, *, images: ImagesLike | None = None, features: InputsLike | None = None
     ) -> dict[str, Path]:
-        """Write a NetCDF file for each method, a block of cases at a time, and give their paths.
+        """Predict new cases, and write a NetCDF file for each method.
 
-        Cases that the ensembles were trained on are marked, as by `Ensemble.predict`.
+        The cases are read a block at a time. Any that the ensembles were trained on are marked, as
+        they are by `Ensemble.predict`.
 
-        Args:
-            out: The folder for the files.
-            images, features: The cases, as `read_images` or `read_features` take them.
+        Parameters
+        ----------
+        out : path
+            The folder for the files.
+        images : path, list of paths, array or the result of read_images, optional
+            The cases' images, if the study had images.
+        features : path, DataFrame, array or the result of read_features, optional
+            The cases' features, if the study had features.
+
+        Returns
+        -------
+        dict of str to pathlib.Path
+            Each method's file, with its `probability` (member, case, class).
         """
-        methods = {name: each.folder.plan.methods for name, each in self._ensembles.each.items()}
-        blocks = self._predict(methods, images, features)
-        return new_cases.write_predictions(blocks, self._methods, Path(out).expanduser())
-
-    def _predicted(
-        self, methods: dict[str, str], images: ImagesLike | None, features: InputsLike | None
-    ) -> dict[str, xr.Dataset]:
-        """By finding, that method's predictions of new cases, or else of the held-out ones."""
-        if images is None and features is None:
-            return {
-                name: load(self._ensembles.each[name].folder.held_out(m))
-                for name, m in methods.items()
-            }
-        blocks = list(self._predict({name: [m] for name, m in methods.items()}, images, features))
-        return {
-            name: join_cases([block[name][m] for block in blocks]) for name, m in methods.items()
-        }
-
-    def _folders(self, findings: Sequence[str] | None, method: str | None) -> dict[str, RunFolder]:
-        self._folder.choice()
-        if method is not None:
-            require_one_of("method", method, self._methods)
-        if findings is not None and not self._folder.findings:
-            raise InputError("This study is of one finding. Leave findings out.")
-        return only(self._folder.findings, findings) or {"": self._folder}
+        paths = {method: Path(out).expanduser() / f"{method}.nc" for method in self._methods}
+        for path in (out, *paths.values()):
+            check_output(path, [self.folder, *paths_in(features)])
+        methods = {name: folder.plan.methods for name, folder in self._run.findings.items()}
+        new_cases.write_blocks(self._predict_blocks(methods, images, features), paths)
+        return paths
 
     def refer(
         self,
@@ -190,51 +191,75 @@ class Study:
         enough: int | None = None,
         findings: Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """The list of `ensunc.refer`, with the study's cut-offs. Give `budget`, `rate` or `miss`.
+        """List the cases that need another reading. Give one of `budget`, `rate` and `miss`.
 
-        Args:
-            images, features: New cases; any that were trained on are left out. Without either,
-                the study's held-out cases are ranked.
-            method: Whose score to use. By default the study's choice, as in `chosen`.
-            budget: Refer the top share ("10%", 0.1) or count (50) of these cases.
-            rate: Refer scores above the cut-off that this share of validation cases exceeds.
-            miss: Refer as few as will miss this share of disputes, going by the study's test cases.
-            goal: "disagreement", or "label": where more readings would improve the final label. The
-                study's own readings then add to what is learnt of the raters.
-            measure: As in `score`. By default the study's leading target.
-            given: The grades so far. The score is then the chance that the next rater differs.
-            cutoff: Count only differences across this grade, such as the first referable one.
-            enough: Leave out cases that already have this many readings.
-            findings: Of a study of several, those that count. By default all.
+        Parameters
+        ----------
+        images, features : optional
+            New cases, as in `predict`. Any that were trained on are left out. Without either, the
+            study's own held-out cases are ranked.
+        method : {"uvc", "dup", "panel"}, optional
+            Whose score to use. The default is the study's choice, which `chosen` shows.
+        budget : str, float or int, optional
+            Refer this share ("10%" or 0.1), or this number (50), of the cases.
+        rate : str or float, optional
+            Refer the cases above the cut-off that this share of the validation cases exceeds.
+        miss : str or float, optional
+            Refer as few cases as possible, while missing no more than this share of the disputes
+            on average. The cut-off is set on the study's test cases.
+        goal : {"disagreement", "label"}, default "disagreement"
+            Find the cases that raters will dispute, or those whose final label would gain most
+            from another reading. For the label, the study's readings help to model the raters.
+        measure : {"pairs", "disagree", "variance", "entropy"}, optional
+            As in `score`. The default is the study's main target.
+        given : Dataset, DataTree, DataFrame or path, optional
+            The grades so far. The score is then the chance that the next rater differs.
+        cutoff : grade or dict by finding, optional
+            Count only differences across this grade, such as the first referable one.
+        enough : int, optional
+            Leave out the cases that already have this many readings.
+        findings : list of str, optional
+            The findings that count, in a study of several. The default is all of them.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table of `ensunc.refer`, with a row for each case and the highest score first.
         """
-        folders = self._folders(findings, method)
+        folders = self._finding_folders(findings)
+        if method is not None:
+            require_one_of("method", method, self._methods)
         check_request(budget, rate, miss, goal, measure, cutoff)  # Before any image is read.
-        new = images is not None or features is not None
+        are_new = images is not None or features is not None
         methods, references = {}, {}
         measures: dict[str, MeasureOrPairs | None] = {}
         for name, folder in folders.items():
             read = goal == "label" or given is not None or for_finding(cutoff, name) is not None
-            methods[name] = new_cases.method_of(folder, method, read, for_promise=miss is not None)
+            methods[name] = reference.choose_method(folder, method, read, for_miss=miss is not None)
             is_pairs = folder.choice().target == "pairs" and not read and measure is None
             measures[name] = "pairs" if is_pairs else measure
             if goal == "label":
-                references[name] = new_cases.every_case(folder, methods[name])
+                references[name] = reference.all_cases(folder, methods[name])
             elif miss is not None:
-                references[name] = new_cases.test_cases(folder, methods[name], new)
+                references[name] = reference.test_cases(folder, methods[name], are_new)
             else:
-                references[name] = new_cases.reference(folder, methods[name], new)
-        if goal == "label" and not new:
+                references[name] = reference.untrained_cases(folder, methods[name], are_new)
+        if are_new:
+            predicted = self._predict(methods, images, features)
+        elif goal == "label":
             given = self.grades if given is None else given
             predicted = references
         else:
-            predicted = self._predicted(methods, images, features)
+            predicted = {
+                name: load_dataset(folders[name].held_out(m)) for name, m in methods.items()
+            }
         table = refer(
             as_result(predicted),
             budget=budget,
             rate=rate,
             miss=miss,
             goal=goal,
-            measure=None if goal == "label" else measures.get("", measures),
+            measure=None if goal == "label" else measures.get(UNNAMED, measures),
             given=given,
             cutoff=cutoff,
             enough=enough,
@@ -249,30 +274,61 @@ class Study:
         *,
         images: ImagesLike | None = None,
         features: InputsLike | None = None,
-    ) -> xr.Dataset:
-        """The labels of `ensunc.consensus`, with what the study's readings show of the raters.
+    ) -> xr.Dataset | xr.DataTree:
+        """Give each case its final label, using what the study's readings show of the raters.
 
-        Args:
-            grades: By default the study's own.
-            images, features: Those of new cases. Without either, the model has a vote on the
-                study's held-out cases alone.
+        Parameters
+        ----------
+        grades : Dataset, DataTree, DataFrame or path, optional
+            The readings. The default is the study's own.
+        images, features : optional
+            The inputs of new cases, as in `predict`. Without either, the model has a vote only on
+            the study's held-out cases.
+
+        Returns
+        -------
+        Dataset or DataTree
+            The result of `ensunc.consensus`, with each case's `label` and `confidence`.
         """
-        folders = self._folders(None, None)
-        methods = {name: new_cases.method_of(each, None, True) for name, each in folders.items()}
-        earlier = {
-            name: new_cases.every_case(each, methods[name]) for name, each in folders.items()
+        methods, study_cases = {}, {}
+        for name, folder in self._finding_folders(None).items():
+            methods[name] = reference.choose_method(folder, None, read=True)
+            study_cases[name] = reference.all_cases(folder, methods[name])
+        are_new = images is not None or features is not None
+        predicted = self._predict(methods, images, features) if are_new else study_cases
+        grades = self.grades if grades is None else grades
+        return consensus_beside(grades, as_result(predicted), as_result(study_cases))
+
+    def _whole_study(self) -> PreparedStudy:
+        """The folder of one of several findings is trained together with the others."""
+        if self._run.plan.finding is None:
+            return self._prepared
+        return replace(self._prepared, folder=RunFolder(self._run.root))
+
+    def _finding_folders(self, findings: Sequence[str] | None) -> dict[str, RunFolder]:
+        self._run.require_finished()
+        if findings is not None and UNNAMED in self._run.findings:
+            raise InputError("This study is of one finding. Leave `findings` out.")
+        return only(self._run.findings, findings)
+
+    def _predict_blocks(
+        self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None
+    ) -> Iterator[new_cases.Block]:
+        """`methods` are by finding."""
+        self._run.require_finished()
+        predictors = {name: self._prepared.load_predictors(name, methods[name]) for name in methods}
+        categorical = new_cases.first_predictor(predictors).encoder.categorical_columns
+        inputs = read_inputs(images, features, self._run.plan.settings.is_custom, categorical)
+        device = choose_device(self._device)
+        return new_cases.predict_blocks(predictors, inputs, device, self._progress)
+
+    def _predict(
+        self, methods: dict[str, str], images: ImagesLike | None, features: InputsLike | None
+    ) -> dict[str, xr.Dataset]:
+        """Predict each finding with one method."""
+        wanted = {name: [method] for name, method in methods.items()}
+        blocks = list(self._predict_blocks(wanted, images, features))
+        return {
+            name: join_cases([block[name][method] for block in blocks])
+            for name, method in methods.items()
         }
-        new = images is not None or features is not None
-        predicted = self._predicted(methods, images, features) if new else earlier
-        return consensus_beside(
-            self.grades if grades is None else grades,
-            as_result(predicted),
-            as_result(earlier),
-        )
-
-
-def open_study(ensembles: Ensembles, device: Device | None, quiet: bool) -> Study:
-    """The study of ensembles whose images may be in memory alone."""
-    study = Study(ensembles.folder.path, device=device, quiet=quiet)
-    study._ensembles = ensembles
-    return study

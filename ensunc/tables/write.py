@@ -1,9 +1,11 @@
 """Write CSV files in which no cell is run as a formula when a spreadsheet opens them."""
 
 import re
+from collections.abc import Mapping
 
 import pandas as pd
 
+from ensunc.data.findings import UNNAMED
 from ensunc.hints import PathLike
 from ensunc.storage.writing import atomic_write
 
@@ -24,6 +26,19 @@ def guarded(frame: pd.DataFrame) -> pd.DataFrame:
         return column if pd.api.types.is_numeric_dtype(column) else column.map(escape_formula)
 
     return frame.apply(escape).rename(columns=escape_formula)
+
+
+def join_findings(by_finding: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Stack the tables of several findings, with a first column that names the finding."""
+    if UNNAMED in by_finding:
+        return by_finding[UNNAMED]
+    # A column that some findings lack would otherwise turn the others' whole numbers into floats.
+    frames = {
+        name: frame.astype(dict.fromkeys(frame.select_dtypes("integer"), "Int64"))
+        for name, frame in by_finding.items()
+    }
+    joined = pd.concat(frames, names=["finding"]).rename(columns={"finding": "column_finding"})
+    return joined.reset_index(0)
 
 
 def write_csv(frame: pd.DataFrame, path: PathLike) -> None:

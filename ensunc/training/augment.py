@@ -3,15 +3,13 @@
 import inspect
 import re
 import textwrap
-from collections.abc import Callable
 
 import torch
 from torch.nn import functional
 
 from ensunc.errors import InputError
+from ensunc.hints import AugmentFunction
 from ensunc.models.tensors import Batch
-
-AugmentFunction = Callable[[torch.Tensor], torch.Tensor]
 
 
 def augmented(batch: Batch, transform: str | AugmentFunction | None) -> Batch:

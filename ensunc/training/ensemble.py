@@ -1,36 +1,30 @@
-"""`Ensemble`: K networks from independent seeds, for one method."""
+"""`Ensemble`: the public class that trains, saves, loads and applies one method's ensemble."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any
 
 import xarray as xr
 
+from ensunc.config.options import Option
 from ensunc.config.settings import Settings
+from ensunc.config.signatures import describe_parameters, init_takes_options
+from ensunc.config.training import HardwareOptions, TrainingOptions
+from ensunc.config.values import ValueType
 from ensunc.config.variants import VARIANTS
-from ensunc.data.findings import as_result
+from ensunc.data.findings import UNNAMED, as_result
+from ensunc.data.labels import as_text
 from ensunc.data.marks import without_empty_marks
-from ensunc.errors import InputError, require_one_of, suggests_keywords, warn
-from ensunc.grades.splits import all_findings, checked_findings
-from ensunc.grades.votes import as_grades
+from ensunc.errors import InputError, require_one_of, warn
+from ensunc.grades.shared_split import as_findings
 from ensunc.hints import (
     ArrayLike,
-    Augment,
-    ClassWeights,
+    Callback,
     Device,
-    Diversity,
-    DupTarget,
     Grades,
-    Measure,
     Method,
-    Optimizer,
+    NetworkFactory,
     PathLike,
-    Precision,
-    Reads,
-    Scaling,
-    Schedule,
     Variant,
 )
 from ensunc.inputs.adapt import (
@@ -41,59 +35,55 @@ from ensunc.inputs.adapt import (
     match_to_grades,
     with_cases,
 )
-from ensunc.inputs.multimodal import images_in
 from ensunc.models.predictor import Predictor
-from ensunc.models.spec import Factory
-from ensunc.models.store import MemberStore
-from ensunc.objectives import check_options, method_names
+from ensunc.objectives import check_method_options, method_names
 from ensunc.storage.files import existing
-from ensunc.training.augment import AugmentFunction
-from ensunc.training.data import TrainingData
-from ensunc.training.findings import (
-    first_stage,
-    fit_findings,
-    holds_findings,
-    load_findings,
-    require_same_kind,
-    save_findings,
-)
-from ensunc.training.fit import Fitter
-from ensunc.training.history import Callback, history_of
-from ensunc.training.readied import readied
-from ensunc.training.saved import BASE, backbone_of, load_predictor, save_predictor, write_manifest
-from ensunc.training.setting_help import with_setting_help
-from ensunc.training.untrained import Foundation
+from ensunc.training.fit import fit_ensembles
+from ensunc.training.history import history_of
+from ensunc.training.saved import load_ensembles, require_same_findings, save_ensembles
+from ensunc.training.stages import TrainingInputs
 from ensunc.training.workers import Workers
 
-# The settings of a head that its first stage gets too.
-_OF_THE_BASE = (
-    "members",
-    "seed",
-    "network",
-    "weights",
-    "image_size",
-    "precision",
-    "scaling",
-    "epochs",
-    "patience",
-)
+
+@dataclass(frozen=True)
+class EnsembleOptions(TrainingOptions, HardwareOptions):
+    method: Annotated[
+        Method | Variant,
+        Option(
+            '"uvc" classifies the grades, "dup" predicts whether disagreement is high, and "panel" '
+            "models the votes of several raters. The name of one of the variants of Raghu et al. "
+            'such as "Disagree-P" chooses a method, and changes the defaults below.',
+            ValueType("str"),
+        ),
+    ] = "uvc"
+    _: KW_ONLY
+    base: Annotated[
+        "Ensemble | None",
+        Option(
+            "A fitted ensemble whose prelogits or logits the members read. Members that read "
+            "those and have no base get one that is trained first.",
+            ValueType("Ensemble"),
+        ),
+    ] = None
+    progress: Annotated[bool, Option("Show progress bars, in a terminal or a notebook.")] = True
 
 
-@with_setting_help
 class Ensemble:
     """A deep ensemble that learns from raters' votes.
 
     Each member stops early on validation groups, where `uvc` and `dup` members also get a
-    temperature. A setting left at None has its default, or that of the variant.
+    temperature. A setting that is given as None has its default.
 
-    Args:
-        method: "uvc" classifies the grades, "dup" predicts whether disagreement is high, and
-            "panel" models several raters' votes. The others are the variants of Raghu et al.
-        base: For members that read prelogits or logits, the fitted ensemble that gives them.
-            Without one, a Histogram-E2E is trained first.
-        {settings}
-        progress: Show progress bars, in a terminal or a notebook.
+    Parameters
+    ----------
+    {parameters}
 
+    References
+    ----------
+    Raghu et al. (2019). Direct uncertainty prediction for medical second opinions.
+
+    Examples
+    --------
     >>> from ensunc import GaussianMixture
     >>> x, votes = GaussianMixture.random(3, 5).sample(300)
     >>> model = Ensemble("dup", members=2, threshold=0.5, epochs=3).fit(x[:250], votes[:250])
@@ -101,92 +91,49 @@ class Ensemble:
     {'member': 2, 'case': 50, 'class': 2}
     """
 
-    @suggests_keywords
-    def __init__(
-        self,
-        method: Method | Variant = "uvc",
-        *,
-        base: "Ensemble | None" = None,
-        members: int = 5,
-        seed: int = 0,
-        diversity: Diversity | None = None,
-        measure: Measure | None = None,
-        threshold: float | None = None,
-        raters: int | None = None,
-        components: int | None = None,
-        network: PathLike | Factory | None = None,
-        weights: PathLike | None = None,
-        finetune: bool | None = None,
-        image_size: int | None = None,
-        hidden: int | Sequence[int] | None = None,
-        shortcut: bool | None = None,
-        mixture_gain: float | None = None,
-        epochs: int | None = None,
-        patience: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        optimizer: Optimizer | None = None,
-        schedule: Schedule | None = None,
-        class_weights: ClassWeights | None = None,
-        augment: Augment | AugmentFunction | None = None,
-        precision: Precision | None = None,
-        scaling: Scaling | None = None,
-        calibrate: bool | None = None,
-        min_raters: int | None = None,
-        reads: Reads | None = None,
-        target: DupTarget | None = None,
-        regression: float | None = None,
-        second_head: bool | None = None,
-        device: Device | None = None,
-        jobs: int | None = None,
-        scheduler: str | None = None,
-        progress: bool = True,
-    ) -> None:
+    __doc__ = describe_parameters(__doc__, EnsembleOptions)
+
+    @init_takes_options(EnsembleOptions)
+    def __init__(self, method: Method | Variant = "uvc", **given: Any) -> None:
         require_one_of("method", method, (*method_names(), *VARIANTS))
-        settings = Settings.of(method, locals())
-        if base is not None and not settings.reads_base:
-            if reads is not None or settings.variant:
+        options = EnsembleOptions(method, **given)
+        settings = Settings.from_options(method, given)
+        if options.base is not None and not settings.reads_base:
+            if "reads" in given or settings.variant:
                 raise InputError(
                     f"{method} reads the input itself, so it has no base. Leave base out."
                 )
             settings = replace(settings, reads="prelogits")
-        check_options(settings, [settings.method])
-        self._settings, self._base = settings, base
-        self._factory = network if callable(network) else None
-        self._augment = augment if callable(augment) else None
-        self._workers = Workers(device, jobs, scheduler, progress)
-        self._predictor: Predictor | None = None
-        # With several findings: each one's ensemble, the first of which is the `_predictor`.
-        self._findings: dict[str, Predictor] = {}
+        check_method_options(settings, [settings.method])
+        self._settings = settings
+        self._base = options.base
+        self._network = options.network if callable(options.network) else None
+        self._augment = options.augment if callable(options.augment) else None
+        self._workers = Workers(options.device, options.jobs, options.scheduler, options.progress)
+        self._workers.local_device()  # A missing device is an error now, and not after reading.
+        # Each finding's trained ensemble, and the names of all findings, trained or left out.
+        self._predictors: dict[str, Predictor] = {}
         self._graded: list[str] = []
-        self._workers.local_device()  # A device that is missing is an error now, not after reading.
 
     def __repr__(self) -> str:
-        settings, trained = self._settings, len(self._predictor.members) if self._predictor else 0
-        return f"Ensemble({settings.name!r}, {trained} of {settings.members} members trained)"
+        trained = max((len(each.members) for each in self._predictors.values()), default=0)
+        return f"Ensemble({self._settings.name!r}, {trained} of {self._settings.members} members trained)"
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Every setting; after `fit`, with the defaults that the data called for."""
-        return asdict(self._predictor.settings if self._predictor else self._settings)
+        """Every setting by name. After `fit`, they include the defaults that suit the network."""
+        trained = [predictor.settings for predictor in self._predictors.values()]
+        return asdict(trained[0] if trained else self._settings)
 
     @property
-    def history(self) -> xr.Dataset:
-        """`train_loss` and `validation_loss` (member, epoch), NaN once a member has stopped.
+    def history(self) -> xr.Dataset | xr.DataTree:
+        """The `train_loss` and `validation_loss` (member, epoch), NaN once a member has stopped.
 
-        They are in nats, under each member's own weights. `best_epoch` is the one that it keeps.
+        The losses are in nats, with each member's own weights for the cases. `best_epoch` is the
+        epoch whose weights a member keeps. Several findings give a tree.
         """
-        predictors = self._findings or {"": self._trained()}
-        each = {name: history_of(predictor.members) for name, predictor in predictors.items()}
-        return cast(xr.Dataset, as_result(each))
-
-    def _trained(self) -> Predictor:
-        if self._predictor is None:
-            raise InputError("This ensemble is not trained. Call fit or Ensemble.load first.")
-        if self._findings:
-            raise InputError("This ensemble is of several findings. Fit one on a single finding.")
-        return self._predictor
+        trained = self._trained_predictors()
+        return as_result({name: history_of(each.members) for name, each in trained.items()})
 
     def fit(
         self,
@@ -197,153 +144,156 @@ class Ensemble:
         folder: PathLike | None = None,
         callback: Callback | None = None,
     ) -> "Ensemble":
-        """Train on inputs and their grades, matched by case id, or by position without ids.
+        """Train on inputs and their grades, matched by case id or, without ids, by position.
 
-        Args:
-            x: An array, tensor, DataFrame or torch Dataset; the path of a table, an NPZ, a zip or
-                a folder of images; or the result of `read_features` or `read_images`. A Dataset's
-                items may be dicts, with the input as `image` or `x` and its id as `case`.
-                A dict of these, such as {"image": scans, "table": clinical}, gives several parts.
-            grades: From `read_grades`, or integer votes (case, grade). A `split` is obeyed;
-                without validation cases, a tenth of the groups is set aside. A tree gives
-                an ensemble for each finding, on one split and one embedding or trunk.
-            cases: The ids of inputs that have none.
-            folder: Where to checkpoint and save. A second call carries on from there.
-            callback: Called after each epoch of each member, with a dict of `method`, `member`,
-                `epoch`, `train_loss` and `validation_loss`. For members in other processes, the
-                calls come when they finish.
+        Parameters
+        ----------
+        x : array, DataFrame, torch Dataset, path or dict
+            The inputs, or the result of `read_features` or `read_images`. A path names a table,
+            an NPZ file, a zip or a folder of images. A Dataset's items may be dicts, with the
+            input as `image` or `x` and its id as `case`. A dict such as
+            {"image": scans, "table": clinical} gives each case several inputs.
+        grades : Dataset, DataTree, DataFrame, path or array
+            The result of `read_grades`, or integer votes (case, grade). A `split` is obeyed. If
+            there are no validation cases, a tenth of the groups is set aside. A tree of findings
+            gives an ensemble for each, all with the same split and the same backbone.
+        cases : array, optional
+            The ids of inputs that have none.
+        folder : path, optional
+            Where to write checkpoints and save the ensemble. A second call carries on from there.
+        callback : callable, optional
+            Called after each epoch of each member, with a dict of `method`, `member`, `epoch`,
+            `train_loss` and `validation_loss`, and for several findings the `finding`. For
+            members that are trained in other processes, the calls come when they finish.
+
+        Returns
+        -------
+        Ensemble
+            This ensemble, trained.
         """
-        settings, base = self._settings, self._fitted_base()
-        findings = (
-            checked_findings(grades) if isinstance(grades, xr.DataTree) and grades.children else {}
-        )
-        grades = all_findings(findings) if findings else as_grades(grades)
-        inputs = with_cases(as_inputs(x, base.preprocessing.words if base else ()), cases)
+        base = self._base_predictor()
+        findings = as_findings(grades)
+        inputs = with_cases(as_inputs(x, base.encoder.categorical_columns if base else ()), cases)
         if base:
-            inputs = base.preprocessing.accept(inputs)
-        elif self._factory is None:
+            inputs = base.encoder.accept(inputs)
+        elif self._network is None:
             inputs = for_built_in_networks(inputs)
-        settings.warn_of_ignored(inputs.from_images, settings.reads_base)
-        form = label_form(inputs, grades)
-        for each in findings.values() or [grades]:
-            inputs = match_to_grades(inputs, each)
-        data = replace(TrainingData.of(inputs, grades, settings.seed), label_form=form)
-        place = None if folder is None else Path(folder).expanduser()
-        if place:
-            require_same_kind(place, bool(findings))
-        fitter = Fitter(self._workers, callback=callback)
-        foundation = Foundation(self._factory, base=base, augment=self._augment)
-        with closing(self._workers):
-            if findings:
-                self._fit_findings(fitter, place, data, findings, foundation)
-            else:
-                self._fit_one(fitter, place, data, foundation)
+        self._settings.warn_of_ignored(inputs.from_images, self._settings.reads_base)
+        first = next(iter(findings.values()))
+        form = label_form(inputs, first)
+        for finding in findings.values():
+            inputs = match_to_grades(inputs, finding)
+        ids = as_text(first.case.values) if "case" in first.coords else inputs.ids
+        data = TrainingInputs(inputs, ids, None, self._network, self._augment, form)
+        path = None if folder is None else Path(folder).expanduser()
+        if path:
+            require_same_findings(path, list(findings))
+        self._predictors = fit_ensembles(
+            self._settings, findings, data, base, path, self._workers, callback
+        )
+        self._graded = list(findings)
+        if path:
+            self.save(path)
         return self
 
-    def _fit_findings(
-        self,
-        fitter: Fitter,
-        place: Path | None,
-        data: TrainingData,
-        findings: dict[str, xr.Dataset],
-        foundation: Foundation,
-    ) -> None:
-        settings = self._settings
-        first = first_stage(settings, images_in(data.inputs) is not None) or settings
-        with readied(first, data, foundation, place, self._workers) as (data, foundation):
-            predictors = fit_findings(fitter, settings, place, data, findings, foundation)
-        self._findings, self._graded = predictors, list(findings)
-        self._predictor = next(iter(predictors.values()))
-        if place:
-            self.save(place)
+    def predict(self, x: InputsLike, *, cases: ArrayLike | None = None) -> xr.Dataset | xr.DataTree:
+        """Give every member's probabilities for these inputs.
 
-    def _fit_one(
-        self, fitter: Fitter, place: Path | None, data: TrainingData, foundation: Foundation
-    ) -> None:
-        settings, base = self._settings, foundation.base
-        stages = [(settings, place)]
-        if settings.reads_base and base is None:
-            shared = {name: getattr(settings, name) for name in _OF_THE_BASE}
-            classifier = replace(Settings.of("Histogram-E2E", shared), diversity=settings.diversity)
-            stages.insert(0, (classifier, place and place / BASE))
-        with readied(stages[0][0], data, foundation, place, self._workers) as (data, foundation):
-            fitted = fitter.fit_stages(stages, data, foundation)
-            *first, predictor = (stage.predictor for stage in fitted)
-        self._predictor, self._findings = predictor, {}
-        if place:
-            if settings.reads_base:
-                save_predictor(base or first[0], place / BASE)
-            if backbone := backbone_of(predictor):
-                backbone.save(MemberStore(place, predictor.fingerprint).path("backbone"))
-            write_manifest(predictor, place)
+        Parameters
+        ----------
+        x : array, DataFrame, torch Dataset, path or dict
+            The inputs, as in `fit`. Images get the crop and the window that they had in training.
+        cases : array, optional
+            The ids of inputs that have none.
 
-    def _fitted_base(self) -> Predictor | None:
-        if self._base is None:
-            return None
-        base = self._base._trained()
-        if len(base.members) < self._settings.members:
-            raise InputError(
-                f"Each head reads its own base member, and the base has {len(base.members)}. "
-                "Lower members."
-            )
-        return base
+        Returns
+        -------
+        Dataset or DataTree
+            The `probability` (member, case, class), or a tree of these for several findings.
 
-    def predict(self, x: InputsLike, *, cases: ArrayLike | None = None) -> xr.Dataset:
-        """Every member's probabilities for these inputs; a tree if there are several findings.
-
+        Notes
+        -----
         Cases that the ensemble or its base was fitted on are marked in `split` and `seen_case`,
-        so `compare` and `refer` leave them out. A case is the same if its content is and, where
-        both sides have ids, its id.
-
-        Args:
-            x: As in `fit`. Images get the crop of training.
-            cases: The ids of inputs that have none.
+        so `compare` and `refer` leave them out. A case is recognised by its content and, where
+        both sides have ids, by its id.
         """
-        predictors, workers = self._findings or {"": self._trained()}, self._workers
-        predictor = next(iter(predictors.values()))
-        inputs = with_cases(as_inputs(x, predictor.preprocessing.words), cases)
-        inputs = predictor.accept(inputs, workers.progress)
-        device, each = workers.local_device(), {}
-        for name, its in predictors.items():
-            each[name] = without_empty_marks(
-                its.predict(inputs, device, workers.progress, its is predictor)
-            )
-        return cast(xr.Dataset, as_result(each))
+        predictors = self._trained_predictors()
+        first = next(iter(predictors.values()))
+        device, progress = self._workers.local_device(), self._workers.progress
+        inputs = with_cases(as_inputs(x, first.encoder.categorical_columns), cases)
+        inputs = first.accept(inputs, progress)
+        results = {}
+        for finding, predictor in predictors.items():
+            predictions = predictor.predict(inputs, device, progress, check=predictor is first)
+            results[finding] = without_empty_marks(predictions)
+        return as_result(results)
 
     def save(self, folder: PathLike) -> None:
-        """Write settings as JSON and weights as safetensors, the backbone's included.
+        """Write the settings as JSON, and the weights of members and backbone as safetensors.
 
-        Args:
-            folder: Where to write. An ensemble that is there is replaced once this one is whole.
+        Parameters
+        ----------
+        folder : path
+            Where to write. An ensemble that is there is replaced only once this one is whole.
         """
-        require_same_kind(place := Path(folder).expanduser(), bool(self._findings))
-        if self._findings:
-            save_findings(self._findings, self._graded, place)
-        else:
-            save_predictor(self._trained(), place)
+        path = Path(folder).expanduser()
+        predictors = self._trained_predictors()
+        require_same_findings(path, self._graded)
+        save_ensembles(predictors, self._graded, path)
 
     @classmethod
     def load(
-        cls, folder: PathLike, *, network: Factory | None = None, device: Device | None = None
+        cls,
+        folder: PathLike,
+        *,
+        network: NetworkFactory | None = None,
+        device: Device | None = None,
     ) -> "Ensemble":
         """Read a saved ensemble.
 
-        Args:
-            folder: From `save`, or from `fit`.
-            network: No code is loaded, so a network of your own is passed again.
-            device: Where to predict. By default CUDA, MPS or the CPU, if there.
+        Parameters
+        ----------
+        folder : path
+            A folder that `save` or `fit` wrote.
+        network : callable, optional
+            Code is never saved, so a network of your own has to be passed again.
+        device : str or torch.device, optional
+            Where to predict. The default is a GPU if there is one.
+
+        Returns
+        -------
+        Ensemble
+            The trained ensemble.
         """
         ensemble = cls(network=network, device=device)
-        if holds_findings(existing(folder)):
-            ensemble._findings, ensemble._graded = load_findings(existing(folder), network)
-            ensemble._predictor = next(iter(ensemble._findings.values()))
-        else:
-            ensemble._predictor = load_predictor(existing(folder), network)
-        ensemble._settings = ensemble._predictor.settings
-        if ensemble._predictor.seen is None:
+        ensemble._predictors, ensemble._graded = load_ensembles(existing(folder), network)
+        first = next(iter(ensemble._predictors.values()))
+        ensemble._settings = first.settings
+        if first.seen is None:
             warn(
                 f"{folder} was saved without a record of its training cases, so its predictions "
                 "will not mark them. Predict only held-out cases, or fit it again with folder= "
                 "and the same data, which adds the record and trains nothing."
             )
         return ensemble
+
+    def _trained_predictors(self) -> dict[str, Predictor]:
+        if not self._predictors:
+            raise InputError("This ensemble is not trained. Call fit or Ensemble.load first.")
+        return self._predictors
+
+    def _only_predictor(self) -> Predictor:
+        if UNNAMED not in self._trained_predictors():
+            raise InputError("This ensemble is of several findings. Fit one on a single finding.")
+        return self._predictors[UNNAMED]
+
+    def _base_predictor(self) -> Predictor | None:
+        if self._base is None:
+            return None
+        base = self._base._only_predictor()
+        if len(base.members) < self._settings.members:
+            raise InputError(
+                f"Each head reads its own base member, and the base has {len(base.members)}. "
+                "Lower members."
+            )
+        return base

@@ -1,134 +1,121 @@
-"""From training data to a `Predictor`."""
+"""What `Ensemble.fit` does: set validation cases aside, list one or two stages, and run them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
-from ensunc.analysis.cutoffs import quantiles_to_save
+from ensunc import compat
+from ensunc.config.routing import BASE, needs_two_stages, route_settings
 from ensunc.config.settings import Settings
-from ensunc.errors import InputError
-from ensunc.models.encoder import Prepared
+from ensunc.data.findings import UNNAMED
+from ensunc.data.labels import as_text
+from ensunc.errors import NothingToLearn, prefix_messages, warn
+from ensunc.grades.shared_split import Findings, split_together
+from ensunc.grades.splits import check_groups, strata, with_validation
+from ensunc.grades.votes import group_codes
+from ensunc.hints import Callback
+from ensunc.inputs.images.pixel_cache import PIXELS
+from ensunc.inputs.multimodal import images_in, with_images
+from ensunc.measures.spread import THRESHOLDS
 from ensunc.models.predictor import Predictor
-from ensunc.models.spec import NetworkSpec
-from ensunc.models.store import Member, MemberStore
-from ensunc.progress import bar
-from ensunc.training.data import TrainingData
-from ensunc.training.history import Callback, Epoch
-from ensunc.training.loop import require_unchanged
-from ensunc.training.untrained import Foundation, untrained, warn_of_data
-from ensunc.training.workers import Job, Workers
+from ensunc.training.images import fetch_backbone, prepare_images
+from ensunc.training.run import run_stages
+from ensunc.training.saved import finding_folder
+from ensunc.training.setup import set_up
+from ensunc.training.stages import Stage, TrainingInputs, build_stages
+from ensunc.training.workers import Workers
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A predictor, with the training data as its members read it."""
+def fit_ensembles(
+    settings: Settings,
+    findings: Findings,
+    data: TrainingInputs,
+    base: Predictor | None,
+    folder: Path | None,
+    workers: Workers,
+    callback: Callback | None,
+) -> dict[str, Predictor]:
+    """Return a trained ensemble for each finding that has something to learn."""
+    findings = split_together(findings, partial(_add_validation, seed=settings.seed))
+    several = UNNAMED not in findings
+    on_images = images_in(data.inputs) is not None
+    two_stage = base is None and needs_two_stages(settings, several and on_images)
+    routed = route_settings(settings, [settings.method], two_stage=two_stage, on_images=on_images)
 
-    predictor: Predictor
-    prepared: Prepared
-    validation: xr.Dataset | None = None
+    def folder_for(finding: str, name: str) -> Path | None:
+        if folder is None:
+            return None
+        return folder / BASE if name == BASE else finding_folder(folder, list(findings), finding)
 
-
-@dataclass(frozen=True)
-class Fitter:
-    """Trains the members, or `only` some, that a folder does not hold yet.
-
-    With `resume_only`, a missing member is an error. Ensembles that are not `kept` predict their
-    test cases and no others, so they need no cut-offs and no record of what they saw.
-    """
-
-    workers: Workers
-    only: Sequence[int] | None = None
-    resume_only: bool = False
-    callback: Callback | None = None
-    kept: bool = True
-
-    def fit_stages(
-        self,
-        stages: Iterable[tuple[Settings, Path | None]],
-        data: TrainingData,
-        foundation: Foundation,
-    ) -> Iterator[Fitted]:
-        """Fit ensembles in turn, each in its folder. Without a base, heads read the first."""
-        for settings, folder in stages:
-            fitted = self._fit(settings, folder, data, foundation)
-            foundation = replace(foundation, base=foundation.base or fitted.predictor)
-            yield fitted
-
-    def _fit(
-        self, settings: Settings, folder: Path | None, data: TrainingData, foundation: Foundation
-    ) -> Fitted:
-        wanted = list(range(settings.members) if self.only is None else self.only)
-        for attempt in _ways_of_beginning(settings, data, foundation):
-            predictor, prepared, task = untrained(*attempt, wanted, self.workers, self.kept)
-            data = attempt[1]
-            if not folder or not MemberStore(folder, predictor.fingerprint).strangers():
-                break
-        store = None if folder is None else MemberStore(folder, predictor.fingerprint)
-        if self.kept:
-            warn_of_data(predictor, data)
-        predictor = replace(predictor, members=self._members(Job(task, prepared, store), wanted))
-        if self.only is not None:
-            return Fitted(predictor, prepared)
-        if store:
-            store.sweep()
-        if not self.kept:
-            return Fitted(predictor, prepared)
-        rows = data.rows("validation")
-        device = self.workers.local_device()
-        validation = predictor.dataset(prepared.take(rows), len(rows), None, device)
-        saved = {"validation": quantiles_to_save(validation)}
-        predictor = replace(predictor, provenance={**predictor.provenance, **saved})
-        return Fitted(predictor, prepared, validation.assign_attrs(saved))
-
-    def _members(self, job: Job, wanted: list[int]) -> dict[int, Member]:
-        store, name = job.store, job.task.spec.settings.name
-        with store.claimed(wanted) if store else nullcontext():
-            members = {index: store.get(index) for index in wanted if store and store.has(index)}
-            missing = [index for index in wanted if index not in members]
-            if store:
-                _require_same_network(job.task.spec, store)
-            if not missing:
-                return members
-            if store and self.resume_only:
-                raise InputError(
-                    f"Member {missing[0]} in {store.folder} is not trained yet. Run `ensunc train "
-                    f"RUN --member {missing[0]}`."
-                )
-            with bar(len(missing), f"training {name}", "member", self.workers.progress) as shown:
-
-                def after(epoch: Epoch) -> None:
-                    if not shown.disable:
-                        shown.set_postfix(epoch=epoch["epoch"], refresh=False)
-                        shown.update(0)
-                    if self.callback:
-                        self.callback(epoch)
-
-                for member in self.workers.run(job, missing, after):
-                    if store and not store.has(member.index):
-                        store.put(member)
-                    if member.index in missing:
-                        members[member.index] = member
-                        shown.update()
-        return dict(sorted(members.items()))
+    with _with_images_ready(data, routed.first_stage or settings, folder, workers) as data:
+        stages = build_stages(routed, findings, folder_for, base)
+        if two_stage and _was_begun_otherwise(stages[0], data, workers):
+            routed = compat.earlier_ensemble_stages(settings, several, on_images)
+            stages = build_stages(routed, findings, folder_for)
+        trained = run_stages(
+            _trainable(stages),
+            data,
+            workers,
+            keep=lambda trained: (trained.stage, trained.predictor),
+            callback=callback,
+        )
+    return {stage.finding: predictor for stage, predictor in trained if stage.name != BASE}
 
 
-def _require_same_network(spec: NetworkSpec, store: MemberStore) -> None:
-    """Any stored member will do, even one that this job does not want."""
-    stored = filter(store.has, range(spec.settings.members)) if spec.is_users else ()
-    for member in map(store.get, stored):
-        if member.behaviour:
-            require_unchanged(spec, member.state, member.behaviour, store.folder)
-            return
+def _add_validation(grades: xr.Dataset, seed: int) -> xr.Dataset:
+    """The split ignores the method and the measure, so that heads share it with their base."""
+    split = np.full(grades.sizes["case"], "train")
+    if "split" in grades:
+        check_groups(grades)
+        split = as_text(grades.split.values)
+    case_strata = strata(grades, "disagree", THRESHOLDS["disagree"])
+    split = with_validation(split, group_codes(grades), case_strata, seed)
+    return grades.assign(split=("case", split))
 
 
-def _ways_of_beginning(
-    settings: Settings, data: TrainingData, foundation: Foundation
-) -> Iterator[tuple[Settings, TrainingData, Foundation]]:
-    """Today's first. Members in a folder may be the first release's, or another torch's."""
-    foundations = [foundation] + [replace(foundation, other_torch=True)] * bool(foundation.factory)
-    yield from ((settings, data, each) for each in foundations)
-    then = replace(data, inputs=data.inputs.as_first_release())
-    yield from ((settings.as_first_release(), then, each) for each in foundations)
+@contextmanager
+def _with_images_ready(
+    data: TrainingInputs, settings: Settings, folder: Path | None, workers: Workers
+) -> Iterator[TrainingInputs]:
+    """Fetch the backbone and prepare the images. Any cache of pixels lasts only for this fit."""
+    given = images_in(data.inputs)
+    if given is None:
+        yield data
+        return
+    with ExitStack() as cleanup:
+        if settings.reads_base:  # The base that was given has sized and decoded them.
+            backbone, images = None, given.with_fitted_window(workers.progress)
+        else:
+            backbone = fetch_backbone(given, settings, workers.progress)
+            scratch = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+            images = prepare_images(given, settings, backbone, scratch / PIXELS, workers.progress)
+            cleanup.callback(images.remove_cache)
+        if workers.progress and images.reading.window != given.reading.window:
+            print(*images.decode_options_used().describe())
+        yield replace(data, inputs=with_images(data.inputs, images), backbone=backbone)
+
+
+def _was_begun_otherwise(first_stage: Stage, data: TrainingInputs, workers: Workers) -> bool:
+    if first_stage.folder is None or not first_stage.folder.exists():
+        return False
+    return not set_up(first_stage, data, None, [0], workers).matches_folder
+
+
+def _trainable(stages: list[Stage]) -> list[Stage]:
+    """Leave out, with a warning, each of several findings that has nothing to learn."""
+    trainable = []
+    for stage in stages:
+        if stage.finding != UNNAMED and (reason := stage.targets.why_unusable(stage.settings)):
+            with prefix_messages(stage.finding):
+                warn(f"{reason} It is left out.")
+        else:
+            trainable.append(stage)
+    if all(stage.name == BASE for stage in trainable):
+        raise NothingToLearn("No finding has anything to learn. Check the grades.")
+    return trainable

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
+from ensunc import compat
 from ensunc.measures.split import threads
 from ensunc.models.batches import Batches
 from ensunc.models.networks import DAMPING, BatchedMLP
@@ -29,9 +30,10 @@ _MOMENTS = {"exp_avg": 1, "exp_avg_sq": 2}
 
 
 def can_compile(task: Task) -> bool:
-    """The first release's settings keep torch's rounding, so that its runs resume as they did."""
     settings = task.spec.settings
-    if not settings.is_head or task.objective.closed_form is None or settings.is_first_release:
+    if not settings.is_head or task.objective.closed_form is None:
+        return False
+    if compat.trains_as_in_format_1(settings) or 0 in task.spec.gains:  # It divides by the gains.
         return False
     plain = settings.optimizer == "adam" and settings.augment == "none"
     multiplications = sum(a * b for a, b in pairwise(task.spec.widths)) * (settings.batch_size or 1)

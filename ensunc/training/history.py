@@ -1,29 +1,14 @@
 """Each member's losses by epoch, as records for callbacks and as a dataset."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import NotRequired, TypedDict
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import xarray as xr
 
+from ensunc.hints import Epoch
 from ensunc.models.store import Member
 
 LOSSES = ("train_loss", "validation_loss")
-
-
-class Epoch(TypedDict):
-    """One member's losses after one epoch, counted from 1. A study adds `fold` and `finding`."""
-
-    method: str
-    member: int
-    epoch: int
-    train_loss: float
-    validation_loss: float
-    fold: NotRequired[int]
-    finding: NotRequired[str]
-
-
-Callback = Callable[[Epoch], object]
 
 
 def epoch_records(

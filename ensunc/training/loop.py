@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from ensunc import compat
 from ensunc.errors import InputError
+from ensunc.hints import Callback
 from ensunc.models.batches import Batches
 from ensunc.models.device import is_out_of_memory
 from ensunc.models.probe import Behaviour, behaviour, has_changed
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import State, read_state, write_state
-from ensunc.training.history import Callback, epoch_records
+from ensunc.training.history import epoch_records
 from ensunc.training.task import Progress, Task
 from ensunc.training.trainer import Trainer, state_section
 
@@ -49,7 +51,7 @@ class Checkpoint:
             state, progress = read_state(self.path)
             stored = progress.pop("behaviour", None)
             require_unchanged(spec, _best_weights_of_first(state), stored, self.path.parent)
-            return state, Progress(**progress)
+            return state, Progress(**compat.upgrade_checkpoint(progress))
         start = Progress.start(members)
         if self.path:
             # Rounding depends on which members share a stack, so record them before training.

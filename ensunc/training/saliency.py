@@ -66,7 +66,7 @@ def saliency(
         raise InputError("Give the ensembles as a dict, such as {'uvc': first, 'dup': second}.")
     inputs = as_inputs(images)
     images_by_name = {
-        name: _read_pixels(model._trained(), inputs) for name, model in ensembles.items()
+        name: _read_pixels(model._only_predictor(), inputs) for name, model in ensembles.items()
     }
     if len({pixels.shape for pixels in images_by_name.values()}) > 1:
         raise InputError("The ensembles read images of different sizes. Call saliency for each.")
@@ -75,7 +75,7 @@ def saliency(
         device = ensemble._workers.local_device()
         pixels = torch.from_numpy(images_by_name[name]).to(device)
         with seeded(seed, device):
-            maps.append(_attributions(ensemble._trained(), pixels, samples, noise))
+            maps.append(_attributions(ensemble._only_predictor(), pixels, samples, noise))
     stacked = np.array(maps)
     dims = ("score", "case", "y", "x")
     return xr.Dataset(
@@ -89,7 +89,7 @@ def saliency(
 
 
 def _read_pixels(predictor: Predictor, inputs: Inputs) -> np.ndarray:
-    inputs = predictor.preprocessing.accept(inputs).resized(predictor.preprocessing.image_size)
+    inputs = predictor.encoder.accept(inputs).resized(predictor.encoder.image_size)
     pixels, *others = inputs.batch(np.arange(len(inputs))).values()
     if others or pixels.ndim != 4:
         raise InputError(

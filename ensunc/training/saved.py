@@ -1,36 +1,36 @@
-"""A `Predictor` to and from its folder: a manifest in JSON, and a file for each member."""
+"""Saving and loading ensembles. Each has a folder with `ensemble.json` and a file for each member."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+from ensunc import compat
+from ensunc.config.routing import BASE
 from ensunc.config.settings import Settings
-from ensunc.encoders.multimodal import MultimodalEncoder, steps_of
+from ensunc.data.findings import UNNAMED, folder_of
+from ensunc.encoders.build import restore_encoder
 from ensunc.encoders.parent import ParentEncoder
-from ensunc.encoders.table import TableEncoder
-from ensunc.errors import warn
-from ensunc.inputs.base import SOLE_PART
-from ensunc.inputs.images.collection import Stacking
-from ensunc.inputs.images.decode_options import DecodeOptions
-from ensunc.inputs.scaling import FeatureScaler
+from ensunc.errors import InputError, warn
+from ensunc.hints import NetworkFactory
 from ensunc.models.backbone import Backbone
-from ensunc.models.encoder import Encoder, IdentityEncoder
 from ensunc.models.predictor import Predictor
 from ensunc.models.probe import has_changed
 from ensunc.models.seen import Seen
-from ensunc.models.spec import Factory, NetworkSpec, network_source
+from ensunc.models.spec import NetworkSpec, network_source
 from ensunc.models.store import MemberStore
 from ensunc.objectives import objective_class
 from ensunc.predictions.layout import GradeScale
 from ensunc.storage.files import damaged
 from ensunc.storage.manifests import read_json, write_json
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "ensemble.json"
-BASE = "base"
-_TYPES = {
+# A folder of several findings has this list of them, and a folder for each.
+_INDEX = "findings.json"
+_SHARED_BACKBONE = "backbone.safetensors"
+_INDEX_TYPES = {"graded": list, "trained": list, "base": bool, "backbone": bool}
+_MANIFEST_TYPES = {
     "settings": dict,
     "grades": int,
     "labels": list | None,
@@ -46,47 +46,13 @@ _TYPES = {
 }
 
 
-def backbone_of(predictor: Predictor) -> Backbone | None:
-    for step in steps_of(predictor.preprocessing):
-        if isinstance(step, TableEncoder) and step.backbone:
-            return step.backbone
-    return predictor.spec.source if isinstance(predictor.spec.source, Backbone) else None
-
-
-def _stored(preprocessing: Encoder) -> dict[str, object]:
-    if isinstance(preprocessing, IdentityEncoder):
-        return asdict(preprocessing.reading) | {"stacking": preprocessing.stacking}
-    if isinstance(preprocessing, TableEncoder):
-        return {
-            "encoder": asdict(preprocessing.encoder),
-            "typical": preprocessing.typical,
-            "embedding": preprocessing.embedding,
-        }
-    if isinstance(preprocessing, MultimodalEncoder):
-        return {"joint": {name: _stored(part) for name, part in preprocessing.parts.items()}}
-    return {}
-
-
-def _restored(stored: Mapping[str, Any], settings: Settings, backbone: Backbone | None) -> Encoder:
-    if joint := stored.get("joint"):
-        parts = {name: _restored(part, settings, backbone) for name, part in joint.items()}
-        return MultimodalEncoder(parts, settings.is_head)
-    if stored.get("encoder"):
-        embedding, typical = stored["embedding"], float(stored["typical"])
-        embedder = backbone if embedding and settings.is_head else None
-        return TableEncoder(
-            FeatureScaler(**stored["encoder"]), typical, embedding, embedder, settings.precision
-        )
-    whole = IdentityEncoder.of(settings, backbone, DecodeOptions.stored_in(stored, "any"))
-    return (
-        replace(whole, stacking=Stacking(*stored["stacking"])) if stored.get("stacking") else whole
-    )
-
-
-def manifest_of(predictor: Predictor) -> dict[str, object]:
-    scale, preprocessing = predictor.objective.scale, predictor.preprocessing
-    manifest: dict[str, object] = dict.fromkeys(_TYPES) | {
-        "settings": predictor.settings.shareable(),
+def build_manifest(predictor: Predictor) -> dict[str, object]:
+    scale = predictor.objective.scale
+    return {
+        # The lowest format that is read correctly, so that older versions open what they can.
+        "format": FORMAT if predictor.settings.mixture_gain == 0 else 2,
+        **dict.fromkeys(_MANIFEST_TYPES),
+        "settings": asdict(predictor.settings.without_paths()),
         "grades": scale.size,
         "labels": scale.labels,
         "values": scale.values,
@@ -94,73 +60,109 @@ def manifest_of(predictor: Predictor) -> dict[str, object]:
         "members": sorted(predictor.members),
         "fingerprint": predictor.fingerprint,
         "provenance": predictor.provenance,
-        "backbone": backbone_of(predictor) is not None,
+        "backbone": predictor.backbone is not None,
         "parts": predictor.spec.shapes,
         "integers": predictor.spec.integers,
         "seen": predictor.seen and asdict(predictor.seen),
+        **predictor.encoder.to_json(),
     }
-    return {"format": FORMAT} | manifest | _stored(preprocessing)
 
 
-def write_manifest(predictor: Predictor, folder: Path) -> None:
-    write_json(manifest_of(predictor), folder / MANIFEST)
+def finding_folder(folder: Path, graded: Sequence[str], finding: str) -> Path:
+    """`graded` are the names of all the findings, trained or not, which number the folders."""
+    return folder if finding == UNNAMED else folder_of(folder, graded, finding)
 
 
-def save_predictor(predictor: Predictor, folder: Path, alone: bool = False) -> None:
-    """The manifest goes last, so an earlier ensemble here stays whole until this one is.
+def require_same_findings(folder: Path, graded: Sequence[str]) -> None:
+    """Refuse to mix an ensemble of one finding with one of several."""
+    other_file, held = (
+        (_INDEX, "several findings") if UNNAMED in graded else (MANIFEST, "one finding")
+    )
+    if (folder / other_file).exists():
+        raise InputError(f"{folder} holds an ensemble of {held}. Use another folder.")
 
-    `alone` leaves out the base and the backbone, which the caller keeps for several.
-    """
+
+def save_ensembles(
+    by_finding: Mapping[str, Predictor], graded: Sequence[str], folder: Path
+) -> None:
+    """Save each finding's ensemble, and only once any first stage and backbone that they share."""
+    first = next(iter(by_finding.values()))
+    if isinstance(first.encoder, ParentEncoder):
+        save_ensembles({UNNAMED: first.encoder.parent}, [UNNAMED], folder / BASE)
+    if first.backbone and UNNAMED in graded:
+        first.backbone.save(MemberStore(folder, first.fingerprint).path("backbone"))
+    elif first.backbone:
+        first.backbone.save(folder / _SHARED_BACKBONE)
+    for finding, predictor in by_finding.items():
+        _save_members(predictor, finding_folder(folder, graded, finding))
+    if UNNAMED not in graded:
+        index = {"format": 2, "graded": list(graded), "trained": list(by_finding)}
+        shared = {"base": first.settings.reads_base, "backbone": first.backbone is not None}
+        write_json(index | shared, folder / _INDEX)
+
+
+def _save_members(predictor: Predictor, folder: Path) -> None:
+    """The manifest is written last, so an earlier ensemble here stays whole until this one is."""
     store = MemberStore(folder, predictor.fingerprint)
-    if isinstance(predictor.preprocessing, ParentEncoder) and not alone:
-        save_predictor(predictor.preprocessing.base, folder / BASE)
-    if (backbone := backbone_of(predictor)) and not alone:
-        backbone.save(store.path("backbone"))
     for member in predictor.members.values():
         store.put(member)
-    write_manifest(predictor, folder)
-    for stranger in store.strangers():
-        stranger.unlink()
+    write_json(build_manifest(predictor), folder / MANIFEST)
+    for path in store.strangers():
+        path.unlink()
+
+
+def load_ensembles(
+    folder: Path, network: NetworkFactory | None
+) -> tuple[dict[str, Predictor], list[str]]:
+    """Undo `save_ensembles`, and return its first two arguments."""
+    if not (folder / _INDEX).exists():
+        return {UNNAMED: load_predictor(folder, network)}, [UNNAMED]
+    index = read_json(folder / _INDEX, FORMAT, _INDEX_TYPES)
+    graded, trained = index["graded"], index["trained"]
+    if not trained or not set(trained) <= set(graded):
+        raise damaged(folder / _INDEX, "it lacks its findings")
+    parent = load_predictor(folder / BASE, network) if index["base"] else None
+    backbone = Backbone.load(folder / _SHARED_BACKBONE) if index["backbone"] else None
+    by_finding = {
+        finding: load_predictor(folder_of(folder, graded, finding), network, parent, backbone)
+        for finding in trained
+    }
+    return by_finding, graded
 
 
 def load_predictor(
     folder: Path,
-    factory: Factory | None = None,
-    base: Predictor | None = None,
+    network: NetworkFactory | None = None,
+    parent: Predictor | None = None,
     backbone: Backbone | None = None,
 ) -> Predictor:
-    """`base` and `backbone` are for a study, which keeps them apart from its ensembles."""
+    """A `parent` or a `backbone` that is needed and not given is read from the folder itself."""
     path = folder / MANIFEST
-    manifest = read_json(path, FORMAT, _TYPES)
+    manifest = compat.upgrade_manifest(read_json(path, FORMAT, _MANIFEST_TYPES))
     try:
-        settings = Settings(**manifest["settings"]).as_first_release()
-        seen = Seen(**manifest["seen"]) if manifest.get("seen") else None
+        settings = Settings(**manifest["settings"])
+        seen = Seen(**manifest["seen"]) if manifest["seen"] else None
         scale = GradeScale(manifest["grades"], manifest["labels"], manifest["values"])
         objective = objective_class(settings.method)(settings, scale)
-        parts = manifest.get("parts") or {SOLE_PART: manifest["shape"]}
-        shapes = {name: tuple(shape) for name, shape in parts.items()}
-        indices, gains = [int(member) for member in manifest["members"]], objective.gains()
+        shapes = {name: tuple(shape) for name, shape in manifest["parts"].items()}
+        indices = [int(member) for member in manifest["members"]]
         if not indices:
             raise ValueError("it lacks its members")
+        if not re.fullmatch("[0-9a-f]+", manifest["fingerprint"]):  # It becomes part of a path.
+            raise ValueError("its fingerprint is not one")
     except (TypeError, ValueError) as error:
         raise damaged(path, error) from error
-    if not re.fullmatch("[0-9a-f]+", str(manifest["fingerprint"])):
-        raise damaged(path, "its fingerprint is not one")
     store = MemberStore(folder, manifest["fingerprint"])
     if manifest["backbone"] and backbone is None:
         backbone = Backbone.load(store.path("backbone"))
-
-    preprocessing: Encoder
-    if settings.reads_base:
-        base = base or load_predictor(folder / BASE, factory)
-        preprocessing = ParentEncoder(base, settings.reads == "prelogits")
-    else:
-        try:
-            preprocessing = _restored(manifest, settings, backbone)
-        except (TypeError, ValueError, KeyError) as error:
-            raise damaged(path, error) from error
-    source = network_source(settings, factory, backbone)
-    spec = NetworkSpec(settings, shapes, gains, source, tuple(manifest.get("integers", ())))
+    if settings.reads_base and parent is None:
+        parent = load_predictor(folder / BASE, network)
+    try:
+        encoder = restore_encoder(manifest, settings, backbone, parent)
+    except (TypeError, ValueError, KeyError) as error:
+        raise damaged(path, error) from error
+    source = network_source(settings, network, backbone)
+    spec = NetworkSpec(settings, shapes, objective.gains(), source, tuple(manifest["integers"]))
     members = {member: store.get(member) for member in indices}
     first = members[indices[0]]
     if has_changed(spec, first.state, first.behaviour, training=False):
@@ -169,4 +171,4 @@ def load_predictor(
             "training. Pass the same code as network=."
         )
     provenance = manifest["provenance"]
-    return Predictor(objective, preprocessing, spec, members, store.fingerprint, provenance, seen)
+    return Predictor(objective, encoder, spec, members, store.fingerprint, provenance, seen)

@@ -1,14 +1,14 @@
 """What members are trained on (`Task`), and how far their training has come (`Progress`)."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ensunc.config.settings import WIDE
+from ensunc.hints import AugmentFunction
 from ensunc.models.spec import NetworkSpec
 from ensunc.objectives.base import Objective
-from ensunc.training.augment import AugmentFunction
 from ensunc.training.bootstrap import PRIOR_GROUPS, case_weights
 
 
@@ -68,16 +68,13 @@ class Progress:
     epoch: int
     best_loss: list[float]
     best_epoch: list[int]
+    history: list[list[list[float]]]
     scale: float = 2.0**16
-    history: list[list[list[float]]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if not self.history:  # The first release's checkpoints have none.
-            self.history = [[[np.nan] * 2] * self.epoch for _ in self.members]
 
     @classmethod
     def start(cls, members: list[int]) -> "Progress":
-        return cls(members, 0, [float("inf")] * len(members), [0] * len(members))
+        count = len(members)
+        return cls(members, 0, [float("inf")] * count, [0] * count, [[] for _ in members])
 
     def select(self, rows: list[int]) -> "Progress":
         return replace(

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ensunc.errors import require_at_least
-from ensunc.hints import Device
+from ensunc.hints import Callback, Device
 from ensunc.models.backbone import Backbone
 from ensunc.models.device import choose_device, describe_device, is_automatic
 from ensunc.models.encoder import Prepared
@@ -23,7 +23,7 @@ from ensunc.storage.files import digest
 from ensunc.training.cluster import Cluster, resolve_sent
 from ensunc.training.gpus import GpuProcesses
 from ensunc.training.head_steps import ONE_BLAS_THREAD, can_compile
-from ensunc.training.history import Callback, epoch_records
+from ensunc.training.history import epoch_records
 from ensunc.training.loop import Checkpoint, TrainingError, train
 from ensunc.training.task import Task
 

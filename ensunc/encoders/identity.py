@@ -1,0 +1,85 @@
+"""`IdentityEncoder`: the inputs as they are, for a fine-tuned backbone or the user's own network."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import torch
+
+from ensunc.errors import InputError, warn
+from ensunc.inputs.adapt import features_or_images
+from ensunc.inputs.base import Inputs
+from ensunc.inputs.images.collection import Images, Stacking
+from ensunc.inputs.images.decode_options import DecodeOptions
+from ensunc.inputs.multimodal import require_one_part
+from ensunc.models.batches import Batches, SharedBatches
+from ensunc.models.encoder import Encoder, OnPixels, Prepared
+
+
+@dataclass(frozen=True)
+class UnchangedInputs(Prepared):
+    inputs: Inputs
+
+    def take(self, rows: np.ndarray) -> "UnchangedInputs":
+        return replace(self, inputs=self.inputs.take(rows))
+
+    def as_inputs(self) -> Inputs:
+        return self.inputs
+
+    def batches(self, device: torch.device, reread: bool = False) -> Batches:
+        return SharedBatches(self.as_inputs(), device, reread)
+
+    def through(self, send: Callable[[Inputs], Inputs]) -> "UnchangedInputs":
+        return replace(self, inputs=send(self.inputs))
+
+
+@dataclass(frozen=True)
+class IdentityEncoder(Encoder):
+    """It only makes sure that new images are decoded, resized and stacked as in training."""
+
+    size: int | None
+    needs_images: bool
+    decode_options: DecodeOptions
+    stacking: Stacking | None
+
+    @property
+    def image_size(self) -> int | None:
+        return self.size
+
+    def accept(self, inputs: Inputs) -> Inputs:
+        require_one_part(inputs)
+        if self.needs_images:
+            inputs = features_or_images(inputs)
+        if isinstance(inputs, Images):
+            images = inputs.resized(self.size).read_as(self.decode_options)
+            return replace(images, stacking=self.stacking)
+        if self.needs_images:
+            raise InputError("This ensemble was trained end to end on images. Give `images`.")
+        return inputs
+
+    def encode(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> Prepared:
+        if isinstance(inputs, Images):
+            check_frames(len(inputs), inputs.most_frames() > 1, self.stacking is not None)
+        return UnchangedInputs(inputs)
+
+    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
+        return lambda pixels: pixels[None]
+
+    def to_json(self) -> dict[str, object]:
+        return asdict(self.decode_options) | {"stacking": self.stacking}
+
+
+def check_frames(cases: int, several_now: bool, several_in_training: bool) -> None:
+    """Compare new cases with those of training, in whether they have several slices or views."""
+    if several_now and not several_in_training:
+        raise InputError(
+            "These cases have several slices or views, and those of training had one. Give a "
+            "single image a case; if each file is one, add `case_level=0`."
+        )
+    if several_in_training and not several_now and cases > 1:
+        warn(
+            f"Training cases had several slices or views, and each of these {cases:,} has one. If "
+            "a folder of them is one case, add `case_level=1`."
+        )

@@ -1,0 +1,31 @@
+"""A table with a row for each case of a study: its columns, its votes and its held-out scores."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.data.labels import locate
+from ensunc.evaluate.align import HeldOut
+from ensunc.evaluate.scored import case_score, entropy_scores
+from ensunc.measures.spread import pair_share
+
+
+def case_table(
+    grades: xr.Dataset, held_out: HeldOut, target: str, threshold: float
+) -> pd.DataFrame:
+    """The scores are blank for cases that were not held out."""
+    votes = grades.votes.values
+    computed = {f"votes_{grade}": votes[:, i] for i, grade in enumerate(grades.grade.values)}
+    computed["pairs_differing"] = pair_share(votes)
+    rows = locate(held_out.grades.case.values, grades.case.values, "the grades")
+    for method, model in held_out.models.items():
+        scores = {method: case_score(model, target, threshold)} | entropy_scores(method, model)
+        for name, values in scores.items():
+            computed[name] = np.full(len(votes), np.nan)
+            computed[name][rows] = values
+    # With folds there is no `split` to replace this, since every case is a test case once.
+    columns: dict[str, object] = {"case": grades.case.values, "split": "test"}
+    for column, variable in grades.data_vars.items():
+        if variable.dims == ("case",):
+            columns[f"column_{column}" if column in computed else str(column)] = variable.values
+    return pd.DataFrame(columns | computed)

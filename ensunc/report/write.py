@@ -1,0 +1,132 @@
+"""`write_report`: the page for a run folder, or for any scores."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import xarray as xr
+
+from ensunc.analysis.rater_model import GradeModel
+from ensunc.data.findings import UNNAMED, by_finding
+from ensunc.errors import InputError, NothingToJudge, prefix_messages, warn
+from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.comparisons import compare_all, default_score
+from ensunc.grades.votes import as_grades
+from ensunc.hints import Grades, PathLike, Scores
+from ensunc.inputs.images.collection import Images
+from ensunc.inputs.images.read import ImagesLike, as_images
+from ensunc.measures.spread import threshold_for
+from ensunc.report.page import part_of_page, write_page
+from ensunc.report.sections import Section
+from ensunc.report.study import find_gallery, paper_tables, write_study_page
+from ensunc.runs.folder import RunFolder
+from ensunc.runs.outputs import check_output
+from ensunc.runs.results import read_results
+from ensunc.storage.files import as_list, paths_in
+from ensunc.wording.grades import summarise
+from ensunc.wording.tables import SUFFIXES as TABLE_SUFFIXES
+from ensunc.wording.tables import write_tables
+
+
+class HasFolder(Protocol):
+    """A `Study`, named without importing torch."""
+
+    folder: Path
+
+
+def write_report(
+    source: PathLike | HasFolder | Scores,
+    grades: Grades | None = None,
+    *,
+    out: PathLike | None = None,
+    images: ImagesLike | None = None,
+    thumbnails: bool = True,
+    by: Sequence[str] | str | None = None,
+) -> Path:
+    """Write a report as one HTML page that needs no other file.
+
+    Parameters
+    ----------
+    source : path, Study or mapping
+        A run folder, a `Study`, or any scores in a form that `compare` takes.
+    grades : Dataset, DataTree, DataFrame, path or array, optional
+        The grades that the scores are to be compared with. A run has its own.
+    out : path, optional
+        The default is report.html, in the run folder or else the current one. For a run, a name
+        that ends in .md or .tex gets only its tables of AUCs and of classifier quality.
+    images : path, list of paths, array or the result of read_images, optional
+        The images for the gallery, if they are not where the study found them.
+    thumbnails : bool, default True
+        False leaves all images out, so that the page can be shared.
+    by : str or list of str, optional
+        The case columns to break the results down by. The default is the first 30 that have up to
+        20 values.
+
+    Returns
+    -------
+    pathlib.Path
+        The file that was written.
+
+    Examples
+    --------
+    >>> write_report({"mine": [0.1, 0.9] * 30}, [[2, 0], [1, 1]] * 30, out="mine.html").name
+    'mine.html'
+    """
+    columns = None if by is None else as_list(by)
+    if isinstance(source, Mapping | xr.DataArray | xr.DataTree):
+        path = Path(out or "report.html")
+        check_output(path, [*paths_in(images), *paths_in(grades)])
+        gallery = as_images(images) if thumbnails and images is not None else None
+        _write_scores_page(path, source, grades, gallery, columns)
+        return path
+    run = RunFolder(source.folder if hasattr(source, "folder") else source)
+    path = Path(out or run.report_file)
+    if path.expanduser().resolve() != run.report_file.resolve():
+        check_output(path, [run.path, *paths_in(images)])
+    results = read_results(run)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        write_tables(paper_tables(results), path)
+    else:
+        gallery = find_gallery(run.plan, images) if thumbnails else None
+        write_study_page(path, run.plan, results, gallery, columns)
+    return path
+
+
+def _write_scores_page(
+    path: Path, scores: Scores, grades: Grades | None, gallery: Images | None, by: list[str] | None
+) -> None:
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        raise InputError("For tables of scores, give the result of compare to write_table.")
+    parts = {}
+    for name, given in by_finding({"scores": scores, "grades": grades}):
+        with prefix_messages(name):
+            try:
+                parts[name] = _section(given["scores"], given["grades"], gallery, by, brief=True)
+            except NothingToJudge as error:
+                warn(f"{error} It is left out.")
+    write_page(path, parts or {UNNAMED: _section(scores, grades, gallery, by, brief=False)})
+
+
+def _section(
+    scores: Scores, grades: Grades | None, gallery: Images | None, by: list[str] | None, brief: bool
+) -> Section:
+    held_out = align_held_out(scores, grades)
+    models = held_out.models
+    record = next((model.record for model in models.values() if model.record.measure), None)
+    measure = (record and record.measure) or "disagree"
+    threshold = threshold_for(measure, record.threshold if record else None)
+    all_grades = held_out.grades if grades is None else as_grades(grades)
+    chosen = {"unread": default_score(held_out.sources)}
+    if classifiers := [name for name, model in models.items() if isinstance(model, GradeModel)]:
+        chosen["read"] = default_score(classifiers)
+    return part_of_page(
+        compare_all(held_out, measure, threshold),
+        all_grades,
+        measure=measure,
+        chosen=chosen,
+        summary=summarise(all_grades, measure, threshold),
+        notes=[],
+        images=gallery,
+        by=by,
+        brief=brief,
+    )

@@ -1,0 +1,28 @@
+"""Get images ready for training: fetch their backbone, then resize, cache and window them."""
+
+from pathlib import Path
+
+from ensunc.config.settings import Settings
+from ensunc.inputs.images.collection import Images
+from ensunc.models.backbone import Backbone
+from ensunc.models.published import fetch
+
+
+def fetch_backbone(images: Images, settings: Settings, progress: bool) -> Backbone | None:
+    """`settings` are those of the stage that reads the images. A user's own network needs none."""
+    settings.check_suits(images=True)
+    if settings.is_custom:
+        return None
+    if settings.is_head:  # So that a bad file is reported before anything is downloaded.
+        images.check(progress)
+    return fetch(settings, images)
+
+
+def prepare_images(
+    images: Images, settings: Settings, backbone: Backbone | None, cache: Path, progress: bool
+) -> Images:
+    """Where every epoch reads the images again, their resized pixels are kept in `cache`."""
+    images = images.resized(backbone.size if backbone else settings.image_size)
+    if not settings.is_head and images.is_worth_caching:
+        images = images.cached(cache, progress)
+    return images.with_fitted_window(progress)

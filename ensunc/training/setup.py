@@ -1,0 +1,149 @@
+"""Set a stage up for training: fit its encoder, specify its network and find its fingerprint."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import xarray as xr
+
+from ensunc import compat
+from ensunc.config.settings import CUSTOM, Settings
+from ensunc.encoders.build import fit_encoder
+from ensunc.encoders.embedding import embed_images
+from ensunc.errors import InputError
+from ensunc.grades.votes import group_codes
+from ensunc.hints import AugmentFunction
+from ensunc.inputs.multimodal import images_in, with_images
+from ensunc.models.device import CPU
+from ensunc.models.encoder import Prepared
+from ensunc.models.predictor import Predictor
+from ensunc.models.probe import with_integer_parts
+from ensunc.models.seen import Seen
+from ensunc.models.spec import NetworkSpec, network_source
+from ensunc.models.store import MemberStore
+from ensunc.objectives.base import Objective
+from ensunc.predictions.layout import LOW_HIGH, Layout
+from ensunc.training.fingerprint import digest_data, fingerprints
+from ensunc.training.stages import Stage, TrainingInputs
+from ensunc.training.task import Task
+from ensunc.training.workers import Workers
+from ensunc.version import __version__
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A predictor that has no members yet, and what its members are to be trained on."""
+
+    predictor: Predictor
+    encoded: Prepared
+    task: Task
+    # False if the stage's folder holds members that were trained on other data or settings.
+    matches_folder: bool
+
+
+def set_up(
+    stage: Stage,
+    data: TrainingInputs,
+    parent: Predictor | None,
+    members: list[int],
+    workers: Workers,
+) -> Setup:
+    """Set the stage up in the way that any members in its folder were begun."""
+    for beginning in compat.possible_beginnings(stage.settings, data.inputs, data.first_format):
+        if beginning.inputs is not data.inputs:
+            data = replace(data, inputs=beginning.inputs)
+        setup = _set_up_as(beginning, stage, data, parent, members, workers)
+        if setup.matches_folder:
+            break
+    return setup
+
+
+def _set_up_as(
+    beginning: compat.Beginning,
+    stage: Stage,
+    data: TrainingInputs,
+    parent: Predictor | None,
+    members: list[int],
+    workers: Workers,
+) -> Setup:
+    settings, targets = beginning.settings, stage.targets
+    device = workers.local_device()
+    train, validation = targets.usable_rows(settings)
+    augment = _augment_function(settings, data)
+
+    inputs = data.inputs
+    images = images_in(inputs)
+    backbone = data.backbone if images and not parent else None
+    if not parent:
+        settings.check_suits(images is not None)
+        if not images and not settings.is_custom:  # The paper's variants also run on features.
+            settings = replace(settings, finetune=False)
+    if images and backbone and settings.is_head:
+        features = embed_images(backbone, images, device, settings.precision, workers.progress)
+        inputs = with_images(inputs, features)
+    encoder = fit_encoder(settings, inputs, train, backbone, parent)
+    inputs = encoder.accept(inputs)
+    encoded = encoder.encode(inputs, members, device, workers.progress)
+
+    shapes = encoded.take(train[:1]).batches(CPU).shapes()
+    settings = settings.with_network_defaults(int(np.prod(next(iter(shapes.values())))))
+    objective = targets.objective(settings)
+    _check_layout(objective)
+    source = network_source(settings, data.network, backbone)
+    spec = NetworkSpec(settings, shapes, objective.gains(), source)
+    if spec.is_users:
+        spec = with_integer_parts(spec, inputs.batch(train[:2]))
+
+    groups = group_codes(targets.cases) if settings.diversity == "bootstrap" else None
+    rows = objective.targets(targets.cases, train)
+    class_weights = targets.class_weights(objective, rows[train])
+    task = Task(spec, objective, rows, train, validation, groups, class_weights, augment)
+
+    data_digest = digest_data(data.digest, targets, encoder, inputs)
+    possible = fingerprints(data_digest, task, parent or backbone, beginning.fingerprinted)
+    matching = [each for each in possible if not _holds_other_members(stage, each)]
+
+    libraries = {each.__name__: str(each.__version__) for each in (torch, np, xr)}
+    provenance = {
+        **({"backbone": backbone.about} if backbone else {}),
+        **encoder.provenance,
+        **targets.provenance(objective, train),
+        "versions": {"ensunc": __version__} | libraries,
+        "data_digest": data_digest,
+    }
+    seen = None
+    if stage.predicts_new_cases:
+        seen = Seen.of(encoder.case_hashes(inputs), data.ids, targets.cases, data.label_form)
+    fingerprint = (matching or possible)[0]
+    predictor = Predictor(objective, encoder, spec, {}, fingerprint, provenance, seen)
+    return Setup(predictor, encoded, task, matches_folder=bool(matching))
+
+
+def _holds_other_members(stage: Stage, fingerprint: str) -> bool:
+    return stage.folder is not None and bool(MemberStore(stage.folder, fingerprint).strangers())
+
+
+def _augment_function(settings: Settings, data: TrainingInputs) -> AugmentFunction | None:
+    if settings.augment != CUSTOM:
+        return None
+    if data.augment is None:
+        raise InputError(
+            "These members train with your own function, and code is never saved. Pass it as "
+            "augment=."
+        )
+    if settings.is_head and data.inputs.from_images:
+        raise InputError(
+            "Heads read images that are embedded once, which cannot be augmented. Add "
+            "`finetune=True`, or leave `augment` out."
+        )
+    return data.augment
+
+
+def _check_layout(objective: Objective) -> None:
+    classes = objective.predict(torch.zeros(1, 1, objective.outputs))["probability"].shape[-1]
+    expected = len(LOW_HIGH) if objective.layout is Layout.LOW_HIGH else objective.scale.size
+    if classes != expected:
+        raise InputError(
+            f"{objective.settings.method} predicts {classes} classes, and its {objective.layout} "
+            f"has {expected}. Set the objective's layout."
+        )
