@@ -1,4 +1,4 @@
-"""Simulated raters whose true grades, habits and exact posterior are known."""
+"""Simulated raters whose true grades, confusion matrices and exact posterior are known."""
 
 from dataclasses import dataclass
 
@@ -25,8 +25,10 @@ class Simulated:
     @property
     def ds(self):
         """A perfect prediction of what an average rater says."""
-        says = self.prior @ self.confusion.mean(0)
-        return ensunc.from_arrays(says[None], cases=range(len(says)), classes=range(says.shape[1]))
+        predicted = self.prior @ self.confusion.mean(0)
+        return ensunc.from_arrays(
+            predicted[None], cases=range(len(predicted)), classes=range(predicted.shape[1])
+        )
 
     def exact(self, with_model):
         logs = np.log(self.prior if with_model else np.tile(self.shares, (len(self.truth), 1)))
@@ -60,17 +62,21 @@ def simulate(cases=3000, raters=8, readings=3, grades=3, accuracy=(0.55, 0.95), 
     else:
         rater = rng.random((cases, raters)).argsort(1)[case, turn]
     grade = (confusion[rater, truth[case]].cumsum(1) < rng.random((len(case), 1))).sum(1)
-    table = pd.DataFrame({"case": case, "rater": [f"r{each:04}" for each in rater], "grade": grade})
+    table = pd.DataFrame(
+        {"case": case, "rater": [f"r{index:04}" for index in rater], "grade": grade}
+    )
     return Simulated(table, truth, confusion, prior, shares)
 
 
-def with_decoys(made, lure, seed=0):
-    """That share of the readings follows a decoy of their case, which is often a wrong grade."""
-    rng, case = np.random.default_rng(seed), made.table["case"]
-    other = rng.integers(len(made.shares), size=len(made.truth))
-    decoy = np.where(rng.random(len(other)) < 0.6, made.truth, other)
-    made.table.loc[rng.random(len(case)) < lure, "grade"] = pd.Series(decoy[case])
-    return made
+def add_shared_errors(simulated, shared_error, seed=0):
+    """Make this share of the readings copy their case's shared grade, which is often wrong."""
+    rng, case = np.random.default_rng(seed), simulated.table["case"]
+    other = rng.integers(len(simulated.shares), size=len(simulated.truth))
+    shared_grade = np.where(rng.random(len(other)) < 0.6, simulated.truth, other)
+    simulated.table.loc[rng.random(len(case)) < shared_error, "grade"] = pd.Series(
+        shared_grade[case]
+    )
+    return simulated
 
 
 def clustered(groups, seed):

@@ -1,1 +1,1 @@
-"""A dataset in, values per case out."""
+"""Functions that turn a dataset of predictions into values for each case."""

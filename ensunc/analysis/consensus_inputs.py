@@ -1,4 +1,4 @@
-"""`ConsensusInputs`: the readings of some cases and a model's held-out opinion of them, on one scale."""
+"""Put readings and held-out predictions on one scale of grades, for the latent class model."""
 
 from dataclasses import dataclass, replace
 
@@ -20,27 +20,30 @@ from ensunc.storage import limits
 
 @dataclass(frozen=True)
 class ConsensusInputs:
-    """The grades' cases come first, then any that only the model has. `rows` are the model's."""
+    """The grades' cases come first in `readings`, followed by any that only have a prediction.
+
+    `scale` holds the names of the grades, and `rows` the position of each predicted case.
+    """
 
     readings: Readings
     scale: np.ndarray
     rows: np.ndarray
 
-    def with_background(self, other: "ConsensusInputs | None") -> "ConsensusInputs":
-        """With further cases at the end, which teach the raters' habits and the model's link."""
+    def extend(self, other: "ConsensusInputs | None") -> "ConsensusInputs":
+        """Append further cases, which help to estimate the confusion matrices and the link."""
         if other is None:
             return self
-        place = positions(other.scale, self.scale)
-        if len(place) != len(self.scale) or (place < 0).any():
+        grade_index = positions(other.scale, self.scale)
+        if len(grade_index) != len(self.scale) or (grade_index < 0).any():
             raise InputError(
                 "The validation predictions have other classes. Give the same model's."
             )
-        further = other.readings
-        opinion = further.opinion[:, np.argsort(place)]
-        further = replace(further, grade=place[further.grade], opinion=opinion)
-        return replace(self, readings=self.readings.followed_by(further))
+        appended = other.readings
+        predicted = appended.opinion[:, np.argsort(grade_index)]
+        appended = replace(appended, grade=grade_index[appended.grade], opinion=predicted)
+        return replace(self, readings=self.readings.followed_by(appended))
 
-    def decide(self) -> LatentClassModel:
+    def fit(self) -> LatentClassModel:
         readings = self.readings
         if readings.raters * readings.grades**2 > limits.CONFUSION_CELLS and len(readings.names):
             raise InputError(
@@ -48,52 +51,53 @@ class ConsensusInputs:
                 f"limit of {limits.CONFUSION_CELLS:,} cells of confusion. Leave out the raters' "
                 "names, with grades.drop_vars('reading_rater')."
             )
-        truth = fit_latent_classes(readings)
-        if truth.assumed:
+        fitted = fit_latent_classes(readings)
+        if fitted.assumed:
             twice = format_count(int((readings.per_case > 1).sum()), "case")
             warn(
-                f"Raters' habits are learnt from cases with two or more readings. There are {twice}"
-                ", so the confidence is assumed: it takes "
-                f"{np.diag(truth.confusion()).mean():.0%} of readings to be right. Have at "
+                "Raters' accuracy is estimated from cases with two or more readings. There are "
+                f"{twice}, so the confidence is assumed: it takes "
+                f"{np.diag(fitted.confusion()).mean():.0%} of readings to be right. Have at "
                 f"least {FEWEST_READ_TWICE} cases read again."
             )
-        return truth
+        return fitted
 
 
 def grade_model(model: RaterModel) -> GradeModel:
     if not isinstance(model, GradeModel):
         raise InputError(
-            "A dup dataset predicts disagreement and not the grades, so it has no opinion on a "
+            "A dup dataset predicts disagreement and not the grades, so it says nothing about a "
             "label. Use a uvc or panel dataset."
         )
     return model
 
 
 def consensus_inputs(grades: xr.Dataset, model: RaterModel | None) -> ConsensusInputs:
-    readings, scale = as_readings(grades), grades["grade"].values
+    readings = as_readings(grades)
+    scale = grades["grade"].values
     if model is None:
         return ConsensusInputs(readings, scale, np.arange(readings.cases))
     model = grade_model(model)
-    ds, place = model.ds, class_places(model.ds, grades)
-    rows = _rows_among(ds, grades)
-    opinion = np.full((max(readings.cases, rows.max() + 1), ds.sizes["class"]), np.nan)
+    ds = model.ds
+    grade_index = class_places(ds, grades)
+    rows = _rows_of_predictions(ds, grades)
+    predicted = np.full((max(readings.cases, rows.max() + 1), ds.sizes["class"]), np.nan)
     held_out = ~seen_cases(ds)
-    opinion[rows[held_out]] = model.mean[held_out]
+    predicted[rows[held_out]] = model.mean[held_out]
     in_classes = replace(
-        readings, grade=place[readings.grade], opinion=opinion, values=class_values(ds)
+        readings, grade=grade_index[readings.grade], opinion=predicted, values=class_values(ds)
     )
     model.check_classes(in_classes.votes[rows])
     _warn_of_unmarked(ds, grades, rows[held_out])
-    # The model's scale may have a grade that nobody has given yet, or an order that the grades
-    # lack.
-    if len(place) < ds.sizes["class"] or (
-        readings.values is None and in_classes.values is not None
-    ):
+    # The model's scale may have a grade that nobody has given yet, or an order of the grades.
+    adds_grade = len(grade_index) < ds.sizes["class"]
+    adds_order = readings.values is None and in_classes.values is not None
+    if adds_grade or adds_order:
         return ConsensusInputs(in_classes, ds["class"].values, rows)
-    return ConsensusInputs(replace(readings, opinion=opinion[:, place]), scale, rows)
+    return ConsensusInputs(replace(readings, opinion=predicted[:, grade_index]), scale, rows)
 
 
-def _rows_among(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
+def _rows_of_predictions(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
     if "case" not in ds.coords or "case" not in grades.coords:
         same_cases(grades, ds, "the grades", "the predictions")
         return np.arange(ds.sizes["case"])
@@ -104,27 +108,27 @@ def _rows_among(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
     return rows
 
 
-def _warn_of_unmarked(ds: xr.Dataset, grades: xr.Dataset, voted: np.ndarray) -> None:
-    training = np.isin(np.flatnonzero(seen_cases(grades)), voted).sum()
+def _warn_of_unmarked(ds: xr.Dataset, grades: xr.Dataset, held_out_rows: np.ndarray) -> None:
+    training = np.isin(np.flatnonzero(seen_cases(grades)), held_out_rows).sum()
     if training and not has(ds, "split") and not has(ds, "seen_case"):
         warn(
             "The predictions count as held out, though the grades mark "
-            f"{format_count(training, 'case')} of them for training or validation. If the model saw "
-            "those, leave them out of the predictions."
+            f"{format_count(training, 'case')} of them for training or validation. If the model "
+            "saw those, leave them out of the predictions."
         )
 
 
-def background(validation: Predictions | None, so_far: xr.Dataset) -> ConsensusInputs | None:
-    """Earlier cases with their votes, but for any that the grades so far hold too."""
+def validation_inputs(validation: Predictions | None, grades: xr.Dataset) -> ConsensusInputs | None:
+    """The graded validation cases, except for those that are also among the `grades`."""
     if validation is None:
         return None
-    model = rater_model(validation, so_far)
+    model = rater_model(validation, grades)
     if "votes" not in model.ds:
         raise InputError(
-            "The validation predictions hold no votes, so they cannot teach the raters' habits. "
+            "The validation predictions hold no votes, so they cannot show the raters' accuracy. "
             "Merge their grades into them, or leave them out."
         )
     cases = model.ds
-    if "case" in cases.coords and "case" in so_far.coords:
-        cases = cases.isel(case=positions(cases["case"].values, so_far["case"].values) < 0)
+    if "case" in cases.coords and "case" in grades.coords:
+        cases = cases.isel(case=positions(cases["case"].values, grades["case"].values) < 0)
     return consensus_inputs(as_grades(cases), rater_model(cases)) if cases.sizes["case"] else None

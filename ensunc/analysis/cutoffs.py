@@ -1,4 +1,4 @@
-"""Cut-offs that come from validation cases."""
+"""Cut-offs from validation cases, and warnings about new cases that exceed them too often."""
 
 import numpy as np
 import xarray as xr
@@ -12,11 +12,11 @@ from ensunc.predictions.dataset import as_predictions
 
 EPISTEMIC_QUANTILE = 0.95
 # With fewer validation cases, their 95th percentile says little.
-_FEWEST = 40
+_MIN_VALIDATION_CASES = 40
 
 
 def quantiles_to_save(validation: xr.Dataset) -> SavedQuantiles:
-    """The attribute `validation`: quantiles that let later predictions be judged alone."""
+    """Summarise validation cases as quantiles, against which later predictions are judged."""
     model = rater_model(validation)
     return {
         "members": validation.sizes["member"],
@@ -27,13 +27,17 @@ def quantiles_to_save(validation: xr.Dataset) -> SavedQuantiles:
 
 
 def validation_cases(model: RaterModel, validation: Predictions | None) -> xr.Dataset | None:
-    """Those that are given, or else those that are marked, unless the record describes more."""
+    """The given validation cases, or else those that the dataset marks as such.
+
+    Returns None if fewer are marked than the saved quantiles describe, since those are then better.
+    """
     if validation is not None:
         cases = as_predictions(validation)
-        if trained_on := int(marked(cases, "train").sum()):
+        trained_on = int(marked(cases, "train").sum())
+        if trained_on:
             warn(
-                f"The validation predictions hold {format_count(trained_on, 'training case')}, which "
-                "makes the cut-offs too hopeful. Leave them out."
+                f"The validation predictions hold {format_count(trained_on, 'training case')}, "
+                "which makes the cut-offs too hopeful. Leave them out."
             )
         return cases
     rows = marked(model.ds, "validation")
@@ -54,15 +58,15 @@ def epistemic_cutoff(
 def warn_if_unsure(model: RaterModel) -> None:
     """Warn if the members differ on far more of these cases than they did in validation."""
     limit = model.record.epistemic_quantile(EPISTEMIC_QUANTILE)
-    if limit is not None and model.record.validation_cases >= _FEWEST:
+    if limit is not None and model.record.validation_cases >= _MIN_VALIDATION_CASES:
         beyond = model.entropy["epistemic"] > limit
         warn_if_unlike(beyond, 1 - EPISTEMIC_QUANTILE, "high epistemic uncertainty")
 
 
 def warn_if_unlike(beyond: np.ndarray, expected: float, what: str) -> bool:
     """Warn if far more cases than expected lie beyond a cut-off."""
-    noise = np.sqrt(expected * (1 - expected) / max(len(beyond), 1))
-    unlike = bool(beyond.sum() >= 3 and beyond.mean() > expected + max(0.2, 4.5 * noise))
+    standard_error = np.sqrt(expected * (1 - expected) / max(len(beyond), 1))
+    unlike = bool(beyond.sum() >= 3 and beyond.mean() > expected + max(0.2, 4.5 * standard_error))
     if unlike:
         warn(
             f"These cases look unlike the training data: {beyond.mean():.0%} have {what}, where "

@@ -1,4 +1,4 @@
-"""`decompose` and `bias`: where an ensemble's uncertainty comes from."""
+"""Split an ensemble's uncertainty into its sources, and measure the bias of the UVC score."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -15,33 +15,56 @@ from ensunc.data.marks import with_marks, without_marks
 from ensunc.errors import InputError, format_list, require_one_of, warn
 from ensunc.grades.votes import as_grades, case_coords, values_of
 from ensunc.hints import Grades, Measure, Predictions
-from ensunc.measures.checks import copies
+from ensunc.measures.checks import identical_members
 from ensunc.measures.spread import MEASURES, need_order, unbiased_spread
 from ensunc.predictions.dataset import class_values, predictions_only
 
 
 @each_finding
-def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
-    """Split each case's uncertainty into its sources. Entropy is in bits.
+def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset | xr.DataTree:
+    """Split each case's uncertainty into aleatoric and epistemic parts.
 
-    For a measure U: total = U(mean of members), aleatoric = mean of U(member), and
-    epistemic = total - aleatoric. On a `dup` dataset they describe the low/high prediction.
+    Parameters
+    ----------
+    ds : xarray.Dataset, xarray.DataTree or array_like
+        Predictions, or probabilities (member, case, class). A dataset backed by Dask gives a lazy
+        result. One with further dimensions, such as pixels, gives maps over them.
+    measure : {"entropy", "disagree", "variance"}, default "entropy"
+        The measure of uncertainty U, as in `disagreement`.
 
-    On a `panel` dataset, under `disagree` or `variance`, the aleatoric part splits again:
-    `between_raters` is the weighted mean of U(component), and `hidden` is the rest, what raters
-    know and the input does not show.
+    Returns
+    -------
+    xarray.Dataset or xarray.DataTree
+        `total`, `aleatoric` and `epistemic` along `case`. Entropy is in bits. A `panel` dataset
+        under "disagree" or "variance" also has `between_raters` and `hidden`. Several findings give
+        a tree with one such dataset for each.
 
-    Args:
-        ds: A dataset of predictions, or probabilities (member, case, class). A Dask-backed
-            dataset gives a lazy result, and one with further dimensions gives maps over them.
-        measure: The measure U, as in `disagreement`.
+    Notes
+    -----
+    For members' predictions p::
 
+        total = U(mean of p)
+        aleatoric = mean of U(p)
+        epistemic = total - aleatoric
+
+    On a `dup` dataset, these describe the prediction of low or high disagreement.
+
+    On a `panel` dataset, `between_raters` is the weighted mean of U over the mixture's components.
+    `hidden` is the rest of the aleatoric part: what raters know and the input does not show.
+
+    Examples
+    --------
     >>> parts = decompose([[[1.0, 0.0]], [[0.0, 1.0]]])
     >>> [parts[name].item() for name in ("total", "aleatoric", "epistemic")]
     [1.0, 0.0, 1.0]
     """
+    return decompose_finding(ds, measure)
+
+
+def decompose_finding(ds: Predictions, measure: Measure) -> xr.Dataset:
     require_one_of("measure", measure, MEASURES)
-    if (maps := as_maps(ds)) is not None:
+    maps = as_maps(ds)
+    if maps is not None:
         return decompose_maps(maps, measure)
     model = rater_model(ds)
     if measure == "variance":
@@ -53,7 +76,7 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset:
     lazy = lazy.chunk({dim: -1 for dim in lazy.dims if dim != "case"}).unify_chunks()
     empty = xr.zeros_like(lazy.probability.isel({"member": 0, "class": 0}, drop=True), dtype=float)
     template = labelled_parts(dict.fromkeys(model.part_names(measure), empty.data), model, measure)
-    parts = xr.map_blocks(partial(unchecked_parts, measure=measure), lazy, template=template)
+    parts = xr.map_blocks(partial(decompose_block, measure=measure), lazy, template=template)
     return with_marks(parts, model.ds)
 
 
@@ -63,7 +86,7 @@ def warn_about_members(ds: xr.Dataset) -> None:
         return
     if ds.probability.chunks is not None or not ds.sizes["case"]:
         return
-    if identical := copies(ds.probability.values):
+    if identical := identical_members(ds.probability.values):
         names = "; ".join(format_list(ds["member"].values[same]) for same in identical)
         warn(
             "These members are copies of each other, which understates epistemic "
@@ -71,8 +94,8 @@ def warn_about_members(ds: xr.Dataset) -> None:
         )
 
 
-def unchecked_parts(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
-    """`decompose` of a further block of cases, without its checks and marks."""
+def decompose_block(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
+    """Decompose one block of a larger dataset, without repeating the checks and marks."""
     model = rater_model(ds)
     return labelled_parts(model.parts(measure), model, measure)
 
@@ -92,16 +115,34 @@ def bias(
     grades: Grades | None = None,
     *,
     measure: Literal["disagree", "variance"] = "disagree",
-) -> xr.DataArray:
-    """How far the UVC score overstates each case's disagreement (Raghu et al., Corollary 1).
+) -> xr.DataArray | xr.DataTree:
+    """Estimate how far the UVC score overstates each case's disagreement.
 
-    Args:
-        ds: A `uvc` or `panel` dataset, or probabilities (member, case, class).
-        grades: With them, the bias is measured: U(mean prediction) - n / (n - 1) U(votes), NaN
-            under two raters, and only its mean is informative. Without, it comes from a `panel`
-            dataset's components: the sum of Var(p_l), or Var(sum c_l p_l) for `variance`.
-        measure: The measure U.
+    Parameters
+    ----------
+    ds : xarray.Dataset, xarray.DataTree or array_like
+        Predictions of a `uvc` or `panel` ensemble, or probabilities (member, case, class).
+    grades : xarray.Dataset, xarray.DataTree, table, path or array_like, optional
+        The grades to measure the bias against. Without them, `ds` must be a `panel` dataset.
+    measure : {"disagree", "variance"}, default "disagree"
+        The measure of disagreement U.
 
+    Returns
+    -------
+    xarray.DataArray or xarray.DataTree
+        `bias` along `case`, in the units of the measure. Several findings give a tree.
+
+    Notes
+    -----
+    With grades, a case with n readings has the bias ``U(mean prediction) - n / (n - 1) U(votes)``.
+    It is NaN for fewer than two readings, and so noisy that only its mean is informative.
+
+    Without grades, the bias comes from the components of the panel model (Raghu et al., Corollary
+    1). It is the sum over grades l of ``Var(p_l)`` for "disagree", and ``Var(sum of c_l p_l)`` for
+    "variance", where c_l is the value of grade l.
+
+    Examples
+    --------
     >>> bias([[[0.5, 0.5], [0.5, 0.5]]], [[2, 0], [0, 2]]).values.tolist()
     [0.5, 0.5]
     """

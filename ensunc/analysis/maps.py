@@ -1,8 +1,9 @@
-"""The split of uncertainty at every place of a map, such as a segmentation's pixels."""
+"""Split the uncertainty at every position of a map, such as a segmentation's pixels."""
 
 import numpy as np
 import xarray as xr
 
+from ensunc.analysis.rater_model import PARTS as PARTS
 from ensunc.errors import warn
 from ensunc.hints import Measure, Predictions
 from ensunc.measures.split import split
@@ -10,8 +11,6 @@ from ensunc.measures.spread import need_order
 from ensunc.predictions.arrays import from_arrays
 from ensunc.predictions.dataset import class_values
 from ensunc.predictions.layout import further_dims
-
-PARTS = ("total", "aleatoric", "epistemic")
 
 
 def as_maps(predictions: Predictions) -> xr.Dataset | None:
@@ -23,32 +22,29 @@ def as_maps(predictions: Predictions) -> xr.Dataset | None:
 
 
 def decompose_maps(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
-    p, values = ds.probability, class_values(ds)
+    p = ds.probability
+    values = class_values(ds)
     if measure == "variance":
         need_order(values, "variance")
     if "member" not in p.dims:
         p = p.expand_dims("member")
     if p.sizes["member"] < 2:
         warn("Epistemic uncertainty needs at least two members; with one it is 0 by construction.")
-    kind = np.result_type(p.dtype, np.float32)
+    dtype = np.result_type(p.dtype, np.float32)
 
-    def of_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
+    def split_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
         flat = np.moveaxis(block, -2, 0).reshape(block.shape[-2], -1, block.shape[-1])
-        parts = split(
-            flat,
-            measure,
-            values,
-            cases=np.broadcast_to("unknown (one place of a map)", flat.shape[1]),
-        )
-        return tuple(part.reshape(block.shape[:-2]).astype(kind) for part in parts)
+        names = np.broadcast_to("unknown (one place of a map)", flat.shape[1])
+        parts = split(flat, measure, values, cases=names)
+        return tuple(part.reshape(block.shape[:-2]).astype(dtype) for part in parts)
 
     parts = xr.apply_ufunc(
-        of_block,
+        split_block,
         p.chunk({"member": -1, "class": -1}) if p.chunks else p,
         input_core_dims=[["member", "class"]],
         output_core_dims=[[], [], []],
         dask="parallelized",
-        output_dtypes=[kind] * 3,
+        output_dtypes=[dtype] * 3,
         keep_attrs=False,
     )
     units = {"units": "bit"} if measure == "entropy" else {}

@@ -1,4 +1,4 @@
-"""Lining up a dataset's cases and classes with those of a table of grades."""
+"""Align the cases and classes of predictions with those of a table of grades."""
 
 import numpy as np
 import pandas as pd
@@ -9,19 +9,18 @@ from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.votes import readings, select_cases
 from ensunc.predictions.dataset import same_cases
 
-_FEWEST_CHECKED, _MOST_CHECKED = 20, 5000
+_MIN_CHECKED_CASES, _MAX_CHECKED_CASES = 20, 5000
 
 
 def class_places(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
-    """Where each grade is among the dataset's classes."""
+    """The index of each grade among the dataset's classes."""
     if "class" in ds.coords and "grade" in grades.coords:
         return locate_grades(grades.grade.values, ds["class"].values, "the predictions' classes")
     if ds.sizes["class"] != grades.sizes["grade"]:
         raise InputError(
             f"The predictions have {ds.sizes['class']} classes and the votes "
-            f"{grades.sizes['grade']}. "
-            "If some grade was never given, name the classes (classes=, --classes); otherwise "
-            "predict each grade."
+            f"{grades.sizes['grade']}. If some grade was never given, name the classes with "
+            "`classes`; otherwise predict each grade."
         )
     return np.arange(ds.sizes["class"])
 
@@ -47,21 +46,21 @@ def grades_for(ds: xr.Dataset | xr.DataArray, grades: xr.Dataset) -> xr.Dataset:
 
 def readings_of(ds: xr.Dataset, given: xr.Dataset) -> pd.DataFrame:
     """The readings of the dataset's cases, with `case` as a position in it."""
-    every = readings(given)
+    all_readings = readings(given)
     if "case" not in ds.coords or "case" not in given.coords:
         same_cases(given, ds, "the grades so far", "the predictions")
-        return every
-    place = positions(given.case.values, ds["case"].values)
-    if (place < 0).all():
+        return all_readings
+    rows = positions(given.case.values, ds["case"].values)
+    if (rows < 0).all():
         raise no_shared_case(ds, given)
-    return every.assign(case=place[every["case"]]).query("case >= 0")
+    return all_readings.assign(case=rows[all_readings["case"]]).query("case >= 0")
 
 
 def no_shared_case(ds: xr.Dataset, grades: xr.Dataset) -> InputError:
     return InputError(
         f"The grades ({format_list(grades.case.values[:3])}, ...) are for none of these cases "
         f"({format_list(ds['case'].values[:3])}, ...). Use the same ids in both. A run needs new "
-        "cases' --images or --features."
+        "cases' `images` or `features`."
     )
 
 
@@ -69,22 +68,24 @@ def warn_if_classes_swapped(p: np.ndarray, votes: np.ndarray, classes: np.ndarra
     """Warn if the votes (case, class) fit the predictions far better in another order."""
     from scipy.optimize import linear_sum_assignment
 
-    read = np.flatnonzero(votes.any(1))[:_MOST_CHECKED]
-    if len(read) < _FEWEST_CHECKED:
+    read = np.flatnonzero(votes.any(1))[:_MAX_CHECKED_CASES]
+    if len(read) < _MIN_CHECKED_CASES:
         return
     shares = votes[read] / votes[read].sum(1, keepdims=True)
-    p, shares = p[read] - p[read].mean(0), shares - shares.mean(0)
+    p = p[read] - p[read].mean(0)
+    shares = shares - shares.mean(0)
     # An order that is fitted to half of the cases is judged on the other half.
     fitted = linear_sum_assignment(p[::2].T @ shares[::2], maximize=True)[1]
-    as_text_sorts = np.argsort(as_text(classes), kind="stable")
-    for order, rows in ((as_text_sorts, slice(None)), (fitted, slice(1, None, 2))):
-        stated, other = ((p[rows] * each[rows]).sum(1) for each in (shares, shares[:, order]))
+    alphabetical = np.argsort(as_text(classes), kind="stable")
+    for order, rows in ((alphabetical, slice(None)), (fitted, slice(1, None, 2))):
+        stated = (p[rows] * shares[rows]).sum(1)
+        other = (p[rows] * shares[:, order][rows]).sum(1)
         gain = other - stated
         if gain.mean() > max(4 * gain.std() / np.sqrt(len(gain)), 0.1 * other.mean(), 1e-12):
             warn(
-                f"The predictions' classes are taken to be {format_list(classes, 15)}, but they match "
-                f"the grades far better as {format_list(classes[order], 15)}. Name them in their "
-                "order, with --classes (classes=)."
+                f"The predictions' classes are taken to be {format_list(classes, 15)}, but they "
+                f"match the grades far better as {format_list(classes[order], 15)}. Name them "
+                "in their order, with `classes`."
             )
             return
 
@@ -93,20 +94,18 @@ def with_grades(ds: xr.Dataset, grades: xr.Dataset) -> xr.Dataset:
     """The predictions of the cases that the grades have, with votes, readings and groups."""
     if "case" not in ds.coords or "case" not in grades.coords:
         raise InputError(
-            "Without case ids, the validation cases need their own votes. Add them to validation=."
+            "Without case ids, the validation cases need their own votes. Add them to `validation`."
         )
     rows = positions(ds["case"].values, grades["case"].values)
     if (rows < 0).all():
         raise InputError(
             "The cut-off needs the validation cases' grades too. Add them to the grades."
         )
-    ds, graded = (
-        ds.isel(case=rows >= 0).drop_dims("grade", errors="ignore"),
-        grades.isel(case=rows[rows >= 0]),
-    )
-    kept = [
-        name for name, each in graded.data_vars.items() if name == "group" or each.dims != ("case",)
-    ]
-    return ds.assign({name: graded[name].variable for name in kept}).assign_coords(
-        grade=grades["grade"].values
-    )
+    ds = ds.isel(case=rows >= 0).drop_dims("grade", errors="ignore")
+    graded = grades.isel(case=rows[rows >= 0])
+    variables = {
+        name: array.variable
+        for name, array in graded.data_vars.items()
+        if name == "group" or array.dims != ("case",)
+    }
+    return ds.assign(variables).assign_coords(grade=grades["grade"].values)

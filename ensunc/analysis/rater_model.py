@@ -1,4 +1,4 @@
-"""`RaterModel`: a dataset of predictions, seen as a model of what raters will say."""
+"""Views of a dataset of predictions as a model of how raters grade, one for each method."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from ensunc.analysis.matching import (
     with_classes,
 )
 from ensunc.analysis.next_reading import Mixture
-from ensunc.analysis.record import Record, SavedQuantiles
+from ensunc.analysis.record import SavedQuantiles, TrainingRecord
 from ensunc.data.marks import marked
 from ensunc.errors import format_list, require_at_least, warn
 from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table, sides, with_rater
@@ -29,17 +29,17 @@ from ensunc.predictions.dataset import as_predictions, class_values, components,
 from ensunc.predictions.layout import Layout, layout_of
 
 PARTS = ("total", "aleatoric", "epistemic")
-# The measures for which two raters a case determine a panel's `hidden` part.
+# The measures for which two readings per case are enough to identify a panel's `hidden` part.
 IDENTIFIED = ("disagree", "variance")
 
 
 @dataclass(frozen=True)
 class RaterModel(ABC):
-    """Made by `rater_model`. Costly values are computed once."""
+    """Predictions with their training record. `rater_model` chooses the subclass."""
 
     layout: ClassVar[Layout]
     ds: xr.Dataset
-    record: Record
+    record: TrainingRecord
 
     @property
     def measure(self) -> Measure:
@@ -51,11 +51,11 @@ class RaterModel(ABC):
 
     @abstractmethod
     def score(self, measure: Measure | None = None, threshold: float | None = None) -> np.ndarray:
-        """Its best ranking for whether a measure, by default that of training, is high."""
+        """Score the cases by whether a measure, by default that of training, is high."""
 
     @abstractmethod
     def two_differ(self, cutoff: Grade | None = None) -> np.ndarray:
-        """Its best ranking for whether two raters differ."""
+        """Score the cases by whether two raters differ."""
 
     def part_names(self, measure: Measure) -> tuple[str, ...]:
         return PARTS
@@ -75,7 +75,7 @@ class RaterModel(ABC):
         return self.parts("entropy", exact=True)
 
     def without_rater_habits(self) -> "RaterModel":
-        """For judging cases whose grades went into the recorded habits."""
+        """Drop the raters' recorded dispute rates, to evaluate cases that contributed to them."""
         return replace(self, record=replace(self.record, rater_pairs=[None]))
 
 
@@ -92,7 +92,7 @@ class DirectModel(RaterModel):
 
 
 class GradeModel(RaterModel):
-    """Predicts grades. Its raters are independent: a mixture that no reading can reweigh."""
+    """Predicts grades. Raters are independent given the input: a mixture of one component."""
 
     layout = Layout.GRADES
 
@@ -114,7 +114,7 @@ class GradeModel(RaterModel):
         return readings.assign(grade=class_places(self.ds, grades)[readings["grade"]])
 
     def check_classes(self, votes: np.ndarray) -> None:
-        """Against votes (case, class). Only other people's predictions can have them swapped."""
+        """Warn if votes (case, class) suggest that imported predictions have swapped classes."""
         if not self.record.trained_by_ensunc:
             warn_if_classes_swapped(self.mean, votes, self.ds["class"].values)
 
@@ -123,9 +123,10 @@ class GradeModel(RaterModel):
     ) -> np.ndarray:
         """The chance of a dispute after each first reading: a `case`, `grade` and `rater`.
 
-        Who read counts by what training showed of them, or without that record by `rates`.
+        It is adjusted for the rater's dispute rate, from the training record or else from `rates`.
         """
-        side, chance = self._sides(cutoff), np.empty(len(first))
+        side = self._sides(cutoff)
+        chance = np.empty(len(first))
         case, grade = first["case"].to_numpy(), first["grade"].to_numpy()
         for block in self.mixture.blocks(len(first)):
             votes = (grade[block, None] == np.arange(len(side))).astype(float)
@@ -154,29 +155,32 @@ class GradeModel(RaterModel):
         return dispute_rates(table, self.ds["class"].values, self._sides(cutoff), first)
 
     def next_differs(self, given: xr.Dataset, cutoff: Grade | None) -> np.ndarray:
-        """The chance that one more rater differs from the leading grade so far."""
-        so_far, side = self.in_classes(readings_of(self.ds, given), given), self._sides(cutoff)
+        """The chance that one more rater differs from the most frequent grade so far."""
+        readings = self.in_classes(readings_of(self.ds, given), given)
+        side = self._sides(cutoff)
         votes = np.zeros((self.ds.sizes["case"], len(side)))
-        np.add.at(votes, (so_far["case"], so_far["grade"]), so_far["count"])
+        np.add.at(votes, (readings["case"], readings["grade"]), readings["count"])
         self.check_classes(votes)
-        counts, chance = votes.sum(1), self.two_differ(cutoff)
-        if len(unread := self.ds["case"].values[counts == 0]):
+        counts = votes.sum(1)
+        chance = self.two_differ(cutoff)
+        unread = self.ds["case"].values[counts == 0]
+        if len(unread):
             warn(
-                f"{len(unread):,} cases have no grade yet ({format_list(unread, 3)}); their score is "
-                "the chance that any two raters differ."
+                f"{len(unread):,} cases have no grade yet ({format_list(unread, 3)}); their score "
+                "is the chance that any two raters differ."
             )
-        several = np.flatnonzero(counts > 1)
-        for block in self.mixture.blocks(len(several)):
-            rows = several[block]
+        read_again = np.flatnonzero(counts > 1)
+        for block in self.mixture.blocks(len(read_again)):
+            rows = read_again[block]
             chance[rows] = self.mixture.next_differs(rows, votes[rows], side)
-        first = so_far[counts[so_far["case"]] == 1]
+        first = readings[counts[readings["case"]] == 1]
         rates = self.training_rates(given, first, cutoff)
         chance[first["case"]] = self.after_one_reading(first, cutoff, rates)
         return chance
 
 
 class PanelModel(GradeModel):
-    """Predicts several raters' votes together, so one reading tells of the next."""
+    """Predicts several raters' votes together, so one reading is informative about the next."""
 
     layout = Layout.MIXTURE
 
@@ -185,48 +189,48 @@ class PanelModel(GradeModel):
         return Mixture(*components(self.ds))
 
     @cached_property
-    def _chances(self) -> dict[tuple[object, ...], np.ndarray]:
+    def _score_cache(self) -> dict[tuple[object, ...], np.ndarray]:
         return {}
 
     def score(
         self,
         measure: Measure | None = None,
         threshold: float | None = None,
-        raters: int | None = None,
+        panel_size: int | None = None,
         seed: int = 0,
     ) -> np.ndarray:
         measure = measure or self.measure
         if threshold is None and measure == self.measure:
             threshold = self.record.threshold
-        question = (self._panel_size(raters), measure, threshold_for(measure, threshold))
-        if (*question, seed) not in self._chances:
-            self._chances[*question, seed] = chance_high(
-                self.mixture.weight, self.mixture.p, *question, class_values(self.ds), seed
+        options = (self._panel_size(panel_size), measure, threshold_for(measure, threshold))
+        if (*options, seed) not in self._score_cache:
+            self._score_cache[*options, seed] = chance_high(
+                self.mixture.weight, self.mixture.p, *options, class_values(self.ds), seed
             )
-        return self._chances[*question, seed]
+        return self._score_cache[*options, seed]
 
     def chance_high_with(
-        self, cases: np.ndarray, raters: np.ndarray, measure: Measure, threshold: float
+        self, cases: np.ndarray, panel_size: np.ndarray, measure: Measure, threshold: float
     ) -> np.ndarray:
         """The chance of a high measure for these cases, each with its own number of raters."""
-        chance, values = np.empty(len(cases)), class_values(self.ds)
-        for size in np.unique(raters).tolist():
-            rows = cases[raters == size]
+        chance = np.empty(len(cases))
+        values = class_values(self.ds)
+        for size in np.unique(panel_size).tolist():
+            rows = cases[panel_size == size]
             weight, p = self.mixture.weight[rows], self.mixture.p[rows]
-            chance[raters == size] = chance_high(weight, p, size, measure, threshold, values)
+            chance[panel_size == size] = chance_high(weight, p, size, measure, threshold, values)
         return chance
 
-    def _panel_size(self, raters: int | None) -> int:
-        size, most = raters, self.record.most_raters
-        if size is None:
-            size = self.record.panel_size
+    def _panel_size(self, requested: int | None) -> int:
+        size = self.record.panel_size if requested is None else requested
         if size is None:
             size = 2
             warn("This panel dataset records no size, so two raters are scored. Pass raters=.")
         require_at_least("raters", size, 2)
-        if most is not None and size > most:
+        largest = self.record.max_panel_size
+        if largest is not None and size > largest:
             warn(
-                f"No training case had more than {most} raters, so the data does not determine "
+                f"No training case had more than {largest} raters, so the data does not determine "
                 f"how a panel of {size} votes. Treat the score as an extrapolation."
             )
         return int(size)
@@ -245,37 +249,38 @@ class PanelModel(GradeModel):
 
 
 def rater_model(predictions: Predictions, grades: xr.Dataset | None = None) -> RaterModel:
-    """The view that a dataset's layout calls for. Unnamed classes become those of the `grades`."""
+    """Choose the model for a dataset's layout. Unnamed classes get the names of the `grades`."""
     ds = as_predictions(predictions)
     layout = layout_of(ds)
     if layout is Layout.LOW_HIGH:
-        return DirectModel(ds, _record(ds, layout))
+        return DirectModel(ds, _read_record(ds, layout))
     if grades is not None:
         ds = with_classes(ds, grades)
-    view = PanelModel if layout is Layout.MIXTURE else GradeModel
-    return view(ds, _record(ds, layout))
+    model_class = PanelModel if layout is Layout.MIXTURE else GradeModel
+    return model_class(ds, _read_record(ds, layout))
 
 
-def _record(ds: xr.Dataset, layout: Layout) -> Record:
+def _read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
     attrs = ds.attrs
     folds = attrs["folds"] if isinstance(attrs.get("folds"), list) else [attrs]
     saved = [fold.get("validation") for fold in folds]
     members = ds.sizes["member"]  # Quantiles describe only the members that they were saved with.
     settings = attrs["settings"] if isinstance(attrs.get("settings"), dict) else {}
-    kept = [epoch for fold in folds for epoch in np.ravel(fold.get("epochs_trained", []))]
-    return Record(
+    best_epochs = [epoch for fold in folds for epoch in np.ravel(fold.get("epochs_trained", []))]
+    ran_all_epochs = np.equal(best_epochs, settings.get("epochs", 0))
+    return TrainingRecord(
         method=attrs.get("method", layout.value) if "data_digest" in attrs else layout.value,
         measure=attrs.get("measure"),
         threshold=attrs.get("threshold"),
         panel_size=attrs.get("raters"),
-        most_raters=max(map(int, attrs.get("raters_per_case", {})), default=None),
+        max_panel_size=max(map(int, attrs.get("raters_per_case", {})), default=None),
         rater_pairs=[fold.get("rater_pairs") for fold in (folds if "fold" in ds else [attrs])],
         validation=[
             cast(SavedQuantiles, q)
             for q in saved
             if isinstance(q, dict) and q.get("members") == members
         ],
-        cut_short=bool(kept) and np.mean(np.equal(kept, settings.get("epochs", 0))).item() > 0.5,
+        cut_short=bool(best_epochs) and ran_all_epochs.mean().item() > 0.5,
         shared_backbone=bool(attrs.get("shared_backbone")),
         data_digests=[fold.get("data_digest") for fold in folds],
     )

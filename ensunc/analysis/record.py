@@ -1,4 +1,4 @@
-"""`Record`: what a dataset says of the training that made it."""
+"""What the attributes of a dataset record about the training that produced it."""
 
 from dataclasses import dataclass
 from typing import TypedDict
@@ -12,7 +12,7 @@ LEVELS = np.linspace(0, 1, 201)
 
 
 class SavedQuantiles(TypedDict):
-    """Validation cases' score and epistemic entropy at `LEVELS`."""
+    """The quantiles at `LEVELS` of the validation cases' score and epistemic entropy."""
 
     members: int
     cases: int
@@ -21,14 +21,14 @@ class SavedQuantiles(TypedDict):
 
 
 @dataclass(frozen=True)
-class Record:
-    """Each list has an entry for each fold, or one without folds."""
+class TrainingRecord:
+    """Each list has an entry for each fold, or a single entry if there were no folds."""
 
     method: str
     measure: Measure | None
     threshold: float | None
     panel_size: int | None
-    most_raters: int | None
+    max_panel_size: int | None
     rater_pairs: list[PairTable | None]
     validation: list[SavedQuantiles]
     shared_backbone: bool

@@ -1,4 +1,4 @@
-"""Which of a result's cases, and which of their groups, its ensemble has seen."""
+"""Find the cases, and the groups of cases, that an ensemble saw in training."""
 
 from typing import NamedTuple
 
@@ -19,14 +19,14 @@ from ensunc.data.marks import (
 
 
 class Marks(NamedTuple):
-    """For each case. `group` is None where the cases' groups, or the seen ones, are unknown."""
+    """Whether each case, and its group, was seen. `group` is None if that is unknown."""
 
     case: np.ndarray
     group: np.ndarray | None
 
 
 def marks_of(source: PerCase, grades: xr.Dataset | None, obey_split: bool = False) -> Marks:
-    """The `grades` may tell each case's group and, with `obey_split`, the training groups."""
+    """The `grades` can supply each case's group and, with `obey_split`, the training groups."""
     case = seen_cases(source)
     group = flagged(source, SEEN_GROUP) if has(source, SEEN_GROUP) else None
     groups = _groups_of(source, grades)

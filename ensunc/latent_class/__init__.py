@@ -1,1 +1,1 @@
-"""Array kernels for the latent true grade: raters' habits, labels and the next reading."""
+"""A latent class model of raters: true grades, confusion matrices and the value of a reading."""

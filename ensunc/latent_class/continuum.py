@@ -1,49 +1,51 @@
-"""Two grades that are degrees of one thing, such as a finding that is absent or present.
+"""Handle two grades that are a threshold on a continuum, such as a finding's severity.
 
-Two classes then fit best as "plainly absent" and "anything else", which makes the finding far
-commoner than any rater calls it. So it is held to its share of the readings.
+Two latent classes then fit best as "plainly absent" and "anything else", which makes the finding
+far more common than any rater calls it. The remedy is to fix its prevalence at its share of the
+readings.
 """
 
 import numpy as np
 
 from ensunc.latent_class.readings import Readings
 
-# In standard errors.
-_EVIDENT = 2.0
+# The critical value of the score test, in standard errors.
+_CRITICAL_Z = 2.0
 
 
-def is_matter_of_degree(readings: Readings, posterior: np.ndarray, confusion: np.ndarray) -> bool:
-    """Whether the model still tells what raters say among cases of one true grade: a score test."""
-    voted = readings.only(readings.has_opinion[readings.case])
-    if not len(voted.case):
+def is_continuum(readings: Readings, posterior: np.ndarray, confusion: np.ndarray) -> bool:
+    """A score test of whether predictions still explain readings, given the true grade."""
+    predicted = readings.only(readings.has_prediction[readings.case])
+    if not len(predicted.case):
         return False
-    opinion, belief = voted.opinion[voted.case], posterior[voted.case]
-    odds = np.log(opinion[:, 1:] + 1e-6) - np.log(opinion[:, :1] + 1e-6)
-    within = odds - (belief * odds).sum(0) / (belief.sum(0) + 1e-9)
-    surprise = voted.grade[:, None] - confusion[voted.rater, :, 1]
-    by_case = voted.of_case @ (belief * within * surprise).sum(1)
-    return bool(by_case.sum() > _EVIDENT * np.sqrt(by_case @ by_case))
+    p = predicted.opinion[predicted.case]
+    case_posterior = posterior[predicted.case]
+    odds = np.log(p[:, 1:] + 1e-6) - np.log(p[:, :1] + 1e-6)
+    centred_odds = odds - (case_posterior * odds).sum(0) / (case_posterior.sum(0) + 1e-9)
+    residual = predicted.grade[:, None] - confusion[predicted.rater, :, 1]
+    by_case = predicted.of_case @ (case_posterior * centred_odds * residual).sum(1)
+    return bool(by_case.sum() > _CRITICAL_Z * np.sqrt(by_case @ by_case))
 
 
-def share_of_readings(readings: Readings) -> float:
-    """That of the second grade, with each case weighing the same."""
+def observed_prevalence(readings: Readings) -> float:
+    """The second grade's share of the readings, with each case weighing the same."""
     read = readings.per_case > 0
     return float(np.mean(readings.votes[read, 1] / readings.per_case[read]))
 
 
-def is_overcalled(readings: Readings, posterior: np.ndarray) -> bool:
+def overestimates_prevalence(readings: Readings, posterior: np.ndarray) -> bool:
     """Whether the rarer grade is commoner among the true grades than among the readings."""
-    share = share_of_readings(readings)
-    return bool((posterior[readings.per_case > 0, 1].mean() - share) * (0.5 - share) > 0)
+    prevalence = observed_prevalence(readings)
+    return bool((posterior[readings.per_case > 0, 1].mean() - prevalence) * (0.5 - prevalence) > 0)
 
 
-def held_to_share(logs: np.ndarray, readings: Readings) -> np.ndarray:
-    """What to add to these logs (case, grade) for the posterior to have the readings' shares."""
+def prevalence_shift(logs: np.ndarray, readings: Readings) -> np.ndarray:
+    """The shift of log probabilities (case, grade) that gives the observed prevalence."""
     from scipy.optimize import brentq
     from scipy.special import expit
 
-    odds, share = (logs[:, 1] - logs[:, 0])[readings.per_case > 0], share_of_readings(readings)
-    reach = np.abs(odds).max() + 40
-    return np.array(
-        [0, brentq(lambda shift: expit(odds + shift).mean() - share, -reach, reach, xtol=1e-4)]
-    )
+    odds = (logs[:, 1] - logs[:, 0])[readings.per_case > 0]
+    prevalence = observed_prevalence(readings)
+    bound = np.abs(odds).max() + 40
+    shift = brentq(lambda x: expit(odds + x).mean() - prevalence, -bound, bound, xtol=1e-4)
+    return np.array([0, shift])

@@ -1,143 +1,180 @@
-"""Each case's true grade and its raters' habits, by expectation-maximisation."""
+"""Fit true grades and raters' confusion matrices by expectation-maximisation.
+
+The model is fitted with independent errors and with shared errors (see `shared_error.py`), and the
+second fit is kept only if it is clearly better.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensunc.latent_class import continuum as degrees
-from ensunc.latent_class.confusion import ConfusionMatrices, assumed_accuracy, plain_confusion
-from ensunc.latent_class.prior import Link, Prior, from_logs
+from ensunc.latent_class import continuum
+from ensunc.latent_class.confusion import ConfusionMatrices, assumed_accuracy, default_confusion
+from ensunc.latent_class.prior import Link, Prior, softmax_by_case
 from ensunc.latent_class.readings import Readings
-from ensunc.latent_class.shared_error import Evidence, evidence_of, weigh
+from ensunc.latent_class.shared_error import Evidence, combine_readings, compute_evidence
 
 FEWEST_READ_TWICE = 10
-# A trial of decoys is short, and so is a fit that goes on from one of much the same readings.
-_MOST_STEPS, _SHORT_STEPS = 200, 12
-# Of the mean change in a case's posterior.
+# The fewer steps are for a trial of shared errors, and for a warm start from similar readings.
+_MAX_STEPS, _SHORT_STEPS = 200, 12
+# A fit has converged when the mean change in a case's posterior is below this.
 _TOLERANCE = 1e-4
-# Raters with fewer readings than this take a second step with each reading held out.
+# If raters have fewer readings than this on average, the leave-one-out step is taken twice.
 _MANY_READINGS = 50
-# Past a half, a decoy would be the true grade by another name.
-_FIRST_LURE, _MOST_LURE = 0.25, 0.4
-# Decoys are kept if they raise the log likelihood this much.
-_LURE_GAIN = 4.0
-_MOST_UNSAMPLED, _TRIAL_CASES = 200_000, 5000
+# A shared error rate above a half would make the shared grade the true grade by another name.
+_INITIAL_SHARED_ERROR, _MAX_SHARED_ERROR = 0.25, 0.4
+# Shared errors are kept if they raise the log likelihood this much.
+_MIN_LIKELIHOOD_GAIN = 4.0
+# With more readings than the first number, shared errors are first tried on a sample of cases.
+_MAX_UNSAMPLED_READINGS, _SAMPLE_CASES = 200_000, 5000
 
 
 @dataclass(frozen=True)
 class LatentClassModel:
-    """`lure` is the chance that a reading follows its case's decoy.
+    """A fitted model. `posterior` and `log_prior` are (case, grade).
 
-    `held` says that the grades were held to their shares. `trials` are the fits without and with
-    decoys, for a later fit to start from.
+    `shared_error` is the chance that a reading copies its case's shared grade. `assumed` says that
+    the confusion matrices could not be estimated, and `fixed_prevalence` is explained in
+    `continuum.py`. `candidates` are the fits without and with shared errors, for a warm start.
     """
 
     posterior: np.ndarray
     log_prior: np.ndarray
-    habits: ConfusionMatrices
+    matrices: ConfusionMatrices
     link: Link
-    lure: float
-    likelihood: float
-    held: bool = False
+    shared_error: float
+    log_likelihood: float
+    fixed_prevalence: bool = False
     assumed: bool = False
-    trials: tuple["LatentClassModel | None", "LatentClassModel | None"] = (None, None)
+    candidates: tuple["LatentClassModel | None", "LatentClassModel | None"] = (None, None)
 
     def confusion(self, raters: np.ndarray | int = -1) -> np.ndarray:
-        """With decoys, which on average are like pooled readings. By default the pooled matrix."""
-        return (1 - self.lure) * self.habits.confusion[raters] + self.lure * self.habits.pooled
+        """These raters' matrices, by default the pooled one, with shared errors included."""
+        independent = self.matrices.confusion[raters]
+        return (1 - self.shared_error) * independent + self.shared_error * self.matrices.pooled
 
 
 def fit_latent_classes(
     readings: Readings, start: LatentClassModel | None = None
 ) -> LatentClassModel:
-    """A `start` is the result for much the same readings."""
+    """Fit the model. A fit to similar readings can be given as a warm `start`."""
     if np.count_nonzero(readings.per_case > 1) < FEWEST_READ_TWICE:
-        return replace(_fit(readings, None, 0, learn=False), assumed=True)
-    plain_start, lured_start = start.trials if start else (None, None)
-    best = plain = _fit(readings, plain_start, 0, _SHORT_STEPS if plain_start else _MOST_STEPS)
-    lured = None
-    if _may_have_decoys(readings):
-        lure = lured_start.lure if lured_start else _FIRST_LURE
-        lured = _fit(readings, lured_start or plain, lure, _SHORT_STEPS)
-        if lured.likelihood > plain.likelihood + _LURE_GAIN:
-            best = lured = lured if lured_start else refit(readings, lured)
-    if readings.grades == 2 and _needs_holding(readings, plain, best):
-        best = _fit(readings, best, best.lure, held=True)
-    return replace(best, trials=(plain, lured))
+        return replace(_fit(readings, None, 0, estimate_matrices=False), assumed=True)
+    independent_start, correlated_start = start.candidates if start else (None, None)
+    steps = _SHORT_STEPS if independent_start else _MAX_STEPS
+    independent = _fit(readings, independent_start, 0, steps)
+    best = independent
+    correlated = None
+    if _may_have_shared_errors(readings):
+        shared_error = correlated_start.shared_error if correlated_start else _INITIAL_SHARED_ERROR
+        correlated = _fit(readings, correlated_start or independent, shared_error, _SHORT_STEPS)
+        if correlated.log_likelihood > independent.log_likelihood + _MIN_LIKELIHOOD_GAIN:
+            if not correlated_start:
+                correlated = refit(readings, correlated)
+            best = correlated
+    if readings.grades == 2 and _should_fix_prevalence(readings, independent, best):
+        best = _fit(readings, best, best.shared_error, fixed_prevalence=True)
+    return replace(best, candidates=(independent, correlated))
 
 
-def _needs_holding(readings: Readings, plain: LatentClassModel, best: LatentClassModel) -> bool:
-    if not degrees.is_overcalled(readings, best.posterior):
+def _should_fix_prevalence(
+    readings: Readings, independent: LatentClassModel, best: LatentClassModel
+) -> bool:
+    if not continuum.overestimates_prevalence(readings, best.posterior):
         return False
-    return bool(best.lure) or degrees.is_matter_of_degree(
-        readings, plain.posterior, plain.habits.confusion
-    )
+    if best.shared_error:
+        return True
+    return continuum.is_continuum(readings, independent.posterior, independent.matrices.confusion)
 
 
 def refit(readings: Readings, start: LatentClassModel) -> LatentClassModel:
-    """The same kind of fit as `start`."""
-    return _fit(readings, start, start.lure, held=start.held)
+    """Fit the same variant of the model as `start`, beginning from it."""
+    return _fit(readings, start, start.shared_error, fixed_prevalence=start.fixed_prevalence)
 
 
-def _may_have_decoys(readings: Readings) -> bool:
-    """A large table is first tried on a sample, in which cases with an opinion come first."""
-    if readings.count.sum() <= _MOST_UNSAMPLED:
+def _may_have_shared_errors(readings: Readings) -> bool:
+    """A large table is first tried on a sample, in which informative cases come first."""
+    if readings.count.sum() <= _MAX_UNSAMPLED_READINGS:
         return True
-    luck = np.random.default_rng(0).random(readings.cases)
-    telling = luck + readings.has_opinion + 2 * (readings.per_case > 1)
-    sample = readings.of_cases(telling >= np.sort(telling)[-_TRIAL_CASES:][0])
-    plain = _fit(sample, None, 0)
-    return _fit(sample, plain, _FIRST_LURE, _SHORT_STEPS).likelihood > plain.likelihood
+    tie_break = np.random.default_rng(0).random(readings.cases)
+    priority = tie_break + readings.has_prediction + 2 * (readings.per_case > 1)
+    sample = readings.of_cases(priority >= np.sort(priority)[-_SAMPLE_CASES:][0])
+    independent = _fit(sample, None, 0)
+    return (
+        _fit(sample, independent, _INITIAL_SHARED_ERROR, _SHORT_STEPS).log_likelihood
+        > independent.log_likelihood
+    )
 
 
 def _fit(
     readings: Readings,
     start: LatentClassModel | None,
-    lure: float,
-    steps: int = _MOST_STEPS,
-    learn: bool = True,
-    held: bool = False,
+    shared_error: float,
+    steps: int = _MAX_STEPS,
+    estimate_matrices: bool = True,
+    fixed_prevalence: bool = False,
 ) -> LatentClassModel:
     prior = Prior(readings, start.link if start else None)
-    habits = start.habits if start else _assumed_habits(readings)
+    matrices = start.matrices if start else _assumed_matrices(readings)
 
     def log_prior(evidence: Evidence) -> np.ndarray:
-        shift = degrees.held_to_share(evidence.logs + prior.logs, readings) if held else 0
+        shift = (
+            continuum.prevalence_shift(evidence.logs + prior.logs, readings)
+            if fixed_prevalence
+            else 0
+        )
         return prior.logs + shift
 
-    def step() -> tuple[Evidence, np.ndarray]:
-        evidence = evidence_of(readings, habits.confusion, habits.pooled, lure)
-        return evidence, from_logs(evidence.logs + log_prior(evidence))
+    def e_step() -> tuple[Evidence, np.ndarray]:
+        evidence = compute_evidence(readings, matrices.confusion, matrices.pooled, shared_error)
+        return evidence, softmax_by_case(evidence.logs + log_prior(evidence))
 
-    evidence, posterior = step()
-    # With assumed habits, the grades' shares could overturn a case's only reading.
-    for _ in range(steps if learn or readings.has_opinion.any() else 0):
-        prior.learn(posterior, with_shares=learn)
-        if learn:
-            sums = evidence.by_habit(readings, posterior)
-            habits = ConfusionMatrices.learnt(readings, sums)
-            if lure:
-                lure = float(np.clip(1 - sums.sum() / readings.count.sum(), 1e-3, _MOST_LURE))
-        before, (evidence, posterior) = posterior, step()
-        if np.abs(posterior - before).sum() < _TOLERANCE * readings.cases:
+    evidence, posterior = e_step()
+    # With assumed matrices, the grades' shares could overturn a case's only reading.
+    if not estimate_matrices and not readings.has_prediction.any():
+        steps = 0
+    for _ in range(steps):
+        prior.update(posterior, with_shares=estimate_matrices)
+        if estimate_matrices:
+            sums = evidence.expected_counts(readings, posterior)
+            matrices = ConfusionMatrices.estimate(readings, sums)
+            if shared_error:
+                shared_error = float(
+                    np.clip(1 - sums.sum() / readings.count.sum(), 1e-3, _MAX_SHARED_ERROR)
+                )
+        previous = posterior
+        evidence, posterior = e_step()
+        if np.abs(posterior - previous).sum() < _TOLERANCE * readings.cases:
             break
     # For any grade, a case's likelihood is the joint probability over the posterior.
     best = np.arange(readings.cases), posterior.argmax(1)
-    likelihood = np.sum(evidence.logs[best] + prior.logs[best] - np.log(posterior[best]))
-    sparse = len(readings.case) < _MANY_READINGS * len(readings.names)
-    held_out_steps = 2 if sparse else 1
-    for _ in range(held_out_steps if learn and len(readings.names) else 0):
-        counted = evidence.counted(readings, posterior)
-        habits = ConfusionMatrices.learnt(readings, readings.of_habit @ counted)
-        evidence = weigh(readings, habits.held_out(readings, counted), habits.pooled, lure)
-        posterior = from_logs(evidence.logs + log_prior(evidence))
+    log_likelihood = np.sum(evidence.logs[best] + prior.logs[best] - np.log(posterior[best]))
+    for _ in range(_leave_one_out_steps(readings) if estimate_matrices else 0):
+        contributions = evidence.contributions(readings, posterior)
+        matrices = ConfusionMatrices.estimate(readings, readings.sum_by_rater_grade @ contributions)
+        evidence = combine_readings(
+            readings, matrices.leave_one_out(readings, contributions), matrices.pooled, shared_error
+        )
+        posterior = softmax_by_case(evidence.logs + log_prior(evidence))
     return LatentClassModel(
-        posterior, log_prior(evidence), habits, prior.link, lure, float(likelihood), held
+        posterior,
+        log_prior(evidence),
+        matrices,
+        prior.link,
+        shared_error,
+        float(log_likelihood),
+        fixed_prevalence,
     )
 
 
-def _assumed_habits(readings: Readings) -> ConfusionMatrices:
-    pooled = plain_confusion(assumed_accuracy(readings), readings.grades, readings.values)
+def _leave_one_out_steps(readings: Readings) -> int:
+    if not len(readings.names):
+        return 0
+    return 2 if len(readings.case) < _MANY_READINGS * len(readings.names) else 1
+
+
+def _assumed_matrices(readings: Readings) -> ConfusionMatrices:
+    pooled = default_confusion(assumed_accuracy(readings), readings.grades, readings.values)
     return ConfusionMatrices(
         np.zeros((readings.raters, *pooled.shape)), pooled, np.zeros(readings.raters)
     )

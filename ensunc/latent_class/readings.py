@@ -1,4 +1,4 @@
-"""`Readings`: who gave which grade to which case, as positions, with a model's opinion."""
+"""The input of the latent class model: who gave which grade to which case, as indices."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,25 +11,28 @@ if TYPE_CHECKING:
 
 
 class Cells(NamedTuple):
-    """Each `case` and `grade` that has a vote, in order of case.
+    """The pairs of `case` and `grade` that have a vote, in order of case.
 
-    `starts` are the read cases' first cells, and `place` is a cell's case among those.
+    Among the cases that were read, `starts` holds each one's first cell and `case_index` each
+    cell's case. `entry_cell` is the cell of each entry of the readings, and `sum_by_cell` is a
+    matrix (cell, entry) that sums over each cell's readings.
     """
 
     case: np.ndarray
     grade: np.ndarray
     starts: np.ndarray
-    place: np.ndarray
-    of_entry: np.ndarray
-    of_cell: "csr_array"
+    case_index: np.ndarray
+    entry_cell: np.ndarray
+    sum_by_cell: "csr_array"
 
 
 @dataclass(frozen=True)
 class Readings:
-    """`count` readings for each entry of `case`, `rater` and `grade`.
+    """Parallel arrays of entries, each of which is `count` readings by a `rater` of a `case`.
 
-    The rater `len(names)` stands for everyone without a name. `opinion` (case, grade) is a model's
-    held-out prediction, and NaN where there is none. `values` are those of ordered grades.
+    The rater `len(names)` stands for everyone without a name. `opinion` (case, grade) holds a
+    model's held-out probabilities, and NaN where there are none. `values` are the numeric values
+    of the grades, if they are ordered.
     """
 
     case: np.ndarray
@@ -53,7 +56,7 @@ class Readings:
         return len(self.names) + 1
 
     @cached_property
-    def has_opinion(self) -> np.ndarray:
+    def has_prediction(self) -> np.ndarray:
         return ~np.isnan(self.opinion[:, 0])
 
     @cached_property
@@ -71,16 +74,16 @@ class Readings:
         return cells.reshape(self.opinion.shape)
 
     @cached_property
-    def tally(self) -> "csr_array":
-        """(case, rater and grade)."""
-        return self.by_case(
+    def counts_by_rater_grade(self) -> "csr_array":
+        """The number of readings, as a matrix (case, rater * grades + grade)."""
+        return self.case_matrix(
             self.count, self.rater * self.grades + self.grade, self.raters * self.grades
         )
 
     @cached_property
     def of_case(self) -> "csr_array":
-        """(case, entry), for sums over each case's readings."""
-        return self.summing(self.case, self.cases)
+        """A matrix (case, entry) that sums over each case's readings."""
+        return self._summing_matrix(self.case, self.cases)
 
     @cached_property
     def compared(self) -> np.ndarray:
@@ -91,37 +94,41 @@ class Readings:
     def cells(self) -> Cells:
         keys, cell = np.unique(self.case * self.grades + self.grade, return_inverse=True)
         case, grade = np.divmod(keys, self.grades)
-        _, starts, place = np.unique(case, return_index=True, return_inverse=True)
-        return Cells(case, grade, starts, place, cell, self.summing(cell, len(keys)))
+        _, starts, case_index = np.unique(case, return_index=True, return_inverse=True)
+        return Cells(case, grade, starts, case_index, cell, self._summing_matrix(cell, len(keys)))
 
     @cached_property
-    def of_habit(self) -> "csr_array":
-        """(rater and grade, entry)."""
-        return self.summing(self.rater * self.grades + self.grade, self.raters * self.grades)
-
-    @cached_property
-    def leeway(self) -> np.ndarray:
-        """How many of each rater's readings cannot tell their errors from their partner's.
-
-        Those are of cases with two readings and no opinion, unless the partners are many.
-        """
-        pairs = self.only(((self.per_case == 2) & ~self.has_opinion)[self.case])
-        read = pairs.by_case(pairs.count, pairs.rater, self.raters)
-        met = (read.T @ read).tocoo()
-        apart = met.row != met.col
-        times, squares = (
-            np.bincount(met.row[apart], met.data[apart] ** power, self.raters) for power in (1, 2)
+    def sum_by_rater_grade(self) -> "csr_array":
+        """A matrix (rater * grades + grade, entry) that sums over each such pair's readings."""
+        return self._summing_matrix(
+            self.rater * self.grades + self.grade, self.raters * self.grades
         )
-        partners = np.maximum(times, 1) ** 2 / np.maximum(squares, 1)
-        return times / partners**2
 
-    def summing(self, row: np.ndarray, rows: int) -> "csr_array":
-        """(row, entry): sums a value of each entry over the readings of each row."""
+    @cached_property
+    def confounded_readings(self) -> np.ndarray:
+        """For each rater, how many readings cannot tell their errors from their partner's.
+
+        When a case has two readings and no prediction, either rater may be the one who is wrong.
+        The count is discounted for a rater who has many different partners.
+        """
+        pairs = self.only(((self.per_case == 2) & ~self.has_prediction)[self.case])
+        read = pairs.case_matrix(pairs.count, pairs.rater, self.raters)
+        pairings = (read.T @ read).tocoo()
+        distinct = pairings.row != pairings.col
+        n_pairings, squares = (
+            np.bincount(pairings.row[distinct], pairings.data[distinct] ** power, self.raters)
+            for power in (1, 2)
+        )
+        effective_partners = np.maximum(n_pairings, 1) ** 2 / np.maximum(squares, 1)
+        return n_pairings / effective_partners**2
+
+    def _summing_matrix(self, row: np.ndarray, rows: int) -> "csr_array":
+        """A matrix (row, entry) that sums a value of each entry over each row's readings."""
         from scipy.sparse import csr_array
 
         return csr_array((self.count.astype(float), (row, np.arange(len(row)))), (rows, len(row)))
 
-    def by_case(self, values: np.ndarray, column: np.ndarray, columns: int) -> "csr_array":
+    def case_matrix(self, values: np.ndarray, column: np.ndarray, columns: int) -> "csr_array":
         from scipy.sparse import csr_array
 
         return csr_array((values.astype(float), (self.case, column)), (self.cases, columns))
@@ -131,23 +138,25 @@ class Readings:
         return np.bincount(self.rater, self.count * values, self.raters)
 
     def only(self, entries: np.ndarray) -> "Readings":
-        """These entries, of the same cases."""
+        """Keep these entries, and all the cases."""
         case, rater, grade, count = (
-            each[entries] for each in (self.case, self.rater, self.grade, self.count)
+            part[entries] for part in (self.case, self.rater, self.grade, self.count)
         )
         return replace(self, case=case, rater=rater, grade=grade, count=count)
 
     def of_cases(self, kept: np.ndarray) -> "Readings":
-        """The cases that are true in `kept`."""
-        some = self.only(kept[self.case])
-        return replace(some, case=(np.cumsum(kept) - 1)[some.case], opinion=self.opinion[kept])
+        """Keep the cases that are true in `kept`."""
+        selected = self.only(kept[self.case])
+        return replace(
+            selected, case=(np.cumsum(kept) - 1)[selected.case], opinion=self.opinion[kept]
+        )
 
     def followed_by(self, other: "Readings") -> "Readings":
-        """With further cases on the same scale. Raters of one name are one person."""
+        """Append cases on the same scale. Raters with the same name are the same person."""
         names = np.union1d(self.names, other.names)
         raters = [
-            np.append(np.searchsorted(names, each.names), len(names))[each.rater]
-            for each in (self, other)
+            np.append(np.searchsorted(names, part.names), len(names))[part.rater]
+            for part in (self, other)
         ]
         return Readings(
             np.concatenate([self.case, other.case + self.cases]),

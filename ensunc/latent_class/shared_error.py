@@ -1,4 +1,8 @@
-"""Errors that a case's raters share. Each case has a decoy grade, which any reading may follow."""
+"""The likelihood of readings when raters can make the same mistake on a case.
+
+Besides its true grade, each case has a latent shared grade. A reading copies that grade with the
+chance `shared_error`, and otherwise follows its rater's confusion matrix.
+"""
 
 from typing import NamedTuple
 
@@ -6,62 +10,65 @@ import numpy as np
 
 from ensunc.latent_class.readings import Readings
 
-# The share of decoys that follow a model's prediction, where there is one.
-_AS_PREDICTED = 0.7
+# The weight of a model's prediction, where there is one, in the prior on the shared grade.
+_PREDICTION_WEIGHT = 0.7
 
 
 class Evidence(NamedTuple):
     """`logs` (case, truth) is the log likelihood of a case's readings.
 
-    `own` (entry, truth) is the chance that a reading came from its rater's habits, not the decoy.
-    Without a lure it is None.
+    `independent` (entry, truth) is the chance that a reading came from its rater's confusion matrix
+    and was not a copy of the shared grade. Without shared errors, it is None.
     """
 
     logs: np.ndarray
-    own: np.ndarray | None
+    independent: np.ndarray | None
 
-    def counted(self, readings: Readings, posterior: np.ndarray) -> np.ndarray:
-        """What each reading (entry, truth) adds to its rater's habits."""
-        of_case = np.ascontiguousarray(posterior).take(readings.case, axis=0)
-        return of_case if self.own is None else of_case * self.own
+    def contributions(self, readings: Readings, posterior: np.ndarray) -> np.ndarray:
+        """What each reading (entry, truth) adds to its rater's expected counts."""
+        weights = np.ascontiguousarray(posterior).take(readings.case, axis=0)
+        return weights if self.independent is None else weights * self.independent
 
-    def by_habit(self, readings: Readings, posterior: np.ndarray) -> np.ndarray:
-        """The sums of `counted` (rater and grade, truth)."""
-        if self.own is None:
-            return readings.tally.T @ posterior
-        return readings.of_habit @ self.counted(readings, posterior)
+    def expected_counts(self, readings: Readings, posterior: np.ndarray) -> np.ndarray:
+        """The sums of `contributions`, as (rater * grades + grade, truth)."""
+        if self.independent is None:
+            return readings.counts_by_rater_grade.T @ posterior
+        return readings.sum_by_rater_grade @ self.contributions(readings, posterior)
 
 
-def evidence_of(
-    readings: Readings, confusion: np.ndarray, pooled: np.ndarray, lure: float
+def compute_evidence(
+    readings: Readings, confusion: np.ndarray, pooled: np.ndarray, shared_error: float
 ) -> Evidence:
-    if lure:
-        says = confusion.transpose(0, 2, 1).reshape(-1, readings.grades)
-        return weigh(
-            readings, says.take(readings.rater * readings.grades + readings.grade, 0), pooled, lure
-        )
+    if shared_error:
+        by_rater_grade = confusion.transpose(0, 2, 1).reshape(-1, readings.grades)
+        likelihood = by_rater_grade.take(readings.rater * readings.grades + readings.grade, 0)
+        return combine_readings(readings, likelihood, pooled, shared_error)
     logs = np.log(confusion).transpose(0, 2, 1).reshape(-1, readings.grades)
-    return Evidence(readings.tally @ logs, None)
+    return Evidence(readings.counts_by_rater_grade @ logs, None)
 
 
-def weigh(readings: Readings, says: np.ndarray, pooled: np.ndarray, lure: float) -> Evidence:
-    """`says` (entry, truth) is a reading's chance by its rater's habits, `lure` by a decoy.
+def combine_readings(
+    readings: Readings, likelihood: np.ndarray, pooled: np.ndarray, shared_error: float
+) -> Evidence:
+    """Combine each reading's `likelihood` (entry, truth) under its rater's confusion matrix.
 
-    The decoy is drawn like a reading: as the model predicts, or by the pooled habits. Only one
-    that someone gave as their grade changes the likelihood, so the sum over decoys is short.
+    The prior on the shared grade mixes the prediction and the pooled matrix. Only a shared grade
+    that some rater gave changes the likelihood, so the sum over shared grades is short.
     """
-    logs = readings.of_case @ np.log(says) + np.log1p(-lure) * readings.per_case[:, None]
-    if not lure:
+    logs = readings.of_case @ np.log(likelihood)
+    logs += np.log1p(-shared_error) * readings.per_case[:, None]
+    if not shared_error:
         return Evidence(logs, None)
     cells = readings.cells
-    chance, predicted = pooled.T[cells.grade], readings.opinion[cells.case, cells.grade, None]
-    chance = chance + _AS_PREDICTED * np.nan_to_num(predicted - chance)
-    odds = lure / ((1 - lure) * says)
-    boost = cells.of_cell @ np.log1p(odds)
-    top = np.maximum.reduceat(boost, cells.starts)
-    followed = chance * np.exp(boost - top[cells.place])
-    unseen = np.maximum(1 - np.add.reduceat(chance, cells.starts), 0)
-    total = np.add.reduceat(followed, cells.starts) + unseen * np.exp(-top) + 1e-300
+    chance = pooled.T[cells.grade]
+    predicted = readings.opinion[cells.case, cells.grade, None]
+    chance = chance + _PREDICTION_WEIGHT * np.nan_to_num(predicted - chance)
+    odds = shared_error / ((1 - shared_error) * likelihood)
+    log_ratio = cells.sum_by_cell @ np.log1p(odds)
+    top = np.maximum.reduceat(log_ratio, cells.starts)
+    joint = chance * np.exp(log_ratio - top[cells.case_index])
+    not_given = np.maximum(1 - np.add.reduceat(chance, cells.starts), 0)
+    total = np.add.reduceat(joint, cells.starts) + not_given * np.exp(-top) + 1e-300
     logs[cells.case[cells.starts]] += top + np.log(total)
-    is_decoy = followed / total[cells.place]
-    return Evidence(logs, 1 - is_decoy[cells.of_entry] * odds / (1 + odds))
+    is_shared_grade = joint / total[cells.case_index]
+    return Evidence(logs, 1 - is_shared_grade[cells.entry_cell] * odds / (1 + odds))

@@ -1,1 +1,1 @@
-"""Array kernels: spread, its split, mixtures of raters and distances."""
+"""NumPy kernels: measures of spread, their decomposition, agreement and the bootstrap."""

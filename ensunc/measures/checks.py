@@ -1,4 +1,4 @@
-"""What counts as an array of probabilities."""
+"""Check and normalise arrays of probabilities."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,8 @@ def sum_tolerance(classes: int) -> float:
 
 def place(member: int, case: int, members: Names, cases: Names) -> str:
     member_name = member if members is None else members[member]
-    return f"member {member_name}, case {case if cases is None else cases[case]}"
+    case_name = case if cases is None else cases[case]
+    return f"member {member_name}, case {case_name}"
 
 
 def row_sums(p: np.ndarray, members: Names, cases: Names) -> np.ndarray:
@@ -26,14 +27,15 @@ def row_sums(p: np.ndarray, members: Names, cases: Names) -> np.ndarray:
     if not bad.any() and not (p.size and p.min() < 0):
         return sums
     member, case = np.argwhere(bad | (p < 0).any(-1))[0]
-    row, where = p[member, case], place(member, case, members, cases)
+    row = p[member, case]
+    location = place(member, case, members, cases)
     if not np.isfinite(row).all():
         raise InputError(
-            f"The prediction of {where} is NaN or infinite. Repair or drop that member or case."
+            f"The prediction of {location} is NaN or infinite. Repair or drop that member or case."
         )
     raise InputError(
-        f"The values of {where} run from {row.min():.3g} to {row.max():.3g} and sum to "
-        f"{row.sum():.3g}, so they are not probabilities. Pass logits as logits= (--logits), "
+        f"The values of {location} run from {row.min():.3g} to {row.max():.3g} and sum to "
+        f"{row.sum():.3g}, so they are not probabilities. Pass logits with `logits`, "
         "and check that the axes are (member, case, class)."
     )
 
@@ -48,13 +50,13 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return shifted / shifted.sum(-1, keepdims=True)
 
 
-def copies(p: np.ndarray) -> list[list[int]]:
+def identical_members(p: np.ndarray) -> list[list[int]]:
     """Sets of members whose predictions are identical."""
-    alike: dict[bytes, list[int]] = {}
+    by_sample: dict[bytes, list[int]] = {}
     for member in range(len(p)):
-        alike.setdefault(p[member, :: max(1, p.shape[1] // 32)].tobytes(), []).append(member)
+        by_sample.setdefault(p[member, :: max(1, p.shape[1] // 32)].tobytes(), []).append(member)
     sets = [
         [first, *(other for other in rest if np.array_equal(p[first], p[other]))]
-        for first, *rest in alike.values()
+        for first, *rest in by_sample.values()
     ]
     return [identical for identical in sets if len(identical) > 1]

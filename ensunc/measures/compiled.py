@@ -1,7 +1,8 @@
-"""One-pass entropy kernels for large float32 arrays, laid out (member, case * class).
+"""Compiled kernels that decompose the entropy of large float32 arrays in one pass.
 
-Each fills total, aleatoric and epistemic for the cases from `start` on, and returns False if a
-value is not a probability. Sums over members have the type of the array `sums`.
+The input is laid out (member, case * class). `few_classes` and `many_classes` fill `total`,
+`aleatoric` and `epistemic` for the cases from `start` on, and return False if a value is not a
+probability. They sum over members in the dtype of the array `sums`.
 """
 
 import os
@@ -12,10 +13,10 @@ from typing import Any
 import numba
 import numpy as np
 import platformdirs
-from numpy import float32, int32, uint64
+from numpy import float32, int32, ndarray, uint64
 
-FEW = 16
-config: Any = numba.config
+FEW_CLASSES = 16
+_config: Any = numba.config
 _BLOCK = 2048
 # Not fastmath=True, which assumes that there is no NaN and so deletes the checks for it.
 _FLAGS = {"contract", "reassoc", "nsz", "arcp"}
@@ -28,8 +29,8 @@ _OPTIONS: dict[str, Any] = {
 
 
 def _cache_folder() -> str | None:
-    """The user's. Files beside the source would outlive an uninstall, and hide the next install."""
-    folder = config.CACHE_DIR or str(platformdirs.user_cache_path("ensunc") / "numba")
+    """The user's cache. Files beside the source would outlive an uninstall, and go stale."""
+    folder = _config.CACHE_DIR or str(platformdirs.user_cache_path("ensunc") / "numba")
     try:
         os.makedirs(folder, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -39,16 +40,17 @@ def _cache_folder() -> str | None:
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    folder, setting = _cache_folder(), config.CACHE_DIR
-    config.CACHE_DIR = folder or setting  # Read when a function is decorated.
+    folder = _cache_folder()
+    setting = _config.CACHE_DIR
+    _config.CACHE_DIR = folder or setting  # Read when a function is decorated.
     try:
         return numba.njit(cache=folder is not None, **_OPTIONS)(function)
     finally:
-        config.CACHE_DIR = setting
+        _config.CACHE_DIR = setting
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For what only compiled code calls, and makes no array. It compiles in half the time."""
+    """A quicker `jit`, for functions that only compiled code calls and that allocate no array."""
     options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
     return numba.njit(**options)(function)
 
@@ -69,14 +71,23 @@ def _plogp(p: Any) -> Any:
 
 
 @jit
-def _store(total: Any, aleatoric: Any, epistemic: Any, case: Any, whole: Any, part: Any) -> None:
-    whole = max(whole, 0.0)
-    part = min(max(part, 0.0), whole)
-    total[case], aleatoric[case], epistemic[case] = whole, part, whole - part
+def _store(
+    total: ndarray,
+    aleatoric: ndarray,
+    epistemic: ndarray,
+    case: int | uint64,
+    case_total: float,
+    case_aleatoric: float,
+) -> None:
+    case_total = max(case_total, 0.0)
+    case_aleatoric = min(max(case_aleatoric, 0.0), case_total)
+    total[case] = case_total
+    aleatoric[case] = case_aleatoric
+    epistemic[case] = case_total - case_aleatoric
 
 
 @jit
-def _rows_sum_to_one(row: Any, classes: int, starts: Any, sums: Any) -> bool:
+def _rows_sum_to_one(row: ndarray, classes: int, starts: ndarray, sums: ndarray) -> bool:
     # Summing from every offset is redundant, but unlike short rows it fills the vector units.
     n = uint64(len(row) - classes + 1)
     for j in range(n):
@@ -89,14 +100,14 @@ def _rows_sum_to_one(row: Any, classes: int, starts: Any, sums: Any) -> bool:
         shift = uint64(c)
         for j in range(n):
             sums[j] += row[j + shift]
-    off = False
+    is_wrong = False
     for j in range(n):
-        off |= not (abs(sums[j] - float32(1)) * starts[j] <= float32(1e-6))
-    return not off
+        is_wrong |= not (abs(sums[j] - float32(1)) * starts[j] <= float32(1e-6))
+    return not is_wrong
 
 
 @jit
-def _renormalise(row: Any, classes: int, tolerance: float, out: Any) -> bool:
+def _renormalise(row: ndarray, classes: int, tolerance: float, out: ndarray) -> bool:
     for first in range(0, len(row), classes):
         weight = 0.0
         for c in range(classes):
@@ -109,7 +120,8 @@ def _renormalise(row: Any, classes: int, tolerance: float, out: Any) -> bool:
 
 
 @jit
-def _add(row: Any, mean: Any, plogp: Any) -> bool:
+def _accumulate(row: ndarray, mean: ndarray, plogp: ndarray) -> bool:
+    """Add the row and its p log2 p to the sums, and return whether any value is negative."""
     negative = False
     for j in range(len(row)):
         value = row[j]
@@ -121,52 +133,57 @@ def _add(row: Any, mean: Any, plogp: Any) -> bool:
 
 @jit
 def few_classes(
-    p: Any,
+    p: ndarray,
     classes: int,
     start: int,
     tolerance: float,
-    sums: Any,
-    total: Any,
-    aleatoric: Any,
-    epistemic: Any,
+    sums: ndarray,
+    total: ndarray,
+    aleatoric: ndarray,
+    epistemic: ndarray,
 ) -> bool:
-    members, step = len(p), _BLOCK // classes // 64 * 64
+    members = len(p)
+    step = _BLOCK // classes // 64 * 64
     mean, plogp = np.empty(_BLOCK, sums.dtype), np.empty(_BLOCK, sums.dtype)
-    spare, starts = np.empty(_BLOCK, float32), np.zeros(_BLOCK, float32)
+    work, starts = np.empty(_BLOCK, float32), np.zeros(_BLOCK, float32)
     starts[::classes] = 1
-    share, first, rounded = sums.dtype.type(1 / members), 0, False
+    share = sums.dtype.type(1 / members)
+    first = 0
+    renormalising = False  # Switched on by the first row that does not sum to 1.
     while first < len(total):
         cases = min(step, len(total) - first)
         n, offset = cases * classes, (start + first) * classes
         for j in range(n):
             mean[j] = plogp[j] = 0
-        again = False
+        retry = False
         for member in range(members):
             row = p[member, offset : offset + n]
-            if rounded:
-                if not _renormalise(row, classes, tolerance, spare) or _add(spare[:n], mean, plogp):
+            if renormalising:
+                is_valid = _renormalise(row, classes, tolerance, work)
+                if not is_valid or _accumulate(work[:n], mean, plogp):
                     return False
             # The logarithms come first, so that they are taken while memory is being fetched.
-            elif _add(row, mean, plogp) or not _rows_sum_to_one(row, classes, starts, spare):
-                again = rounded = True
+            elif _accumulate(row, mean, plogp) or not _rows_sum_to_one(row, classes, starts, work):
+                retry = renormalising = True
                 break
-        if again:
+        if retry:
             continue
         for j in range(n):
             mean[j] = _plogp(float32(mean[j] * share))
         for case in range(uint64(cases)):
-            whole = part = 0.0
+            case_total = case_aleatoric = 0.0
             for j in range(case * uint64(classes), (case + uint64(1)) * uint64(classes)):
-                whole -= mean[j]
-                part -= plogp[j]
-            _store(total, aleatoric, epistemic, uint64(first) + case, whole, part * share)
+                case_total -= mean[j]
+                case_aleatoric -= plogp[j]
+            case_aleatoric *= share
+            _store(total, aleatoric, epistemic, uint64(first) + case, case_total, case_aleatoric)
         first += cases
     return True
 
 
 @jit
-def _sum_and_entropy(row: Any) -> tuple[float, float]:
-    """The sum of p, NaN if one is negative, and of p log2 p."""
+def _sum_and_entropy(row: ndarray) -> tuple[float, float]:
+    """The sum of p, which is NaN if any p is negative, and the sum of p log2 p."""
     weight = plogp = 0.0
     negative = False
     for first in range(0, len(row), _BLOCK):
@@ -182,18 +199,20 @@ def _sum_and_entropy(row: Any) -> tuple[float, float]:
 
 @jit
 def many_classes(
-    p: Any,
+    p: ndarray,
     classes: int,
     start: int,
     tolerance: float,
-    sums: Any,
-    total: Any,
-    aleatoric: Any,
-    epistemic: Any,
+    sums: ndarray,
+    total: ndarray,
+    aleatoric: ndarray,
+    epistemic: ndarray,
 ) -> bool:
-    members, mean = len(p), np.empty(classes, sums.dtype)
+    members = len(p)
+    mean = np.empty(classes, sums.dtype)
     for case in range(len(total)):
-        offset, part = (start + case) * classes, 0.0
+        offset = (start + case) * classes
+        case_aleatoric = 0.0
         for j in range(classes):
             mean[j] = 0
         for member in range(members):
@@ -201,10 +220,11 @@ def many_classes(
             weight, plogp = _sum_and_entropy(row)
             if not abs(weight - 1) <= tolerance:
                 return False
-            part += np.log2(weight) - plogp / weight
+            case_aleatoric += np.log2(weight) - plogp / weight
             share = sums.dtype.type(1 / (weight * members))
             for j in range(classes):
                 mean[j] += row[j] * share
         weight, plogp = _sum_and_entropy(mean)
-        _store(total, aleatoric, epistemic, case, np.log2(weight) - plogp / weight, part / members)
+        case_total = np.log2(weight) - plogp / weight
+        _store(total, aleatoric, epistemic, case, case_total, case_aleatoric / members)
     return True

@@ -1,4 +1,4 @@
-"""The bootstrap over whole groups that every interval comes from."""
+"""Bootstrap intervals that resample whole groups, such as patients."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Draws:
     groups: int
 
     def estimate(self, transform: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Estimate:
-        """That of the statistic, or of a function of it, such as a paired difference."""
+        """Estimate the statistic, or a function of it such as a paired difference."""
         values = transform(self.values)
         return Estimate(values[..., 0], *interval(values[..., 1:], self.groups))
 
@@ -66,6 +66,7 @@ def interval(draws: np.ndarray, groups: int) -> np.ndarray:
     if groups < 2 or not defined.any():
         return ends
     tail = ndtr(np.sqrt(groups / (groups - 1)) * stdtrit(groups - 1, (1 - LEVEL) / 2))
-    quantile = np.nanquantile if np.isnan(draws[defined]).any() else np.quantile  # Far faster.
+    # nanquantile is far slower, so it is used only when needed.
+    quantile = np.nanquantile if np.isnan(draws[defined]).any() else np.quantile
     ends[:, defined] = quantile(draws[defined], [tail, 1 - tail], axis=-1)
     return ends

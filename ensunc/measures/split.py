@@ -1,4 +1,4 @@
-"""The split of a measure into total, aleatoric and epistemic parts."""
+"""Decompose a measure of uncertainty into total, aleatoric and epistemic parts."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +13,9 @@ COMPILED_FROM = 4_000_000
 
 
 def threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdigit() and int(asked):
-        return int(asked)
+    requested = os.environ.get("OMP_NUM_THREADS", "")
+    if requested.isdigit() and int(requested):
+        return int(requested)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -35,11 +35,10 @@ def split(
     large = measure == "entropy" and p.dtype == np.float32 and p.size >= COMPILED_FROM
     if large and not exact and _compiled_entropy(p, parts):
         return parts
-    # Also the route for input that the compiled kernel refused: this one names the fault.
+    # Input that the compiled kernel refused also comes here, where the error names the bad value.
     for block in blocks(p.shape[1], len(p) * p.shape[2]):
-        q = normalised(
-            p[:, block], members, range(p.shape[1])[block] if cases is None else cases[block]
-        )
+        names = range(p.shape[1])[block] if cases is None else cases[block]
+        q = normalised(p[:, block], members, names)
         parts[0, block] = spread(q.mean(0), measure, values)
         parts[1, block] = np.minimum(spread(q, measure, values).mean(0), parts[0, block])
     np.subtract(parts[0], parts[1], out=parts[2])
@@ -50,7 +49,7 @@ def _compiled_entropy(p: np.ndarray, parts: np.ndarray) -> bool:
     from ensunc.measures import compiled
 
     members, cases, classes = p.shape
-    kernel = compiled.few_classes if classes <= compiled.FEW else compiled.many_classes
+    kernel = compiled.few_classes if classes <= compiled.FEW_CLASSES else compiled.many_classes
     tolerance = sum_tolerance(classes)
     sums = np.empty(0, np.float32 if members <= 16 else float)  # Long float32 sums drift.
 

@@ -27,8 +27,8 @@ def threshold_for(measure: str, threshold: float | None) -> float:
 def need_order(values: np.ndarray | None, what: str) -> np.ndarray:
     if values is None:
         raise InputError(
-            f"{what} needs ordered grades, and these have no order. State it with "
-            "--classes lowest,...,highest --ordered (classes=, ordered=True)."
+            f"{what} needs ordered grades, and these have no order. List them from lowest to "
+            "highest in `classes`, and give `ordered=True`."
         )
     return np.asarray(values, dtype=float)
 
@@ -53,19 +53,19 @@ def largest(measure: str, grades: int, values: np.ndarray | None = None) -> floa
 
 
 def vote_spread(votes: np.ndarray, measure: str, values: np.ndarray | None = None) -> np.ndarray:
-    """The measure of each histogram of votes; NaN under two raters."""
+    """The measure of each histogram of votes; NaN with fewer than two raters."""
     if votes.ndim == 2 and len(votes) > 1 and votes.size > _CELLS:  # Shares take 8 bytes a cell.
-        every = blocks(len(votes), votes.shape[1])
-        return np.concatenate([vote_spread(votes[block], measure, values) for block in every])
-    raters = votes.sum(-1)
-    of_shares = spread(votes / np.maximum(raters, 1)[..., None], measure, values)
-    return np.where(raters > 1, of_shares, np.nan)
+        case_blocks = blocks(len(votes), votes.shape[1])
+        return np.concatenate([vote_spread(votes[block], measure, values) for block in case_blocks])
+    panel_size = votes.sum(-1)
+    measured = spread(votes / np.maximum(panel_size, 1)[..., None], measure, values)
+    return np.where(panel_size > 1, measured, np.nan)
 
 
 def unbiased_spread(votes: np.ndarray, measure: str, values: np.ndarray | None) -> np.ndarray:
     """`vote_spread` times n / (n - 1); for `disagree`, the share of pairs that differ."""
-    raters = votes.sum(-1)
-    return vote_spread(votes, measure, values) * raters / np.maximum(raters - 1, 1)
+    panel_size = votes.sum(-1)
+    return vote_spread(votes, measure, values) * panel_size / np.maximum(panel_size - 1, 1)
 
 
 def pair_share(votes: np.ndarray) -> np.ndarray:

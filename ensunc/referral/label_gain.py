@@ -1,56 +1,56 @@
-"""`refer(goal="label")` for one finding: where further readings would improve the label most."""
+"""Score one finding's cases by how much further readings would improve their labels."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.consensus_inputs import background, consensus_inputs
-from ensunc.analysis.rater_model import RaterModel, rater_model
-from ensunc.data.labels import as_text
+from ensunc.analysis.consensus_inputs import consensus_inputs, validation_inputs
+from ensunc.analysis.rater_model import RaterModel
 from ensunc.errors import InputError
-from ensunc.grades.votes import as_grades, readings
-from ensunc.hints import Grades, Predictions
+from ensunc.grades.votes import readings
 from ensunc.latent_class.gain import label_gain
-from ensunc.referral.disagreement import in_words
+from ensunc.referral.disagreement import format_readings
+from ensunc.referral.request import Request
 
 
-def label_list(
-    ds: Predictions | None, given: Grades | None, validation: Predictions | None
-) -> pd.DataFrame:
-    """A row for each case of `ds` that has a reading or is held out; without `ds`, of `given`."""
-    so_far = None if given is None else as_grades(given)
-    model = None if ds is None else rater_model(ds, so_far)
-    if so_far is None:
+def label_gain_table(request: Request) -> pd.DataFrame:
+    """A row for each predicted case that has a reading or is held out, with none referred yet.
+
+    Without predictions, there is a row for each case of the grades.
+    """
+    model = None if request.ds is None else request.model
+    grades = request.grades
+    if grades is None:
         if model is None:
             raise InputError(
-                "There are neither predictions nor grades. Give the grades so far (--grades, "
-                "given=)."
+                "There are neither predictions nor grades. Give the grades so far with `given`."
             )
-        so_far = as_grades(model.ds) if "votes" in model.ds else _unread(model)
-    ballot = consensus_inputs(so_far, model)
-    cases = (so_far if model is None else model.ds)["case"].values
-    truth = ballot.with_background(background(validation, so_far)).decide()
-    posterior, count = truth.posterior[ballot.rows], ballot.readings.per_case[ballot.rows]
-    voted = ballot.readings.has_opinion[ballot.rows]
-    known = voted | (count > 0)
-    words = in_words(readings(so_far), as_text(so_far["grade"].values), ballot.readings.cases)
+        grades = _empty_grades(model)
+    inputs = consensus_inputs(grades, model)
+    fitted = inputs.extend(validation_inputs(request.validation, grades)).fit()
+    rows = inputs.rows
+    posterior = fitted.posterior[rows]
+    n_readings = inputs.readings.per_case[rows]
+    has_prediction = inputs.readings.has_prediction[rows]
+    has_label = has_prediction | (n_readings > 0)
+    texts = format_readings(readings(grades), grades["grade"].values, inputs.readings.cases)
     table = pd.DataFrame(
         {
-            "case": cases,
-            "score": label_gain(posterior, truth.confusion()),
+            "case": (grades if model is None else model.ds)["case"].values,
+            "score": label_gain(posterior, fitted.confusion()),
             "refer": False,
-            "grades": words[ballot.rows],
-            "readings": count.astype(int),
-            "label": np.where(known, ballot.scale[posterior.argmax(1)].astype(object), ""),
-            "confidence": np.where(known, posterior.max(1), np.nan),
-            "model_voted": voted,
+            "grades": texts[rows],
+            "readings": n_readings.astype(int),
+            "label": np.where(has_label, inputs.scale[posterior.argmax(1)].astype(object), ""),
+            "confidence": np.where(has_label, posterior.max(1), np.nan),
+            "model_voted": has_prediction,
         }
     )
-    return table if model is None else table[known]
+    return table if model is None else table[has_label]
 
 
-def _unread(model: RaterModel) -> xr.Dataset:
+def _empty_grades(model: RaterModel) -> xr.Dataset:
     ds = model.ds
-    names = {"case": "case", "grade": "class"}
-    coords = {name: ds[dim].values for name, dim in names.items() if dim in ds.coords}
-    return xr.Dataset({"votes": (tuple(names), np.zeros(model.mean.shape, dtype=int))}, coords)
+    dims = {"case": "case", "grade": "class"}
+    coords = {name: ds[dim].values for name, dim in dims.items() if dim in ds.coords}
+    return xr.Dataset({"votes": (tuple(dims), np.zeros(model.mean.shape, dtype=int))}, coords)

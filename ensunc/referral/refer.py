@@ -1,12 +1,13 @@
-"""`refer`: which cases get another reading, for one finding or for several."""
+"""Decide which cases get another reading, for one finding or for several."""
 
 from collections.abc import Mapping
 from typing import get_args
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.findings import by_finding, lone_nodes
+from ensunc.data.findings import UNNAMED, by_finding, lone_nodes
 from ensunc.errors import (
     InputError,
     format_list,
@@ -15,12 +16,24 @@ from ensunc.errors import (
     require_one_of,
     warn,
 )
+from ensunc.grades.votes import as_grades
 from ensunc.hints import Goal, Grade, Grades, MeasureOrPairs, Predictions
-from ensunc.referral import several_findings as joint_referral
-from ensunc.referral.disagreement import Amount, parse_amount, refer_one, within_budget
-from ensunc.referral.label_gain import label_list
-from ensunc.referral.risk_control import calibrated, promised
-from ensunc.referral.several_findings import ByFinding
+from ensunc.referral.disagreement import count_readings, disagreement_table
+from ensunc.referral.label_gain import label_gain_table
+from ensunc.referral.rate import rate_cutoff
+from ensunc.referral.request import Amount, Request, Requests, map_findings, parse_amount
+from ensunc.referral.risk_control import (
+    SECOND_READING,
+    RiskControl,
+    control_risk,
+    select_calibration_cases,
+)
+from ensunc.referral.several_findings import (
+    join_disagreement_tables,
+    join_label_tables,
+    use_probability_scores,
+)
+from ensunc.wording.referral import describe_guarantee
 
 
 def refer(
@@ -36,43 +49,71 @@ def refer(
     enough: int | None = None,
     validation: Predictions | None = None,
 ) -> pd.DataFrame:
-    """A list of cases, highest score first, saying which to refer. Give `budget`, `rate` or `miss`.
+    """Rank cases for another reading, and say which of them to refer.
 
-    Cases that the ensemble saw in training are left out, since their scores are not held out; for
-    the goal "label" they stay, and people alone decide. New cases of a group that it saw, such as a
-    returning patient's, are kept and marked.
+    Give exactly one of `budget`, `rate` and `miss`.
 
-    With a tree of findings there is still a row per case. Its score is the sum of its findings';
-    `findings` names those that count most, and `score_NAME` has each one's.
+    Parameters
+    ----------
+    ds : xarray.Dataset, xarray.DataTree, array_like or None
+        Predictions, or probabilities (member, case, class). For the goal "label" it may be None.
+    budget : str, float or int, optional
+        Refer the top share ("10%" or 0.1) or number (50) of these cases. A share rounds down, and
+        ties go to the earlier case.
+    rate : str or float, optional
+        Refer the scores above the cut-off that this share of validation cases exceeds. The
+        decision on one case then does not depend on the others.
+    miss : str or float, optional
+        Refer as few cases as possible, while missing on average at most this share of the disputes
+        in new groups like those of `validation`.
+    goal : {"disagreement", "label"}, default "disagreement"
+        "disagreement" ranks by the chance of a dispute. "label" ranks by the rise, per reading, in
+        the chance that `consensus` is right after up to five more readings. It takes a `budget`.
+    measure : {"disagree", "variance", "entropy", "pairs"} or dict, optional
+        The measure of disagreement, as in `score`. A dict gives one for each finding.
+    given : xarray.Dataset, xarray.DataTree, table, path or array_like, optional
+        The grades so far, as in `score`.
+    cutoff : grade or dict, optional
+        Count only differences across this grade. A dict gives one for each finding.
+    enough : int, optional
+        Leave out the cases that already have this many readings.
+    validation : xarray.Dataset, xarray.DataTree or array_like, optional
+        Predictions for validation cases. By default, these are the cases that `ds` marks, or the
+        quantiles that it records. `miss` needs cases that the ensemble never saw. For `miss`, and
+        for `rate` with `given`, their votes must be in `validation` or in `given`. For the goal
+        "label", they and their votes help to estimate the raters' confusion matrices.
 
-    Args:
-        ds: A dataset of predictions, or probabilities (member, case, class). For the goal "label"
-            it may be None.
-        budget: Refer the top share ("10%", 0.1) or count (50) of these cases. Shares round down,
-            and ties go to the earlier case.
-        rate: Refer scores above the cut-off that this share of validation cases exceeds. A
-            case's decision then does not depend on the others.
-        miss: Refer as few as possible, while missing on average at most this share of the disputes
-            in new groups like those of `validation`.
-        goal: "disagreement" ranks by the chance of a dispute. "label" ranks by the rise in the
-            chance that `consensus` is right, for each of up to five more readings; it takes a
-            budget.
-        measure, given, cutoff: As in `score`; `given` holds the grades so far. With several
-            findings, `measure` and `cutoff` may be dicts by finding.
-        enough: Leave out cases that already have this many readings.
-        validation: Predictions for validation cases; by default those that `ds` marks or remembers.
-            `miss` needs ones that the ensemble never saw. For `miss`, and for a `rate` with
-            `given`, their votes are in them or in `given`. For the goal "label", they and their
-            votes add to what is learnt of the raters.
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each case, highest score first, with `case`, `score`, `refer` and the `grades` so
+        far.
 
-    Returns:
-        `case`, `score`, `refer` and the `grades` so far. For disagreement: `epistemic` entropy, and
-        `doubtful` where that is above 95% of validation cases or a feature is far out of range, so
-        that the score itself is not to be trusted. Where groups are known, `seen_group`. The
-        `attrs` count the `seen_cases` that were left out and the `seen_group_cases` that were kept,
-        and hold any `cutoff` and `promise`. For a label: `readings`, `label`, `confidence` and
-        `model_voted`, as in `consensus`.
+        The goal "disagreement" adds `epistemic` entropy in bits, `doubtful`, and `seen_group` where
+        groups are known. A score is doubtful if the epistemic entropy is above that of 95% of
+        validation cases, or if a feature is far out of range. The `attrs` count the `seen_cases`
+        that were left out and the `seen_group_cases` that were kept. With `rate` or `miss` they
+        hold the `cutoff`, and with `miss` a sentence that states the guarantee, the `promise`.
 
+        The goal "label" adds `readings`, `label`, `confidence` and `model_voted`, as in
+        `consensus`.
+
+    Notes
+    -----
+    Cases that the ensemble saw in training are left out, since their scores are not held out. For
+    the goal "label" they stay, and only their readings count. New cases of a group that it saw,
+    such as those of a returning patient, are kept and marked.
+
+    With several findings there is still one row for each case, and its score is the sum of its
+    findings' scores. The column `findings` names those that count most, and `score_NAME` holds the
+    score of each.
+
+    `miss` uses conformal risk control over groups (Angelopoulos et al., 2024). The cut-off is the
+    highest for which ``missed + (1 - miss) * largest <= miss * total``, where ``missed`` and
+    ``total`` count disputes in the validation cases, and ``largest`` is the most in one group.
+
+    Examples
+    --------
     >>> refer([[[0.9, 0.1], [0.5, 0.5]], [[1, 0], [0.6, 0.4]]], budget=1).refer.to_dict()
     {0: True, 1: False}
     >>> refer(None, given=[[2, 0], [0, 2]] * 10 + [[1, 1]], goal="label", budget=1).case[0].item()
@@ -83,32 +124,25 @@ def refer(
         raise InputError(
             "Disagreement is ranked by predictions. Give them, or give the goal label."
         )
-    arguments = {
-        "ds": ds,
-        "given": given,
-        "validation": validation,
-        "measure": measure,
-        "cutoff": cutoff,
-    }
-    if ds is None:
-        arguments = {"given": given} | arguments
-    every = dict(by_finding(arguments)) or {"": lone_nodes(arguments)}
-    if isinstance(given, xr.DataTree) and "" not in every:
-        _warn_of_unread(list(given.children), every)
+    if enough is not None:
+        require_at_least("enough", enough, 1)
+    requests = _split_by_finding(ds, given, validation, measure, cutoff)
     if goal == "label":
-        return _for_labels(every, amount, enough)
+        return _refer_within_budget(_rank_by_label_gain(requests, enough), amount)
+
+    target_measures = {finding: request.measure for finding, request in requests.items()}
     if miss is not None:
-        return _with_promise(every, amount, enough)
-    if "" in every:
-        return refer_one(budget=budget, rate=rate, enough=enough, **every[""])
-    every = _as_chances(every)
-    table = joint_referral.joint_list(every, enough)
-    if budget is None:
-        table.attrs["cutoff"] = joint_referral.rate_cutoff(every, amount)
+        requests = map_findings(select_calibration_cases, requests)
+    if UNNAMED not in requests:
+        requests = use_probability_scores(requests)
+    table = _rank_by_disagreement(requests, enough)
+    if budget is not None:
+        return _refer_within_budget(table, amount)
+    if rate is not None:
+        table.attrs["cutoff"] = rate_cutoff(requests, amount)
         table["refer"] = table["score"] > table.attrs["cutoff"]
-    else:
-        table["refer"] = within_budget(amount, len(table))
-    return table
+        return table
+    return _refer_with_guarantee(table, control_risk(requests, target_measures, amount), amount)
 
 
 def check_request(
@@ -119,57 +153,92 @@ def check_request(
     measure: object,
     cutoff: object,
 ) -> float | int:
-    """The amount, if the request makes sense whatever the cases are."""
+    """Check the options that do not depend on the cases, and return the amount to refer."""
     require_one_of("goal", goal, get_args(Goal))
-    others = {"rate": rate, "miss": miss, "measure": measure, "cutoff": cutoff}
-    if goal == "label" and (given := [name for name, value in others.items() if value is not None]):
-        raise InputError(
-            f"{given[0]} is about disagreement. For the goal label, give a budget and leave "
-            f"{given[0]} out."
-        )
+    if goal == "label":
+        unused = {"rate": rate, "miss": miss, "measure": measure, "cutoff": cutoff}
+        for name, value in unused.items():
+            if value is not None:
+                raise InputError(
+                    f"{name} is about disagreement. For the goal label, give a budget and leave "
+                    f"{name} out."
+                )
     return parse_amount(budget, rate, miss)
 
 
-def _warn_of_unread(read: list[str], every: ByFinding) -> None:
-    if unread := [name for name, options in every.items() if options["given"] is None]:
+def _split_by_finding(
+    ds: Predictions | None,
+    given: Grades | None,
+    validation: object,
+    measure: object,
+    cutoff: object,
+) -> Requests:
+    # The first argument decides which findings there are.
+    data = {"given": given, "ds": ds} if ds is None else {"ds": ds, "given": given}
+    arguments = data | {"validation": validation, "measure": measure, "cutoff": cutoff}
+    findings = dict(by_finding(arguments)) or {UNNAMED: lone_nodes(arguments)}
+    requests = {}
+    for finding, options in findings.items():
+        if options["given"] is not None:
+            with prefix_messages(finding):
+                options["given"] = as_grades(options["given"])
+        requests[finding] = Request(**options)
+    unread = [finding for finding, request in requests.items() if request.given is None]
+    if unread and isinstance(given, xr.DataTree):
         warn(
-            f"The grades so far have no finding {format_list(unread)}, which counts as unread. They "
-            f"have {format_list(read, 30)}; correct any that is spelt differently."
+            f"The grades so far have no finding {format_list(unread)}, which counts as unread. "
+            f"They have {format_list(given.children, 30)}; correct any that is spelt differently."
         )
+    return requests
 
 
-def _as_chances(every: ByFinding) -> ByFinding:
-    first_grades = any(options["given"] is not None for options in every.values())
-    chances: ByFinding = {}
-    for name, options in every.items():
-        with prefix_messages(name):
-            chances[name] = options | {
-                "measure": joint_referral.measure_of_a_chance(options, first_grades)
-            }
-    return chances
-
-
-def _for_labels(every: ByFinding, budget: float | int, enough: int | None) -> pd.DataFrame:
-    lists = {}
-    for name, options in every.items():
-        with prefix_messages(name):
-            lists[name] = label_list(options["ds"], options["given"], options["validation"])
-    table = lists[""] if "" in lists else joint_referral.joint_label_list(lists)
+def _rank_by_label_gain(requests: Requests, enough: int | None) -> pd.DataFrame:
+    tables = map_findings(label_gain_table, requests)
+    table = tables[UNNAMED] if UNNAMED in tables else join_label_tables(tables)
     if enough is not None:
-        require_at_least("enough", enough, 1)
         table = table[table["readings"] < enough]
-    table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
-    return table.assign(refer=within_budget(budget, len(table)))
+    return _sort_by_score(table)
 
 
-def _with_promise(asked: ByFinding, miss: float, enough: int | None) -> pd.DataFrame:
-    every: ByFinding = {}
-    for name, options in asked.items():
-        with prefix_messages(name):
-            every[name] = calibrated(options)
-    if "" in every:
-        table = refer_one(budget=0, enough=enough, **every[""])
-    else:
-        every = _as_chances(every)
-        table = joint_referral.joint_list(every, enough)
-    return promised(table, every, {name: asked[name]["measure"] for name in asked}, miss)
+def _rank_by_disagreement(requests: Requests, enough: int | None) -> pd.DataFrame:
+    finished = [] if enough is None else _cases_read_enough(requests, enough)
+    if UNNAMED in requests:
+        # Without validation cases, `doubtful` is relative to the cases that stay in the list.
+        return _sort_by_score(disagreement_table(requests[UNNAMED], finished))
+    table = join_disagreement_tables(map_findings(disagreement_table, requests), requests)
+    return _sort_by_score(table[~table["case"].isin(finished)])
+
+
+def _cases_read_enough(requests: Requests, enough: int) -> list[object]:
+    """A rater reads the whole case, so it has as many readings as its most read finding."""
+    counts = map_findings(count_readings, requests)
+    if all(request.grades is None for request in requests.values()):
+        raise InputError("`enough` counts the readings so far. Pass them with `given`.")
+    cases = []
+    for finding, request in requests.items():
+        cases += list(request.model.ds["case"].values[counts[finding] >= enough])
+    return cases
+
+
+def _sort_by_score(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+
+def _refer_within_budget(table: pd.DataFrame, budget: float | int) -> pd.DataFrame:
+    n_referred = budget if isinstance(budget, int) else int(budget * len(table) + 1e-9)
+    return table.assign(refer=np.arange(len(table)) < n_referred)
+
+
+def _refer_with_guarantee(table: pd.DataFrame, control: RiskControl, miss: float) -> pd.DataFrame:
+    # A guarantee about second readings does not cover cases without a first, so refer them all.
+    unread = (table["grades"] == "") & (SECOND_READING in control.targets)
+    table["refer"] = (table["score"] >= control.cutoff) | unread
+    table.attrs["cutoff"] = control.cutoff
+    table.attrs["promise"] = describe_guarantee(
+        miss=miss,
+        groups=control.groups,
+        share_referred=control.share_referred,
+        targets=control.targets,
+        unread_cases=int(unread.sum()),
+    )
+    return table

@@ -1,8 +1,6 @@
-"""The cut-off that keeps a promise on missed disputes: conformal risk control over groups."""
+"""The cut-off for `refer(miss=...)`: conformal risk control of the share of missed disputes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,166 +8,167 @@ import xarray as xr
 
 from ensunc.analysis.matching import readings_of, with_grades
 from ensunc.analysis.rater_model import GradeModel, rater_model
-from ensunc.analysis.score import scores_of
+from ensunc.analysis.score import compute_scores
 from ensunc.analysis.seen import marks_of
+from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text, positions
 from ensunc.errors import InputError, format_count, prefix_messages, warn
 from ensunc.grades.pairs import sides
 from ensunc.grades.votes import as_grades, raters_vary, values_of
-from ensunc.hints import MeasureOrPairs, Predictions
+from ensunc.hints import MeasureOrPairs
 from ensunc.measures.spread import is_high, pair_share, threshold_for, vote_spread
 from ensunc.predictions.dataset import as_predictions
-from ensunc.referral.disagreement import after_each_reading
-from ensunc.referral.several_findings import ByFinding, summed_over_findings
+from ensunc.referral.first_readings import score_first_readings, sum_over_findings
+from ensunc.referral.request import Request, Requests
 
-NEEDS_CASES = (
+# The target where a dispute is a second reading that differs from the first.
+SECOND_READING = "second"
+_NEEDS_CASES = (
     "A promise needs graded cases that the ensemble never saw, not even to stop training. Pass "
-    "their predictions with --validation (validation=), and their votes in them or among the "
-    "grades."
+    "their predictions with `validation`, and their votes in them or among the grades."
 )
 
 
 @dataclass(frozen=True)
-class Promise:
-    """Referring scores of at least `cutoff` keeps it. `share` of the calibration cases have one."""
+class RiskControl:
+    """Referring the scores of at least `cutoff` keeps the expected miss rate within its limit.
+
+    That refers `share_referred` of the calibration cases, which are in `groups` groups. `targets`
+    says what counts as a dispute, for each finding.
+    """
 
     cutoff: float
-    share: float
+    share_referred: float
     groups: int
+    targets: list[str]
 
 
-def calibrated(options: dict[str, Any]) -> dict[str, Any]:
-    """With graded `validation` cases that are unseen, and `given` only if it tells of `ds`."""
-    if options["validation"] is None:
-        raise InputError(NEEDS_CASES)
-    given = None if options["given"] is None else as_grades(options["given"])
-    ds, cases = as_predictions(options["ds"]), as_predictions(options["validation"])
+def select_calibration_cases(request: Request) -> Request:
+    """Reduce `validation` to graded, unseen cases. Drop `given` if it has no reading of `ds`."""
+    if request.validation is None:
+        raise InputError(_NEEDS_CASES)
+    assert request.ds is not None
+    ds, cases = as_predictions(request.ds), as_predictions(request.validation)
+    given = request.given
     if "votes" not in cases:
         if given is None:
-            raise InputError(f"The validation predictions hold no votes. {NEEDS_CASES}")
+            raise InputError(f"The validation predictions hold no votes. {_NEEDS_CASES}")
         cases = with_grades(cases, given)
-    seen, of_seen_group = marks_of(cases, None)
-    if of_seen_group is not None:
-        seen = seen | of_seen_group
+    cases = _unseen_cases(cases)
+    _warn_if_same_cases(ds, cases)
+    if given is not None and "case" in given.coords and "case" in ds.coords:
+        read = given["case"].values[given.votes.values.any(1)]
+        if (positions(ds["case"].values, read) < 0).all():
+            given = None
+    return replace(request, validation=cases, given=given)
+
+
+def _unseen_cases(cases: xr.Dataset) -> xr.Dataset:
+    marks = marks_of(cases, None)
+    seen = marks.case if marks.group is None else marks.case | marks.group
     if seen.all():
         raise InputError(
-            f"The ensemble has seen every validation case, or its group. {NEEDS_CASES}"
+            f"The ensemble has seen every validation case, or its group. {_NEEDS_CASES}"
         )
     if seen.any():
         warn(
             f"The promise leaves out {format_count(int(seen.sum()), 'validation case')} that the "
             "ensemble saw, or whose group it did."
         )
-    cases = cases.isel(case=~seen)
-    _warn_if_same_cases(ds, cases)
-    if given is not None and "case" in given.coords and "case" in ds.coords:
-        read = given["case"].values[given.votes.values.any(1)]
-        given = given if (positions(ds["case"].values, read) >= 0).any() else None
-    return options | {"validation": cases, "given": given}
+    return cases.isel(case=~seen)
 
 
 def _warn_if_same_cases(ds: xr.Dataset, cases: xr.Dataset) -> None:
     if "case" not in ds.coords or "case" not in cases.coords:
         return
-    if shared := int((positions(ds["case"].values, cases["case"].values) >= 0).sum()):
+    shared = int((positions(ds["case"].values, cases["case"].values) >= 0).sum())
+    if shared:
         warn(
             f"The cut-off comes from the grades of {format_count(shared, 'case')} with this list's "
-            "ids. If they are the same cases, it shows what the promise takes, and does not test "
-            "it."
+            "ids. If they are the same cases, this list does not test it. Validate it on new ones."
         )
 
 
-def promised(
-    table: pd.DataFrame,
-    every: ByFinding,
-    measures: Mapping[str, MeasureOrPairs | None],
-    miss: float,
-) -> pd.DataFrame:
-    """The list with its referrals. `measures` are those that were asked for, by finding."""
-    each, targets = [], []
-    for name, options in every.items():
-        with prefix_messages(name):
-            items, target = _disputes(options, measures[name])
-        each.append(items)
+def control_risk(
+    requests: Requests, target_measures: dict[str, MeasureOrPairs | None], miss: float
+) -> RiskControl:
+    """`target_measures` define a dispute in each finding. The requests define the scores."""
+    tables, targets = {}, []
+    for finding, request in requests.items():
+        with prefix_messages(finding):
+            tables[finding], target = _scores_and_disputes(request, target_measures[finding])
         targets.append(target)
-    items = each[0] if "" in every else summed_over_findings(each)
-    cases = next(iter(every.values()))["validation"]
+    table = tables[UNNAMED] if UNNAMED in tables else sum_over_findings(tables.values())
+    cases = next(iter(requests.values())).validation
+    assert isinstance(cases, xr.Dataset)
     groups = as_text(cases["group" if "group" in cases else "case"].values)
-    items["group"] = groups[positions(items["case"], cases["case"].values)]
-    promise = keep_promise(items.dropna(subset="disputes"), miss)
-    table["refer"] = table["score"] >= promise.cutoff
-    unread = (table["grades"] == "") & ("second" in targets)
-    table["refer"] |= unread
-    table.attrs["cutoff"] = promise.cutoff
-    table.attrs["promise"] = (
-        f"In new groups like the {promise.groups:,} that set the cut-off, with no more disputes "
-        f"each than the most among them, this misses on average at most {100 * miss:g}% of "
-        f"disputes ({', '.join(dict.fromkeys(targets))}). It takes {promise.share:.0%} of their "
-        "cases. A single batch can miss more."
-    )
-    if unread.any():
-        table.attrs["promise"] += (
-            f" Referred too: {format_count(int(unread.sum()), 'case')} without a first reading."
-        )
-    return table
+    table["group"] = groups[positions(table["case"], cases["case"].values)]
+    table = table.dropna(subset="disputes")
+    cutoff, share_referred = _conformal_cutoff(table, miss)
+    return RiskControl(cutoff, share_referred, table["group"].nunique(), targets)
 
 
-def _disputes(
-    options: Mapping[str, Any], measure: MeasureOrPairs | None
+def _scores_and_disputes(
+    request: Request, target_measure: MeasureOrPairs | None
 ) -> tuple[pd.DataFrame, str]:
-    """The validation cases' items, with NaN `disputes` under two readings; and their target."""
-    cases, given, cutoff = as_grades(options["validation"]), options["given"], options["cutoff"]
-    model, votes = rater_model(cases, cases), cases.votes.values
+    """The calibration cases' table, and the name of its target. One reading gives NaN disputes."""
+    assert request.validation is not None
+    cases = as_grades(request.validation)
+    model = rater_model(cases, cases)
+    given, cutoff = request.given, request.cutoff
     side = sides(cases["grade"].values, values_of(cases), cutoff)
     if given is not None and isinstance(model, GradeModel):
-        _warn_if_read_again(options["ds"], given)
-        first = after_each_reading(cases, given, cutoff)
-        return first[["case", "rater", "weight", "score", "disputes"]], "second"
-    target = measure or ("pairs" if cutoff is not None or raters_vary(cases) else model.measure)
+        _warn_if_read_twice(request.model.ds, given)
+        first = score_first_readings(cases, given, cutoff)
+        return first[["case", "rater", "weight", "score", "disputes"]], SECOND_READING
+    target = target_measure
+    if target is None:
+        target = "pairs" if cutoff is not None or raters_vary(cases) else model.measure
+    votes = cases.votes.values
     if target == "pairs":
         disputes = pair_share(votes if cutoff is None else votes @ np.eye(2)[side])
     else:
         spread = vote_spread(votes, target, values_of(cases))
-        threshold = threshold_for(
-            target, model.record.threshold if target == model.measure else None
-        )
-        disputes = np.where(np.isnan(spread), np.nan, is_high(spread, threshold))
-    scores = scores_of(model, options["measure"], None, cutoff)
+        recorded = model.record.threshold if target == model.measure else None
+        is_disputed = is_high(spread, threshold_for(target, recorded))
+        disputes = np.where(np.isnan(spread), np.nan, is_disputed)
+    scores = compute_scores(model, request.measure, None, cutoff)
     columns = {"rater": "", "weight": 1.0, "score": scores, "disputes": disputes}
     return pd.DataFrame({"case": cases["case"].values} | columns), target
 
 
-def _warn_if_read_again(ds: Predictions, given: xr.Dataset) -> None:
-    if again := int(
-        (readings_of(as_predictions(ds), given).groupby("case")["count"].sum() > 1).sum()
-    ):
+def _warn_if_read_twice(ds: xr.Dataset, given: xr.Dataset) -> None:
+    n_readings = readings_of(ds, given).groupby("case")["count"].sum()
+    read_twice = int((n_readings > 1).sum())
+    if read_twice:
         warn(
-            f"The promise is about a second reading, so it does not cover {format_count(again, 'case')} "
-            "with two or more. --enough 2 leaves those out."
+            "The promise is about a second reading, so it does not cover "
+            f"{format_count(read_twice, 'case')} with two or more. `enough=2` leaves those out."
         )
 
 
-def keep_promise(items: pd.DataFrame, miss: float) -> Promise:
-    """Items have a `group`, a `score`, their expected `disputes` and a `weight` in cases.
+def _conformal_cutoff(table: pd.DataFrame, miss: float) -> tuple[float, float]:
+    """The highest cut-off that controls the risk, and the share of cases that it refers.
 
-    A group's loss is its missed disputes less `miss` times all of its disputes. The losses must sum
-    to at most 0 even with one more group, which has as many disputes as any and misses them all
+    Each row has a `group`, a `score`, its expected `disputes` and a `weight` in cases. A group's
+    loss is its missed disputes minus `miss` times all of its disputes. The losses must sum to at
+    most 0 even with one more group, which has as many disputes as any and misses them all
     (Angelopoulos et al., 2024).
     """
-    items = items.assign(disputes=items["disputes"] * items["weight"])
-    by_group = items.groupby("group")["disputes"].sum()
-    most, total = by_group.max(), by_group.sum()
+    table = table.assign(disputes=table["disputes"] * table["weight"])
+    by_group = table.groupby("group")["disputes"].sum()
+    largest, total = by_group.max(), by_group.sum()
     if not total > 0:
         raise InputError("No validation case has two raters who differ. Add such cases.")
-    allowed = miss * total - (1 - miss) * most
+    allowed = miss * total - (1 - miss) * largest
     if allowed < 0:
-        needed = int(np.ceil(len(by_group) * (1 - miss) * most / (miss * total)))
+        needed = int(np.ceil(len(by_group) * (1 - miss) * largest / (miss * total)))
         raise InputError(
             f"A promise to miss at most {100 * miss:g}% needs about {needed:,} validation groups "
             f"like these, and there are {len(by_group):,}. Add groups, or give a miss of at least "
-            f"{int(100 * most / (most + total)) + 1}%."
+            f"{int(100 * largest / (largest + total)) + 1}%."
         )
-    by_score = items.groupby("score")[["disputes", "weight"]].sum()
+    by_score = table.groupby("score")[["disputes", "weight"]].sum()
     first = int(np.searchsorted(by_score["disputes"].cumsum(), allowed + 1e-9, side="right"))
     share = by_score["weight"].iloc[first:].sum() / by_score["weight"].sum()
-    return Promise(float(by_score.index[first]), float(share), len(by_group))
+    return float(by_score.index[first]), float(share)

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy.special import expit
-from simulated import simulate, with_decoys
+from simulated import add_shared_errors, simulate
 
 import ensunc
 
 
-def right(labels, made):
-    return np.mean(labels.label.values.astype(int) == made.truth)
+def accuracy_of(labels, simulated):
+    return np.mean(labels.label.values.astype(int) == simulated.truth)
 
 
 @pytest.mark.parametrize("with_model", [False, True])
@@ -19,30 +19,33 @@ def right(labels, made):
     "design", [{}, {"readings": [1, 1, 2, 3]}, {"grades": 2, "accuracy": (0.6, 0.95)}]
 )
 def test_labels_are_nearly_the_exact_posteriors(design, with_model):
-    made = simulate(5000, **design)
+    simulated = simulate(5000, **design)
     labels, exact = (
-        ensunc.consensus(made.grades, made.ds if with_model else None),
-        made.exact(with_model),
+        ensunc.consensus(simulated.grades, simulated.ds if with_model else None),
+        simulated.exact(with_model),
     )
     expected = exact[np.arange(5000), labels.label.values.astype(int)].mean()
     assert expected > exact.max(1).mean() - 0.005
     assert float(labels.confidence.mean()) == pytest.approx(expected, abs=0.01)
-    assert np.abs(labels.confusion.values - made.confusion).mean() < 0.03
+    assert np.abs(labels.confusion.values - simulated.confusion).mean() < 0.03
     assert labels.model_voted.all() == labels.model_voted.any() == with_model
 
 
-def test_thousands_of_sparse_raters_do_not_vouch_for_themselves():
-    made = simulate(4000, raters=2000, readings=3)
-    labels = ensunc.consensus(made.grades)
-    expected = made.exact(False)[np.arange(4000), labels.label.values.astype(int)].mean()
+def test_thousands_of_sparse_raters_are_not_overconfident():
+    simulated = simulate(4000, raters=2000, readings=3)
+    labels = ensunc.consensus(simulated.grades)
+    expected = simulated.exact(False)[np.arange(4000), labels.label.values.astype(int)].mean()
     assert float(labels.confidence.mean()) == pytest.approx(expected, abs=0.015)
-    assert right(labels, made) > np.mean(made.grades.votes.values.argmax(1) == made.truth) - 0.003
+    assert (
+        accuracy_of(labels, simulated)
+        > np.mean(simulated.grades.votes.values.argmax(1) == simulated.truth) - 0.003
+    )
 
 
 def test_errors_that_raters_share_lower_the_confidence():
-    made = with_decoys(simulate(4000, readings=5, grades=4, accuracy=(0.8, 0.95)), 0.3)
-    labels = ensunc.consensus(made.grades)
-    assert 0.75 < float((1 - labels.confidence).mean()) / (1 - right(labels, made)) < 1.3
+    simulated = add_shared_errors(simulate(4000, readings=5, grades=4, accuracy=(0.8, 0.95)), 0.3)
+    labels = ensunc.consensus(simulated.grades)
+    assert 0.75 < float((1 - labels.confidence).mean()) / (1 - accuracy_of(labels, simulated)) < 1.3
 
 
 def test_one_reading_a_case_stands_and_says_that_its_confidence_is_assumed():
@@ -51,31 +54,35 @@ def test_one_reading_a_case_stands_and_says_that_its_confidence_is_assumed():
         labels = ensunc.consensus(np.vstack([votes, [0, 0]]))
     assert labels.label.values.tolist() == [0] * 97 + [1] * 3 + [""]
     assert labels.confidence[:100].values == pytest.approx(0.8) and np.isnan(labels.confidence[100])
-    made = simulate(2000, readings=1)
+    simulated = simulate(2000, readings=1)
     with pytest.warns(ensunc.EnsuncWarning, match="confidence is assumed"):
-        helped = ensunc.consensus(made.grades, made.ds)
-    assert right(helped, made) > np.mean(made.table["grade"] == made.truth) + 0.05
+        helped = ensunc.consensus(simulated.grades, simulated.ds)
+    assert (
+        accuracy_of(helped, simulated) > np.mean(simulated.table["grade"] == simulated.truth) + 0.05
+    )
     assert helped.attrs["habits"] == "assumed"
 
 
 def test_a_model_has_no_vote_on_cases_that_it_saw(rng):
-    made = simulate(600, readings=2)
+    simulated = simulate(600, readings=2)
     seen = np.arange(600) < 300
     marks = {"split": ("case", np.where(seen, rng.choice(["train", "validation"], 600), "test"))}
-    leaky = made.ds.copy(deep=True)
-    leaky.probability.values[0, seen] = np.eye(3)[made.truth[seen]]
-    labels = ensunc.consensus(made.grades, leaky.assign(marks))
-    xr.testing.assert_allclose(labels, ensunc.consensus(made.grades, made.ds.isel(case=~seen)))
+    leaky = simulated.ds.copy(deep=True)
+    leaky.probability.values[0, seen] = np.eye(3)[simulated.truth[seen]]
+    labels = ensunc.consensus(simulated.grades, leaky.assign(marks))
+    xr.testing.assert_allclose(
+        labels, ensunc.consensus(simulated.grades, simulated.ds.isel(case=~seen))
+    )
     assert (labels.model_voted == ~seen).all()
     with pytest.warns(ensunc.EnsuncWarning, match="count as held out"):
-        assert ensunc.consensus(made.grades.assign(marks), made.ds).model_voted.all()
+        assert ensunc.consensus(simulated.grades.assign(marks), simulated.ds).model_voted.all()
 
 
 def test_the_order_of_rows_cases_and_classes_does_not_matter(rng):
-    made = simulate(400, readings=[1, 2, 3])
-    labels = ensunc.consensus(made.grades, made.ds)
-    ds = made.ds.isel({"case": rng.permutation(400), "class": [2, 0, 1]})
-    other = ensunc.consensus(made.table.sample(frac=1, random_state=0), ds)
+    simulated = simulate(400, readings=[1, 2, 3])
+    labels = ensunc.consensus(simulated.grades, simulated.ds)
+    ds = simulated.ds.isel({"case": rng.permutation(400), "class": [2, 0, 1]})
+    other = ensunc.consensus(simulated.table.sample(frac=1, random_state=0), ds)
     xr.testing.assert_allclose(labels.posterior, other.posterior.sel(case=labels.case), atol=1e-6)
 
 
@@ -87,38 +94,43 @@ def test_a_grade_that_nobody_gave_yet_can_be_the_label():
 
 
 def test_suspects_are_mostly_wrong_readings():
-    made = simulate(1000, readings=5)
-    top = ensunc.consensus(made.grades).isel(suspect=slice(200))
+    simulated = simulate(1000, readings=5)
+    top = ensunc.consensus(simulated.grades).isel(suspect=slice(200))
     cases, grades = (top[f"suspect_{key}"].values.astype(int) for key in ("case", "grade"))
-    assert np.mean(made.truth[cases] != grades) > 0.98 and (np.diff(top.suspect_chance) <= 0).all()
+    assert (
+        np.mean(simulated.truth[cases] != grades) > 0.98
+        and (np.diff(top.suspect_chance) <= 0).all()
+    )
     listed = pd.DataFrame({"case": cases, "rater": top.suspect_rater, "grade": grades})
-    assert len(listed.merge(made.table)) == 200
+    assert len(listed.merge(simulated.table)) == 200
 
 
-def test_lone_readings_are_not_taken_for_habits():
-    made = simulate(600, grades=2, accuracy=(0.85, 0.9), raters=4)
+def test_lone_readings_are_not_mistaken_for_a_raters_bias():
+    simulated = simulate(600, grades=2, accuracy=(0.85, 0.9), raters=4)
     referred = pd.DataFrame(
         {"case": range(600, 1600), "rater": "specialist", "grade": np.arange(1000) % 10 > 0}
     )
-    labels = ensunc.consensus(pd.concat([made.table, referred.astype({"grade": int})]))
+    labels = ensunc.consensus(pd.concat([simulated.table, referred.astype({"grade": int})]))
     assert np.diag(labels.confusion.sel(rater="specialist")).min() > 0.8
     assert (labels.label[600:][referred["grade"].values] == "1").all()
 
 
-def test_reading_only_the_first_positives_again_does_not_bias_the_habits():
-    made = simulate(4000, grades=2, accuracy=(0.85, 0.85), raters=5)
-    table = made.table
+def test_reading_only_the_first_positives_again_does_not_bias_the_confusion_matrices():
+    simulated = simulate(4000, grades=2, accuracy=(0.85, 0.85), raters=5)
+    table = simulated.table
     first = table.groupby("case")["grade"].transform("first")
-    made.table = table[(first == 1) | ~table["case"].duplicated()]
-    labels = ensunc.consensus(made.grades)
-    assert float(labels.confidence.mean()) == pytest.approx(right(labels, made), abs=0.025)
+    simulated.table = table[(first == 1) | ~table["case"].duplicated()]
+    labels = ensunc.consensus(simulated.grades)
+    assert float(labels.confidence.mean()) == pytest.approx(
+        accuracy_of(labels, simulated), abs=0.025
+    )
 
 
-def test_findings_without_a_prediction_are_left_to_people(tmp_path):
-    made = simulate(200)
-    table = pd.concat([made.table.assign(finding=name) for name in "ab"])
+def test_findings_without_a_prediction_use_the_readings_alone(tmp_path):
+    simulated = simulate(200)
+    table = pd.concat([simulated.table.assign(finding=name) for name in "ab"])
     tree = ensunc.consensus(
-        ensunc.read_grades(table, finding="finding"), xr.DataTree.from_dict({"a": made.ds})
+        ensunc.read_grades(table, finding="finding"), xr.DataTree.from_dict({"a": simulated.ds})
     )
     assert tree["a"].model_voted.all() and not tree["b"].model_voted.any()
     ensunc.save(tree, tmp_path / "labels.nc")
@@ -130,20 +142,25 @@ def test_findings_without_a_prediction_are_left_to_people(tmp_path):
 
 
 def test_rounds_by_label_beat_rounds_at_random():
-    made = simulate(3000, readings=6)
-    table = made.table.assign(turn=made.table.groupby("case").cumcount())
+    simulated = simulate(3000, readings=6)
+    table = simulated.table.assign(turn=simulated.table.groupby("case").cumcount())
     taken = np.ones(3000, dtype=int)
     for _ in range(3):
         given = table[table["turn"] < taken[table["case"]]].drop(columns="turn")
         with pytest.warns(ensunc.EnsuncWarning) if taken.max() == 1 else nullcontext():
-            listed = ensunc.refer(made.ds, given=given, goal="label", budget=500)
+            listed = ensunc.refer(simulated.ds, given=given, goal="label", budget=500)
         assert (listed.set_index("case")["readings"].sort_index() == taken).all()
         taken[listed["case"][listed["refer"]]] += 1
-    ours, evenly = (
-        ensunc.consensus(table[table["turn"] < each[table["case"]]].drop(columns="turn"), made.ds)
-        for each in (taken, 1 + np.arange(3000) % 2)
+    by_label, evenly = (
+        ensunc.consensus(
+            table[table["turn"] < limit[table["case"]]].drop(columns="turn"), simulated.ds
+        )
+        for limit in (taken, 1 + np.arange(3000) % 2)
     )
-    assert taken.sum() == 4500 and right(ours, made) > right(evenly, made) + 0.025
+    assert (
+        taken.sum() == 4500
+        and accuracy_of(by_label, simulated) > accuracy_of(evenly, simulated) + 0.025
+    )
 
 
 @pytest.mark.parametrize("options", [{"rate": 0.1}, {"miss": 0.1}, {"budget": 1, "cutoff": 1}])
@@ -153,12 +170,12 @@ def test_the_goal_label_takes_a_budget_alone(options):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_two_raters_alone_share_the_blame(seed):
-    made = simulate(400, raters=2, readings=2, accuracy=(0.65, 0.95), seed=seed)
-    labels = ensunc.consensus(made.grades)
+def test_two_raters_alone_get_equal_accuracies(seed):
+    simulated = simulate(400, raters=2, readings=2, accuracy=(0.65, 0.95), seed=seed)
+    labels = ensunc.consensus(simulated.grades)
     assert np.ptp(np.einsum("rtt->r", labels.confusion.values)) / 3 < 0.1
-    assert float(labels.confidence.mean()) == pytest.approx(right(labels, made), abs=0.1)
-    assert "accuracy" not in ensunc.agreement(made.grades, resamples=0)
+    assert float(labels.confidence.mean()) == pytest.approx(accuracy_of(labels, simulated), abs=0.1)
+    assert "accuracy" not in ensunc.agreement(simulated.grades, resamples=0)
 
 
 def test_a_sheet_that_is_given_twice_adds_no_confidence():
@@ -167,7 +184,7 @@ def test_a_sheet_that_is_given_twice_adds_no_confidence():
         xr.testing.assert_allclose(ensunc.consensus([table, table]), ensunc.consensus(table))
 
 
-def test_a_matter_of_degree_is_not_made_commoner_than_raters_call_it(rng):
+def test_a_continuum_is_not_made_commoner_than_raters_call_it(rng):
     severity = rng.normal(size=1500)
     votes = (severity[:, None] + 0.7 * rng.normal(size=(1500, 3)) > 1.2).sum(1)
     ds = ensunc.from_arrays(positive=expit(severity + 0.3 * rng.normal(size=(1, 1500))))

@@ -31,13 +31,8 @@ def test_the_table_of_the_entropy_post():
     parts = ensunc.decompose(
         ensunc.from_arrays(positive=np.clip([0.8 + offsets, 0.8 - offsets], 0, 1))
     )
-    assert (100 * parts.epistemic / parts.total).round(2).values.tolist() == [
-        0,
-        1.57,
-        6.48,
-        15.47,
-        32.75,
-    ]
+    percent = (100 * parts.epistemic / parts.total).round(2).values.tolist()
+    assert percent == [0, 1.57, 6.48, 15.47, 32.75]
 
 
 @pytest.mark.parametrize(
@@ -85,8 +80,8 @@ def test_opposite_members(kernel):
 def test_copies(kernel, rng):
     p = random_members(rng, (1, 200, 5), np.float32).repeat(7, 0)
     with pytest.warns(ensunc.EnsuncWarning, match="copies"):
-        found = ensunc.decompose(p).epistemic
-    assert found.min() >= 0 and found.max() < 2e-6
+        epistemic = ensunc.decompose(p).epistemic
+    assert epistemic.min() >= 0 and epistemic.max() < 2e-6
 
 
 def test_one_member():
@@ -102,7 +97,7 @@ def test_rounded_rows_are_renormalised(row):
 
 @pytest.mark.parametrize("row", [[2.0, 1.0], [1.5, -0.5], [0.2, 0.2]])
 def test_logits_are_never_guessed(row):
-    with pytest.raises(ValueError, match="logits="):
+    with pytest.raises(ValueError, match="with `logits`"):
         ensunc.from_arrays([[row]])
 
 

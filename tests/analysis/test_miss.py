@@ -10,26 +10,25 @@ import ensunc
 pytestmark = pytest.mark.filterwarnings("ignore:Epistemic uncertainty needs")
 
 
-def missed(listed, disputes):
-    return disputes.sel(
-        case=listed["case"].values[~listed["refer"]]
-    ).sum().item(), disputes.sum().item()
+def missed_and_total(listed, disputes):
+    not_referred = listed["case"].values[~listed["refer"]]
+    return disputes.sel(case=not_referred).sum().item(), disputes.sum().item()
 
 
 def predictions(ds):
     return ds.drop_vars("votes")
 
 
-def test_the_promise_holds_with_correlated_cases():
+def test_the_miss_rate_is_controlled_with_correlated_cases():
     sums = np.zeros(2)
     for seed in range(60):
         new = clustered(200, 2 * seed)
         listed = ensunc.refer(predictions(new), miss="10%", validation=clustered(200, 2 * seed + 1))
-        sums += missed(listed, ensunc.disagreement(new) > 0.3)
+        sums += missed_and_total(listed, ensunc.disagreement(new) > 0.3)
     assert 0.06 < sums[0] / sums[1] < 0.1
 
 
-def test_the_cut_off_is_the_highest_that_keeps_it():
+def test_the_cut_off_is_the_highest_that_controls_the_risk():
     cases = clustered(100, 0)
     listed = ensunc.refer(clustered(5, 1), miss=0.2, measure="pairs", validation=cases)
     score, disputes = (
@@ -74,7 +73,8 @@ def test_after_a_first_reading_and_with_the_votes_among_the_grades(rng):
         predictions(new), miss=0.1, given=given, validation=cases[["probability"]]
     )
     assert (
-        0.075 < np.divide(*missed(listed, differs)) < 0.115 and "second" in listed.attrs["promise"]
+        0.075 < np.divide(*missed_and_total(listed, differs)) < 0.115
+        and "second" in listed.attrs["promise"]
     )
     unread = ensunc.refer(
         predictions(new),
@@ -94,4 +94,4 @@ def test_several_findings_miss_that_share_of_all_their_disputes():
     new = tree(0)
     listed = ensunc.refer(new, miss=0.1, measure="pairs", validation=tree(1))
     disputes = sum(ensunc.disagreement(new[name], measure="pairs") for name in "ab")
-    assert 0.075 < np.divide(*missed(listed, disputes)) < 0.115
+    assert 0.075 < np.divide(*missed_and_total(listed, disputes)) < 0.115

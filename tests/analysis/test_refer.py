@@ -16,9 +16,8 @@ DS = ensunc.from_arrays(
 def test_budget(budget, referred):
     listed = ensunc.refer(DS, budget=budget)
     assert "".join(listed.case[listed.refer]) == referred and listed.score.is_monotonic_decreasing
-    assert list(listed.columns[:3]) == ["case", "score", "refer"] and list(
-        listed.case[listed.doubtful]
-    ) == ["d"]
+    assert list(listed.columns[:3]) == ["case", "score", "refer"]
+    assert list(listed.case[listed.doubtful]) == ["d"]
 
 
 @pytest.mark.parametrize(
@@ -42,12 +41,8 @@ def test_grades_so_far_and_enough():
         {"case": list("aabcd"), "rater": list("xyxxy"), "grade": ["no", "no", "yes", "no", "no"]}
     )
     listed = ensunc.refer(DS, budget=1, given=ensunc.read_grades(table), enough=2)
-    assert listed.iloc[0, :4].tolist() == [
-        "b",
-        pytest.approx(0.9),
-        True,
-        "yes (x)",
-    ] and "a" not in set(listed.case)
+    assert listed.iloc[0, :4].tolist() == ["b", pytest.approx(0.9), True, "yes (x)"]
+    assert "a" not in set(listed.case)
 
 
 def test_doubtful_without_validation_cases_says_so(recwarn):

@@ -31,15 +31,15 @@ def test_score_sums_over_every_sequence_of_grades(parts, measure):
     for grades in product(range(3), repeat=4):
         if ensunc.disagreement([np.bincount(grades, minlength=3)], measure=measure) > threshold:
             naive += (weight * p[..., grades].prod(-1)).sum(-1).mean(0)
-    found = ensunc.score(panel(*parts), measure=measure, threshold=threshold, raters=4)
-    np.testing.assert_allclose(found, naive)
+    result = ensunc.score(panel(*parts), measure=measure, threshold=threshold, raters=4)
+    np.testing.assert_allclose(result, naive)
 
 
 def test_sampling_is_close_seeded_and_independent_of_the_batch(parts, monkeypatch):
     ds = panel(*parts, raters=9)
     exact = ensunc.score(ds)
-    monkeypatch.setattr(mixture, "MOST_HISTOGRAMS", 0)
-    monkeypatch.setattr(mixture, "_MOST_FOR_PATTERNS", 0)
+    monkeypatch.setattr(mixture, "_MAX_HISTOGRAMS", 0)
+    monkeypatch.setattr(mixture, "_MAX_PARTITIONED_PANEL", 0)
     sampled = ensunc.score(ds)
     assert 0 < np.abs(sampled - exact).max() < 0.03
     assert ensunc.score(ds.isel(case=[4])) == sampled[4]
@@ -73,8 +73,10 @@ def test_hidden_is_the_bias_of_corollary_1(parts):
 
     np.testing.assert_allclose(ensunc.bias(ds), sum(variance(p[..., grade]) for grade in range(3)))
     np.testing.assert_allclose(ensunc.bias(ds, measure="variance"), variance(p @ np.arange(3)))
-    found = ensunc.decompose(ds, measure="disagree")
-    np.testing.assert_allclose(found.between_raters + found.hidden + found.epistemic, found.total)
+    result = ensunc.decompose(ds, measure="disagree")
+    np.testing.assert_allclose(
+        result.between_raters + result.hidden + result.epistemic, result.total
+    )
     assert "hidden" not in ensunc.decompose(ds)
 
 
@@ -82,7 +84,9 @@ def test_hidden_is_the_bias_of_corollary_1(parts):
 def test_measured_bias_matches_the_exact_one(measure):
     source = ensunc.GaussianMixture.random(3, 5)
     x, votes = source.sample(20_000, raters=2)
-    exact, measured = (ensunc.bias(source.truth(x), own, measure=measure) for own in (None, votes))
+    exact, measured = (
+        ensunc.bias(source.truth(x), grades, measure=measure) for grades in (None, votes)
+    )
     assert abs(measured.mean() - exact.mean()) < 3 * measured.std() / 20_000**0.5 < exact.mean() / 2
 
 
@@ -145,6 +149,6 @@ def test_panels_combine_only_if_their_scores_mean_the_same(parts):
 def test_many_grades_have_an_exact_panel_score(monkeypatch, rng, raters, measure, threshold):
     weight, p = rng.dirichlet([1] * 3, 20), rng.dirichlet([0.3] * 5, (20, 3))
     listed = mixture.chance_high(weight, p, raters, measure, threshold, None)
-    monkeypatch.setattr(mixture, "MOST_HISTOGRAMS", 0)
+    monkeypatch.setattr(mixture, "_MAX_HISTOGRAMS", 0)
     closed = mixture.chance_high(weight, p, raters, measure, threshold, None)
     np.testing.assert_allclose(closed, listed, atol=1e-8)

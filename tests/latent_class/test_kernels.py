@@ -11,49 +11,59 @@ from ensunc.analysis.rater_model import rater_model
 from ensunc.latent_class.confusion import ConfusionMatrices
 from ensunc.latent_class.gain import LOOKAHEAD, label_gain
 from ensunc.latent_class.rater_effects import rater_effects
-from ensunc.latent_class.shared_error import evidence_of
+from ensunc.latent_class.shared_error import compute_evidence
 
 
-def small(seed, **design):
-    made = simulate(**{"cases": 30, "raters": 4, "readings": [1, 2, 4], "seed": seed} | design)
-    return made, consensus_inputs(made.grades, rater_model(made.ds.isel(case=slice(15)))).readings
+def small_study(seed, **design):
+    simulated = simulate(**{"cases": 30, "raters": 4, "readings": [1, 2, 4], "seed": seed} | design)
+    return simulated, consensus_inputs(
+        simulated.grades, rater_model(simulated.ds.isel(case=slice(15)))
+    ).readings
 
 
 @given(st.integers(0, 99), st.sampled_from([0, 0.1, 0.4]))
-def test_evidence_sums_over_every_decoy(seed, lure):
-    made, readings = small(seed)
-    confusion = np.concatenate([made.confusion, made.confusion[:1]])
-    pooled = made.confusion.mean(0)
-    evidence = evidence_of(readings, confusion, pooled, lure)
+def test_evidence_sums_over_every_shared_grade(seed, shared_error):
+    simulated, readings = small_study(seed)
+    confusion = np.concatenate([simulated.confusion, simulated.confusion[:1]])
+    pooled = simulated.confusion.mean(0)
+    evidence = compute_evidence(readings, confusion, pooled, shared_error)
     for case, truth in product(range(0, 30, 4), range(3)):
         rows = np.flatnonzero(readings.case == case)
-        decoys = 0.7 * readings.opinion[case] + 0.3 * pooled[truth] if case < 15 else pooled[truth]
-        own = (1 - lure) * confusion[readings.rater[rows], truth, readings.grade[rows]]
-        each = own + lure * (readings.grade[rows] == np.arange(3)[:, None])
-        joint = decoys * each.prod(1)
+        shared_prior = (
+            0.7 * readings.opinion[case] + 0.3 * pooled[truth] if case < 15 else pooled[truth]
+        )
+        independent = (1 - shared_error) * confusion[
+            readings.rater[rows], truth, readings.grade[rows]
+        ]
+        per_reading = independent + shared_error * (readings.grade[rows] == np.arange(3)[:, None])
+        joint = shared_prior * per_reading.prod(1)
         assert np.exp(evidence.logs[case, truth]) == pytest.approx(joint.sum())
-        if lure:
-            assert evidence.own[rows, truth] == pytest.approx(joint @ (own / each) / joint.sum())
+        if shared_error:
+            assert evidence.independent[rows, truth] == pytest.approx(
+                joint @ (independent / per_reading) / joint.sum()
+            )
 
 
-def test_a_reading_does_not_vouch_for_itself(rng):
-    _, readings = small(0, cases=400, readings=3)
-    counted = rng.dirichlet(np.ones(3), len(readings.case))
-    habits = ConfusionMatrices.learnt(readings, readings.of_habit @ counted)
-    says = habits.held_out(readings, counted)
+def test_a_reading_is_left_out_of_its_own_likelihood(rng):
+    _, readings = small_study(0, cases=400, readings=3)
+    contributions = rng.dirichlet(np.ones(3), len(readings.case))
+    matrices = ConfusionMatrices.estimate(readings, readings.sum_by_rater_grade @ contributions)
+    likelihood = matrices.leave_one_out(readings, contributions)
     for entry in range(5):
-        rater, grade, counts = readings.rater[entry], readings.grade[entry], habits.counts.copy()
-        counts[rater, :, grade] -= counted[entry]
-        naive = ConfusionMatrices(counts, habits.pooled, habits.leeway).confusion[rater, :, grade]
-        assert says[entry] == pytest.approx(naive, abs=1e-5)
-        assert says[entry] != pytest.approx(habits.confusion[rater, :, grade], abs=1e-4)
+        rater, grade, counts = readings.rater[entry], readings.grade[entry], matrices.counts.copy()
+        counts[rater, :, grade] -= contributions[entry]
+        naive = ConfusionMatrices(counts, matrices.pooled, matrices.confounded_readings).confusion[
+            rater, :, grade
+        ]
+        assert likelihood[entry] == pytest.approx(naive, abs=1e-5)
+        assert likelihood[entry] != pytest.approx(matrices.confusion[rater, :, grade], abs=1e-4)
 
 
 def naive_gain(posterior, confusion):
     rises = []
     for count in range(1, LOOKAHEAD + 1):
         outcomes = product(range(len(posterior)), repeat=count)
-        right = sum((posterior * confusion[:, list(each)].prod(1)).max() for each in outcomes)
+        right = sum((posterior * confusion[:, list(grades)].prod(1)).max() for grades in outcomes)
         rises.append((right - posterior.max()) / count)
     return max(rises)
 
@@ -63,20 +73,20 @@ def test_gain_is_exact_for_four_grades(seed, grades):
     rng = np.random.default_rng(seed)
     posterior = rng.dirichlet(np.full(grades, 0.5), 2)
     confusion = 0.5 * np.eye(grades) + 0.5 * rng.dirichlet(np.ones(grades), grades)
-    naive = [naive_gain(each, confusion) for each in posterior]
+    naive = [naive_gain(row, confusion) for row in posterior]
     assert label_gain(posterior, confusion) == pytest.approx(naive, abs=2e-6)
 
 
 def test_gain_is_close_for_more_and_looks_past_one_reading(rng):
     posterior, confusion = rng.dirichlet(np.full(6, 0.2), 4), 0.7 * np.eye(6) + 0.05
-    naive = [naive_gain(each, confusion) for each in posterior]
+    naive = [naive_gain(row, confusion) for row in posterior]
     assert label_gain(posterior, confusion) == pytest.approx(naive, rel=0.1, abs=1e-5)
     # One reading of odds 3 cannot overturn odds of 4.
     assert label_gain(np.array([[0.8, 0.2]]), np.array([[0.75, 0.25], [0.25, 0.75]])) > 0.02
 
 
 def test_rater_effects_are_those_of_least_squares(rng):
-    _, readings = small(1, readings=[2, 3])
+    _, readings = small_study(1, readings=[2, 3])
     values = rng.normal(size=len(readings.case))
     design = np.hstack([np.eye(4)[readings.rater], np.eye(30)[readings.case]])
     naive = np.linalg.lstsq(design, values, rcond=None)[0][:4]
