@@ -37,7 +37,7 @@ def validation_cases(model: RaterModel, validation: Predictions | None) -> xr.Da
         if trained_on:
             warn(
                 f"The validation predictions hold {format_count(trained_on, 'training case')}, "
-                "which makes the cut-offs too hopeful. Leave them out."
+                "which makes the cut-offs too optimistic. Leave them out."
             )
         return cases
     rows = marked(model.ds, "validation")
@@ -48,7 +48,7 @@ def epistemic_cutoff(
     model: RaterModel, validation: Predictions | None, level: float
 ) -> float | None:
     if not 0 < level < 1:
-        raise InputError(f"epistemic is {level}; give a quantile between 0 and 1, such as 0.95.")
+        raise InputError(f"`epistemic` is {level}. Give a quantile between 0 and 1, such as 0.95.")
     cases = validation_cases(model, validation)
     if cases is None:
         return model.record.epistemic_quantile(level)

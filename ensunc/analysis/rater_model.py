@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from ensunc.analysis.matching import (
     with_classes,
 )
 from ensunc.analysis.next_reading import Mixture
-from ensunc.analysis.record import SavedQuantiles, TrainingRecord
+from ensunc.analysis.record import TrainingRecord
 from ensunc.data.marks import marked
 from ensunc.errors import format_list, require_at_least, warn
 from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table, sides, with_rater
@@ -63,9 +63,8 @@ class RaterModel(ABC):
     def parts(self, measure: Measure, exact: bool = False) -> dict[str, np.ndarray]:
         """Each case's uncertainty under a measure, by its sources."""
         ds = self.ds
-        members, cases = (
-            ds[dim].values if dim in ds.coords else None for dim in ("member", "case")
-        )
+        members = ds["member"].values if "member" in ds.coords else None
+        cases = ds["case"].values if "case" in ds.coords else None
         rows = split(ds.probability.values, measure, class_values(ds), members, cases, exact)
         return dict(zip(PARTS, rows, strict=True))
 
@@ -225,7 +224,7 @@ class PanelModel(GradeModel):
         size = self.record.panel_size if requested is None else requested
         if size is None:
             size = 2
-            warn("This panel dataset records no size, so two raters are scored. Pass raters=.")
+            warn("This panel dataset records no size, so two raters are scored. Pass `raters`.")
         require_at_least("raters", size, 2)
         largest = self.record.max_panel_size
         if largest is not None and size > largest:
@@ -264,7 +263,9 @@ def _read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
     attrs = ds.attrs
     folds = attrs["folds"] if isinstance(attrs.get("folds"), list) else [attrs]
     saved = [fold.get("validation") for fold in folds]
-    members = ds.sizes["member"]  # Quantiles describe only the members that they were saved with.
+    saved = [quantiles for quantiles in saved if isinstance(quantiles, dict)]
+    # Quantiles describe only the members that they were saved with.
+    usable = [quantiles for quantiles in saved if quantiles.get("members") == ds.sizes["member"]]
     settings = attrs["settings"] if isinstance(attrs.get("settings"), dict) else {}
     best_epochs = [epoch for fold in folds for epoch in np.ravel(fold.get("epochs_trained", []))]
     ran_all_epochs = np.equal(best_epochs, settings.get("epochs", 0))
@@ -275,11 +276,7 @@ def _read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
         panel_size=attrs.get("raters"),
         max_panel_size=max(map(int, attrs.get("raters_per_case", {})), default=None),
         rater_pairs=[fold.get("rater_pairs") for fold in (folds if "fold" in ds else [attrs])],
-        validation=[
-            cast(SavedQuantiles, q)
-            for q in saved
-            if isinstance(q, dict) and q.get("members") == members
-        ],
+        validation=usable,
         cut_short=bool(best_epochs) and ran_all_epochs.mean().item() > 0.5,
         shared_backbone=bool(attrs.get("shared_backbone")),
         data_digests=[fold.get("data_digest") for fold in folds],

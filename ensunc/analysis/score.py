@@ -86,7 +86,7 @@ def compute_scores(
     changes_panel = panel_size is not None or threshold not in (None, model.record.threshold)
     if changes_panel and not isinstance(model, PanelModel):
         raise InputError(
-            "threshold and raters change a panel dataset's score only, and this is "
+            "`threshold` and `raters` change a panel dataset's score only, and this is "
             f"{model.record.method}. Leave them out."
         )
     needs_grades = given is not None or cutoff is not None
@@ -100,8 +100,8 @@ def compute_scores(
     if needs_grades or measure == "pairs":
         if measure not in (None, "pairs") or threshold is not None or panel_size is not None:
             raise InputError(
-                "With given or cutoff, the score is about two raters. Leave out measure, "
-                "threshold and raters."
+                "With `given` or `cutoff`, the score is about two raters. Leave out `measure`, "
+                "`threshold` and `raters`."
             )
         return model.two_differ(cutoff) if given is None else model.next_differs(given, cutoff)
     if isinstance(model, PanelModel):

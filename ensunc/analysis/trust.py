@@ -62,7 +62,7 @@ def trust(
     ds = model.ds
     if not 0 <= aleatoric <= 1:
         raise InputError(
-            f"aleatoric is {aleatoric}; give a share of the largest entropy, from 0 to 1."
+            f"`aleatoric` is {aleatoric}. Give a share of the largest entropy, from 0 to 1."
         )
     warn_about_members(ds)
     parts = labelled_parts(model.entropy, model, "entropy")

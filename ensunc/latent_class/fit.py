@@ -15,7 +15,7 @@ from ensunc.latent_class.readings import Readings
 from ensunc.latent_class.shared_error import Evidence, combine_readings, compute_evidence
 
 FEWEST_READ_TWICE = 10
-# The fewer steps are for a trial of shared errors, and for a warm start from similar readings.
+# A trial of shared errors, or a warm start from similar readings, takes only the short steps.
 _MAX_STEPS, _SHORT_STEPS = 200, 12
 # A fit has converged when the mean change in a case's posterior is below this.
 _TOLERANCE = 1e-4
@@ -100,10 +100,8 @@ def _may_have_shared_errors(readings: Readings) -> bool:
     priority = tie_break + readings.has_prediction + 2 * (readings.per_case > 1)
     sample = readings.of_cases(priority >= np.sort(priority)[-_SAMPLE_CASES:][0])
     independent = _fit(sample, None, 0)
-    return (
-        _fit(sample, independent, _INITIAL_SHARED_ERROR, _SHORT_STEPS).log_likelihood
-        > independent.log_likelihood
-    )
+    correlated = _fit(sample, independent, _INITIAL_SHARED_ERROR, _SHORT_STEPS)
+    return correlated.log_likelihood > independent.log_likelihood
 
 
 def _fit(
@@ -118,12 +116,9 @@ def _fit(
     matrices = start.matrices if start else _assumed_matrices(readings)
 
     def log_prior(evidence: Evidence) -> np.ndarray:
-        shift = (
-            continuum.prevalence_shift(evidence.logs + prior.logs, readings)
-            if fixed_prevalence
-            else 0
-        )
-        return prior.logs + shift
+        if not fixed_prevalence:
+            return prior.logs
+        return prior.logs + continuum.prevalence_shift(evidence.logs + prior.logs, readings)
 
     def e_step() -> tuple[Evidence, np.ndarray]:
         evidence = compute_evidence(readings, matrices.confusion, matrices.pooled, shared_error)
@@ -139,9 +134,8 @@ def _fit(
             sums = evidence.expected_counts(readings, posterior)
             matrices = ConfusionMatrices.estimate(readings, sums)
             if shared_error:
-                shared_error = float(
-                    np.clip(1 - sums.sum() / readings.count.sum(), 1e-3, _MAX_SHARED_ERROR)
-                )
+                share_copied = 1 - sums.sum() / readings.count.sum()
+                shared_error = float(np.clip(share_copied, 1e-3, _MAX_SHARED_ERROR))
         previous = posterior
         evidence, posterior = e_step()
         if np.abs(posterior - previous).sum() < _TOLERANCE * readings.cases:

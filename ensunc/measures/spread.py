@@ -20,7 +20,7 @@ def threshold_for(measure: str, threshold: float | None) -> float:
     if threshold is None:
         return THRESHOLDS[measure]
     if not 0 <= threshold < np.inf:
-        raise InputError(f"threshold is {threshold}; use a number of at least 0.")
+        raise InputError(f"`threshold` is {threshold}. Use a number of at least 0.")
     return float(threshold)
 
 

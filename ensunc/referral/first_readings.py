@@ -4,13 +4,12 @@ New cases are referred after a first reading, so a cut-off has to come from scor
 Each reading of a validation case takes a turn as its first.
 """
 
-from collections.abc import Collection
-
 import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.matching import with_grades
 from ensunc.analysis.rater_model import GradeModel, rater_model
+from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError
 from ensunc.grades.pairs import disputed, sides
@@ -34,7 +33,9 @@ def score_first_readings(
     grades = as_grades(cases)
     model = rater_model(cases, grades)
     if not isinstance(model, GradeModel):
-        raise InputError("The validation predictions are dup's. Give those of the same ensemble.")
+        raise InputError(
+            "The validation predictions come from a dup ensemble. Use the same ensemble for both."
+        )
     first = readings(grades)
     panel_size = grades.votes.values.sum(1)[first["case"]]
     side = sides(grades["grade"].values, values_of(grades), cutoff)
@@ -48,14 +49,16 @@ def score_first_readings(
     )
 
 
-def sum_over_findings(tables: Collection[pd.DataFrame]) -> pd.DataFrame:
+def sum_over_findings(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Add up the findings' tables by `case` and `draw`, for the cases that all of them have.
 
     A table's rows are the possible first readings of each case, whose `weight` sums to 1. They are
     drawn in order of `rater`, so that one draw is the same rater's reading in every finding.
     """
+    if UNNAMED in tables:
+        return tables[UNNAMED]
     drawn = []
-    for table in tables:
+    for table in tables.values():
         table = table.sample(frac=1, random_state=0).sort_values("rater", kind="stable")
         cumulative_weight = table.groupby("case")["weight"].cumsum()
         table = table.drop(columns=["rater", "weight"]).assign(case=as_text(table["case"]))

@@ -15,8 +15,8 @@ from ensunc.referral.first_readings import DRAWS, score_first_readings, sum_over
 from ensunc.referral.request import Request, Requests, map_findings
 
 _NEEDS_VALIDATION = (
-    "A rate needs validation cases to set its cut-off. Pass their predictions with `validation`, "
-    "or use a budget."
+    "`rate` needs validation cases to set its cut-off. Pass their predictions with `validation`, "
+    "or use `budget`."
 )
 
 
@@ -25,7 +25,7 @@ def rate_cutoff(requests: Requests, rate: float) -> float:
         cutoff, n_cases = _cutoff_of_one_finding(requests[UNNAMED], rate)
     else:
         # A case's findings are correlated, so their scores are added before taking the quantile.
-        sums = sum_over_findings(map_findings(_validation_scores, requests).values())
+        sums = sum_over_findings(map_findings(_validation_scores, requests))
         cutoff = float(np.quantile(sums["score"], 1 - rate, method="inverted_cdf"))
         n_cases = len(sums) // DRAWS
     if 0 < rate * n_cases < 20:

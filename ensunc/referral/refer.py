@@ -122,7 +122,7 @@ def refer(
     amount = check_request(budget, rate, miss, goal, measure, cutoff)
     if ds is None and goal != "label":
         raise InputError(
-            "Disagreement is ranked by predictions. Give them, or give the goal label."
+            "Ranking by disagreement needs predictions. Give them, or use `goal='label'`."
         )
     if enough is not None:
         require_at_least("enough", enough, 1)
@@ -133,8 +133,7 @@ def refer(
     target_measures = {finding: request.measure for finding, request in requests.items()}
     if miss is not None:
         requests = map_findings(select_calibration_cases, requests)
-    if UNNAMED not in requests:
-        requests = use_probability_scores(requests)
+    requests = use_probability_scores(requests)
     table = _rank_by_disagreement(requests, enough)
     if budget is not None:
         return _refer_within_budget(table, amount)
@@ -160,8 +159,8 @@ def check_request(
         for name, value in unused.items():
             if value is not None:
                 raise InputError(
-                    f"{name} is about disagreement. For the goal label, give a budget and leave "
-                    f"{name} out."
+                    f"`{name}` is about disagreement. With `goal='label'`, give `budget` and "
+                    f"leave out `{name}`."
                 )
     return parse_amount(budget, rate, miss)
 
@@ -193,8 +192,7 @@ def _split_by_finding(
 
 
 def _rank_by_label_gain(requests: Requests, enough: int | None) -> pd.DataFrame:
-    tables = map_findings(label_gain_table, requests)
-    table = tables[UNNAMED] if UNNAMED in tables else join_label_tables(tables)
+    table = join_label_tables(map_findings(label_gain_table, requests))
     if enough is not None:
         table = table[table["readings"] < enough]
     return _sort_by_score(table)

@@ -65,13 +65,13 @@ def parse_amount(
     given = [(name, amount) for name, amount in amounts.items() if amount is not None]
     if len(given) != 1:
         raise InputError(
-            "Give one of a budget (the top of this batch), a rate (a fixed cut-off) and a miss "
+            "Give one of `budget` (the top of this batch), `rate` (a fixed cut-off) and `miss` "
             "(the share of disputes that may be missed)."
         )
     ((name, amount),) = given
     value = _parse_number(amount) if isinstance(amount, str) else amount
     if name == "miss" and value in (0, 1):
-        raise InputError(f"miss is {amount!r}; give a share between 0 and 100%, such as 10%.")
+        raise InputError(f"`miss` is {amount!r}. Give a share between 0 and 100%, such as 10%.")
     if isinstance(value, int | np.integer) and value >= 0 and name == "budget":
         return int(value)
     if isinstance(value, float | np.floating) and 0 <= value <= 1:
@@ -79,7 +79,7 @@ def parse_amount(
     if value == 0:
         return 0.0
     counts = ", or a whole number of cases" if name == "budget" else ""
-    raise InputError(f"{name} is {amount!r}; give a share such as 10% or 0.1{counts}.")
+    raise InputError(f"`{name}` is {amount!r}. Give a share such as 10% or 0.1{counts}.")
 
 
 def _parse_number(text: str) -> float | int | None:

@@ -10,7 +10,6 @@ from ensunc.analysis.matching import readings_of, with_grades
 from ensunc.analysis.rater_model import GradeModel, rater_model
 from ensunc.analysis.score import compute_scores
 from ensunc.analysis.seen import marks_of
-from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text, positions
 from ensunc.errors import InputError, format_count, prefix_messages, warn
 from ensunc.grades.pairs import sides
@@ -24,7 +23,7 @@ from ensunc.referral.request import Request, Requests
 # The target where a dispute is a second reading that differs from the first.
 SECOND_READING = "second"
 _NEEDS_CASES = (
-    "A promise needs graded cases that the ensemble never saw, not even to stop training. Pass "
+    "`miss` needs graded cases that the ensemble never saw, not even to stop training. Pass "
     "their predictions with `validation`, and their votes in them or among the grades."
 )
 
@@ -72,8 +71,8 @@ def _unseen_cases(cases: xr.Dataset) -> xr.Dataset:
         )
     if seen.any():
         warn(
-            f"The promise leaves out {format_count(int(seen.sum()), 'validation case')} that the "
-            "ensemble saw, or whose group it did."
+            f"The cut-off leaves out {format_count(int(seen.sum()), 'validation case')}, because "
+            "the ensemble saw them or their group in training."
         )
     return cases.isel(case=~seen)
 
@@ -98,7 +97,7 @@ def control_risk(
         with prefix_messages(finding):
             tables[finding], target = _scores_and_disputes(request, target_measures[finding])
         targets.append(target)
-    table = tables[UNNAMED] if UNNAMED in tables else sum_over_findings(tables.values())
+    table = sum_over_findings(tables)
     cases = next(iter(requests.values())).validation
     assert isinstance(cases, xr.Dataset)
     groups = as_text(cases["group" if "group" in cases else "case"].values)
@@ -142,7 +141,7 @@ def _warn_if_read_twice(ds: xr.Dataset, given: xr.Dataset) -> None:
     read_twice = int((n_readings > 1).sum())
     if read_twice:
         warn(
-            "The promise is about a second reading, so it does not cover "
+            "The limit on missed disputes is about a second reading, so it does not cover "
             f"{format_count(read_twice, 'case')} with two or more. `enough=2` leaves those out."
         )
 
@@ -164,8 +163,8 @@ def _conformal_cutoff(table: pd.DataFrame, miss: float) -> tuple[float, float]:
     if allowed < 0:
         needed = int(np.ceil(len(by_group) * (1 - miss) * largest / (miss * total)))
         raise InputError(
-            f"A promise to miss at most {100 * miss:g}% needs about {needed:,} validation groups "
-            f"like these, and there are {len(by_group):,}. Add groups, or give a miss of at least "
+            f"Missing at most {100 * miss:g}% of disputes needs about {needed:,} validation groups "
+            f"like these, and there are {len(by_group):,}. Add groups, or set `miss` to at least "
             f"{int(100 * largest / (largest + total)) + 1}%."
         )
     by_score = table.groupby("score")[["disputes", "weight"]].sum()

@@ -1,4 +1,4 @@
-"""Join the referral lists of several findings, by adding up each case's scores."""
+"""Join the referral lists of the findings, by adding up each case's scores."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ensunc.analysis.rater_model import GradeModel, PanelModel
+from ensunc.data.findings import UNNAMED
 from ensunc.data.marks import SEEN_GROUP, seen_cases
 from ensunc.errors import InputError, format_count, format_list, warn
 from ensunc.referral.request import Request, Requests, map_findings
@@ -16,7 +17,9 @@ _MAX_NAMED = 3
 
 
 def use_probability_scores(requests: Requests) -> Requests:
-    """Choose measures whose scores are probabilities, since only those can be added up."""
+    """Choose measures whose scores are probabilities, since only those add up over findings."""
+    if UNNAMED in requests:
+        return requests
     any_given = any(request.given is not None for request in requests.values())
 
     def choose_measure(request: Request) -> Request:
@@ -26,7 +29,8 @@ def use_probability_scores(requests: Requests) -> Requests:
         is_classifier = not isinstance(model, PanelModel)
         if is_classifier and measure not in (None, "pairs", "disagree"):
             raise InputError(
-                f"{measure} is no chance, so it cannot be added over findings. Leave it out."
+                f"A score of {measure} is not a probability, so it cannot be added over findings. "
+                "Leave out `measure`."
             )
         if measure is None and (is_classifier or any_given):
             return replace(request, measure="pairs")
@@ -61,6 +65,8 @@ def join_disagreement_tables(tables: dict[str, pd.DataFrame], requests: Requests
 
 def join_label_tables(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """One reading covers all of a case's findings, so their gains add up."""
+    if UNNAMED in tables:
+        return tables[UNNAMED]
     wide = _side_by_side(tables)
     table, _ = _first_columns(wide, list(tables))
     table["readings"] = _by_finding(wide, "readings").max(axis=1).to_numpy(dtype=int)

@@ -126,7 +126,7 @@ def raters_in_words(agreed: xr.Dataset, most: int) -> pd.DataFrame:
 
 def outliers_in_words(agreed: xr.Dataset) -> str:
     if "no_habits" in agreed.attrs:
-        return f"Raters' habits are not estimated: {agreed.attrs['no_habits']}."
+        return f"Raters' accuracy is not estimated: {agreed.attrs['no_habits']}."
     if "outlier" not in agreed and "accuracy" in agreed:
         return "There are too few groups to say whether a rater stands out."
     if "outlier" not in agreed:
@@ -137,5 +137,5 @@ def outliers_in_words(agreed: xr.Dataset) -> str:
         f"{name} ({reason})" for name, reason in agreed["outlier"].to_series().items() if reason
     ]
     if not outliers:
-        return "No rater stands out beyond noise."
-    return f"Beyond noise, these stand out from the median rater: {format_list(outliers, 10)}."
+        return "No rater differs significantly from the median rater."
+    return f"These raters differ significantly from the median: {format_list(outliers, 10)}."

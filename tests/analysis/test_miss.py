@@ -54,7 +54,7 @@ def test_too_few_groups_are_told_how_many_are_needed():
 def test_cases_that_stopped_training_do_not_qualify():
     cases = clustered(300, 0)
     stopped = cases.assign(split=("case", np.where(cases.group % 2, "validation", "test")))
-    with pytest.warns(ensunc.EnsuncWarning, match="promise leaves out"):
+    with pytest.warns(ensunc.EnsuncWarning, match="cut-off leaves out"):
         cutoff = ensunc.refer(clustered(5, 1), miss=0.1, validation=stopped).attrs["cutoff"]
     tested = cases.isel(case=cases.group % 2 == 0)
     assert cutoff == ensunc.refer(clustered(5, 1), miss=0.1, validation=tested).attrs["cutoff"]
