@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ensunc.inputs.base import SOLE_PART, Inputs
+from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.prefetch import prefetch
 from ensunc.models.device import fits
 from ensunc.models.spec import Shapes
@@ -21,45 +21,64 @@ _LEVELS = 255 * 128
 
 
 class Batches(Protocol):
+    """A source of batches. With `is_ragged`, cases differ in shape and cannot share a batch."""
+
     device: torch.device
     is_ragged: bool
 
     def shapes(self) -> Shapes: ...
 
     def whole(self, member: int) -> torch.Tensor:
-        """The features (case, feature) that this member's head reads."""
+        """Return all the features (case, feature) that this member's head reads."""
 
     def each(
         self, order: np.ndarray, count: int, members: Sequence[int]
     ) -> Iterator[tuple[Batch, torch.Tensor]]:
-        """Split the rows `order` (member or 1, case) into `count` batches, and yield both."""
+        """Split the rows `order` (member or 1, case) into `count` batches.
+
+        Yield each batch, whose parts are (member, case, ...), together with its rows.
+        """
 
 
 class SharedBatches:
-    """Every member reads the same inputs. `reread` says that they are needed many times."""
+    """Batches in which every member reads the same inputs.
+
+    `held` has all the inputs on the device, or is None if each batch is read when it is needed.
+    Images are worth holding only with `reread`, which says that they are needed many times.
+    """
 
     def __init__(self, inputs: Inputs, device: torch.device, reread: bool = False) -> None:
-        self.inputs, self.device, self.is_ragged = inputs, device, inputs.is_ragged
-        self.held = self._load_if_it_fits(reread)
+        self.inputs = inputs
+        self.device = device
+        self.is_ragged = inputs.is_ragged
+        self.held: Batch | None = None
+        arrays = inputs.in_memory()
+        if arrays is not None:
+            self.held = self._hold_arrays(arrays)
+        elif reread and inputs.repeatable and inputs.from_images and device.type == "cuda":
+            self.held = self._hold_images()
 
-    def _load_if_it_fits(self, reread: bool) -> Batch | None:
-        device = self.device
-        all_rows = np.arange(len(self.inputs))
-        parts = self.inputs.in_memory()
-        if parts is not None:
-            if device.type == "cpu":
-                if all(map(_needs_no_copy, parts.values())):
-                    return {name: torch.from_numpy(part) for name, part in parts.items()}
-            elif fits(device, 4 * sum(part.size for part in parts.values())):
-                return {name: part.to(device) for name, part in self._read(all_rows).items()}
-        elif (
-            reread and self.inputs.repeatable and self.inputs.from_images and device.type == "cuda"
-        ):
-            shape, *others = self.shapes().values()
-            if not others and fits(device, 2 * int(np.prod(shape)) * len(all_rows)):
-                blocks = np.array_split(all_rows[None], math.ceil(len(all_rows) / 64), axis=1)
-                return {SOLE_PART: torch.cat([*map(pack_pixels, self._read_ahead(blocks))])}
-        return None
+    def _hold_arrays(self, arrays: Parts) -> Batch | None:
+        if self.device.type == "cpu":
+            if not all(map(_needs_no_copy, arrays.values())):
+                return None
+            return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        n_values = sum(array.size for array in arrays.values())
+        if not fits(self.device, n_values * torch.float32.itemsize):
+            return None
+        return {name: part.to(self.device) for name, part in self._read_all().items()}
+
+    def _hold_images(self) -> Batch | None:
+        shape, *other_parts = self.shapes().values()
+        n_cases = len(self.inputs)
+        if other_parts or not fits(self.device, n_cases * math.prod(shape) * torch.int16.itemsize):
+            return None
+        blocks = np.array_split(np.arange(n_cases)[None], math.ceil(n_cases / 64), axis=1)
+        packed = [pack_pixels(batch) for batch in self._read_ahead(blocks)]
+        return {SOLE_PART: torch.cat(packed)}
+
+    def _read_all(self) -> Batch:
+        return self._read(np.arange(len(self.inputs)))
 
     def _read(self, rows: np.ndarray) -> Batch:
         """Read the parts on the host. Their first axes have the shape of `rows`."""
@@ -72,13 +91,14 @@ class SharedBatches:
         return {name: part.shape[1:] for name, part in self.inputs.batch(np.arange(1)).items()}
 
     def whole(self, member: int) -> torch.Tensor:
-        (x,) = (self.held or self._read(np.arange(len(self.inputs)))).values()
+        (x,) = (self.held or self._read_all()).values()
         return x
 
     def _read_ahead(self, blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
+        """Read blocks of rows onto the device, in background threads where that helps."""
         # A CPU's cores are busy with the network, and a user's Dataset may not be thread-safe.
         if self.device.type == "cpu" or not self.inputs.repeatable:
-            return map(self._to_device, map(self._read_pinned, blocks))
+            return (self._to_device(self._read_pinned(rows)) for rows in blocks)
         return map(self._to_device, prefetch(self._read_pinned, blocks, _READERS))
 
     def _read_pinned(self, rows: np.ndarray) -> Batch:
@@ -88,16 +108,17 @@ class SharedBatches:
         return {name: part.pin_memory() for name, part in batch.items()}
 
     def _to_device(self, batch: Batch) -> Batch:
-        # Only pinned memory outlives a copy that is not waited for; MPS would read freed memory.
+        # An asynchronous copy is safe only from pinned memory. On MPS it would read freed memory.
         pinned = self.device.type == "cuda"
         return {name: part.to(self.device, non_blocking=pinned) for name, part in batch.items()}
 
     def _gather(self, rows: torch.Tensor) -> Batch:
         assert self.held is not None
-        return {
-            name: unpack_pixels(part.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape))
-            for name, part in self.held.items()
-        }
+        batch = {}
+        for name, part in self.held.items():
+            selected = part.index_select(0, rows.reshape(-1))
+            batch[name] = unpack_pixels(selected.unflatten(0, rows.shape))
+        return batch
 
     def each(
         self, order: np.ndarray, count: int, members: Sequence[int]
@@ -120,7 +141,7 @@ def unpack_pixels(part: torch.Tensor) -> torch.Tensor:
 
 
 def _cast(part: np.ndarray) -> np.ndarray:
-    """As float32, unless that could round an index into an embedding."""
+    """Convert to float32, except for integers that it could round, such as embedding indices."""
     wide_integers = part.dtype.kind in "iu" and part.itemsize > 2
     return part.astype(np.int64 if wide_integers else np.float32, copy=False)
 
@@ -130,14 +151,16 @@ def _needs_no_copy(part: np.ndarray) -> bool:
 
 
 class MemberBatches:
-    """Each member reads its own array (case, feature)."""
+    """Batches in which each member reads a separate array (case, feature)."""
 
     def __init__(self, arrays: dict[int, np.ndarray], device: torch.device) -> None:
-        self.device, self.is_ragged = device, False
+        self.device = device
+        self.is_ragged = False
         self.held = {member: torch.as_tensor(x, device=device) for member, x in arrays.items()}
 
     def shapes(self) -> Shapes:
-        return {SOLE_PART: tuple(next(iter(self.held.values())).shape[1:])}
+        first = next(iter(self.held.values()))
+        return {SOLE_PART: tuple(first.shape[1:])}
 
     def whole(self, member: int) -> torch.Tensor:
         return self.held[member]

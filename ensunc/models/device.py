@@ -13,7 +13,10 @@ CPU = torch.device("cpu")
 
 @cache
 def _probe_device(device: torch.device) -> str | None:
-    """Return why a listed GPU cannot compute, such as a build of torch for newer ones, or None."""
+    """Return the error from a small computation on a GPU, or None if it works.
+
+    torch can list a GPU that it cannot use, such as one that is too old for this build.
+    """
     try:
         torch.ones(2, device=device).add(1).sum().item()
     except (RuntimeError, AssertionError) as error:
@@ -26,24 +29,18 @@ def is_automatic(requested: Device | None) -> bool:
 
 
 def choose_device(requested: Device | None = None) -> torch.device:
-    """The device asked for, or else the first of CUDA, MPS and the CPU that can compute."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    """Return the device asked for, or else the first of CUDA, MPS and the CPU that can compute."""
     if is_automatic(requested):
-        for device in (torch.device(name) for name, is_present in present.items() if is_present):
-            fault = _probe_device(device)
-            if not fault:
-                return device
-            warn(f"{_describe_fault(device, fault)} Until then, the CPU is used.")
-        return CPU
+        return _first_working_device()
     try:
         device = torch.device(requested if isinstance(requested, int) else str(requested))
     except (RuntimeError, TypeError) as error:
-        raise InputError(f"device is {requested!r}; use auto, cpu, mps, cuda or cuda:N.") from error
+        raise InputError(
+            f"`device` is {requested!r}. Use auto, cpu, mps, cuda or cuda:N."
+        ) from error
     if device.type == "cpu":
         return device
-    if not present.get(device.type) or (
-        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    ):
+    if not _is_available(device):
         raise InputError(
             f"This machine's torch finds no device {requested}. Use `device='auto'` or "
             "`device='cpu'`."
@@ -51,6 +48,25 @@ def choose_device(requested: Device | None = None) -> torch.device:
     if fault := _probe_device(device):
         raise InputError(f"{_describe_fault(device, fault)} Or use `device='cpu'`.")
     return device
+
+
+def _first_working_device() -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    for name, is_present in present.items():
+        if not is_present:
+            continue
+        device = torch.device(name)
+        fault = _probe_device(device)
+        if not fault:
+            return device
+        warn(f"{_describe_fault(device, fault)} Until then, the CPU is used.")
+    return CPU
+
+
+def _is_available(gpu: torch.device) -> bool:
+    if gpu.type == "cuda":
+        return torch.cuda.is_available() and (gpu.index or 0) < torch.cuda.device_count()
+    return gpu.type == "mps" and torch.backends.mps.is_available()
 
 
 def _describe_fault(device: torch.device, fault: str) -> str:
@@ -70,16 +86,17 @@ def describe_device(device: torch.device) -> str:
 
 
 def image_layout(device: torch.device) -> torch.memory_format:
-    """Channels last are faster, but on MPS batch norm then gets wrong gradients."""
+    """Use the faster channels-last layout, except on MPS: it breaks batch norm's gradients."""
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def half_type(device: torch.device, precision: str) -> torch.dtype | None:
-    """The dtype for mixed precision. A CPU, where it can be far slower, uses it only if asked."""
+    """Return the dtype for mixed precision, or None. It can slow a CPU, so "auto" needs CUDA."""
     if precision == "bfloat16":
         return torch.bfloat16
     if precision == "auto" and device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+        has_bfloat16 = torch.cuda.get_device_capability(device)[0] >= 8
+        return torch.bfloat16 if has_bfloat16 else torch.float16
     return None
 
 
@@ -90,7 +107,8 @@ def autocast(device: torch.device, half: torch.dtype | None) -> AbstractContextM
 def fits(device: torch.device, size: int) -> bool:
     """Whether `size` bytes of data leave most of the device free for training."""
     if device.type == "cuda":
-        return size < torch.cuda.mem_get_info(device)[0] / 3
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        return size < free_bytes / 3
     return device.type == "cpu" or size < 1 << 30
 
 

@@ -16,12 +16,14 @@ _SIZES = {384: ("small", 12, 6), 768: ("base", 12, 12), 1024: ("large", 24, 16)}
 
 
 def timm_architecture(config: Mapping[str, Any]) -> tuple[str, dict[str, object]]:
-    """The name of timm's architecture, and the arguments that differ from its defaults."""
-    width, ratio = config.get("hidden_size", 768), config.get("mlp_ratio", 4)
+    """Return the name of timm's architecture, and the arguments that differ from its defaults."""
+    width = config.get("hidden_size", 768)
+    ratio = config.get("mlp_ratio", 4)
+    has_registers = config["model_type"] == "dinov2_with_registers"
     if config.get("hidden_act", "gelu") != "gelu" or config.get("layer_norm_eps", 1e-6) != 1e-6:
         raise InputError(
-            "This DINOv2 has its own activation or normalisation. Wrap it in a function, and pass "
-            "that as network=."
+            "This DINOv2 has an unusual activation or normalisation. Wrap it in a function, and "
+            "pass that as `network`."
         )
     name, depth, heads = _SIZES.get(width, ("small", 0, 0))
     wanted = {  # Each entry is this model's value and the architecture's default.
@@ -32,33 +34,32 @@ def timm_architecture(config: Mapping[str, Any]) -> tuple[str, dict[str, object]
         "mlp_ratio": (ratio, 4),
         "qkv_bias": (config.get("qkv_bias", True), True),
         "in_chans": (config.get("num_channels", 3), 3),
-        "reg_tokens": (config.get("num_register_tokens", 4) if has_registers(config) else 0, 0),
+        "reg_tokens": (config.get("num_register_tokens", 4) if has_registers else 0, 0),
     }
     arguments = {key: value for key, (value, default) in wanted.items() if value != default}
     if config.get("use_swiglu_ffn"):
+        # transformers uses two thirds of the usual width, rounded up to a multiple of 8.
         swiglu_width = (int(int(width * ratio) * 2 / 3) + 7) // 8 * 8
         name = "giant"
         arguments = {key: value for key, (value, _) in wanted.items()}
+        # timm counts both halves of the gated layer, and rounds down. The 0.5 keeps that exact.
         arguments["mlp_ratio"] = (2 * swiglu_width + 0.5) / width
-    if has_registers(config):
+    if has_registers:
         arguments["no_embed_class"] = True
     return f"vit_{name}_patch14_dinov2", arguments
 
 
-def has_registers(config: Mapping[str, Any]) -> bool:
-    return config["model_type"] == MODEL_TYPES[1]
-
-
 def resample_positions(state: State, grid: int) -> State:
-    """Position embeddings for this many patches a side, resampled as transformers does."""
-    class_position, patch_positions = state["pos_embed"][:, :1], state["pos_embed"][:, 1:]
+    """Resample the position embeddings to `grid` by `grid` patches, as transformers does."""
+    class_position = state["pos_embed"][:, :1]
+    patch_positions = state["pos_embed"][:, 1:]
     side = round(patch_positions.shape[1] ** 0.5)
     registers = "reg_token" in state
     if side != grid:
         plane = patch_positions.unflatten(1, (side, side)).permute(0, 3, 1, 2).float()
         plane = functional.interpolate(plane, (grid, grid), mode="bicubic", antialias=registers)
         patch_positions = plane.flatten(2).transpose(1, 2)
-    if registers:
+    if registers:  # timm then has no position for the class token, so it is added to the token.
         return state | {
             "cls_token": state["cls_token"] + class_position,
             "pos_embed": patch_positions,
@@ -67,7 +68,8 @@ def resample_positions(state: State, grid: int) -> State:
 
 
 def rename_for_timm(state: State) -> State:
-    names = {
+    """Rename the weights, and join each attention layer's query, key and value into one."""
+    replacements = {
         "embeddings.cls_token": "cls_token",
         "embeddings.position_embeddings": "pos_embed",
         "embeddings.patch_embeddings.projection": "patch_embed.proj",
@@ -88,7 +90,7 @@ def rename_for_timm(state: State) -> State:
             )
         elif ".key." in name or ".value." in name or "mask_token" in name:
             continue
-        for old, new in names.items():
+        for old, new in replacements.items():
             name = re.sub(old, new, name)
         renamed[name] = tensor
     return renamed

@@ -76,7 +76,7 @@ def from_models(
     >>> dict(from_models(net, torch.randn(10, 4), dropout=5).sizes)
     {'member': 5, 'case': 10, 'class': 3}
     """
-    require_at_least("dropout, the number of samples from each module,", dropout, 0)
+    require_at_least("`dropout`, the number of samples from each module,", dropout, 0)
     modules = [_on_device(module, device) for module in _as_module_list(models)]
     members = [module for module in modules for _ in range(max(1, dropout))]
     outputs: list[list[torch.Tensor]] = [[] for _ in members]
@@ -95,36 +95,44 @@ def from_models(
     if dropout > 1:
         _require_variation(modules, outputs[::dropout], outputs[1::dropout])
     if not ids:
-        _require_order(x, sum(map(len, outputs[0])))
+        _require_order(x, n_cases=sum(map(len, outputs[0])))
     elif cases is not None and list(as_text(to_numpy(cases))) != ids:
-        raise InputError("The inputs carry other ids than cases, or in another order. Give one.")
+        raise InputError(
+            "The inputs carry other ids than `cases`, or in another order. Leave `cases` out."
+        )
+    cases = ids or cases
+    member_ids = range(len(members))
     by_member = list(zip(map(torch.cat, outputs), members, strict=True))
     if findings is not None:
         positive = [out if _ends_in_sigmoid(module) else out.sigmoid() for out, module in by_member]
-        names = {"cases": ids or cases, "classes": classes, "members": range(len(members))}
-        return from_arrays(positive=positive, findings=findings, **names)  # type: ignore[arg-type]
+        return from_arrays(
+            positive=positive, findings=findings, cases=cases, classes=classes, members=member_ids
+        )
     logits = [_as_logits(out, module) for out, module in by_member]
-    ds = from_arrays(logits=logits, cases=ids or cases, classes=classes, members=range(len(logits)))
-    return ds.assign_attrs(dropout=dropout) if dropout else ds
+    ds = from_arrays(logits=logits, cases=cases, classes=classes, members=member_ids)
+    if dropout:
+        ds.attrs["dropout"] = dropout
+    return ds
 
 
 def _as_module_list(models: nn.Module | Sequence[nn.Module]) -> list[nn.Module]:
-    several = isinstance(models, nn.ModuleList | list | tuple)
-    modules = list(models) if isinstance(models, Iterable) and several else [models]
+    modules = list(models) if isinstance(models, nn.ModuleList | list | tuple) else [models]
     checked = [module for module in modules if isinstance(module, nn.Module)]
     if not modules or len(checked) < len(modules):
-        raise InputError("models must be a trained torch.nn.Module, or a list of them.")
+        raise InputError("`models` must be a trained torch.nn.Module, or a list of them.")
     return checked
 
 
 def _device_of(module: nn.Module) -> torch.device:
-    return next((tensor.device for tensor in chain(module.parameters(), module.buffers())), CPU)
+    tensor = next(chain(module.parameters(), module.buffers()), None)
+    return CPU if tensor is None else tensor.device
 
 
 def _on_device(module: nn.Module, requested: Device | None) -> nn.Module:
-    """Moving a module changes it, so a copy is moved."""
+    """Return the module on the device. Moving a module changes it, so a copy is moved."""
     if requested is None:
         return module
+    # A tensor's device has an index, as the module's has: "cuda" becomes "cuda:0".
     device = torch.empty(0, device=choose_device(requested)).device
     return module if device == _device_of(module) else copy.deepcopy(module).to(device)
 
@@ -136,7 +144,7 @@ def _prediction_mode(module: nn.Module, dropout: bool) -> Iterator[None]:
     if dropout and not dropout_layers:
         raise InputError(
             f"{type(module).__name__} has no nn.Dropout layer with p above 0 that can be switched "
-            "on. Pass it uncompiled, or leave dropout out and pass several modules."
+            "on. Pass it uncompiled, or leave `dropout` out and pass several modules."
         )
     # The fast path of torch's transformer layers would skip their dropout.
     fast_path = torch.backends.mha.get_fastpath_enabled()
@@ -162,11 +170,14 @@ def _batches(x: Array | Indexable | DataLoader) -> Iterable[object]:
 
 def _ids_in(batch: object) -> list[str]:
     fields = fields_of(batch)
-    return next((list(as_text(to_numpy(fields[key]))) for key in ID_KEYS if key in fields), [])
+    for key in ID_KEYS:
+        if key in fields:
+            return list(as_text(to_numpy(fields[key])))
+    return []
 
 
-def _require_order(x: object, count: int) -> None:
-    """Cases without ids are known by position, which a DataLoader may not keep."""
+def _require_order(x: object, n_cases: int) -> None:
+    """Refuse a DataLoader that shuffles or drops cases, since they are matched by position."""
     if not isinstance(x, DataLoader):
         return
     sampler = getattr(x.batch_sampler, "sampler", x.batch_sampler or x.sampler)
@@ -175,14 +186,15 @@ def _require_order(x: object, count: int) -> None:
             "The DataLoader shuffles, so its cases cannot be matched with their grades. Pass "
             "shuffle=False, or its dataset."
         )
-    if x.drop_last and count < len(x.sampler):  # type: ignore[arg-type]
+    if x.drop_last and n_cases < len(x.sampler):  # type: ignore[arg-type]
         raise InputError("The DataLoader drops its last cases. Pass drop_last=False.")
 
 
 def _is_in_order(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
     if isinstance(loader.dataset, IterableDataset):
         return True
-    return bool((np.diff(np.hstack([np.asarray(rows) for rows in sampler])) > 0).all())
+    order = np.hstack([np.asarray(rows) for rows in sampler])
+    return bool((np.diff(order) > 0).all())
 
 
 def _require_variation(
@@ -198,9 +210,10 @@ def _require_variation(
 
 def _forward(module: nn.Module, batch: object) -> torch.Tensor:
     x = batch if isinstance(batch, torch.Tensor) else torch.tensor(to_numpy(batch))
-    floats = (p.dtype for p in module.parameters() if p.is_floating_point())
-    dtype = next(floats, x.dtype) if x.is_floating_point() else x.dtype
-    out = module(x.to(_device_of(module), dtype, copy=True))  # It may work in place.
+    dtype = x.dtype
+    if x.is_floating_point():
+        dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), dtype)
+    out = module(x.to(_device_of(module), dtype, copy=True))  # The module may change its input.
     if isinstance(out, Mapping):
         out = out.get("logits")
     if isinstance(out, tuple | list):
@@ -214,24 +227,28 @@ def _forward(module: nn.Module, batch: object) -> torch.Tensor:
 
 
 def _as_logits(out: torch.Tensor, module: nn.Module) -> torch.Tensor:
+    """Convert outputs (case, output) to logits (case, class), whether or not they are logits."""
     in_unit_interval = bool(((out >= 0) & (out <= 1)).all())
+    is_sigmoid = in_unit_interval and _ends_in_sigmoid(module)
+    # The logits of a few cases may all lie between 0 and 1 by chance.
+    is_suspicious = in_unit_interval and len(out) >= 20
     if out.shape[1] > 1:
         if in_unit_interval and bool(((out.sum(1) - 1).abs() < 0.01).all()):
             return out.log()
-        if in_unit_interval and _ends_in_sigmoid(module):
+        if is_sigmoid:
             raise InputError(
                 f"{type(module).__name__} gives a sigmoid for each output, which a softmax would "
-                "distort. Name them with findings=."
+                "distort. Name them with `findings`."
             )
-        if in_unit_interval and len(out) >= 20:
+        if is_suspicious:
             warn(
                 f"Every output of {type(module).__name__} lies between 0 and 1, and they are "
-                "taken for logits. If they are sigmoids, end it in nn.Sigmoid and give findings=."
+                "taken for logits. If they are sigmoids, end it in nn.Sigmoid and give `findings`."
             )
         return out
-    if in_unit_interval and _ends_in_sigmoid(module):
+    if is_sigmoid:
         return torch.cat([1 - out, out], dim=1).log()
-    if in_unit_interval and len(out) >= 20:
+    if is_suspicious:
         warn(
             f"Every output of {type(module).__name__} lies between 0 and 1, and is taken for a "
             "logit. If it is a probability, end the module with nn.Sigmoid, or return the logit."

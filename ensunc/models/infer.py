@@ -20,15 +20,12 @@ def infer(
     half: torch.dtype | None = None,
 ) -> torch.Tensor:
     """Return outputs (member, case, ...) on the device, halving the batch if memory runs out."""
-    values_per_batch = 1 << (23 if batches.device.type == "cuda" else 20)
-    values_per_case = sum(np.prod(shape) for shape in batches.shapes().values())
-    batch_size = (
-        1 if batches.is_ragged else int(np.clip(values_per_batch // values_per_case, 1, 4096))
-    )
+    batch_size = _initial_batch_size(batches)
     while True:
+        n_batches = math.ceil(len(rows) / batch_size)
         try:
             with torch.no_grad(), autocast(batches.device, half):
-                batched = batches.each(rows[None], math.ceil(len(rows) / batch_size), members)
+                batched = batches.each(rows[None], n_batches, members)
                 return torch.cat([net(batch).float() for batch, _ in batched], dim=1)
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -39,3 +36,11 @@ def infer(
                     "`device='cpu'`."
                 ) from error
             batch_size //= 2
+
+
+def _initial_batch_size(batches: Batches) -> int:
+    if batches.is_ragged:
+        return 1
+    values_per_batch = 2**23 if batches.device.type == "cuda" else 2**20
+    values_per_case = sum(np.prod(shape) for shape in batches.shapes().values())
+    return int(np.clip(values_per_batch // values_per_case, 1, 4096))

@@ -31,7 +31,7 @@ class Behaviour(TypedDict):
 
 
 def with_integer_parts(spec: NetworkSpec, example: Parts) -> NetworkSpec:
-    """Whole numbers stay whole if the module needs that, as an embedding does."""
+    """Keep integer inputs as integers if the network fails on floats, as an embedding does."""
     integer_parts = tuple(name for name, part in example.items() if part.dtype.kind in "iu")
     if not spec.is_users or not integer_parts:
         return spec
@@ -60,16 +60,21 @@ def has_changed(spec: NetworkSpec, state: State, stored: Behaviour | None, train
     """Whether the network now does something else with the same weights."""
     if stored is None:
         return False
-    modes = {False: stored["predicting"]}
+    if _outputs_differ(spec, state, stored["predicting"], training=False):
+        return True
     if training and stored["build"] == _torch_build():
-        modes[True] = stored["training"]
-    for mode, before in modes.items():
-        if before is not None:
-            now = _probe_outputs(spec, state, mode)
-            tolerance = 1e-3 * max(np.abs(before).max(), 1e-3)
-            if now is None or not np.allclose(now, before, rtol=0, atol=tolerance):
-                return True
+        return _outputs_differ(spec, state, stored["training"], training=True)
     return False
+
+
+def _outputs_differ(
+    spec: NetworkSpec, state: State, before: list[float] | None, training: bool
+) -> bool:
+    if before is None:
+        return False
+    now = _probe_outputs(spec, state, training)
+    tolerance = 1e-3 * max(np.abs(before).max(), 1e-3)
+    return now is None or not np.allclose(now, before, rtol=0, atol=tolerance)
 
 
 def _torch_build() -> str:
@@ -77,11 +82,13 @@ def _torch_build() -> str:
 
 
 def _probe_outputs(spec: NetworkSpec, state: State, training: bool) -> list[float] | None:
-    rng = np.random.RandomState(0)  # Unlike a Generator's, its stream is the same in every NumPy.
+    rng = np.random.RandomState(0)  # Unlike Generator, it is the same in every NumPy version.
     batch = {}
     for name, shape in spec.shapes.items():
         values = np.concatenate([rng.random_sample((2, *shape)), rng.normal(size=(2, *shape))])
-        batch[name] = torch.from_numpy(values > 0.5 if name in spec.integers else values)[None]
+        if name in spec.integers:
+            values = values > 0.5
+        batch[name] = torch.from_numpy(values)[None]
     net = spec.restore({0: state}, CPU).train(training)
     repeats = []
     try:
@@ -90,4 +97,5 @@ def _probe_outputs(spec: NetworkSpec, state: State, training: bool) -> list[floa
                 repeats.append(net(batch).nan_to_num(0, 0, 0).flatten()[:_MAX_OUTPUTS])
     except Exception:  # It may need a GPU, or refuse such inputs in any way.
         return None
-    return repeats[0].tolist() if torch.allclose(repeats[0], repeats[1], atol=1e-5) else None
+    first, second = repeats
+    return first.tolist() if torch.allclose(first, second, atol=1e-5) else None

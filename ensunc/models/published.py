@@ -13,12 +13,13 @@ from ensunc.config.settings import Settings
 from ensunc.errors import InputError, format_list
 from ensunc.inputs.images.collection import Images
 from ensunc.models import dinov2
-from ensunc.models.backbone import FROZEN_BACKBONE, TUNED_BACKBONE, Backbone
+from ensunc.models.backbone import FROZEN_BACKBONE, TUNED_BACKBONE, Backbone, TimmModel
 from ensunc.models.tensors import State, read_state
 from ensunc.storage.files import existing
 
 _RANDOM_WEIGHTS = "none"
-_SMALL_IMAGES, _USUAL_IMAGES = 128, 224
+_SMALL_IMAGE_SIZE = 128
+_USUAL_IMAGE_SIZE = 224
 # Training scripts nest weights under these keys, and add these prefixes to their names.
 _WRAPPER_KEYS = (
     "state_dict_ema",
@@ -42,19 +43,19 @@ _UNUSED = re.compile(r"(head|head_dist|fc|classifier|last_linear|dino_head|ibot_
 
 
 def fetch(settings: Settings, images: Images) -> Backbone:
+    """Load the backbone that the settings ask for, and download it if necessary."""
     from huggingface_hub.errors import GatedRepoError
 
     name = settings.network or (TUNED_BACKBONE if settings.finetune else FROZEN_BACKBONE)
-    small = not settings.image_size and images.longest_side() <= _SMALL_IMAGES
-    size = settings.image_size or (_SMALL_IMAGES if small else _USUAL_IMAGES)
+    size = settings.image_size or _default_size(images)
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            return _fetch(name, settings, size)
+            return _load_backbone(name, settings, size)
     except InputError:
         raise
     except Exception as error:  # The hub's client has many kinds of error.
-        if any(isinstance(link, GatedRepoError) for link in (error, error.__cause__)):
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
             raise InputError(
                 f"{name} is gated. Accept its terms on its page of the hub, and log in with `hf "
                 "auth login` or HF_TOKEN."
@@ -67,8 +68,12 @@ def fetch(settings: Settings, images: Images) -> Backbone:
         ) from error
 
 
+def _default_size(images: Images) -> int:
+    return _SMALL_IMAGE_SIZE if images.longest_side() <= _SMALL_IMAGE_SIZE else _USUAL_IMAGE_SIZE
+
+
 def _find_file(name: str, *filenames: str) -> Path | None:
-    """The first of these files that the model has."""
+    """Return the first of these files that the model's folder or hub repository has."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
@@ -80,7 +85,7 @@ def _find_file(name: str, *filenames: str) -> Path | None:
         try:
             return Path(hf_hub_download(name, filename))
         except LocalEntryNotFoundError:
-            # Offline, the default model can do without this file, which holds timm's own values.
+            # Offline, the default model can do without this file, which repeats timm's defaults.
             if name != FROZEN_BACKBONE or filename != "preprocessor_config.json":
                 raise
         except EntryNotFoundError:
@@ -106,14 +111,27 @@ def _backbone_from_config(name: str, size: int) -> Backbone:
             preprocessing = {"mean": [0.0] * 3, "std": [1.0] * 3}
     elif "architecture" in config:
         preprocessing = config.get("pretrained_cfg", config)
-        architecture, arguments = config["architecture"], dict(config.get("model_args", {}))
+        architecture = config["architecture"]
+        arguments = dict(config.get("model_args", {}))
         tagged = f"{architecture}.{preprocessing.get('tag')}"
-        architecture = tagged if tagged in timm.list_pretrained(architecture) else architecture
+        if tagged in timm.list_pretrained(architecture):
+            architecture = tagged
     else:
         raise InputError(
             f"{name} is not a timm or DINOv2 model with a config.json. Wrap it in a function and "
-            "pass that as network=."
+            "pass that as `network`."
         )
+    return Backbone(
+        architecture, size, {}, arguments, _pixel_statistics(architecture, preprocessing)
+    )
+
+
+def _pixel_statistics(
+    architecture: str, preprocessing: Mapping[str, object]
+) -> dict[str, list[float]]:
+    """Return the mean and the std of pixels, where they differ from timm's defaults."""
+    import timm
+
     statistics = {}
     for key in ("mean", "std"):
         if not preprocessing.get(key):
@@ -122,10 +140,10 @@ def _backbone_from_config(name: str, size: int) -> Backbone:
         default = timm.is_model(architecture) and timm.get_pretrained_cfg_value(architecture, key)
         if values != list(default or ()):
             statistics[key] = values
-    return Backbone(architecture, size, {}, arguments, statistics)
+    return statistics
 
 
-def _fetch(name: str, settings: Settings, size: int) -> Backbone:
+def _load_backbone(name: str, settings: Settings, size: int) -> Backbone:
     name = re.sub("^(hf[-_]hub|local-dir):", "", name)
     weights = settings.weights
     backbone = Backbone(name, size, {})
@@ -136,41 +154,44 @@ def _fetch(name: str, settings: Settings, size: int) -> Backbone:
             raise InputError(f"{name} has no model.safetensors. Give its weights as `weights`.")
         weights = str(file)
     patch = backbone.arguments.get("patch_size", 14 if "patch14" in backbone.architecture else 1)
-    if isinstance(patch, int):
+    if isinstance(patch, int):  # A transformer needs a whole number of patches.
         backbone = replace(backbone, size=max(patch, size // patch * patch))
     body = backbone.body(pretrained=weights is None)
-    if weights == _RANDOM_WEIGHTS and settings.finetune:
-        return backbone
-    if weights not in (None, _RANDOM_WEIGHTS):
-        _load_weights(body, existing(str(weights)), is_standard_size=not backbone.arguments)
     if weights == _RANDOM_WEIGHTS:
+        if settings.finetune:
+            return backbone  # Each member draws its starting weights itself.
         _reset_layer_scale(body)
+    elif weights is not None:
+        _load_weights(body, existing(str(weights)), is_standard_size=not backbone.arguments)
     return replace(backbone, state=body.state_dict())
 
 
 def _reset_layer_scale(body: torch.nn.Module) -> None:
-    """A new transformer scales its blocks by almost 0, so all images get the same features."""
+    """Set LayerScale to 1. It starts near 0, which would give all images the same features."""
     for name, parameter in body.named_parameters():
         if re.search(r"\.ls\d\.gamma$", name):
             torch.nn.init.ones_(parameter)
 
 
-def _unwrap_state(stored: Mapping[str, Any], known: Mapping[str, torch.Tensor]) -> State:
+def _unwrap_state(stored: Mapping[str, Any], expected: State) -> State:
+    """Remove the nesting and the prefixes of a checkpoint, until it has an expected name."""
     while wrappers := [key for key in _WRAPPER_KEYS if isinstance(stored.get(key), Mapping)]:
         stored = stored[wrappers[0]]
     state = {name: value for name, value in stored.items() if isinstance(value, torch.Tensor)}
-    for prefix in _PREFIXES * 2:
-        recognised = state.keys() & {*known, "embeddings.cls_token"}
+    for prefix in _PREFIXES * 2:  # Twice, since they can be stacked in any order.
+        recognised = state.keys() & {*expected, "embeddings.cls_token"}
         if not recognised:
             state = {name.removeprefix(prefix): value for name, value in state.items()}
     return state
 
 
-def _load_weights(body: Any, path: Path, is_standard_size: bool) -> None:
+def _load_weights(body: TimmModel, path: Path, is_standard_size: bool) -> None:
     from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 
-    is_safe = path.suffix == ".safetensors"
-    stored = read_state(path)[0] if is_safe else torch.load(path, "cpu", weights_only=True)
+    if path.suffix == ".safetensors":
+        stored, _ = read_state(path)
+    else:
+        stored = torch.load(path, "cpu", weights_only=True)
     state = _unwrap_state(stored, body.state_dict())
     if "embeddings.cls_token" in state:
         state = dinov2.rename_for_timm(state)
@@ -186,7 +207,8 @@ def _load_weights(body: Any, path: Path, is_standard_size: bool) -> None:
             "Check `network`."
         )
     classifiers = body.pretrained_cfg.get("classifier") or ()
-    classifiers = (classifiers,) if isinstance(classifiers, str) else tuple(classifiers)
+    if not isinstance(classifiers, str):
+        classifiers = tuple(classifiers)
     unexpected = [
         name
         for name in outcome.unexpected_keys
@@ -195,5 +217,5 @@ def _load_weights(body: Any, path: Path, is_standard_size: bool) -> None:
     if unexpected:
         raise InputError(
             f"{path.name} has weights that this architecture lacks ({format_list(unexpected, 3)}), "
-            "so it would be another network. Give `network` the model's own folder or hub id."
+            "so it would be another network. Give `network` the model's folder or hub id."
         )

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 # Threads share torch's random state, and a Dask worker may run members in several.
-_RANDOM_STATE = threading.RLock()
+_RANDOM_STATE_LOCK = threading.RLock()
 
 
 @lru_cache(1 << 14)
@@ -22,7 +22,7 @@ def member_seed(seed: int, member: int, *stream: int) -> int:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch inside the context, and restore the user's random state afterwards."""
     gpus = [device] if device.type == "cuda" else []
-    with _RANDOM_STATE, torch.random.fork_rng(devices=gpus), ExitStack() as restore:
+    with _RANDOM_STATE_LOCK, torch.random.fork_rng(devices=gpus), ExitStack() as restore:
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):

@@ -4,7 +4,6 @@ The hashes do not anonymise: whoever holds a case or guesses an id can test whet
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -20,18 +19,32 @@ from ensunc.storage.files import digest
 
 # How a case was used, in increasing order of its influence on the ensemble.
 USES = ("test", "validation", "train")
-# One or more fingerprints of each case's content, such as its pixels' and its features'.
+# For each kind of content, such as pixels or features, a list with a hash for each case.
 Contents = list[list[str]]
 
 
 @dataclass(frozen=True)
 class Seen:
-    """Two cases are the same if their content is equal and, where both have ids, their ids too.
+    """The cases and groups that an ensemble was trained or validated on.
 
-    `train` and `validation` hold a key for each case, separated by spaces: the hash of its content,
-    followed by the hash of its id if it has one. `groups` holds a hash for each group likewise.
-    `table` is the hash of all the inputs, and `twins` are the rows of test cases whose content
-    equals that of a fitted case. If the same table comes back without ids, these tell them apart.
+    Two cases are the same if their content is equal and, where both have ids, their ids too.
+
+    Attributes
+    ----------
+    train, validation
+        A key for each case, separated by spaces. A key is the hash of the case's content, followed
+        by the hash of its id if it has one.
+    groups
+        A hash for each of these cases' groups, separated by spaces.
+    group_column
+        The column of the grades that named the groups.
+    table
+        The hash of all the inputs, in their order.
+    twins
+        The rows of test cases whose content equals that of a training or validation case. If the
+        same `table` comes back without ids, these rows are still known to be test cases.
+    label_form
+        The form of the ids, if the inputs carried them as text under another name than `case`.
     """
 
     train: str
@@ -40,7 +53,6 @@ class Seen:
     group_column: str | None
     table: str
     twins: list[int]
-    # The form of the ids, if the inputs carried them as text under another name than `case`.
     label_form: LabelForm | None = None
 
     @classmethod
@@ -52,59 +64,67 @@ class Seen:
         label_form: LabelForm | None = None,
     ) -> "Seen":
         split = grades.split.values
-        keys: dict[str, list[str]] = {use: [] for use in USES}
-        for row, content, name in _hash_cases(contents, ids):
-            keys[split[row] if split[row] in USES else "test"].append(content + name)
-        fitted = np.isin(split, USES[1:])
-        first = contents[0] if contents else []
-        known = {content for row, content in enumerate(first) if fitted[row]}
-        groups = as_text(grades.group.values[fitted] if "group" in grades else [])
+        is_fitted = np.isin(split, ("train", "validation"))
+        keys: dict[str, list[str]] = {"train": [], "validation": []}
+        for hashes in contents:
+            for row, content in enumerate(hashes):
+                if is_fitted[row]:
+                    id_hash = "" if ids is None else _id_hash(ids[row])
+                    keys[split[row]].append(content[:HASH_DIGITS] + id_hash)
+        first_hashes = contents[0] if contents else []
+        fitted_contents = {content for row, content in enumerate(first_hashes) if is_fitted[row]}
+        twins = [
+            row
+            for row, content in enumerate(first_hashes)
+            if not is_fitted[row] and content in fitted_contents
+        ]
+        groups = as_text(grades.group.values[is_fitted] if "group" in grades else [])
         return cls(
             train=" ".join(keys["train"]),
             validation=" ".join(keys["validation"]),
             groups=" ".join(sorted(hash_groups(groups))),
             group_column=grades.attrs.get("columns", {}).get("group"),
             table=digest(contents[:1]),
-            twins=[
-                row for row, content in enumerate(first) if not fitted[row] and content in known
-            ],
+            twins=twins,
             label_form=label_form,
         )
 
     @cached_property
-    def _uses_by_id(self) -> dict[str, dict[str, int]]:
-        """For each content, the use of each id that had it."""
+    def _uses_by_content(self) -> dict[str, dict[str, int]]:
+        """Map the hash of a content, and then the hash of an id or "", to an index in `USES`."""
         uses: dict[str, dict[str, int]] = defaultdict(dict)
-        for use, keys in enumerate((self.validation, self.train), 1):
+        for use, keys in (("validation", self.validation), ("train", self.train)):
             for key in keys.split():
-                uses[key[:HASH_DIGITS]][key[HASH_DIGITS:]] = use
+                uses[key[:HASH_DIGITS]][key[HASH_DIGITS:]] = USES.index(use)
         return dict(uses)
 
     def uses(self, contents: Contents, ids: np.ndarray | None) -> np.ndarray:
-        """For each case, the index in `USES` of how it was used."""
+        """Return, for each case, the index in `USES` of how it was used."""
         uses = np.zeros(len(contents[0]), dtype=int)
-        by_content = np.zeros(len(uses), dtype=bool)
+        matched_without_id = np.zeros(len(uses), dtype=bool)
         for hashes in contents:
             for row, content in enumerate(hashes):
-                known = self._uses_by_id.get(content[:HASH_DIGITS])
-                if known is None:
+                use_by_id = self._uses_by_content.get(content[:HASH_DIGITS])
+                if use_by_id is None:
                     continue
-                if ids is None or "" in known:
-                    use = max(known.values())
-                    by_content[row] = True
+                if ids is None or "" in use_by_id:
+                    use = max(use_by_id.values())
+                    matched_without_id[row] = True
                 else:
-                    use = known.get(_id_hash(ids[row]), 0)
+                    use = use_by_id.get(_id_hash(ids[row]), 0)
                 uses[row] = max(uses[row], use)
         if self.twins and digest(contents[:1]) == self.table:
-            uses[[row for row in self.twins if by_content[row]]] = 0
+            test_rows = [row for row in self.twins if matched_without_id[row]]
+            uses[test_rows] = USES.index("test")
         return uses
 
     def warn_of_near_misses(self, contents: Contents, ids: np.ndarray, new: np.ndarray) -> None:
         """Warn of `new` cases that share their id or their content with a fitted case."""
-        known = self._uses_by_id
+        fitted = self._uses_by_content
+        fitted_ids = [id_hash for use_by_id in fitted.values() for id_hash in use_by_id]
+        distinct_ids = set(fitted_ids)
         rows = np.flatnonzero(new)
-        names = {name for uses in known.values() for name in uses}
-        same_id = [ids[row] for row in rows if _id_hash(ids[row]) in names]
+        same_id = [ids[row] for row in rows if _id_hash(ids[row]) in distinct_ids]
         if same_id:
             warn(
                 f"The ids of {format_count(len(same_id), 'case')} ({format_list(same_id, 3)}) "
@@ -112,9 +132,13 @@ class Seen:
                 "training cases that were rounded or transformed, leave them out."
             )
         # Where training cases often share their content, a new case may well share it too.
-        if sum(map(len, known.values())) > 1.05 * len(known):
+        if len(fitted_ids) > 1.05 * len(fitted):
             return
-        copies = [ids[row] for row in rows if any(c[row][:HASH_DIGITS] in known for c in contents)]
+        copies = [
+            ids[row]
+            for row in rows
+            if any(hashes[row][:HASH_DIGITS] in fitted for hashes in contents)
+        ]
         if copies:
             warn(
                 f"The content of {format_count(len(copies), 'case')} ({format_list(copies, 3)}) "
@@ -125,11 +149,6 @@ class Seen:
 
 @lru_cache(1 << 17)  # Every ensemble of a study has the same ids.
 def _id_hash(name: str) -> str:
-    """An image's id may or may not have its folders and extension."""
-    return hash_name(stem(name.replace("\\", "/").rpartition("/")[2] or name))
-
-
-def _hash_cases(contents: Contents, ids: np.ndarray | None) -> Iterator[tuple[int, str, str]]:
-    for hashes in contents:
-        for row, content in enumerate(hashes):
-            yield row, content[:HASH_DIGITS], "" if ids is None else _id_hash(ids[row])
+    """Hash an id without its folders and extension, which an image's id may or may not have."""
+    file_name = name.replace("\\", "/").rpartition("/")[2]
+    return hash_name(stem(file_name or name))

@@ -30,7 +30,7 @@ class Member:
 
 @dataclass(frozen=True)
 class MemberStore:
-    """Every file's name ends in the fingerprint of the data and settings that made it."""
+    """A folder of members. Each file's name has the fingerprint of its data and settings."""
 
     folder: Path
     fingerprint: str
@@ -39,7 +39,7 @@ class MemberStore:
         return self.folder / f"{name}.{self.fingerprint}.safetensors"
 
     def strangers(self) -> list[Path]:
-        """The files that were made from other data or settings."""
+        """List the files that were made from other data or settings."""
         patterns = (
             "member-*.*.safetensors",
             "checkpoint-*.*.safetensors",
@@ -61,28 +61,27 @@ class MemberStore:
         for name in _NUMBERS:
             if not isinstance(metadata.get(name), int | float):
                 raise damaged(path, f"it has no {name}")
-        temperature, epochs, loss = (metadata[name] for name in _NUMBERS)
         return Member(
-            member,
-            state,
-            temperature,
-            epochs,
-            loss,
-            metadata.get("behaviour"),
-            metadata.get("history", []),
+            index=member,
+            state=state,
+            temperature=metadata["temperature"],
+            epochs=metadata["epochs"],
+            loss=metadata["loss"],
+            behaviour=metadata.get("behaviour"),
+            history=metadata.get("history", []),
         )
 
     def checkpoint(self, members: Sequence[int]) -> Path:
         return self.path(f"checkpoint-{digest(list(members))[:8]}")
 
     def checkpoints(self) -> dict[Path, list[int]]:
-        """Each checkpoint, and the members that were still training in it."""
+        """Map each checkpoint to the members that were still training in it."""
         training = {}
         for path in sorted(self.folder.glob(self.path("checkpoint-*").name)):
             try:
                 training[path] = read_state(path, tensors=False)[1]["members"]
             except InputError:
-                if path.exists():  # Otherwise a job beside this one has just finished.
+                if path.exists():  # Otherwise another job has just finished and removed it.
                     raise
         return training
 
@@ -102,9 +101,9 @@ class MemberStore:
                 f"{self.folder} holds members trained on other data or settings. Use another "
                 "folder, or delete this one to start again."
             )
-        with ExitStack() as held:
+        with ExitStack() as locks:
             for member in members:
                 if not self.has(member):
                     lock = self.folder / f".member-{member}.lock"
-                    held.enter_context(locked(lock, f"training member {member} in {self.folder}"))
+                    locks.enter_context(locked(lock, f"training member {member} in {self.folder}"))
             yield

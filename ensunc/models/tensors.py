@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -18,11 +19,12 @@ Batch = dict[str, torch.Tensor]
 
 
 def checksum(state: State) -> str:
-    raw = (
-        state[name].detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-        for name in sorted(state)
-    )
-    return digest(sorted(state), *raw)
+    names = sorted(state)
+    return digest(names, *(_as_bytes(state[name]) for name in names))
+
+
+def _as_bytes(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
 
 
 def write_state(path: PathLike, state: State, about: Mapping[str, object]) -> None:
@@ -34,11 +36,12 @@ def write_state(path: PathLike, state: State, about: Mapping[str, object]) -> No
 
 
 def read_state(path: PathLike, tensors: bool = True) -> tuple[State, dict[str, Any]]:
+    """Return a file's tensors and its JSON description. `tensors=False` skips the tensors."""
     try:
         with safetensors.safe_open(existing(path), "pt") as file:
             metadata = file.metadata() or {}
             names = file.keys() if tensors else ()
-            # Copies, since Windows cannot replace a file that a tensor still maps.
+            # They are copied because Windows cannot replace a file that a tensor still maps.
             state = {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, OSError) as error:
         raise damaged(path, error) from error
