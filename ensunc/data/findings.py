@@ -39,6 +39,7 @@ def finding_key(name: str) -> str:
 
 
 def is_tree(value: object) -> bool:
+    """Whether the value is a tree of findings. A leaf of such a tree is not."""
     return isinstance(value, xr.DataTree) and bool(value.children)
 
 
@@ -46,12 +47,12 @@ def as_tree(datasets: Mapping[str, xr.Dataset | xr.DataArray]) -> xr.DataTree:
     names = [node_name(name) for name in datasets]
     if len(set(map(finding_key, names))) < len(names):
         raise InputError(
-            f"Some of the findings {format_list(datasets, 30)} have one name. Rename them."
+            f"Some of the findings {format_list(datasets, 30)} have the same name. Rename them."
         )
-    nodes = (
-        data.to_dataset() if isinstance(data, xr.DataArray) else data for data in datasets.values()
-    )
-    return xr.DataTree.from_dict(dict(zip(names, nodes, strict=True)))
+    nodes = {}
+    for name, data in zip(names, datasets.values(), strict=True):
+        nodes[name] = data.to_dataset() if isinstance(data, xr.DataArray) else data
+    return xr.DataTree.from_dict(nodes)
 
 
 def findings_of(tree: xr.DataTree) -> dict[str, xr.Dataset]:
@@ -66,7 +67,7 @@ def datasets_of(value: _Result) -> dict[str, _Result | xr.Dataset]:
 
 
 def as_result(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset | xr.DataTree:
-    """The inverse of `datasets_of`."""
+    """Undo `datasets_of`: return the lone dataset, or else a tree of the findings."""
     return datasets[UNNAMED] if UNNAMED in datasets else as_tree(datasets)
 
 
@@ -83,6 +84,7 @@ def one_finding(value: _Result) -> _Result | xr.Dataset:
 
 
 def named_finding(by_name: Mapping[str, _Result], name: str) -> _Result | None:
+    """Look up a finding however it is spelt. Fall back on the entry `OTHERS`, and then on None."""
     by_key = {finding_key(key): value for key, value in by_name.items() if key != OTHERS}
     return by_key.get(finding_key(name), by_name.get(OTHERS))
 
@@ -136,7 +138,9 @@ def _select_finding(value: object, name: str | None) -> object:
         raise InputError(
             f"It is not among {format_list(value.children, 30)}. Give the same findings everywhere."
         )
-    return ds["score"] if list(ds.data_vars) == ["score"] and "member" not in ds.dims else ds
+    # A tree holds only datasets, so the array that `score` returns was wrapped in one.
+    is_wrapped_score = list(ds.data_vars) == ["score"] and "member" not in ds.dims
+    return ds["score"] if is_wrapped_score else ds
 
 
 def _findings_to_use(arguments: Mapping[str, object]) -> list[str]:
@@ -193,6 +197,7 @@ def each_finding(
     """Let a function of one finding accept trees, and return a tree of its results.
 
     A finding for which the function raises `NothingToJudge` is left out, with a warning.
+    If that leaves no finding, the last one's error is raised.
     """
     signature = inspect.signature(function)
     call = cast(Callable[..., Any], function)
@@ -206,12 +211,13 @@ def each_finding(
         if not arguments_by_finding:
             return call(**lone_nodes(arguments))
         results = {}
+        last_finding = list(arguments_by_finding)[-1]
         for name, selected in arguments_by_finding.items():
             with prefix_messages(name):
                 try:
                     results[name] = call(**selected)
                 except NothingToJudge as error:
-                    if not results and name == list(arguments_by_finding)[-1]:
+                    if name == last_finding and not results:
                         raise
                     warn(f"{error} It is left out.")
         return as_tree(results)
@@ -222,4 +228,5 @@ def each_finding(
 def folder_of(parent: Path, names: Sequence[str], finding: str) -> Path:
     """Return a finding's folder. It is numbered because the name may not be a valid file name."""
     readable = "".join(letter for letter in finding if letter.isascii() and letter.isalnum())
-    return parent / "findings" / f"{list(names).index(finding) + 1}-{readable[:40]}".rstrip("-")
+    number = list(names).index(finding) + 1
+    return parent / "findings" / f"{number}-{readable[:40]}".rstrip("-")

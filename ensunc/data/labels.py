@@ -24,11 +24,12 @@ def as_text(labels: ArrayLike) -> np.ndarray:
 
 
 def cell_text(value: object) -> str:
+    """Convert a table's cell to text. A missing value gives "", and 2.0 gives "2"."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
-    if value is None or value is pd.NA or value != value:
+    if value is None or value is pd.NA or value != value:  # The last is true of NaN and NaT.
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -79,7 +80,8 @@ def positions(wanted: ArrayLike, available: ArrayLike) -> np.ndarray:
     if known.is_unique:
         return known.get_indexer(labels)
     first = np.flatnonzero(~known.duplicated())
-    return np.append(first, -1)[known[first].get_indexer(labels)]
+    among_first = known[first].get_indexer(labels)
+    return np.where(among_first < 0, -1, first[among_first])
 
 
 def locate(wanted: ArrayLike, available: ArrayLike, source: str) -> np.ndarray:

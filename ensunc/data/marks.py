@@ -1,5 +1,8 @@
 """Record which cases and groups an ensemble was fitted on, so that evaluation can exclude them.
 
+A case or group is "seen" if it was used in training or validation. The variables and attributes
+that record this are called marks.
+
 Predictions have the variable `split`, and `seen_group` if their inputs named groups. Predictions
 and the results computed from them also have the coordinate `seen_case`, which survives arithmetic
 and cannot clash with the grades' `split`. The attribute `seen_groups` holds hashes of the training
@@ -16,7 +19,9 @@ import xarray as xr
 
 from ensunc.data.labels import as_text, normalise_text
 
-SEEN_CASE, SEEN_GROUP, SEEN_GROUPS = "seen_case", "seen_group", "seen_groups"
+SEEN_CASE = "seen_case"
+SEEN_GROUP = "seen_group"
+SEEN_GROUPS = "seen_groups"
 # This variable of predictions says whether a feature lies far outside its values in training.
 OUT_OF_RANGE = "out_of_range"
 HASH_DIGITS = 16
@@ -94,7 +99,10 @@ def with_seen_groups(result: _Result, hashes: frozenset[str]) -> _Result:
 
 
 def with_marks(result: _Result, source: PerCase, even_if_none: bool = False) -> _Result:
-    """Copy the marks of predictions to a per-case result that was computed from them."""
+    """Copy the marks of predictions to a per-case result that was computed from them.
+
+    A mark that is false for every case is copied only with `even_if_none`.
+    """
     marks = {}
     if has(source, "split") or has(source, SEEN_CASE):
         marks[SEEN_CASE] = seen_cases(source)

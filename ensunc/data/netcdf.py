@@ -96,11 +96,11 @@ def _is_lazy(ds: xr.Dataset) -> bool:
 def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dataset]:
     """Yield a lazy dataset in blocks of cases that fit in memory. Errors name `path`."""
     n_cases = ds.sizes["case"]
-    cells = sum(
-        variable.size * (_CELLS_PER_LABEL if variable.dtype.kind in "OUS" else 1)
-        for variable in ds.variables.values()
-        if "case" in variable.dims
-    )
+    cells = 0
+    for variable in ds.variables.values():
+        if "case" in variable.dims:
+            is_text = variable.dtype.kind in "OUS"
+            cells += variable.size * (_CELLS_PER_LABEL if is_text else 1)
     for rows in blocks(n_cases, cells // max(n_cases, 1), _BLOCK_CELLS):
         with _read_errors(path) if path else nullcontext():
             block = ds.isel(case=rows).compute()
@@ -175,7 +175,10 @@ def _write_attributes(
 def appending(
     path: PathLike, growing: bool = True
 ) -> Iterator[Callable[[xr.Dataset | xr.DataTree], None]]:
-    """Yield a function that adds cases to a file. The file appears when the block ends."""
+    """Yield a function that adds cases to a file. The file appears when the block ends.
+
+    With `growing=False`, the dimensions have fixed sizes and the function may be called only once.
+    """
     with atomic_write(path) as temporary, ExitStack() as stack:
         with _write_errors(path):
             file = stack.enter_context(create_netcdf(temporary))

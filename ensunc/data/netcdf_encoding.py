@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
 # This attribute marks integer labels that are stored as text.
 INTEGER_LABELS = "ensunc_integer"
+# The most cases, cells and entries along any other dimension in one HDF5 chunk.
 _CHUNK_CASES = 4096
 _CHUNK_CELLS = 1 << 20
 _CHUNK_OTHER_DIMS = 1 << 16
+# A NetCDF name starts with a letter or digit, has no slash or control character, and does not end
+# in a space.
 _NAME = re.compile(r"[^\W_][^/\x00-\x1f\x7f\ud800-\udfff]*(?<! )")
 # The netCDF library accepts a name of 256 bytes, but then cannot open the file.
 _MAX_NAME_BYTES = 255
@@ -56,13 +59,14 @@ def write_variable(
         raise InputError(f"NetCDF cannot hold a variable named {name!r}. Rename it.")
     if name not in group.variables:
         _create_variable(group, name, values, dims, growing)
-        group[name].setncatts({"long_name": _LONG_NAMES.get(name, name.replace("_", " "))} | attrs)
+        long_name = _LONG_NAMES.get(name, name.replace("_", " "))
+        group[name].setncatts({"long_name": long_name} | attrs)
     if values.size:
         region = tuple(
             slice(first_case, first_case + size) if dim == "case" else slice(0, size)
             for dim, size in zip(dims, values.shape, strict=True)
         )
-        group[name][region or ...] = values
+        group[name][region or ...] = values  # A scalar has an empty region.
 
 
 def _encode_variable(

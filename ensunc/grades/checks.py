@@ -35,8 +35,8 @@ def check_letter_case(ids: np.ndarray, frame: pd.DataFrame) -> None:
     if clashing.any():
         raise InputError(
             f"{source(frame)} has case ids that differ only in letter case: "
-            f"{format_list(sorted(ids[clashing], key=normalise_text))}. Spell each case one way, or "
-            "rename different cases."
+            f"{format_list(sorted(ids[clashing], key=normalise_text))}. Spell each case one way, "
+            "or rename different cases."
         )
 
 

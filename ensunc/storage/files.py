@@ -26,6 +26,7 @@ def paths_in(given: object) -> list[PathLike]:
 
 
 def existing(path: PathLike) -> Path:
+    """Expand `~` in a path, and check that the path exists."""
     expanded = Path(path).expanduser()
     if not expanded.exists():
         raise InputError(f"{expanded} does not exist. Check the path.")
@@ -49,18 +50,19 @@ def damaged(path: PathLike, cause: object) -> InputError:
     )
 
 
-def open_zip(path: PathLike, most: int = limits.UNPACKED_BYTES) -> zipfile.ZipFile:
-    """Open a zip, NPZ or XLSX file, unless it would unpack to more than `most` bytes."""
+def open_zip(path: PathLike) -> zipfile.ZipFile:
+    """Open a zip, NPZ or XLSX file, unless it would unpack to an implausible size."""
     try:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
         raise damaged(path, error) from error
     size = sum(entry.file_size for entry in archive.infolist())
-    most = min(most, max(1 << 30, limits.PACKING_RATIO * os.path.getsize(path)))
-    if size > most:
+    plausible_size = max(2**30, limits.PACKING_RATIO * os.path.getsize(path))
+    limit = min(limits.UNPACKED_BYTES, plausible_size)
+    if size > limit:
         archive.close()
         raise InputError(
-            f"{path} unpacks to {size / 2**30:,.1f} GiB, past the limit of {most / 2**30:,.1f} "
+            f"{path} unpacks to {size / 2**30:,.1f} GiB, past the limit of {limit / 2**30:,.1f} "
             "GiB for this file. If that is right, unpack it yourself or split it."
         )
     return archive
@@ -68,15 +70,16 @@ def open_zip(path: PathLike, most: int = limits.UNPACKED_BYTES) -> zipfile.ZipFi
 
 def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:
     """Read the arrays of an .npy or .npz file. Pickled objects can run code, and are refused."""
-    if zipfile.is_zipfile(existing(path)):
-        open_zip(path).close()
+    file = existing(path)
+    if zipfile.is_zipfile(file):
+        open_zip(path).close()  # This checks the unpacked size.
     try:
-        loaded = np.load(existing(path), allow_pickle=False)
+        loaded = np.load(file, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"array": loaded}
         with loaded:
             return {key: loaded[key] for key in loaded.files if only is None or key in only}
-    except Exception as error:  # Each decompressor has errors of its own.
+    except Exception as error:  # Each decompressor raises different errors.
         if "allow_pickle" in str(error) and "Object" in str(error):
             raise InputError(
                 f"{path} holds pickled objects, which could run code. Save ids as text, with "
@@ -87,8 +90,10 @@ def read_arrays(path: PathLike, only: tuple[str, ...] | None = None) -> dict[str
 
 def file_digests(given: object) -> list[str]:
     """Return a fingerprint of each of these files, and of each file in these folders."""
-    paths = [Path(path).expanduser() for path in paths_in(given)]
-    files = [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
+    files: list[Path] = []
+    for name in paths_in(given):
+        path = Path(name).expanduser()
+        files.extend(path.iterdir() if path.is_dir() else [path])
     digests = []
     for file in filter(Path.is_file, files):
         with open(file, "rb") as opened:  # The size and the first MiB are enough to identify it.

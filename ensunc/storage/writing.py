@@ -16,7 +16,9 @@ from ensunc.storage.files import digest
 
 TEMPORARY = ".ensunc-tmp"
 _ABANDONED_SECONDS = 24 * 3600
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, 524)  # 524 is Cray's.
+# The errors of a file system without locks. Cray's gives 524.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, 524)
+# The errors of a full disk or quota.
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -66,11 +68,13 @@ def sweep(folder: Path) -> None:
 
 
 def _is_abandoned(path: Path) -> bool:
-    machine, _, rest = path.name.removesuffix(TEMPORARY).rpartition(".")[2].partition("-")
+    """Whether the process that `atomic_write` named in this temporary file has ended."""
+    writer = path.name.removesuffix(TEMPORARY).rpartition(".")[2]
+    machine, _, rest = writer.partition("-")
     process = rest.partition("-")[0]
     if not process.isdigit():  # In format 1, the name does not identify the writer.
         return True
-    if machine != _machine_id() or os.name != "posix":
+    if machine != _machine_id() or os.name != "posix":  # The process cannot be looked up.
         return time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
     try:
         os.kill(int(process), 0)  # Signal 0 only checks that the process exists.

@@ -33,10 +33,7 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
         )
         lines.append(f"Layout: {layout}. Columns: {'; '.join(roles)}.")
     lines.append(_describe_size(grades))
-    totals = zip(grades.grade.values, grades.votes.values.sum(0), strict=True)
-    counts = (f"{grade} ({total:,})" for grade, total in totals)
-    order = "ordered" if "grade_value" in grades else "unordered"
-    lines.append(f"Grades, {order}: {format_list(counts, 12)}.")
+    lines.append(_describe_scale(grades))
     stratum = strata(grades, measure, threshold)
     if n_compared := int((stratum > 0).sum()):
         n_high = int((stratum == 2).sum())
@@ -44,15 +41,22 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
             f"High ({measure} above {threshold:.3g}): {n_high:,} of the {n_compared:,} cases with "
             f"two or more raters, {n_high / n_compared:.1%}."
         )
-    agreed = overall_agreement(grades)
-    if "undefined" in agreed.attrs:
-        lines.append(f"Kappa and alpha are undefined: {agreed.attrs['undefined']}.")
-    else:
-        lines.append(
-            f"Fleiss' kappa {float(agreed.kappa):.4f}, Krippendorff's alpha "
-            f"{float(agreed.alpha):.4f}."
-        )
+    lines.append(_describe_agreement(overall_agreement(grades)))
     return lines
+
+
+def _describe_scale(grades: xr.Dataset) -> str:
+    totals = zip(grades.grade.values, grades.votes.values.sum(0), strict=True)
+    counts = (f"{grade} ({total:,})" for grade, total in totals)
+    order = "ordered" if "grade_value" in grades else "unordered"
+    return f"Grades, {order}: {format_list(counts, 12)}."
+
+
+def _describe_agreement(agreement: xr.Dataset) -> str:
+    if "undefined" in agreement.attrs:
+        return f"Kappa and alpha are undefined: {agreement.attrs['undefined']}."
+    kappa, alpha = float(agreement.kappa), float(agreement.alpha)
+    return f"Fleiss' kappa {kappa:.4f}, Krippendorff's alpha {alpha:.4f}."
 
 
 def _describe_size(grades: xr.Dataset) -> str:
@@ -79,10 +83,10 @@ def _format_estimate(values: Mapping[str, float], name: str, style: str) -> str:
     return f"{value:{style}} ({low:{style}} to {high:{style}})"
 
 
-def coefficients_in_words(agreed: xr.Dataset) -> dict[str, str]:
+def coefficients_in_words(agreement: xr.Dataset) -> dict[str, str]:
     values = {
         str(name): float(variable)
-        for name, variable in agreed.data_vars.items()
+        for name, variable in agreement.data_vars.items()
         if not variable.dims
     }
     return {
@@ -92,15 +96,15 @@ def coefficients_in_words(agreed: xr.Dataset) -> dict[str, str]:
     }
 
 
-def rater_frame(agreed: xr.Dataset) -> pd.DataFrame:
+def rater_frame(agreement: xr.Dataset) -> pd.DataFrame:
     """Return the per-rater statistics of `agreement` as a table with a row for each rater."""
-    names = [name for name, variable in agreed.data_vars.items() if variable.dims == ("rater",)]
-    return agreed[names].to_dataframe() if names else pd.DataFrame()
+    names = [name for name, variable in agreement.data_vars.items() if variable.dims == ("rater",)]
+    return agreement[names].to_dataframe() if names else pd.DataFrame()
 
 
-def raters_in_words(agreed: xr.Dataset, most: int) -> pd.DataFrame:
+def raters_in_words(agreement: xr.Dataset, most: int) -> pd.DataFrame:
     """Format up to `most` raters, sorted by name. Outliers and the busiest raters are chosen."""
-    raters = rater_frame(agreed)
+    raters = rater_frame(agreement)
     if raters.empty:
         return raters
     raters["stands_out"] = raters.get("outlier", "") != ""
@@ -114,27 +118,26 @@ def raters_in_words(agreed: xr.Dataset, most: int) -> pd.DataFrame:
         "Readings": [f"{row['readings']:,.0f}" for row in rows],
         "Agrees with the rest": [f"{row['agrees']:.0%}" for row in rows],
         "Accuracy": [_format_estimate(row, "accuracy", ".0%") for row in rows],
-        f"Lean toward {agreed.attrs.get('highest_grade')}": [
+        f"Lean toward {agreement.attrs.get('highest_grade')}": [
             _format_estimate(row, "lean", "+z.2f") for row in rows
         ],
         "Stands out": [row.get("outlier", "") for row in rows],
     }
-    return pd.DataFrame(
-        {label: cells for label, cells in columns.items() if any(cells)}, shown.index
-    )
+    filled = {label: cells for label, cells in columns.items() if any(cells)}
+    return pd.DataFrame(filled, shown.index)
 
 
-def outliers_in_words(agreed: xr.Dataset) -> str:
-    if "no_habits" in agreed.attrs:
-        return f"Raters' accuracy is not estimated: {agreed.attrs['no_habits']}."
-    if "outlier" not in agreed and "accuracy" in agreed:
+def outliers_in_words(agreement: xr.Dataset) -> str:
+    if "no_habits" in agreement.attrs:
+        return f"Raters' accuracy is not estimated: {agreement.attrs['no_habits']}."
+    if "outlier" not in agreement and "accuracy" in agreement:
         return "There are too few groups to say whether a rater stands out."
-    if "outlier" not in agreed:
+    if "outlier" not in agreement:
         return ""
-    if agreed.sizes["rater"] < FEWEST_RATERS:
+    if agreement.sizes["rater"] < FEWEST_RATERS:
         return "Two raters alone cannot show which of them is the more accurate, or the outlier."
     outliers = [
-        f"{name} ({reason})" for name, reason in agreed["outlier"].to_series().items() if reason
+        f"{name} ({reason})" for name, reason in agreement["outlier"].to_series().items() if reason
     ]
     if not outliers:
         return "No rater differs significantly from the median rater."
