@@ -187,7 +187,24 @@ def test_load_dataset_refuses_a_tree(ds, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["read_grades", "split_cases", "agreement", "disagreement", "load"]
+    "name",
+    [
+        "agreement",
+        "bias",
+        "compare",
+        "consensus",
+        "decompose",
+        "disagreement",
+        "from_models",
+        "load",
+        "quality",
+        "rank",
+        "read_grades",
+        "replay",
+        "score",
+        "split_cases",
+        "trust",
+    ],
 )
 def test_functions_that_can_return_a_tree_say_so(name):
     assert xr.DataTree in get_args(get_type_hints(getattr(ensunc, name))["return"])
