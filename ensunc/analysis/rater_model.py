@@ -262,8 +262,7 @@ def rater_model(predictions: Predictions, grades: xr.Dataset | None = None) -> R
 def _read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
     attrs = ds.attrs
     folds = attrs["folds"] if isinstance(attrs.get("folds"), list) else [attrs]
-    saved = [fold.get("validation") for fold in folds]
-    saved = [quantiles for quantiles in saved if isinstance(quantiles, dict)]
+    saved = [fold["validation"] for fold in folds if isinstance(fold.get("validation"), dict)]
     # Quantiles describe only the members that they were saved with.
     usable = [quantiles for quantiles in saved if quantiles.get("members") == ds.sizes["member"]]
     settings = attrs["settings"] if isinstance(attrs.get("settings"), dict) else {}

@@ -59,7 +59,7 @@ def findings_of(tree: xr.DataTree) -> dict[str, xr.Dataset]:
     return {name: node.to_dataset() for name, node in tree.children.items()}
 
 
-def datasets_of(value: _Result) -> dict[str, _Result | xr.Dataset]:
+def datasets_of(value: _Result | xr.DataTree) -> dict[str, _Result | xr.Dataset]:
     """Return a dict by finding. Anything other than a tree of findings is under `UNNAMED`."""
     if isinstance(value, xr.DataTree) and value.children:
         return dict(findings_of(value))
@@ -71,7 +71,7 @@ def as_result(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset | xr.DataTree:
     return datasets[UNNAMED] if UNNAMED in datasets else as_tree(datasets)
 
 
-def one_finding(value: _Result) -> _Result | xr.Dataset:
+def one_finding(value: _Result | xr.DataTree) -> _Result | xr.Dataset:
     """Turn a leaf of a tree into its dataset, refuse a whole tree, and pass on anything else."""
     if not isinstance(value, xr.DataTree):
         return value

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -102,7 +102,7 @@ def _share_case_ids(
         if "case" in data.coords:
             return data
         same_cases(data, template, name, template_name)
-        return data.assign_coords(case=template["case"].values)
+        return cast(_Labelled, data.assign_coords(case=template["case"].values))
 
     sources = {name: add_ids(name, source) for name, source in sources.items()}
     return sources, add_ids(_GRADES, grades)

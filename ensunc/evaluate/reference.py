@@ -83,7 +83,8 @@ def build_pool(
         reference = majority_shares(readings.only(withheld).votes)
     else:
         reference = (adjudicated[:, None] == np.arange(readings.grades)).astype(float)
-    playable = readings.only(~withheld & reference.any(1)[readings.case])
+    has_reference = reference.sum(1) > 0
+    playable = readings.only(~withheld & has_reference[readings.case])
     if not len(playable.case):
         raise NothingToJudge(
             "No held-out case has both a reading to play and a reference to judge it by. Add "
