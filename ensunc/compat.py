@@ -255,6 +255,6 @@ def _change_images(inputs: Inputs, change: Callable[[Images], Images]) -> Inputs
 
 
 def _decoded_as_in_format_1(images: Images) -> Images:
-    window = None if images.window_was_chosen else images.reading.window
-    options = DecodeOptions(images.crop, images.reading.decoding or "full", window or FULL)
-    return replace(images, reading=options, cache=None)
+    window = None if images.window_was_chosen else images.decode_options.window
+    options = DecodeOptions(images.crop, images.decode_options.decoding or "full", window or FULL)
+    return replace(images, decode_options=options, cache=None)

@@ -39,8 +39,8 @@ class ConsensusInputs:
                 "The validation predictions have other classes. Give the same model's."
             )
         appended = other.readings
-        predicted = appended.opinion[:, np.argsort(grade_index)]
-        appended = replace(appended, grade=grade_index[appended.grade], opinion=predicted)
+        predicted = appended.probability[:, np.argsort(grade_index)]
+        appended = replace(appended, grade=grade_index[appended.grade], probability=predicted)
         return replace(self, readings=self.readings.followed_by(appended))
 
     def fit(self) -> LatentClassModel:
@@ -85,7 +85,7 @@ def consensus_inputs(grades: xr.Dataset, model: RaterModel | None) -> ConsensusI
     held_out = ~seen_cases(ds)
     predicted[rows[held_out]] = model.mean[held_out]
     in_classes = replace(
-        readings, grade=grade_index[readings.grade], opinion=predicted, values=class_values(ds)
+        readings, grade=grade_index[readings.grade], probability=predicted, values=class_values(ds)
     )
     model.check_classes(in_classes.votes[rows])
     _warn_of_unmarked(ds, grades, rows[held_out])
@@ -94,7 +94,7 @@ def consensus_inputs(grades: xr.Dataset, model: RaterModel | None) -> ConsensusI
     adds_order = readings.values is None and in_classes.values is not None
     if adds_grade or adds_order:
         return ConsensusInputs(in_classes, ds["class"].values, rows)
-    return ConsensusInputs(replace(readings, opinion=predicted[:, grade_index]), scale, rows)
+    return ConsensusInputs(replace(readings, probability=predicted[:, grade_index]), scale, rows)
 
 
 def _rows_of_predictions(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:

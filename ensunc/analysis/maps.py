@@ -10,14 +10,14 @@ from ensunc.measures.split import split
 from ensunc.measures.spread import need_order
 from ensunc.predictions.arrays import from_arrays
 from ensunc.predictions.dataset import class_values
-from ensunc.predictions.layout import further_dims
+from ensunc.predictions.layout import extra_dims
 
 
 def as_maps(predictions: Predictions) -> xr.Dataset | None:
-    if isinstance(predictions, xr.DataArray) and further_dims(predictions):
+    if isinstance(predictions, xr.DataArray) and extra_dims(predictions):
         return from_arrays(predictions)
     if isinstance(predictions, xr.Dataset) and "probability" in predictions:
-        return predictions if further_dims(predictions.probability) else None
+        return predictions if extra_dims(predictions.probability) else None
     return None
 
 

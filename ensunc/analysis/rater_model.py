@@ -73,7 +73,7 @@ class RaterModel(ABC):
         """The parts of the entropy, in float64 throughout."""
         return self.parts("entropy", exact=True)
 
-    def without_rater_habits(self) -> "RaterModel":
+    def without_rater_effects(self) -> "RaterModel":
         """Drop the raters' recorded dispute rates, to evaluate cases that contributed to them."""
         return replace(self, record=replace(self.record, rater_pairs=[None]))
 

@@ -9,10 +9,10 @@ from ensunc.data.labels import as_text, positions
 from ensunc.data.marks import (
     SEEN_GROUP,
     PerCase,
-    among,
     flagged,
     has,
     hash_groups,
+    in_hashed_groups,
     seen_cases,
     seen_group_hashes,
 )
@@ -36,7 +36,7 @@ def marks_of(source: PerCase, grades: xr.Dataset | None, obey_split: bool = Fals
     if obey_split and grades is not None and "group" in grades:
         hashes |= hash_groups(as_text(grades.group.values)[seen_cases(grades)])
     if hashes:
-        group = flagged(source, SEEN_GROUP) | among(groups, hashes)
+        group = flagged(source, SEEN_GROUP) | in_hashed_groups(groups, hashes)
     return Marks(case, group)
 
 

@@ -15,8 +15,14 @@ from ensunc.data.netcdf import appending, case_blocks, lists_findings, open_lazi
 from ensunc.errors import InputError
 from ensunc.hints import Measure
 from ensunc.predictions.dataset import as_predictions, predictions_only
-from ensunc.predictions.layout import further_dims
-from ensunc.predictions.read import NETCDF, as_dataset, is_own, netcdf_array, read_predictions
+from ensunc.predictions.layout import extra_dims
+from ensunc.predictions.read import (
+    NETCDF,
+    as_dataset,
+    is_native_format,
+    netcdf_array,
+    read_predictions,
+)
 from ensunc.storage.files import existing
 from ensunc.storage.writing import atomic_write
 from ensunc.tables.write import guarded
@@ -27,8 +33,8 @@ def _read_blocks(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.
         yield read_predictions(list(paths), **options)
         return
     with open_lazily(paths[0]) as ds:
-        if is_own(ds, options.get("variable")):
-            is_map = further_dims(ds.probability)
+        if is_native_format(ds, options.get("variable")):
+            is_map = extra_dims(ds.probability)
             predictions = predictions_only(ds)
             yield from case_blocks(predictions if is_map else as_predictions(predictions), paths[0])
             return
@@ -71,7 +77,7 @@ def decompose_files(
                 )
             if "case" not in block.coords:
                 block = block.assign_coords(case=np.arange(cases, cases + block.sizes["case"]))
-            map_dims = further_dims(block.probability)
+            map_dims = extra_dims(block.probability)
             if map_dims and csv_path:
                 raise InputError("Maps do not fit in a table. End the name of `out` with .nc.")
             if map_dims or not cases:

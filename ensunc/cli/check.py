@@ -20,9 +20,9 @@ from ensunc.models.backbone import TUNED_BACKBONE, Backbone
 from ensunc.models.device import (
     CPU,
     autocast,
+    autocast_dtype,
     choose_device,
     describe_device,
-    half_type,
     image_layout,
 )
 from ensunc.training.ensemble import Ensemble
@@ -156,7 +156,7 @@ def _training_rate(device: torch.device) -> float:
     batch = batch.contiguous(memory_format=image_layout(device))
 
     def step() -> None:
-        with autocast(device, half_type(device, "auto")):
+        with autocast(device, autocast_dtype(device, "auto")):
             loss = net(batch).float().square().mean()
         optimizer.zero_grad()
         loss.backward()

@@ -1,4 +1,4 @@
-"""A simulated clinic: patients with lesions, and readers who each have their habits."""
+"""A simulated clinic: patients with lesions, and readers who each have their own bias."""
 
 import numpy as np
 import pandas as pd

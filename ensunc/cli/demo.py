@@ -15,7 +15,7 @@ def demo(out: PathLike, device: Device | None = None) -> Study:
     folder = RunFolder(out)
     grades, features = folder.path / "grades.csv", folder.path / "features.csv"
     check_run_folder(out)
-    with folder.claimed():
+    with folder.lock():
         earlier = folder.earlier_plan()
         for path, table in zip((grades, features), clinic(), strict=True):
             if earlier and not path.exists():

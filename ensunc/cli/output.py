@@ -13,7 +13,7 @@ from ensunc.predictions.read import NETCDF
 from ensunc.tables.write import join_findings
 from ensunc.wording import grades as summary
 from ensunc.wording import tables as typeset
-from ensunc.wording.comparison import left_out_in_words
+from ensunc.wording.comparison import describe_left_out
 
 Result = xr.Dataset | xr.DataTree
 _MOST_RATERS = 12
@@ -64,7 +64,7 @@ def ranking_lines(result: xr.Dataset) -> list[str]:
     return [
         result.drop_dims("raters").to_dataframe().round(3).to_string(),
         "worth: the number of raters who rank the cases as well.",
-        *filter(None, [left_out_in_words(result.attrs)]),
+        *filter(None, [describe_left_out(result.attrs)]),
     ]
 
 
@@ -84,10 +84,8 @@ def votes_table(grades: xr.Dataset) -> pd.DataFrame:
 def agreement_lines(agreement: xr.Dataset) -> list[str]:
     if "undefined" in agreement.attrs:
         return []
-    lines = [
-        f"{label}: {value}" for label, value in summary.coefficients_in_words(agreement).items()
-    ]
-    raters = summary.raters_in_words(agreement, _MOST_RATERS)
+    lines = [f"{label}: {value}" for label, value in summary.format_coefficients(agreement).items()]
+    raters = summary.format_raters(agreement, _MOST_RATERS)
     if not raters.empty:
-        lines += [raters.rename_axis(None).to_string(), summary.outliers_in_words(agreement)]
+        lines += [raters.rename_axis(None).to_string(), summary.describe_outliers(agreement)]
     return ["With 95% intervals:", *lines]

@@ -20,7 +20,7 @@ from ensunc.cli.arguments import (
 )
 from ensunc.cli.output import Result, print_each, write_referrals, write_result
 from ensunc.cli.topics import PREDICTIONS, TABLE
-from ensunc.data.findings import as_result, only
+from ensunc.data.findings import as_result, select_findings
 from ensunc.data.netcdf import load_dataset
 from ensunc.errors import InputError, format_count
 from ensunc.runs.folder import RunFolder
@@ -143,7 +143,7 @@ def replay(args: Args) -> None:
     grades = source.grades(args)
     ds: Result | None
     if run := source.run:
-        folders = only(
+        folders = select_findings(
             run.findings, source.table_flags.get("findings") if run.plan.findings else None
         )
         paths = {

@@ -105,7 +105,9 @@ def require_findings(option: object, names: list[str], argument: str) -> None:
         )
 
 
-def only(by_name: Mapping[str, _Result], names: Iterable[str] | None) -> dict[str, _Result]:
+def select_findings(
+    by_name: Mapping[str, _Result], names: Iterable[str] | None
+) -> dict[str, _Result]:
     """Keep the findings with these names, or all of them if `names` is None."""
     if names is None:
         return dict(by_name)
@@ -186,7 +188,7 @@ def by_finding(arguments: Mapping[str, object]) -> Iterator[tuple[str, dict[str,
         yield name, selected
 
 
-def lone_nodes(arguments: Mapping[str, object]) -> dict[str, Any]:
+def leaves_to_datasets(arguments: Mapping[str, object]) -> dict[str, Any]:
     """Replace each leaf of a tree among the arguments by its dataset."""
     return {key: _select_finding(value, None) for key, value in arguments.items()}
 
@@ -209,7 +211,7 @@ def each_finding(
         arguments = signature.bind(*args, **kwargs).arguments
         arguments_by_finding = dict(by_finding(arguments))
         if not arguments_by_finding:
-            return call(**lone_nodes(arguments))
+            return call(**leaves_to_datasets(arguments))
         results = {}
         last_finding = list(arguments_by_finding)[-1]
         for name, selected in arguments_by_finding.items():

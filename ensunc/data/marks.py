@@ -39,7 +39,7 @@ def hash_groups(groups: Iterable[str]) -> frozenset[str]:
     return frozenset(hash_name(group) for group in set(groups) if group)
 
 
-def among(groups: np.ndarray, hashes: frozenset[str]) -> np.ndarray:
+def in_hashed_groups(groups: np.ndarray, hashes: frozenset[str]) -> np.ndarray:
     """Return a mask of the groups whose hash is one of `hashes`."""
     known = {group for group in set(groups) if group and hash_name(group) in hashes}
     return np.fromiter((group in known for group in groups), bool, len(groups))

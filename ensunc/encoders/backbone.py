@@ -17,7 +17,7 @@ from ensunc.inputs.features import Features
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.multimodal import require_one_part
 from ensunc.models.backbone import Backbone
-from ensunc.models.encoder import OnPixels, Prepared
+from ensunc.models.encoder import EncodedInputs, OnPixels
 
 # What an embedding records, and the argument of `embed` that decides it.
 _ARGUMENTS = {
@@ -65,7 +65,7 @@ class BackboneEncoder(FeatureEncoder):
 
     def encode(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
+    ) -> EncodedInputs:
         if self.backbone and isinstance(inputs, Images):
             features = embed_images(self.backbone, inputs, device, self.precision, progress)
             inputs = self._pool_as_in_training(features)

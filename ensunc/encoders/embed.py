@@ -9,7 +9,7 @@ from ensunc.hints import Crop, Decoding, Device, PathLike, Precision, Window
 from ensunc.inputs.features import Features
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.models.device import choose_device
-from ensunc.models.published import fetch
+from ensunc.models.published import load_backbone
 from ensunc.runs.outputs import check_output
 from ensunc.storage.files import paths_in
 
@@ -81,7 +81,7 @@ def embed(
     images = as_images(images, crop, window, decoding, case_level).with_fitted_window(progress)
     if progress and (lines := images.decode_options_used().describe()):
         print(*lines, flush=True)
-    backbone = fetch(settings, images)
+    backbone = load_backbone(settings, images)
     if out is None:
         return embed_images(backbone, images, chosen_device, precision, progress)
     path = Path(out).expanduser()

@@ -17,7 +17,7 @@ from ensunc.inputs.images.collection import Images
 from ensunc.measures.spread import blocks
 from ensunc.models.backbone import Backbone, Embedder
 from ensunc.models.batches import SharedBatches
-from ensunc.models.device import half_type, image_layout
+from ensunc.models.device import autocast_dtype, image_layout
 from ensunc.models.infer import infer
 from ensunc.models.tensors import Batch
 from ensunc.progress import bar
@@ -44,7 +44,7 @@ def embed_images(
     """Each block's features are cached in memory and, to survive a kill, in `checkpoints`."""
     images = images.with_fitted_window(progress)
     decode_options = asdict(images.decode_options_used())
-    half = half_type(device, precision)
+    half = autocast_dtype(device, precision)
     counts = np.array([summary.frames for summary in images.summaries()])
     pooled = bool(counts.max() > 1)
 
@@ -74,7 +74,7 @@ def embed_images(
     pieces = []
     with bar(len(images), "embedding", "image", progress) as shown:
         for block in blocks(len(images), 1, BLOCK_CASES):
-            key = digest(backbone.about, str(half), images.take(block).digest(), pooled)
+            key = digest(backbone.identity, str(half), images.take(block).digest(), pooled)
             file = None if checkpoints is None else checkpoints / f"{key}.npy"
             if file and file.exists():
                 piece = read_arrays(file)["array"]
@@ -88,7 +88,7 @@ def embed_images(
     return Features(
         np.concatenate(pieces),
         images.ids,
-        backbone=backbone.about | {"precision": precision, "pooled": pooled} | decode_options,
+        backbone=backbone.identity | {"precision": precision, "pooled": pooled} | decode_options,
         files=None if images.ids is None else np.array(images.names(), dtype=object),
         pixels=np.array(images.row_hashes()),
     )

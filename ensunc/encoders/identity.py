@@ -13,11 +13,11 @@ from ensunc.inputs.images.collection import Images, Stacking
 from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.multimodal import require_one_part
 from ensunc.models.batches import Batches, SharedBatches
-from ensunc.models.encoder import Encoder, OnPixels, Prepared
+from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
 
 
 @dataclass(frozen=True)
-class UnchangedInputs(Prepared):
+class UnchangedInputs(EncodedInputs):
     inputs: Inputs
 
     def take(self, rows: np.ndarray) -> "UnchangedInputs":
@@ -59,7 +59,7 @@ class IdentityEncoder(Encoder):
 
     def encode(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
+    ) -> EncodedInputs:
         if isinstance(inputs, Images):
             check_frames(len(inputs), inputs.most_frames() > 1, self.stacking is not None)
         return UnchangedInputs(inputs)

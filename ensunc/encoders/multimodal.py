@@ -13,14 +13,14 @@ from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.inputs.multimodal import MultimodalInputs
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches, SharedBatches
-from ensunc.models.encoder import Encoder, Prepared
+from ensunc.models.encoder import EncodedInputs, Encoder
 from ensunc.models.networks import gains_of
 from ensunc.models.seen import Contents
 from ensunc.storage.files import digest
 
 
 @dataclass(frozen=True)
-class EncodedParts(Prepared):
+class EncodedParts(EncodedInputs):
     parts: Mapping[str, UnchangedInputs]
     concatenate: bool
 
@@ -60,7 +60,7 @@ class MultimodalEncoder(Encoder):
 
     def encode(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
+    ) -> EncodedInputs:
         parts = {}
         for name, (encoder, part) in zip(self.encoders, self._with_parts(inputs), strict=True):
             encoded = encoder.encode(part, members, device, progress)
@@ -109,6 +109,6 @@ class MultimodalEncoder(Encoder):
         marks = [encoder.out_of_range(part) for encoder, part in self._with_parts(inputs)]
         return np.any(marks, axis=0)
 
-    def warn_of_shift(self, encoded: Prepared) -> bool:
+    def warn_of_shift(self, encoded: EncodedInputs) -> bool:
         assert isinstance(encoded, EncodedParts)
         return any(each.warn_of_shift(encoded.parts[name]) for name, each in self.encoders.items())

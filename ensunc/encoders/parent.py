@@ -10,14 +10,14 @@ import torch
 from ensunc.encoders.cache import compute_once
 from ensunc.inputs.base import Inputs
 from ensunc.models.batches import Batches, MemberBatches
-from ensunc.models.encoder import Encoder, OnPixels, Prepared
+from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
 from ensunc.models.predictor import Predictor
 from ensunc.models.seen import Contents, Seen
 from ensunc.storage.files import digest
 
 
 @dataclass(frozen=True)
-class ParentOutputs(Prepared):
+class ParentOutputs(EncodedInputs):
     by_member: dict[int, np.ndarray]
 
     def take(self, rows: np.ndarray) -> "ParentOutputs":
@@ -43,7 +43,7 @@ class ParentEncoder(Encoder):
 
     def encode(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
+    ) -> EncodedInputs:
         parent, inputs_digest = self.parent, inputs.digest()
 
         def run_parent(member: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.multimodal import require_one_part
 from ensunc.inputs.scaling import FeatureScaler
-from ensunc.models.encoder import Encoder, Prepared
+from ensunc.models.encoder import EncodedInputs, Encoder
 from ensunc.models.seen import Contents
 
 _UNUSUAL_SHARE = 0.01
@@ -52,7 +52,7 @@ class FeatureEncoder(Encoder):
         of_values = self.scaler.row_hashes(inputs) if isinstance(inputs, Features) else None
         return [hashes for hashes in (of_pixels, of_values) if hashes is not None]
 
-    def warn_of_shift(self, encoded: Prepared) -> bool:
+    def warn_of_shift(self, encoded: EncodedInputs) -> bool:
         assert isinstance(encoded, ScaledFeatures)
         scaled = self.scaler(encoded.inputs)
         if warn_if_unlike((scaled**2).mean(1) > self.typical, _UNUSUAL_SHARE, "extreme features"):
@@ -79,7 +79,7 @@ class TableEncoder(FeatureEncoder):
 
     def encode(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
+    ) -> EncodedInputs:
         return ScaledFeatures(self.accept(inputs), self.scaler)
 
     @property
@@ -93,7 +93,7 @@ class TableEncoder(FeatureEncoder):
         drift.warn_of_changes(self.scaler, self.accept(inputs))
 
     def out_of_range(self, inputs: Inputs) -> np.ndarray:
-        return np.asarray(self.scaler.beyond(self.accept(inputs), drift.FAR).any(1))
+        return np.asarray(self.scaler.outside_range(self.accept(inputs), drift.FAR).any(1))
 
 
 def fit_scaler(features: Features, train: np.ndarray, robust: bool) -> tuple[FeatureScaler, float]:

@@ -11,7 +11,7 @@ import xarray as xr
 from ensunc.analysis.matching import class_places, grades_for
 from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.analysis.seen import marks_of
-from ensunc.data.findings import lone_nodes
+from ensunc.data.findings import leaves_to_datasets
 from ensunc.data.labels import as_text, normalise_text, positions
 from ensunc.data.marks import marked, seen_cases, with_marks
 from ensunc.errors import InputError, warn
@@ -19,7 +19,7 @@ from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, Predictions, Scores
 from ensunc.predictions.dataset import as_predictions, same_cases, to_numpy
 from ensunc.predictions.layout import LOW_HIGH, Layout
-from ensunc.wording.comparison import left_out_in_words
+from ensunc.wording.comparison import describe_left_out
 
 # A source of scores is a dataset of predictions, or an array with one number for each case.
 Source = xr.Dataset | xr.DataArray
@@ -56,7 +56,7 @@ class HeldOut:
 def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
     """Align scores with grades, without the cases and groups that any source has seen."""
     all_grades = None if grades is None else as_grades(grades)
-    sources = _name_sources(lone_nodes({"scores": scores})["scores"], all_grades)
+    sources = _name_sources(leaves_to_datasets({"scores": scores})["scores"], all_grades)
     if all_grades is None:
         all_grades = _find_votes(sources)
     sources, all_grades = _share_case_ids(sources, all_grades)
@@ -136,7 +136,7 @@ def _drop_seen_cases(
         name: source.isel(case=positions(source["case"].values, dropped) < 0)
         for name, source in sources.items()
     }
-    message = left_out_in_words(left_out)
+    message = describe_left_out(left_out)
     if left_out["seen_group_cases"]:
         message += " If those are other groups with the same ids, give them different ids."
     if not any(source.sizes["case"] for source in sources.values()):

@@ -120,7 +120,7 @@ def choose_score(
     unmarked = {name: without_marks(ds) for name, ds in validation.items()}
     held_out = align_held_out(unmarked, grades)
     # The recorded rates of dispute for each rater were estimated partly on these very cases.
-    models = {name: model.without_rater_habits() for name, model in held_out.models.items()}
+    models = {name: model.without_rater_effects() for name, model in held_out.models.items()}
     held_out = replace(held_out, sources=dict(models))
     try:
         scored = score_cases(held_out, target, threshold, with_entropy=False)

@@ -165,7 +165,7 @@ def dealt(
         adjudicated = np.where(adjudicated >= 0, in_scale[adjudicated], -1)
     training = as_readings(held_out.training)
     no_predictions = np.full((training.cases, len(inputs.scale)), np.nan)
-    training = replace(training, grade=in_scale[training.grade], opinion=no_predictions)
+    training = replace(training, grade=in_scale[training.grade], probability=no_predictions)
     pool = build_pool(inputs.readings, inputs.scale, adjudicated, reference_raters or [], seed)
     return pool, training, model
 
@@ -206,7 +206,7 @@ def replay_held_out(
         outcomes["epistemic"] = run(policies.epistemic_policy(model), budgets)
     outcomes["label"] = run(None, budgets)
     nothing_read = np.zeros(pool.readings.cases, dtype=int)
-    outcomes[MODEL] = [_judge_labels(pool, pool.readings.opinion, nothing_read)] * len(budgets)
+    outcomes[MODEL] = [_judge_labels(pool, pool.readings.probability, nothing_read)] * len(budgets)
     groups = group_codes(held_out.grades)[pool.judged]
     table = _tabulate(outcomes, twice_in_full, groups, budgets, seed)
     return ReplayResult(table, pool.is_adjudicated, reference_raters or [])

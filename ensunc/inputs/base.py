@@ -79,10 +79,6 @@ class Inputs(Protocol):
         self.check(progress)
         return self
 
-    def as_first_release(self) -> Self:
-        """Read as that release read them."""
-        return self
-
     def groups(self, column: str | None) -> np.ndarray | None:
         """Each case's group, if the inputs include one. `column` held the groups in training."""
         return None

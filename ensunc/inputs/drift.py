@@ -16,7 +16,7 @@ _MAX_FEATURES_LISTED = 5
 
 def warn_of_outliers(scaler: FeatureScaler, features: Features) -> None:
     """Warn of the values among the training cases that are treated as blanks."""
-    outliers = scaler.beyond(features, OUTLIER_MARGIN)
+    outliers = scaler.outside_range(features, OUTLIER_MARGIN)
     if scaler.robust and outliers.any():
         warn(
             "Values far from the rest of their feature are taken for blanks: "
@@ -27,7 +27,7 @@ def warn_of_outliers(scaler: FeatureScaler, features: Features) -> None:
 
 def warn_of_changes(scaler: FeatureScaler, features: Features) -> None:
     """Warn of new cases with far values, unknown categories or unusually many blanks."""
-    out_of_range = scaler.beyond(features, FAR)
+    out_of_range = scaler.outside_range(features, FAR)
     if out_of_range.any():
         warn(
             "Values lie far outside their range in training, so their cases' scores are doubtful: "

@@ -74,7 +74,7 @@ def _equals_where_known(column: np.ndarray, target: np.ndarray) -> bool:
     return known.sum() >= _MIN_CASES and np.allclose(column[known], target[known], atol=_TOLERANCE)
 
 
-def warn_of_twins(hashes: list[str], grades: xr.Dataset) -> None:
+def warn_of_duplicates(hashes: list[str], grades: xr.Dataset) -> None:
     """Warn of identical images in different splits or folds."""
     splits = grades["fold" if "fold" in grades else "split"].values
     cases = pd.DataFrame({"hash": hashes, "split": splits, "case": as_text(grades.case.values)})

@@ -102,7 +102,7 @@ class FeatureScaler:
         numbers = self._standardise(features)
         blanks = self.find_blanks(features)
         if self.robust:
-            outliers = self.beyond(features, OUTLIER_MARGIN)
+            outliers = self.outside_range(features, OUTLIER_MARGIN)
             numbers[outliers] = np.nan
             blanks[:, self.numeric] |= outliers
         parts = [np.nan_to_num(numbers, copy=False), blanks[:, self.blank]]
@@ -133,7 +133,7 @@ class FeatureScaler:
             blanks[:, self.column_index(name)] = self.read_categories(features, name) == ""
         return blanks
 
-    def beyond(self, features: Features, ranges: float) -> np.ndarray:
+    def outside_range(self, features: Features, ranges: float) -> np.ndarray:
         """Flag values (case, numeric column) outside the training range by `ranges` times its size.
 
         A code such as -999 is always flagged, in a column that was never negative in training.

@@ -34,7 +34,7 @@ def assumed_accuracy(readings: Readings) -> float:
     predicted = readings.has_prediction[readings.case]
     if readings.grades == 1 or not predicted.any():
         return ASSUMED_ACCURACY
-    same = readings.opinion.argmax(1)[readings.case[predicted]] == readings.grade[predicted]
+    same = readings.probability.argmax(1)[readings.case[predicted]] == readings.grade[predicted]
     chance = 1 / readings.grades
     prior_agreement = ASSUMED_ACCURACY**2 + (1 - ASSUMED_ACCURACY) ** 2 / (readings.grades - 1)
     count = readings.count[predicted]

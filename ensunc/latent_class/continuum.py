@@ -18,7 +18,7 @@ def is_continuum(readings: Readings, posterior: np.ndarray, confusion: np.ndarra
     predicted = readings.only(readings.has_prediction[readings.case])
     if not len(predicted.case):
         return False
-    p = predicted.opinion[predicted.case]
+    p = predicted.probability[predicted.case]
     case_posterior = posterior[predicted.case]
     odds = np.log(p[:, 1:] + 1e-6) - np.log(p[:, :1] + 1e-6)
     centred_odds = odds - (case_posterior * odds).sum(0) / (case_posterior.sum(0) + 1e-9)

@@ -55,7 +55,7 @@ class Prior:
         self._predicted = slice(None) if predicted.all() else np.flatnonzero(predicted)
         self._read = read.astype(float)
         self._share_weights = self._read * ~predicted if (read & ~predicted).any() else self._read
-        p = readings.opinion[predicted].T
+        p = readings.probability[predicted].T
         self._features = np.ascontiguousarray([np.log(p + _EPSILON), p])
         # Which of a case's raters read first is taken from how often each reads alone.
         alone = readings.by_rater(~readings.shared)

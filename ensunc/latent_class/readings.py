@@ -30,7 +30,7 @@ class Cells(NamedTuple):
 class Readings:
     """Parallel arrays of entries, each of which is `count` readings by a `rater` of a `case`.
 
-    The rater `len(names)` stands for everyone without a name. `opinion` (case, grade) holds a
+    The rater `len(names)` stands for everyone without a name. `probability` (case, grade) holds a
     model's held-out probabilities, and NaN where there are none. `values` are the numeric values
     of the grades, if they are ordered.
     """
@@ -40,16 +40,16 @@ class Readings:
     grade: np.ndarray
     count: np.ndarray
     names: np.ndarray
-    opinion: np.ndarray
+    probability: np.ndarray
     values: np.ndarray | None
 
     @property
     def cases(self) -> int:
-        return len(self.opinion)
+        return len(self.probability)
 
     @property
     def grades(self) -> int:
-        return self.opinion.shape[1]
+        return self.probability.shape[1]
 
     @property
     def raters(self) -> int:
@@ -57,7 +57,7 @@ class Readings:
 
     @cached_property
     def has_prediction(self) -> np.ndarray:
-        return ~np.isnan(self.opinion[:, 0])
+        return ~np.isnan(self.probability[:, 0])
 
     @cached_property
     def per_case(self) -> np.ndarray:
@@ -70,8 +70,8 @@ class Readings:
 
     @cached_property
     def votes(self) -> np.ndarray:
-        cells = np.bincount(self.case * self.grades + self.grade, self.count, self.opinion.size)
-        return cells.reshape(self.opinion.shape)
+        cells = np.bincount(self.case * self.grades + self.grade, self.count, self.probability.size)
+        return cells.reshape(self.probability.shape)
 
     @cached_property
     def counts_by_rater_grade(self) -> "csr_array":
@@ -148,7 +148,7 @@ class Readings:
         """Keep the cases that are true in `kept`."""
         selected = self.only(kept[self.case])
         return replace(
-            selected, case=(np.cumsum(kept) - 1)[selected.case], opinion=self.opinion[kept]
+            selected, case=(np.cumsum(kept) - 1)[selected.case], probability=self.probability[kept]
         )
 
     def followed_by(self, other: "Readings") -> "Readings":
@@ -164,6 +164,6 @@ class Readings:
             np.concatenate([self.grade, other.grade]),
             np.concatenate([self.count, other.count]),
             names,
-            np.concatenate([self.opinion, other.opinion]),
+            np.concatenate([self.probability, other.probability]),
             self.values,
         )

@@ -61,7 +61,7 @@ def combine_readings(
         return Evidence(logs, None)
     cells = readings.cells
     chance = pooled.T[cells.grade]
-    predicted = readings.opinion[cells.case, cells.grade, None]
+    predicted = readings.probability[cells.case, cells.grade, None]
     chance = chance + _PREDICTION_WEIGHT * np.nan_to_num(predicted - chance)
     odds = shared_error / ((1 - shared_error) * likelihood)
     log_ratio = cells.sum_by_cell @ np.log1p(odds)

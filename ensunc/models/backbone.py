@@ -87,11 +87,11 @@ class Backbone:
         return {"architecture": self.architecture, "size": self.size} | given
 
     @cached_property
-    def about(self) -> dict[str, object]:
+    def identity(self) -> dict[str, object]:
         """What identifies this backbone: its description and the checksum of its weights."""
         return self._description | {"weights": checksum(self.state)}
 
-    def body(self, pretrained: bool = False) -> TimmModel:
+    def timm_model(self, pretrained: bool = False) -> TimmModel:
         """Build the network without its classifier, and without this backbone's weights."""
         import timm
 
@@ -116,7 +116,7 @@ class Backbone:
         return body
 
     def module(self, centre: bool) -> Embedder:
-        body = self.body()
+        body = self.timm_model()
         if self.state:
             body.load_state_dict(self.state)
         return Embedder(body, centre)

@@ -9,7 +9,7 @@ import torch
 
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.prefetch import prefetch
-from ensunc.models.device import fits
+from ensunc.models.device import fits_in_memory
 from ensunc.models.spec import Shapes
 from ensunc.models.tensors import Batch
 
@@ -28,10 +28,10 @@ class Batches(Protocol):
 
     def shapes(self) -> Shapes: ...
 
-    def whole(self, member: int) -> torch.Tensor:
+    def features(self, member: int) -> torch.Tensor:
         """Return all the features (case, feature) that this member's head reads."""
 
-    def each(
+    def iterate(
         self, order: np.ndarray, count: int, members: Sequence[int]
     ) -> Iterator[tuple[Batch, torch.Tensor]]:
         """Split the rows `order` (member or 1, case) into `count` batches.
@@ -51,12 +51,12 @@ class SharedBatches:
         self.inputs = inputs
         self.device = device
         self.is_ragged = inputs.is_ragged
-        self.held: Batch | None = None
+        self.on_device: Batch | None = None
         arrays = inputs.in_memory()
         if arrays is not None:
-            self.held = self._hold_arrays(arrays)
+            self.on_device = self._hold_arrays(arrays)
         elif reread and inputs.repeatable and inputs.from_images and device.type == "cuda":
-            self.held = self._hold_images()
+            self.on_device = self._hold_images()
 
     def _hold_arrays(self, arrays: Parts) -> Batch | None:
         if self.device.type == "cpu":
@@ -64,14 +64,16 @@ class SharedBatches:
                 return None
             return {name: torch.from_numpy(array) for name, array in arrays.items()}
         n_values = sum(array.size for array in arrays.values())
-        if not fits(self.device, n_values * torch.float32.itemsize):
+        if not fits_in_memory(self.device, n_values * torch.float32.itemsize):
             return None
         return {name: part.to(self.device) for name, part in self._read_all().items()}
 
     def _hold_images(self) -> Batch | None:
         shape, *other_parts = self.shapes().values()
         n_cases = len(self.inputs)
-        if other_parts or not fits(self.device, n_cases * math.prod(shape) * torch.int16.itemsize):
+        if other_parts or not fits_in_memory(
+            self.device, n_cases * math.prod(shape) * torch.int16.itemsize
+        ):
             return None
         blocks = np.array_split(np.arange(n_cases)[None], math.ceil(n_cases / 64), axis=1)
         packed = [pack_pixels(batch) for batch in self._read_ahead(blocks)]
@@ -90,8 +92,8 @@ class SharedBatches:
     def shapes(self) -> Shapes:
         return {name: part.shape[1:] for name, part in self.inputs.batch(np.arange(1)).items()}
 
-    def whole(self, member: int) -> torch.Tensor:
-        (x,) = (self.held or self._read_all()).values()
+    def features(self, member: int) -> torch.Tensor:
+        (x,) = (self.on_device or self._read_all()).values()
         return x
 
     def _read_ahead(self, blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
@@ -113,18 +115,18 @@ class SharedBatches:
         return {name: part.to(self.device, non_blocking=pinned) for name, part in batch.items()}
 
     def _gather(self, rows: torch.Tensor) -> Batch:
-        assert self.held is not None
+        assert self.on_device is not None
         batch = {}
-        for name, part in self.held.items():
+        for name, part in self.on_device.items():
             selected = part.index_select(0, rows.reshape(-1))
             batch[name] = unpack_pixels(selected.unflatten(0, rows.shape))
         return batch
 
-    def each(
+    def iterate(
         self, order: np.ndarray, count: int, members: Sequence[int]
     ) -> Iterator[tuple[Batch, torch.Tensor]]:
         row_blocks = torch.as_tensor(order, device=self.device).tensor_split(count, dim=1)
-        if self.held is None:
+        if self.on_device is None:
             batches = self._read_ahead(np.array_split(order, count, axis=1))
         else:
             batches = map(self._gather, row_blocks)
@@ -156,19 +158,21 @@ class MemberBatches:
     def __init__(self, arrays: dict[int, np.ndarray], device: torch.device) -> None:
         self.device = device
         self.is_ragged = False
-        self.held = {member: torch.as_tensor(x, device=device) for member, x in arrays.items()}
+        self.on_device = {member: torch.as_tensor(x, device=device) for member, x in arrays.items()}
 
     def shapes(self) -> Shapes:
-        first = next(iter(self.held.values()))
+        first = next(iter(self.on_device.values()))
         return {SOLE_PART: tuple(first.shape[1:])}
 
-    def whole(self, member: int) -> torch.Tensor:
-        return self.held[member]
+    def features(self, member: int) -> torch.Tensor:
+        return self.on_device[member]
 
-    def each(
+    def iterate(
         self, order: np.ndarray, count: int, members: Sequence[int]
     ) -> Iterator[tuple[Batch, torch.Tensor]]:
         for rows in torch.as_tensor(order, device=self.device).tensor_split(count, dim=1):
             by_member = zip(members, rows.expand(len(members), -1), strict=True)
-            x = torch.stack([self.held[member][member_rows] for member, member_rows in by_member])
+            x = torch.stack(
+                [self.on_device[member][member_rows] for member, member_rows in by_member]
+            )
             yield {SOLE_PART: x}, rows

@@ -90,7 +90,7 @@ def image_layout(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
-def half_type(device: torch.device, precision: str) -> torch.dtype | None:
+def autocast_dtype(device: torch.device, precision: str) -> torch.dtype | None:
     """Return the dtype for mixed precision, or None. It can slow a CPU, so "auto" needs CUDA."""
     if precision == "bfloat16":
         return torch.bfloat16
@@ -104,7 +104,7 @@ def autocast(device: torch.device, half: torch.dtype | None) -> AbstractContextM
     return torch.autocast(device.type, half) if half else nullcontext()
 
 
-def fits(device: torch.device, size: int) -> bool:
+def fits_in_memory(device: torch.device, size: int) -> bool:
     """Whether `size` bytes of data leave most of the device free for training."""
     if device.type == "cuda":
         free_bytes, _ = torch.cuda.mem_get_info(device)

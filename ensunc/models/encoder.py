@@ -20,10 +20,10 @@ from ensunc.models.seen import Contents, Seen
 OnPixels = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Prepared(Protocol):
+class EncodedInputs(Protocol):
     """Inputs after the costly part of their encoding, in a form that can be sent to a worker."""
 
-    def take(self, rows: np.ndarray) -> "Prepared": ...
+    def take(self, rows: np.ndarray) -> "EncodedInputs": ...
 
     def batches(self, device: torch.device, reread: bool = False) -> Batches: ...
 
@@ -31,7 +31,7 @@ class Prepared(Protocol):
         """Whether it holds what these members read."""
         return True
 
-    def through(self, send: Callable[[Inputs], Inputs]) -> "Prepared":
+    def through(self, send: Callable[[Inputs], Inputs]) -> "EncodedInputs":
         """Pass the data that other ensembles read too through `send`, so that it is sent once."""
 
 
@@ -45,7 +45,7 @@ class Encoder(Protocol):
     @abstractmethod
     def encode(
         self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
-    ) -> Prepared:
+    ) -> EncodedInputs:
         """Encode inputs that were accepted."""
 
     @abstractmethod
@@ -95,6 +95,6 @@ class Encoder(Protocol):
         """Mark the cases that have a value far outside those of training."""
         return np.zeros(len(inputs), dtype=bool)
 
-    def warn_of_shift(self, encoded: Prepared) -> bool:
+    def warn_of_shift(self, encoded: EncodedInputs) -> bool:
         """Warn if new cases as a whole are unlike those of training, and say whether they are."""
         return False

@@ -25,7 +25,7 @@ def infer(
         n_batches = math.ceil(len(rows) / batch_size)
         try:
             with torch.no_grad(), autocast(batches.device, half):
-                batched = batches.each(rows[None], n_batches, members)
+                batched = batches.iterate(rows[None], n_batches, members)
                 return torch.cat([net(batch).float() for batch, _ in batched], dim=1)
         except RuntimeError as error:
             if not is_out_of_memory(error):

@@ -11,14 +11,20 @@ import xarray as xr
 from ensunc.analysis import cutoffs
 from ensunc.analysis.rater_model import rater_model
 from ensunc.config.settings import Settings
-from ensunc.data.marks import OUT_OF_RANGE, SEEN_CASE, SEEN_GROUP, among, with_seen_groups
+from ensunc.data.marks import (
+    OUT_OF_RANGE,
+    SEEN_CASE,
+    SEEN_GROUP,
+    in_hashed_groups,
+    with_seen_groups,
+)
 from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.inputs.multimodal import images_in
 from ensunc.measures.checks import row_sums
 from ensunc.models.backbone import Backbone
-from ensunc.models.encoder import Encoder, OnPixels, Prepared
+from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
 from ensunc.models.seeds import member_seed
@@ -26,7 +32,7 @@ from ensunc.models.seen import USES, Seen
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.objectives.base import Objective
-from ensunc.predictions.layout import laid_out
+from ensunc.predictions.layout import predictions_dataset
 
 
 @dataclass(frozen=True)
@@ -65,10 +71,10 @@ class Predictor:
         accepted = self.encoder.accept(inputs)
         inputs = accepted.with_fitted_window(progress)
         before, images = images_in(accepted), images_in(inputs)
-        if before and images and images.reading != before.reading:
+        if before and images and images.decode_options != before.decode_options:
             warn(
                 f"Training needed no window, and some of these images do. They get "
-                f"{images.reading.window}, which depends on the batch; check that they are of the "
+                f"{images.decode_options.window}, which depends on the batch; check that they are of the "
                 "same kind."
             )
         self.encoder.warn_of_changes(inputs)
@@ -88,7 +94,7 @@ class Predictor:
         ds = ds.assign_coords({SEEN_CASE: ("case", uses > 0)})
         columns = [seen.group_column for seen in self.seen_by_any_stage if seen.groups]
         if columns and (groups := inputs.groups(columns[0])) is not None:
-            ds[SEEN_GROUP] = ("case", among(groups, self._seen_groups))
+            ds[SEEN_GROUP] = ("case", in_hashed_groups(groups, self._seen_groups))
         return ds
 
     def uses(self, inputs: Inputs, warn_of_near_misses: bool = False) -> np.ndarray:
@@ -106,13 +112,13 @@ class Predictor:
         return frozenset(word for seen in self.seen_by_any_stage for word in seen.groups.split())
 
     def dataset(
-        self, encoded: Prepared, cases: int, ids: np.ndarray | None, device: torch.device
+        self, encoded: EncodedInputs, cases: int, ids: np.ndarray | None, device: torch.device
     ) -> xr.Dataset:
         members = sorted(self.members)
         settings = self.settings
         predicted = self.probabilities(self.outputs(encoded, cases, members, device).double())
         arrays = {name: p.numpy() for name, p in predicted.items()}
-        ds = laid_out(arrays, self.objective.layout, self.objective.scale)
+        ds = predictions_dataset(arrays, self.objective.layout, self.objective.scale)
         row_sums(ds.probability.values, members, ids)
         ds = ds.assign_coords(member=members)
         if ids is not None:
@@ -134,7 +140,7 @@ class Predictor:
 
     def outputs(
         self,
-        encoded: Prepared,
+        encoded: EncodedInputs,
         cases: int,
         members: Sequence[int],
         device: torch.device,

@@ -33,7 +33,7 @@ class Behaviour(TypedDict):
 def with_integer_parts(spec: NetworkSpec, example: Parts) -> NetworkSpec:
     """Keep integer inputs as integers if the network fails on floats, as an embedding does."""
     integer_parts = tuple(name for name, part in example.items() if part.dtype.kind in "iu")
-    if not spec.is_users or not integer_parts:
+    if not spec.is_custom or not integer_parts:
         return spec
     batch = {name: torch.from_numpy(part.astype(float))[None] for name, part in example.items()}
     for candidate in (spec, replace(spec, integers=integer_parts)):
@@ -47,7 +47,7 @@ def with_integer_parts(spec: NetworkSpec, example: Parts) -> NetworkSpec:
 
 
 def behaviour(spec: NetworkSpec, state: State) -> Behaviour | None:
-    if not spec.is_users:
+    if not spec.is_custom:
         return None
     return {
         "predicting": _probe_outputs(spec, state, training=False),

@@ -42,7 +42,7 @@ _PREFIXES = (
 _UNUSED = re.compile(r"(head|head_dist|fc|classifier|last_linear|dino_head|ibot_head)\.|mask_token")
 
 
-def fetch(settings: Settings, images: Images) -> Backbone:
+def load_backbone(settings: Settings, images: Images) -> Backbone:
     """Load the backbone that the settings ask for, and download it if necessary."""
     from huggingface_hub.errors import GatedRepoError
 
@@ -156,7 +156,7 @@ def _load_backbone(name: str, settings: Settings, size: int) -> Backbone:
     patch = backbone.arguments.get("patch_size", 14 if "patch14" in backbone.architecture else 1)
     if isinstance(patch, int):  # A transformer needs a whole number of patches.
         backbone = replace(backbone, size=max(patch, size // patch * patch))
-    body = backbone.body(pretrained=weights is None)
+    body = backbone.timm_model(pretrained=weights is None)
     if weights == _RANDOM_WEIGHTS:
         if settings.finetune:
             return backbone  # Each member draws its starting weights itself.

@@ -11,7 +11,7 @@ from ensunc.config.settings import CUSTOM, Settings
 from ensunc.errors import InputError
 from ensunc.hints import NetworkFactory
 from ensunc.models.backbone import Backbone
-from ensunc.models.device import CPU, half_type, image_layout
+from ensunc.models.device import CPU, autocast_dtype, image_layout
 from ensunc.models.networks import BatchedMLP, ConcatFeatures, Network, SingleMember, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
@@ -49,7 +49,7 @@ class NetworkSpec:
         return next(iter(self.shapes.values()))
 
     @property
-    def is_users(self) -> bool:
+    def is_custom(self) -> bool:
         return self.source is not None and not isinstance(self.source, Backbone)
 
     @property
@@ -62,7 +62,7 @@ class NetworkSpec:
         return (*self.shape, *(self.settings.hidden or ()), self.outputs)
 
     def half(self, device: torch.device) -> torch.dtype | None:
-        return None if self.settings.is_head else half_type(device, self.settings.precision)
+        return None if self.settings.is_head else autocast_dtype(device, self.settings.precision)
 
     def stacks(self, members: Sequence[int]) -> list[list[int]]:
         """Group the members into stacks, each of which runs as one network."""

@@ -38,7 +38,7 @@ class MemberStore:
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.{self.fingerprint}.safetensors"
 
-    def strangers(self) -> list[Path]:
+    def mismatched_files(self) -> list[Path]:
         """List the files that were made from other data or settings."""
         patterns = (
             "member-*.*.safetensors",
@@ -85,7 +85,7 @@ class MemberStore:
                     raise
         return training
 
-    def sweep(self) -> None:
+    def remove_checkpoints(self) -> None:
         """Remove what killed jobs left behind, once no member is in training."""
         checkpoints = self.checkpoints()
         if all(self.has(member) for members in checkpoints.values() for member in members):
@@ -93,10 +93,10 @@ class MemberStore:
                 path.unlink(missing_ok=True)
 
     @contextmanager
-    def claimed(self, members: Sequence[int]) -> Iterator[None]:
+    def lock(self, members: Sequence[int]) -> Iterator[None]:
         """Lock the members that are not yet trained, so that no other job trains them too."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        if self.strangers():
+        if self.mismatched_files():
             raise InputError(
                 f"{self.folder} holds members trained on other data or settings. Use another "
                 "folder, or delete this one to start again."

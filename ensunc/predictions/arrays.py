@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from ensunc.data.findings import as_tree, only
+from ensunc.data.findings import as_tree, select_findings
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, prefix_messages
 from ensunc.hints import ArrayLike
@@ -20,7 +20,7 @@ from ensunc.predictions.dataset import (
     merge_labels,
     to_numpy,
 )
-from ensunc.predictions.layout import DIMS, further_dims
+from ensunc.predictions.layout import DIMS, extra_dims
 
 FINDING = "finding"
 
@@ -127,7 +127,7 @@ def split_findings(array: ArrayLike, names: Sequence[str] | None) -> dict[str, x
     if FINDING not in array.dims:
         raise InputError(f"The array has the dimensions {array.dims}. Name one of them {FINDING}.")
     if names is not None and FINDING in array.coords:
-        return only(split_findings(array, None), names)
+        return select_findings(split_findings(array, None), names)
     labels = as_text(array[FINDING].values if names is None else list(names))
     if len(set(labels)) != array.sizes[FINDING] or len(labels) != array.sizes[FINDING]:
         raise InputError(
@@ -140,7 +140,7 @@ def split_findings(array: ArrayLike, names: Sequence[str] | None) -> dict[str, x
 def _is_map(output_type: OutputType, array: xr.DataArray) -> bool:
     if output_type == "positive" and "class" not in array.dims:
         array = array.expand_dims("class")
-    return bool(further_dims(array))
+    return bool(extra_dims(array))
 
 
 def _build_maps(output_type: OutputType, array: xr.DataArray, labels: LabelsByDim) -> xr.Dataset:

@@ -33,7 +33,7 @@ from ensunc.predictions.layout import (
     LOW_HIGH,
     PREDICTED,
     Layout,
-    further_dims,
+    extra_dims,
     layout_of,
     order_low_high,
     warn_if_high_low,
@@ -229,7 +229,7 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
             f"The dataset has no variable 'probability', only {list(ds.data_vars)}. Build it with "
             "ensunc.from_arrays or ensunc.read_predictions."
         )
-    if spatial_dims := further_dims(ds.probability):
+    if spatial_dims := extra_dims(ds.probability):
         raise InputError(
             f"The predictions are maps over {format_list(spatial_dims)}, which only decompose, "
             "save and plot.maps take. Select or average over those, or rename them if they are "

@@ -85,7 +85,9 @@ def warn_if_high_low(classes: tuple[object, ...]) -> None:
         )
 
 
-def laid_out(predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale) -> xr.Dataset:
+def predictions_dataset(
+    predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale
+) -> xr.Dataset:
     """Build a dataset with labelled classes from arrays that are named as in `PREDICTED`."""
     # With two classes the score is one probability, and float32 rounds it to 1 from a logit of 17.
     is_binary = predicted["probability"].shape[-1] == 2 and layout is not Layout.MIXTURE
@@ -100,7 +102,7 @@ def laid_out(predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale
     return ds
 
 
-def further_dims(array: xr.DataArray) -> list[str]:
+def extra_dims(array: xr.DataArray) -> list[str]:
     """The spatial dimensions of a map of predictions, such as y and x. Other arrays have none."""
     if not {"case", "class"} <= set(array.dims):
         return []

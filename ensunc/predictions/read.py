@@ -7,7 +7,14 @@ from typing import TypeAlias
 import numpy as np
 import xarray as xr
 
-from ensunc.data.findings import UNNAMED, as_tree, findings_of, for_finding, named_finding, only
+from ensunc.data.findings import (
+    UNNAMED,
+    as_tree,
+    findings_of,
+    for_finding,
+    named_finding,
+    select_findings,
+)
 from ensunc.data.labels import as_text
 from ensunc.data.marks import with_marks
 from ensunc.data.netcdf import load
@@ -17,7 +24,7 @@ from ensunc.hints import Grade, PathLike
 from ensunc.predictions.arrays import FINDING, add_zero_logit, split_findings
 from ensunc.predictions.combine import join_members
 from ensunc.predictions.dataset import as_predictions, build_dataset, same_cases
-from ensunc.predictions.layout import DIMS, further_dims
+from ensunc.predictions.layout import DIMS, extra_dims
 from ensunc.predictions.tabular import PER_CLASS_LOGITS, choose_variable, table_to_array
 from ensunc.storage.files import as_list, existing, read_arrays
 from ensunc.tables import columns as named
@@ -258,17 +265,17 @@ def _read_netcdf(
     else:
         datasets = {UNNAMED: loaded}
     contents: dict[str, _Content] = {}
-    for name, ds in only(datasets, finding_names).items():
-        if not is_own(ds, variable):
+    for name, ds in select_findings(datasets, finding_names).items():
+        if not is_native_format(ds, variable):
             contents[name] = netcdf_array(ds, path, variable, dims)
-        elif further_dims(ds.probability):
+        elif extra_dims(ds.probability):
             contents[name] = ds
         else:
             contents[name] = as_predictions(ds)
     return contents
 
 
-def is_own(ds: xr.Dataset, variable: str | None) -> bool:
+def is_native_format(ds: xr.Dataset, variable: str | None) -> bool:
     """Whether a file's dataset is in the package's own format already, whoever wrote it."""
     return (
         variable is None

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.findings import UNNAMED, by_finding, lone_nodes
+from ensunc.data.findings import UNNAMED, by_finding, leaves_to_datasets
 from ensunc.errors import (
     InputError,
     format_list,
@@ -175,7 +175,7 @@ def _split_by_finding(
     # The first argument decides which findings there are.
     data = {"given": given, "ds": ds} if ds is None else {"ds": ds, "given": given}
     arguments = data | {"validation": validation, "measure": measure, "cutoff": cutoff}
-    findings = dict(by_finding(arguments)) or {UNNAMED: lone_nodes(arguments)}
+    findings = dict(by_finding(arguments)) or {UNNAMED: leaves_to_datasets(arguments)}
     requests = {}
     for finding, options in findings.items():
         if options["given"] is not None:

@@ -44,7 +44,7 @@ def join_disagreement_tables(tables: dict[str, pd.DataFrame], requests: Requests
     datasets = [request.model.ds for request in requests.values()]
     seen = {case for ds in datasets for case in ds["case"].values[seen_cases(ds)]}
     cases = pd.unique(np.concatenate([ds["case"].values for ds in datasets]))
-    wide = _side_by_side(tables)
+    wide = _concatenate_votes(tables)
     wide = wide.loc[[case for case in cases if case in wide.index and case not in seen]]
     incomplete = wide.index[_by_finding(wide, "score").isna().any(axis=1)]
     if len(incomplete):
@@ -67,14 +67,14 @@ def join_label_tables(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """One reading covers all of a case's findings, so their gains add up."""
     if UNNAMED in tables:
         return tables[UNNAMED]
-    wide = _side_by_side(tables)
+    wide = _concatenate_votes(tables)
     table, _ = _first_columns(wide, list(tables))
     table["readings"] = _by_finding(wide, "readings").max(axis=1).to_numpy(dtype=int)
     table["model_voted"] = _flags(wide, "model_voted").any(1)
     return _append_by_finding(table, wide, "label", "confidence", "score")
 
 
-def _side_by_side(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _concatenate_votes(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """One table, indexed by case, whose columns are (finding, column)."""
     return pd.concat({name: table.set_index("case") for name, table in tables.items()}, axis=1)
 

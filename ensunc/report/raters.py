@@ -11,7 +11,7 @@ from ensunc.grades.agreement import agreement
 from ensunc.plot.policies import draw_replay
 from ensunc.report.pictures import render_figure
 from ensunc.report.sections import Section
-from ensunc.wording.grades import coefficients_in_words, outliers_in_words, raters_in_words
+from ensunc.wording.grades import describe_outliers, format_coefficients, format_raters
 from ensunc.wording.replay import describe_reference, describe_saving, describe_training_cost
 
 _MOST_RATERS = 30
@@ -26,17 +26,17 @@ _MOST_TRAINING_CASES = 3000
 
 def agreement_section(grades: xr.Dataset) -> Section:
     result = agreement(grades)
-    table = raters_in_words(result, _MOST_RATERS)
+    table = format_raters(result, _MOST_RATERS)
     matrices = {}
     if "confusion" in result and result.sizes["grade"] <= _MOST_GRADES_IN_MATRIX:
         names = [name for name in table.index if name][:_MOST_MATRICES]
         matrices = {name: result["confusion"].sel(rater=name).to_pandas() for name in names}
     return result.attrs | {
         "kappa": float(result.kappa),
-        "coefficients": coefficients_in_words(result),
+        "coefficients": format_coefficients(result),
         "count": result.sizes.get("rater", 0),
         "table": table,
-        "outliers": outliers_in_words(result),
+        "outliers": describe_outliers(result),
         "matrices": matrices,
     }
 

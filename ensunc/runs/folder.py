@@ -21,7 +21,7 @@ from ensunc.objectives import method_names
 from ensunc.runs.plan import StudyPlan
 from ensunc.storage.files import damaged, existing
 from ensunc.storage.manifests import read_json, write_json
-from ensunc.storage.writing import TEMPORARY, locked, sweep
+from ensunc.storage.writing import TEMPORARY, locked, remove_abandoned_files
 
 # `settings.json` holds only this until the study is prepared.
 _HEADER = {"format": compat.RUN_FORMAT, "kind": "ensunc run"}
@@ -135,7 +135,7 @@ class RunFolder:
         return not parts or parts[0] in (*_RESERVED_NAMES, *predictions)
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Lock a folder that is new, empty or already a run, and refuse any other."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. Give `out` a new or empty folder.")
@@ -146,7 +146,7 @@ class RunFolder:
             self._forget_plan()  # Another process may have changed it until now.
             if not self.settings_file.exists():
                 write_json(_HEADER, self.settings_file)
-            sweep(self.path)
+            remove_abandoned_files(self.path)
             yield
 
     def _require_empty(self) -> None:

@@ -19,7 +19,7 @@ _ABANDONED_SECONDS = 24 * 3600
 # The errors of a file system without locks. Cray's gives 524.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, 524)
 # The errors of a full disk or quota.
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -32,14 +32,14 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
     temporary = target.with_name(f".{target.name[:100]}.{writer}{TEMPORARY}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        sweep(target.parent)
+        remove_abandoned_files(target.parent)
         yield temporary
         with open(temporary, "rb+") as written:
             os.fsync(written.fileno())
         os.replace(temporary, target)
     except OSError as error:
         # An error from a full disk names no file. NumPy's has no errno either, only this text.
-        disk_is_full = error.errno in NO_ROOM or "requested and" in str(error)
+        disk_is_full = error.errno in DISK_FULL or "requested and" in str(error)
         if disk_is_full or error.filename in (temporary, str(temporary)):
             raise write_error(target, error.strerror or error) from error
         raise
@@ -59,7 +59,7 @@ def _machine_id() -> str:
     return digest(platform.node())[:6]
 
 
-def sweep(folder: Path) -> None:
+def remove_abandoned_files(folder: Path) -> None:
     """Remove the temporary files of writers that were killed."""
     for path in folder.glob(f".*{TEMPORARY}"):
         with suppress(OSError):

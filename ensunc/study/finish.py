@@ -25,7 +25,7 @@ def finish_study(
     callback: Callback | None = None,
     may_train: bool = True,
 ) -> None:
-    """Train, evaluate and report. The folder must be claimed."""
+    """Train, evaluate and report. The folder must be locked."""
     folder = study.folder
     experiments = design_experiments(folder.plan, study.findings, study.inputs)
     stages = list_stages(study, experiments)

@@ -16,7 +16,7 @@ from ensunc.grades.privacy import without_paths
 from ensunc.grades.shared_split import Findings, as_findings
 from ensunc.inputs.feature_files import FeatureTable
 from ensunc.inputs.features import Features
-from ensunc.inputs.leaks import warn_of_twins
+from ensunc.inputs.leaks import warn_of_duplicates
 from ensunc.inputs.multimodal import images_in, with_images
 from ensunc.models.backbone import Backbone
 from ensunc.report.summary import describe_images
@@ -31,14 +31,14 @@ from ensunc.training.workers import Workers
 
 
 def prepare(draft: Draft, folder: RunFolder, workers: Workers) -> PreparedStudy:
-    """The folder must be claimed. Any study that it holds must be this same study."""
+    """The folder must be locked. Any study that it holds must be this same study."""
     earlier = folder.earlier_plan()
     draft, backbone = _prepare_images(draft, folder, workers.progress)
     draft = replace(draft, plan=replace(draft.plan, data=_digests(draft, backbone)))
     if workers.progress and (lines := describe_images(draft.plan)):
         print(*lines, sep="\n", flush=True)
     if pixel_hashes := draft.inputs.pixel_hashes():
-        warn_of_twins(pixel_hashes, next(iter(draft.findings.values())))
+        warn_of_duplicates(pixel_hashes, next(iter(draft.findings.values())))
 
     finding_folders = folder.finding_folders(draft.plan.findings)
     if earlier:
@@ -84,7 +84,7 @@ def _digests(draft: Draft, backbone: Backbone | None) -> Digests:
     digests: Digests = {
         "grades": _digest_grades(draft.findings),
         "inputs": inputs.digest(),
-        "backbone": backbone.about if backbone else None,
+        "backbone": backbone.identity if backbone else None,
     }
     if isinstance(inputs, Features) and inputs.residual is not None:
         digests["residuals"] = digest(inputs.residual)

@@ -50,7 +50,7 @@ def run_study(grades: Grades, out: PathLike, **options: Any) -> Study:
         summary = describe_data(draft.plan, draft.findings)
         hardware = workers.describe(small_heads=draft.plan.trains_only_heads)
         print(*summary, *draft.plan.notes, hardware, sep="\n", flush=True)
-    with folder.claimed():
+    with folder.lock():
         prepared = prepare(draft, folder, workers)
         if not config.prepare_only:
             finish_study(prepared, workers, thumbnails=config.thumbnails, callback=config.callback)

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.consensus import consensus_beside
-from ensunc.data.findings import UNNAMED, as_result, for_finding, only
+from ensunc.data.findings import UNNAMED, as_result, for_finding, select_findings
 from ensunc.data.netcdf import load, load_dataset
 from ensunc.errors import InputError, require_at_least, require_one_of
 from ensunc.hints import (
@@ -143,7 +143,7 @@ class Study:
             False leaves all images out of the report.
         """
         study, workers = self._whole_study(), Workers(self._device, progress=self._progress)
-        with study.folder.claimed():
+        with study.folder.lock():
             finish_study(study, workers, thumbnails=thumbnails, may_train=False)
 
     def predict(
@@ -309,7 +309,7 @@ class Study:
         self._run.require_finished()
         if findings is not None and UNNAMED in self._run.findings:
             raise InputError("This study is of one finding. Leave `findings` out.")
-        return only(self._run.findings, findings)
+        return select_findings(self._run.findings, findings)
 
     def _predict_blocks(
         self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None

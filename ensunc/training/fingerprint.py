@@ -61,8 +61,8 @@ def _describe_network(task: Task, built_on: Predictor | Backbone | None) -> list
     if isinstance(built_on, Predictor):
         return [built_on.fingerprint]
     if built_on:
-        return [built_on.about]
-    if not task.spec.is_users:
+        return [built_on.identity]
+    if not task.spec.is_custom:
         return [None]
     # Later versions of torch print whether a normalisation layer has a bias, and earlier ones not.
     layers = task.spec.layers()

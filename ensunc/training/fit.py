@@ -96,7 +96,7 @@ def _with_images_ready(
             scratch = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
             images = prepare_images(given, settings, backbone, scratch / PIXELS, workers.progress)
             cleanup.callback(images.remove_cache)
-        if workers.progress and images.reading.window != given.reading.window:
+        if workers.progress and images.decode_options.window != given.decode_options.window:
             print(*images.decode_options_used().describe())
         yield replace(data, inputs=with_images(data.inputs, images), backbone=backbone)
 

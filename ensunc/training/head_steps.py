@@ -84,8 +84,8 @@ def _batch_edges(cases: int, batches: int) -> np.ndarray:
 def _head_inputs(batches: Batches, members: list[int], net: BatchedMLP) -> np.ndarray:
     """Inputs (member or 1, case, feature). Only heads that read a parent have one per member."""
     if not net.scaled:
-        return batches.whole(members[0]).contiguous().numpy()[None]
-    x = torch.stack([batches.whole(member) for member in members])
+        return batches.features(members[0]).contiguous().numpy()[None]
+    x = torch.stack([batches.features(member) for member in members])
     return ((x - net.centre) / net.scale).contiguous().numpy()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from ensunc.config.settings import Settings
 from ensunc.inputs.images.collection import Images
 from ensunc.models.backbone import Backbone
-from ensunc.models.published import fetch
+from ensunc.models.published import load_backbone
 
 
 def fetch_backbone(images: Images, settings: Settings, progress: bool) -> Backbone | None:
@@ -15,7 +15,7 @@ def fetch_backbone(images: Images, settings: Settings, progress: bool) -> Backbo
         return None
     if settings.is_head:  # So that a bad file is reported before anything is downloaded.
         images.check(progress)
-    return fetch(settings, images)
+    return load_backbone(settings, images)
 
 
 def prepare_images(

@@ -17,7 +17,7 @@ def load_or_train(
 ) -> dict[int, Member]:
     store = job.store
     members = {}
-    with store.claimed(wanted) if store else nullcontext():
+    with store.lock(wanted) if store else nullcontext():
         if store:
             members = {index: store.get(index) for index in wanted if store.has(index)}
             _require_same_network(job.task.spec, store)
@@ -55,7 +55,7 @@ def _train(
 
 def _require_same_network(spec: NetworkSpec, store: MemberStore) -> None:
     """Check the user's own network against any stored member, even one that is not wanted."""
-    if not spec.is_users:
+    if not spec.is_custom:
         return
     for member in map(store.get, filter(store.has, range(spec.settings.members))):
         if member.behaviour:

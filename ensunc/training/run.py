@@ -14,7 +14,7 @@ from ensunc.analysis.cutoffs import quantiles_to_save
 from ensunc.errors import NothingToLearn, prefix_messages, suppress_warnings, warn
 from ensunc.hints import Callback, Epoch
 from ensunc.measures.split import threads
-from ensunc.models.encoder import Prepared
+from ensunc.models.encoder import EncodedInputs
 from ensunc.models.predictor import Predictor
 from ensunc.models.seen import USES
 from ensunc.models.store import MemberStore
@@ -34,7 +34,7 @@ class TrainedStage:
     stage: Stage
     predictor: Predictor
     # Every case's inputs, as the members read them.
-    encoded: Prepared
+    encoded: EncodedInputs
     device: torch.device
     # The predictions that set its cut-offs, if it is to predict new cases.
     validation: xr.Dataset | None = None
@@ -129,7 +129,7 @@ def _train_stage(
     if only_member is not None:
         return trained
     if store:
-        store.sweep()
+        store.remove_checkpoints()
     return _with_cutoffs(trained) if stage.predicts_new_cases else trained
 
 

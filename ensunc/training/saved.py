@@ -107,7 +107,7 @@ def _save_members(predictor: Predictor, folder: Path) -> None:
     for member in predictor.members.values():
         store.put(member)
     write_json(build_manifest(predictor), folder / MANIFEST)
-    for path in store.strangers():
+    for path in store.mismatched_files():
         path.unlink()
 
 

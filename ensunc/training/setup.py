@@ -15,7 +15,7 @@ from ensunc.grades.votes import group_codes
 from ensunc.hints import AugmentFunction
 from ensunc.inputs.multimodal import images_in, with_images
 from ensunc.models.device import CPU
-from ensunc.models.encoder import Prepared
+from ensunc.models.encoder import EncodedInputs
 from ensunc.models.predictor import Predictor
 from ensunc.models.probe import with_integer_parts
 from ensunc.models.seen import Seen
@@ -35,7 +35,7 @@ class Setup:
     """A predictor that has no members yet, and what its members are to be trained on."""
 
     predictor: Predictor
-    encoded: Prepared
+    encoded: EncodedInputs
     task: Task
     # False if the stage's folder holds members that were trained on other data or settings.
     matches_folder: bool
@@ -91,7 +91,7 @@ def _set_up_as(
     _check_layout(objective)
     source = network_source(settings, data.network, backbone)
     spec = NetworkSpec(settings, shapes, objective.gains(), source)
-    if spec.is_users:
+    if spec.is_custom:
         spec = with_integer_parts(spec, inputs.batch(train[:2]))
 
     groups = group_codes(targets.cases) if settings.diversity == "bootstrap" else None
@@ -105,7 +105,7 @@ def _set_up_as(
 
     libraries = {each.__name__: str(each.__version__) for each in (torch, np, xr)}
     provenance = {
-        **({"backbone": backbone.about} if backbone else {}),
+        **({"backbone": backbone.identity} if backbone else {}),
         **encoder.provenance,
         **targets.provenance(objective, train),
         "versions": {"ensunc": __version__} | libraries,
@@ -120,7 +120,9 @@ def _set_up_as(
 
 
 def _holds_other_members(stage: Stage, fingerprint: str) -> bool:
-    return stage.folder is not None and bool(MemberStore(stage.folder, fingerprint).strangers())
+    return stage.folder is not None and bool(
+        MemberStore(stage.folder, fingerprint).mismatched_files()
+    )
 
 
 def _augment_function(settings: Settings, data: TrainingInputs) -> AugmentFunction | None:

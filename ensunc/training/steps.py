@@ -151,7 +151,7 @@ class TorchSteps(Steps):
         ]
         self.net.train()
         with seeded(plan.seed, device):
-            batches = self.batches.each(plan.order, len(plan.rates), self.members)
+            batches = self.batches.iterate(plan.order, len(plan.rates), self.members)
             for (batch, rows), rate, ema_weight in zip(
                 batches, plan.rates, plan.ema_weights, strict=True
             ):

@@ -36,7 +36,7 @@ class Trainer:
         self.net = task.spec.build(self.members, batches.device)
         if isinstance(self.net, BatchedMLP) and self.net.scaled:
             for row, member in enumerate(self.members):
-                batch, _ = next(batches.each(task.train[None], 1, [member]))
+                batch, _ = next(batches.iterate(task.train[None], 1, [member]))
                 (x,) = batch.values()
                 self.net.standardise(row, x[0])
         self.average = copy.deepcopy(self.net).eval().requires_grad_(False)

@@ -17,7 +17,7 @@ from ensunc.errors import require_at_least
 from ensunc.hints import Callback, Device
 from ensunc.models.backbone import Backbone
 from ensunc.models.device import choose_device, describe_device, is_automatic
-from ensunc.models.encoder import Prepared
+from ensunc.models.encoder import EncodedInputs
 from ensunc.models.store import Member, MemberStore
 from ensunc.storage.files import digest
 from ensunc.training.cluster import Cluster, resolve_sent
@@ -37,7 +37,7 @@ Outcome = tuple[list[Member], TrainingError | None]
 @dataclass(frozen=True)
 class Job:
     task: Task
-    inputs: Prepared
+    inputs: EncodedInputs
     store: MemberStore | None
 
     def with_source(self, source: Backbone) -> "Job":
@@ -159,7 +159,7 @@ class Workers:
 def _send_to_cluster(job: Job, cluster: Cluster) -> Job:
     job = replace(job, inputs=job.inputs.through(lambda x: cluster.send(x, x.digest())))
     if isinstance(source := job.task.spec.source, Backbone):
-        return job.with_source(cluster.send(source, digest(source.about)))
+        return job.with_source(cluster.send(source, digest(source.identity)))
     return job
 
 

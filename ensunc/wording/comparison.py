@@ -43,7 +43,7 @@ def format_auc(table: xr.Dataset, score: str) -> str:
     return f"{auc:.3f} ({low:.3f} to {high:.3f})"
 
 
-def left_out_in_words(counts: Mapping[str, int]) -> str:
+def describe_left_out(counts: Mapping[str, int]) -> str:
     """Say how many cases were not evaluated, and why. The result is empty if all were."""
     reasons = []
     if seen := counts["seen_cases"]:
@@ -57,7 +57,7 @@ def left_out_in_words(counts: Mapping[str, int]) -> str:
 
 def describe_comparison(table: xr.Dataset) -> str:
     """Name the best score, say whether its lead is significant, and count what was left out."""
-    return f"{_describe_best_score(table)} {left_out_in_words(table.attrs)}".strip()
+    return f"{_describe_best_score(table)} {describe_left_out(table.attrs)}".strip()
 
 
 def _describe_best_score(table: xr.Dataset) -> str:

@@ -38,7 +38,7 @@ def answer(disputed: xr.Dataset, unfamiliar: xr.Dataset | None, score: str, epis
 
 def _describe_better_score(adjective: str, table: xr.Dataset, score: str, epistemic: str) -> str:
     if not has_reliable_intervals(table):
-        return f"Too few were tested to say what finds {adjective} cases; --folds would test more."
+        return f"Too few were tested to say what finds {adjective} cases; `folds` would test more."
     label = {score: f"the disagreement score {score}", epistemic: "epistemic uncertainty"}
     auc = {name: value_at(table, "auc", score=name) for name in label}
     better, worse = sorted(auc, key=lambda name: -auc[name])
@@ -77,7 +77,7 @@ def _describe_trend(points: pd.DataFrame, gain: str, metric: str, unit: str) -> 
     if trend == "improving" and points["cut_short"].iloc[-2]:
         return (
             f"The curve of {metric} is still improving: {last_step}. But members ran out of "
-            "epochs, and fewer cases give fewer steps, so raise --epochs before you collect more "
+            "epochs, and fewer cases give fewer steps, so raise `epochs` before you collect more "
             "data."
         )
     if trend == "improving":

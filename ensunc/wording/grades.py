@@ -83,7 +83,7 @@ def _format_estimate(values: Mapping[str, float], name: str, style: str) -> str:
     return f"{value:{style}} ({low:{style}} to {high:{style}})"
 
 
-def coefficients_in_words(agreement: xr.Dataset) -> dict[str, str]:
+def format_coefficients(agreement: xr.Dataset) -> dict[str, str]:
     values = {
         str(name): float(variable)
         for name, variable in agreement.data_vars.items()
@@ -102,7 +102,7 @@ def rater_frame(agreement: xr.Dataset) -> pd.DataFrame:
     return agreement[names].to_dataframe() if names else pd.DataFrame()
 
 
-def raters_in_words(agreement: xr.Dataset, most: int) -> pd.DataFrame:
+def format_raters(agreement: xr.Dataset, most: int) -> pd.DataFrame:
     """Format up to `most` raters, sorted by name. Outliers and the busiest raters are chosen."""
     raters = rater_frame(agreement)
     if raters.empty:
@@ -127,7 +127,7 @@ def raters_in_words(agreement: xr.Dataset, most: int) -> pd.DataFrame:
     return pd.DataFrame(filled, shown.index)
 
 
-def outliers_in_words(agreement: xr.Dataset) -> str:
+def describe_outliers(agreement: xr.Dataset) -> str:
     if "no_habits" in agreement.attrs:
         return f"Raters' accuracy is not estimated: {agreement.attrs['no_habits']}."
     if "outlier" not in agreement and "accuracy" in agreement:

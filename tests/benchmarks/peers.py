@@ -35,7 +35,7 @@ def _wide(deck, taken):
     )[1]
     table = np.full((readings.cases, column.max() + 1), np.nan)
     table[readings.case[played], column] = readings.grade[played]
-    return table[deck.judged], readings.opinion[deck.judged]
+    return table[deck.judged], readings.probability[deck.judged]
 
 
 def crowdlab(deck, taken, calibrated):

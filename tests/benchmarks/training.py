@@ -16,8 +16,8 @@ from torch import nn
 
 import ensunc
 from ensunc.config.settings import Settings
-from ensunc.models.device import autocast, half_type
-from ensunc.models.published import fetch
+from ensunc.models.device import autocast, autocast_dtype
+from ensunc.models.published import load_backbone
 
 MEMBERS, EPOCHS, BATCH, RATE = 10, 3, 32, 1e-4
 
@@ -97,7 +97,7 @@ def heads(device):
 
 
 def _bare_pass(net, batches, device):
-    with torch.no_grad(), autocast(device, half_type(device, "auto")):
+    with torch.no_grad(), autocast(device, autocast_dtype(device, "auto")):
         return [net(batch.to(device)).cpu() for batch in batches]
 
 
@@ -113,7 +113,7 @@ def study(device):
                             np.uint8(200 * own + rng.integers(50, size=(128, 128, 3)))
                         ).save(file, "JPEG")
             images = ensunc.read_images(path)
-            backbone = fetch(Settings(), images)
+            backbone = load_backbone(Settings(), images)
             net = backbone.module(centre=False).eval().to(device, memory_format=torch.channels_last)
             batches = (
                 torch.from_numpy(images.read(range(cases), backbone.size))

@@ -30,7 +30,7 @@ def test_evidence_sums_over_every_shared_grade(seed, shared_error):
     for case, truth in product(range(0, 30, 4), range(3)):
         rows = np.flatnonzero(readings.case == case)
         shared_prior = (
-            0.7 * readings.opinion[case] + 0.3 * pooled[truth] if case < 15 else pooled[truth]
+            0.7 * readings.probability[case] + 0.3 * pooled[truth] if case < 15 else pooled[truth]
         )
         independent = (1 - shared_error) * confusion[
             readings.rater[rows], truth, readings.grade[rows]

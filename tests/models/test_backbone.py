@@ -23,7 +23,7 @@ def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, m
     options, stop = {"network": "test_resnet", "weights": "none", "image_size": 40}, 80
     with pytest.raises(KeyboardInterrupt):
         ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
-    cache._remembered.clear()
+    cache._cache.clear()
     stop = None
     ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
     assert sizes == [40] * 3 and [path.name for path in tmp_path.iterdir()] == ["f.npz"]

@@ -11,7 +11,7 @@ import torch
 import ensunc
 from ensunc.config.settings import Settings
 from ensunc.models.backbone import Backbone
-from ensunc.models.published import fetch
+from ensunc.models.published import load_backbone
 
 IMAGES = np.random.default_rng(0).random((3, 32, 32, 3), dtype=np.float32)
 MEAN, STD = [0.7, 0.5, 0.6], [0.2, 0.3, 0.1]
@@ -43,9 +43,11 @@ def test_a_timm_model_with_its_own_arguments_and_statistics(tmp_path):
     torch.save(model.state_dict(), pickled / "pytorch_model.bin")
     reference = timm.create_model(f"local-dir:{pickled}", pretrained=True).eval()
     np.testing.assert_allclose(features(tmp_path), reference(NORMALISED).detach(), atol=1e-4)
-    backbone = fetch(Settings(network=str(tmp_path), image_size=32), ensunc.read_images(IMAGES))
+    backbone = load_backbone(
+        Settings(network=str(tmp_path), image_size=32), ensunc.read_images(IMAGES)
+    )
     backbone.save(tmp_path / "stored")
-    assert Backbone.load(tmp_path / "stored").about == backbone.about
+    assert Backbone.load(tmp_path / "stored").identity == backbone.identity
     config["model_args"].pop("init_values")
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(ensunc.InputError, match="weights that this architecture lacks.*ls1"):

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from ensunc.study.arms import Arms
 from helpers import TINY
 from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 
 import ensunc
 from ensunc.runs.folder import RunFolder
-from ensunc.study.arms import Arms
 from ensunc.study.withhold import named_kind, outer_region
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")

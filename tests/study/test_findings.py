@@ -12,7 +12,7 @@ import ensunc
 from ensunc.config.settings import Settings
 from ensunc.inputs.adapt import match_to_grades
 from ensunc.objectives import objective_class
-from ensunc.objectives.trunk import side_by_side
+from ensunc.objectives.trunk import concatenate_votes
 from ensunc.predictions.layout import GradeScale
 
 SHAPE = "<b>Shape/kind"
@@ -164,7 +164,7 @@ def test_the_trunk_has_a_softmax_for_each_finding():
     findings = [
         xr.Dataset({"votes": (("case", "grade"), v)}) for v in ([[1, 1]], [[0, 0, 0]], [[3, 0, 0]])
     ]
-    joined = side_by_side(findings)
+    joined = concatenate_votes(findings)
     trunk = objective_class("trunk")(Settings(), GradeScale.of(joined))
     loss = trunk.loss(torch.zeros(1, 1, 8), torch.tensor(trunk.targets(joined, [0]))[None])
     assert loss.item() == pytest.approx((np.log(2) + np.log(3)) / 3)

@@ -131,7 +131,7 @@ def test_other_peoples_folders_are_left_alone(study, write, tmp_path, cli):
 def test_two_studies_cannot_share_a_folder(study, tmp_path):
     from ensunc.runs.folder import RunFolder
 
-    with RunFolder(tmp_path / "run").claimed():
+    with RunFolder(tmp_path / "run").lock():
         assert "Another process" in study(fails=True)
 
 

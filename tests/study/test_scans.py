@@ -83,7 +83,7 @@ def test_a_study_of_series(clinic, tmp_path, cli):
     )
     assert "again with --window -400,1000" in said
     cli(*embedding)
-    with pytest.raises(ensunc.InputError, match="--case-level 2"):
+    with pytest.raises(ensunc.InputError, match="`case_level=2`"):
         ensunc.Ensemble().fit(tmp_path / "f.npz", clinic / "grades.csv")
 
 

@@ -13,13 +13,13 @@ from helpers import CPU, grades_of, objective_for
 import ensunc
 from ensunc.cli import check
 from ensunc.config.settings import Settings
+from ensunc.encoders.identity import UnchangedInputs
 from ensunc.inputs.adapt import as_inputs, features_or_images
 from ensunc.inputs.arrays import Arrays
 from ensunc.models import batches as batching
 from ensunc.models import device as devices
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import SharedBatches
-from ensunc.models.encoder import SharedInputs
 from ensunc.models.seeds import seeded
 from ensunc.models.spec import NetworkSpec
 from ensunc.training.gpus import GpuProcesses
@@ -74,7 +74,7 @@ def test_devices_are_chosen_in_order(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert devices.choose_device().type == "cuda"
     assert Workers().devices() == ["cuda:0", "cuda:1"] and Workers("cpu").devices() == ["cpu"]
-    assert devices.half_type(torch.device("cpu"), "auto") is None
+    assert devices.autocast_dtype(torch.device("cpu"), "auto") is None
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_a_gpu_that_cannot_compute_is_passed_over(fake_gpus, monkeypatch):
 def test_small_heads_leave_an_automatic_gpu_alone(rng, fake_gpus):
     run = make_trainer(rng, "uvc", False, CPU)
     task = replace(run.task, spec=replace(run.task.spec, settings=replace(run.settings, epochs=1)))
-    job = Job(task, SharedInputs(run.batches.inputs), None)
+    job = Job(task, UnchangedInputs(run.batches.inputs), None)
     assert len(list(Workers().run(job, [0, 1], lambda epoch: None))) == 2
 
 
@@ -156,11 +156,11 @@ class RandomDataset:
 
 
 def test_a_users_dataset_is_read_by_one_thread_and_anew_each_epoch(monkeypatch, tmp_path):
-    monkeypatch.setattr(batching, "fits", lambda device, size: True)
+    monkeypatch.setattr(batching, "fits_in_memory", lambda device, size: True)
     images = features_or_images(as_inputs(dataset := RandomDataset()))
-    assert SharedBatches(images, torch.device("cuda"), reread=True).held is None
+    assert SharedBatches(images, torch.device("cuda"), reread=True).on_device is None
     on_a_device = SharedBatches(images, torch.device("meta"))
-    assert len(list(on_a_device.each(np.arange(24)[None], 6, [0]))) == 6
+    assert len(list(on_a_device.iterate(np.arange(24)[None], 6, [0]))) == 6
     assert dataset.readers == {threading.get_ident()}
     assert not images.is_worth_caching
     assert images.digest() == features_or_images(as_inputs(dataset)).digest()
@@ -207,7 +207,7 @@ class TestOnGpu:
     @pytest.mark.parametrize("images", [False, True])
     def test_data_is_held_on_the_device(self, rng, images):
         run = make_trainer(rng, "panel", images, torch.device("cuda"))
-        assert run.batches.held["x"].is_cuda and run.steps().isfinite().all()
+        assert run.batches.on_device["x"].is_cuda and run.steps().isfinite().all()
         assert (run.stepper.half is not None) == images
 
     def test_check(self, cli):

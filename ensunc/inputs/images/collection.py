@@ -44,7 +44,7 @@ class Images(Inputs):
 
     grouping: Grouping = field(repr=False)
     ids: np.ndarray | None = None
-    reading: DecodeOptions = field(default_factory=DecodeOptions)
+    decode_options: DecodeOptions = field(default_factory=DecodeOptions)
     # If given, the images of a batch are resized to squares with this side.
     size: int | None = None
     row_labels: np.ndarray | None = field(default=None, repr=False)
@@ -106,13 +106,13 @@ class Images(Inputs):
 
     @property
     def crop(self) -> Crop | None:
-        return cast(Crop | None, self.reading.crop)
+        return cast(Crop | None, self.decode_options.crop)
 
     def _load_views(self, row: int, size: int | None) -> list[DecodedImage]:
         views = None
         if self.cache and (self.cache.crop, self.cache.size) == (self.crop, size):
             views = self.cache.read_case(self.grouping.files[row])
-        return views or decode_case(self.grouping, self.reading, row, size)
+        return views or decode_case(self.grouping, self.decode_options, row, size)
 
     def frames(
         self, rows: Iterable[int], size: int | None = None, step: float | None = None
@@ -121,10 +121,10 @@ class Images(Inputs):
 
         If a `step` is given, volumes are resampled to slices that many millimetres apart.
         """
-        windows = Windows.parse(self.reading.window)
+        windows = Windows.parse(self.decode_options.window)
         for views in map_cases(self.grouping, partial(self._load_views, size=size), rows):
             if not windows.spans and any(view.needs_window for view in views):
-                windows = Windows.parse(self.with_fitted_window().reading.window)
+                windows = Windows.parse(self.with_fitted_window().decode_options.window)
             stacks = []
             for view in views:
                 rgb = view.to_rgb(windows)
@@ -188,9 +188,9 @@ class Images(Inputs):
         return self.grouping.repeatable
 
     def _summary_keys(self) -> list[_SummaryKey]:
-        window = self.reading.window
+        window = self.decode_options.window
         prefers_header = window is None or window.startswith(STORED)
-        options = (self.reading.decoding == "full", window == FULL, prefers_header)
+        options = (self.decode_options.decoding == "full", window == FULL, prefers_header)
         return [(files, *options) for files in self.grouping.files]
 
     def _remember(self, summaries: list[CaseSummary]) -> None:
@@ -200,7 +200,9 @@ class Images(Inputs):
         self, rows: Sequence[int], progress: bool, keep_pixels: bool
     ) -> Iterator[CheckedCase]:
         keys = self._summary_keys()
-        cases = check_cases(self.grouping, self.reading, rows, progress, self.size, keep_pixels)
+        cases = check_cases(
+            self.grouping, self.decode_options, rows, progress, self.size, keep_pixels
+        )
         for case in cases:
             self._summaries[keys[case.row]] = case.summary
             yield case
@@ -218,22 +220,24 @@ class Images(Inputs):
         self.check(progress)
         summaries = self.summaries()
         ranges = [summary.value_range for summary in summaries if summary.value_range]
-        if Windows.parse(self.reading.window).spans or not ranges:
+        if Windows.parse(self.decode_options.window).spans or not ranges:
             return self
         has_header_window = any(summary.has_header_window for summary in summaries)
-        prefer_header = has_header_window or self.reading.window is not None
-        options = replace(self.reading, window=str(Windows((fit_window(ranges),), prefer_header)))
-        fitted = replace(self, reading=options, window_was_chosen=True)
+        prefer_header = has_header_window or self.decode_options.window is not None
+        options = replace(
+            self.decode_options, window=str(Windows((fit_window(ranges),), prefer_header))
+        )
+        fitted = replace(self, decode_options=options, window_was_chosen=True)
         fitted._remember(summaries)
         return fitted
 
     def decode_options_used(self) -> DecodeOptions:
         """The options that affect these images, to be recorded. Fit the window before calling."""
         summaries = self.summaries()
-        decoding = self.reading.decoding
+        decoding = self.decode_options.decoding
         if decoding != "full":
             decoding = "fast" if any(summary.has_large_jpeg for summary in summaries) else None
-        window = self.reading.window
+        window = self.decode_options.window
         if window != FULL and not any(summary.value_range for summary in summaries):
             window = STORED if any(summary.has_header_window for summary in summaries) else None
         level = self.grouping.level
@@ -243,22 +247,17 @@ class Images(Inputs):
 
     def read_as(self, trained: DecodeOptions) -> "Images":
         """Decode as in training, and group as in training unless ids or the user have decided."""
-        images = replace(self, reading=self.reading.inherit_from(trained))
+        images = replace(self, decode_options=self.decode_options.inherit_from(trained))
         is_decided = self.is_matched or self.grouping.is_fixed or self.grouping.level is None
         if is_decided or trained.level is None or trained.level == self.grouping.level:
             return images
         grouping = self.grouping.regroup_as_in_training(trained.level)
         return replace(images, grouping=grouping, ids=grouping.infer_ids())
 
-    def as_first_release(self) -> "Images":
-        window = None if self.window_was_chosen else self.reading.window
-        reading = DecodeOptions(self.crop, self.reading.decoding or "full", window or FULL)
-        return replace(self, reading=reading, cache=None)
-
     def longest_side(self) -> int:
         """The longer side of the first image, in pixels."""
         try:
-            return CaseDecoder(self.grouping.read_case(0), self.reading).longest_side()
+            return CaseDecoder(self.grouping.read_case(0), self.decode_options).longest_side()
         except Exception:
             self.check()  # Its error names this image, together with any other bad ones.
             raise
@@ -277,8 +276,10 @@ class Images(Inputs):
         The cache is written if it is absent or out of date. With `trusted`, an existing cache is
         used without comparing it with the images.
         """
-        is_full_size = self.reading.decoding == "full"
-        key = digest(self.ids, self.crop, self.size, is_full_size, self.reading.window == FULL)
+        is_full_size = self.decode_options.decoding == "full"
+        key = digest(
+            self.ids, self.crop, self.size, is_full_size, self.decode_options.window == FULL
+        )
         stored = read_summaries(path, key)
         if stored and stored[0].header_hash is None and self.digest_covers_headers:
             stored = None  # A format 2 cache does not say which headers it was made with.

@@ -1,8 +1,7 @@
 """The options that turn image files into pixels, as runs and feature files record them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
+from typing import Literal, get_args
 
 from ensunc.errors import InputError, format_argument, require_one_of
 from ensunc.hints import Crop, Decoding
@@ -24,18 +23,6 @@ class DecodeOptions:
         require_one_of("crop", self.crop, (None, "any", *get_args(Crop)))
         require_one_of("decoding", self.decoding, (None, *get_args(Decoding)))
         Windows.parse(self.window)
-
-    @classmethod
-    def stored_in(
-        cls, record: Mapping[str, object], crop: Literal["any"] | None = None
-    ) -> "DecodeOptions":
-        """What a record does not mention was done as in the first release."""
-        return cls(
-            cast(Crop | None, record.get("crop", crop)),
-            cast(Decoding | None, record.get("decoding", "full")),
-            cast(str | None, record.get("window", FULL)),
-            cast(int | None, record.get("level", 0)),
-        )
 
     def describe(self) -> list[str]:
         """A line about the window for a study's summary, or no lines if there is no window."""

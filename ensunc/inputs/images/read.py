@@ -171,10 +171,10 @@ def as_images(
         return read_images(
             images, crop=crop, window=window, decoding=decoding, case_level=case_level
         )
-    current = images.reading
+    current = images.decode_options
     options = DecodeOptions(
         crop or current.crop,
         decoding or current.decoding,
         normalise_window(window) or current.window,
     )
-    return replace(images, reading=options)
+    return replace(images, decode_options=options)

@@ -18,7 +18,7 @@ from ensunc.hints import Indexable
 from ensunc.inputs.images import bitmaps, dicom, nifti
 from ensunc.inputs.items import item
 from ensunc.storage.files import damaged, open_zip, read_arrays
-from ensunc.storage.writing import NO_ROOM
+from ensunc.storage.writing import DISK_FULL
 
 SUFFIXES = (*bitmaps.SUFFIXES, *nifti.SUFFIXES, *dicom.SUFFIXES)
 # The names under which an NPZ file may hold its case ids.
@@ -173,7 +173,7 @@ class NumpyStore(_SingleFileStore[np.ndarray]):
         except InputError:
             raise
         except Exception as error:  # Each decompressor has errors of its own.
-            if isinstance(error, OSError) and error.errno in NO_ROOM:
+            if isinstance(error, OSError) and error.errno in DISK_FULL:
                 raise OSError(
                     f"{self.path} could not be unpacked into {tempfile.gettempdir()} "
                     f"({error.strerror}). Free some space, or name another folder in TMPDIR."

@@ -1,6 +1,6 @@
 """Final labels against majority vote, crowd-kit and cleanlab, on the same predictions.
 
-python programme.py [simulated real miss speed] --runs RUNS, with the data in ENSUNC_DATA.
+python referral.py [simulated real miss speed] --runs RUNS, with the data in ENSUNC_DATA.
 """
 
 import argparse
@@ -98,7 +98,7 @@ def errors_of(ds, grades, voters, seed, rivals):
     labels["ensunc"] = np.argmax(ours, axis=2)
     labeller = policies.Labeller(deck, training)
     labels["ensunc, read at random"] = [labeller.posterior(taken).argmax(1) for taken in at_random]
-    labels["model alone"] = [deck.readings.opinion.argmax(1)] * len(BUDGETS)
+    labels["model alone"] = [deck.readings.probability.argmax(1)] * len(BUDGETS)
     rows = np.arange(deck.readings.cases)
     errors = {name: 1 - deck.reference[rows, np.array(each)] for name, each in labels.items()}
     errors["stated by ensunc"] = 1 - np.max(ours, axis=2)
