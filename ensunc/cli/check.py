@@ -61,8 +61,8 @@ def check(device: Device | None = None) -> None:
     )
     if failed:
         raise InputError(
-            f"On {chosen}, these checks failed: {format_list(failed)}. Do not trust its results. Try "
-            "another build of torch or of the driver, or use --device cpu."
+            f"On {chosen}, these checks failed: {format_list(failed)}. Do not trust its results. "
+            "Try another build of torch or of the driver, or use --device cpu."
         )
     print("All checks passed.")
 

@@ -1,4 +1,4 @@
-"""`IdentityEncoder`: the inputs as they are, for a fine-tuned backbone or the user's own network."""
+"""`IdentityEncoder`: passes inputs unchanged to a fine-tuned backbone or the user's network."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace

@@ -16,7 +16,8 @@ from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches
 from ensunc.models.seen import Contents, Seen
 
-# From pixels (case, 3, height, width) to what members read (member or 1, case, ...), with gradients.
+# This function turns pixels (case, 3, height, width) into the members' inputs
+# (member or 1, case, ...). Gradients pass through it.
 OnPixels = Callable[[torch.Tensor], torch.Tensor]
 
 

@@ -73,9 +73,9 @@ class Predictor:
         before, images = images_in(accepted), images_in(inputs)
         if before and images and images.decode_options != before.decode_options:
             warn(
-                f"Training needed no window, and some of these images do. They get "
-                f"{images.decode_options.window}, which depends on the batch; check that they are of the "
-                "same kind."
+                "Training needed no window, and some of these images do. They get "
+                f"{images.decode_options.window}, which depends on the batch; check that they "
+                "are of the same kind."
             )
         self.encoder.warn_of_changes(inputs)
         return inputs

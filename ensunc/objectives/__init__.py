@@ -52,6 +52,6 @@ def check_method_options(settings: Settings, methods: Sequence[str]) -> None:
     owners = other_methods_options(settings).items()
     if unused := {option: owner for option, owner in owners if owner not in methods}:
         raise InputError(
-            f"{format_list(unused)}: these are options of {format_list(set(unused.values()))}, not of "
-            f"{format_list(methods)}. Leave them out."
+            f"{format_list(unused)}: these are options of {format_list(set(unused.values()))}, "
+            f"not of {format_list(methods)}. Leave them out."
         )

@@ -45,7 +45,8 @@ class DirectPrediction(Objective):
             raise NothingToLearn(
                 f"DUP has nothing to learn from: {high.sum():,} of the {len(high):,} training "
                 f"cases with two or more raters are high ({self.settings.measure} above "
-                f"{self.settings.high_threshold:.3g}). It needs both kinds; change `threshold`, or use uvc."
+                f"{self.settings.high_threshold:.3g}). It needs both kinds; change `threshold`, "
+                "or use uvc."
             )
 
     def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:

@@ -117,7 +117,8 @@ class Ensemble:
 
     def __repr__(self) -> str:
         trained = max((len(each.members) for each in self._predictors.values()), default=0)
-        return f"Ensemble({self._settings.name!r}, {trained} of {self._settings.members} members trained)"
+        settings = self._settings
+        return f"Ensemble({settings.name!r}, {trained} of {settings.members} members trained)"
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Saving and loading ensembles. Each has a folder with `ensemble.json` and a file for each member."""
+"""Save and load ensembles. Each has a folder with `ensemble.json` and a file for each member."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -63,7 +63,7 @@ class Stage:
 
     @property
     def predicts_new_cases(self) -> bool:
-        """If so, it needs a record of its training cases, and cut-offs from its validation cases."""
+        """Such a stage records its training cases and sets cut-offs on its validation cases."""
         return self.experiment == MAIN and self.settings.method != TRUNK
 
 

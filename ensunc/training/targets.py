@@ -37,7 +37,7 @@ class Targets(ABC):
 
     @abstractmethod
     def usable_rows(self, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-        """Return the training and validation cases that a method can use, or raise `NothingToLearn`."""
+        """Return a method's usable training and validation cases, or raise `NothingToLearn`."""
 
     @abstractmethod
     def fingerprinted(self) -> Sequence[object]:
