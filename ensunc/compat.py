@@ -82,7 +82,12 @@ def upgrade_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format"] < 3 and settings.get("mixture_gain") == 0:
         settings["mixture_gain"] = 1.0  # These formats took 0 for 1.
     # Format 1 has no record of the seen cases, nor of the crop of a network trained end to end.
-    absent = {"parts": {SOLE_PART: stored["shape"]}, "integers": [], "seen": None, "crop": "any"}
+    absent: dict[str, Any] = {
+        "parts": {SOLE_PART: stored["shape"]},
+        "integers": [],
+        "seen": None,
+        "crop": "any",
+    }
     return absent | stored | {"settings": settings}
 
 

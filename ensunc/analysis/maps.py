@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from ensunc.analysis.rater_model import PARTS as PARTS
+from ensunc.data.findings import one_finding
 from ensunc.errors import warn
 from ensunc.hints import Measure, Predictions
 from ensunc.measures.split import split
@@ -15,7 +16,7 @@ from ensunc.predictions.layout import extra_dims
 
 def as_maps(predictions: Predictions) -> xr.Dataset | None:
     if isinstance(predictions, xr.DataArray) and extra_dims(predictions):
-        return from_arrays(predictions)
+        return one_finding(from_arrays(predictions))
     if isinstance(predictions, xr.Dataset) and "probability" in predictions:
         return predictions if extra_dims(predictions.probability) else None
     return None

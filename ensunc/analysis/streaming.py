@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.decompose import decompose_block, decompose_finding
+from ensunc.data.findings import one_finding
 from ensunc.data.marks import with_marks
 from ensunc.data.netcdf import appending, case_blocks, lists_findings, open_lazily
 from ensunc.errors import InputError
@@ -30,7 +31,7 @@ from ensunc.tables.write import guarded
 
 def _read_blocks(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.Dataset]:
     if len(paths) > 1 or "members" in options or paths[0].suffix.lower() not in NETCDF:
-        yield read_predictions(list(paths), **options)
+        yield one_finding(read_predictions(list(paths), **options))
         return
     with open_lazily(paths[0]) as ds:
         if is_native_format(ds, options.get("variable")):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import xarray as xr
 from PIL import Image
 
+from ensunc.data.findings import one_finding
 from ensunc.errors import InputError, format_count, format_list, suppress_warnings
 from ensunc.hints import Device
 from ensunc.inputs.images.read import read_images
@@ -104,26 +104,26 @@ def _image_network(device: torch.device) -> tuple[Ensemble, np.ndarray, np.ndarr
     return model.fit(images[:300], rng.multinomial(20, truth[:300])), images[300:], truth[300:]
 
 
-def _mean(ds: xr.Dataset) -> np.ndarray:
-    return ds.probability.mean("member").values
+def _mean(model: Ensemble, x: np.ndarray) -> np.ndarray:
+    return one_finding(model.predict(x)).probability.mean("member").values
 
 
 def _compare(name: str, trial: Trial, device: torch.device, folder: Path) -> list[str]:
     """The names of the checks that failed."""
     (on_device, x, truth), (on_cpu, *_) = trial(device), trial(CPU)
     on_device.save(folder / name)
-    predicted, moved = _mean(on_device.predict(x)), Ensemble.load(folder / name, device=CPU)
+    predicted, moved = _mean(on_device, x), Ensemble.load(folder / name, device=CPU)
     figures = {
         "its error over that of a constant": (
             ((predicted - truth) ** 2).mean() / truth.var(0).mean(),
             _LEARNT,
         ),
         "against training on the CPU": (
-            abs(predicted - _mean(on_cpu.predict(x))).mean(),
+            abs(predicted - _mean(on_cpu, x)).mean(),
             _TRAINED_ALIKE,
         ),
         "against its weights on the CPU": (
-            abs(predicted - _mean(moved.predict(x))).mean(),
+            abs(predicted - _mean(moved, x)).mean(),
             _PREDICTS_ALIKE,
         ),
     }

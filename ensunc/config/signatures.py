@@ -48,7 +48,8 @@ def init_takes_options(
     [Callable[Concatenate[_Self, ...], None]], Callable[Concatenate[_Self, _Arguments], None]
 ]:
     """Do the same for a class's `__init__`, whose type has `self` in front."""
-    return takes_options(options)  # type: ignore[return-value]
+    decorate: Callable[[Callable[..., None]], Callable[..., None]] = takes_options(options)
+    return decorate
 
 
 def describe_parameters(docstring: str | None, options: type) -> str:

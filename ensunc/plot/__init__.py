@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ensunc.analysis.decompose import decompose
+from ensunc.analysis.decompose import decompose_finding
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import rater_model
 from ensunc.data.findings import one_finding
@@ -20,8 +20,9 @@ from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.decision import budget_curves, calibration_bins
 from ensunc.evaluate.quality import GradePredictions
 from ensunc.evaluate.scored import score_cases
-from ensunc.grades.votes import as_grades, disagreement
+from ensunc.grades.votes import as_grades
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
+from ensunc.measures.spread import pair_share
 from ensunc.plot.classifier import draw_confusion, draw_reliability, draw_risk_coverage
 from ensunc.plot.policies import draw_replay
 from ensunc.plot.scores import (
@@ -224,8 +225,8 @@ def against_epistemic(
     uvc_same_cases = same_cases(as_predictions(uvc), model.ds, "the second dataset", "the first")
     disputed = None
     if grades is not None:
-        disputed = disagreement(grades_for(model.ds, as_grades(grades)), measure="pairs").values
-    epistemic = decompose(uvc_same_cases).epistemic.values
+        disputed = pair_share(grades_for(model.ds, as_grades(grades)).votes.values)
+    epistemic = decompose_finding(uvc_same_cases, "entropy").epistemic.values
     return draw_against_epistemic(
         _axes(ax), model.record.method, model.score(), epistemic, disputed
     )
@@ -254,7 +255,7 @@ def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = No
     'entropy (bits)'
     """
     ds = one_finding(ds)
-    return draw_split(_axes(ax), decompose(ds, measure=measure))
+    return draw_split(_axes(ax), decompose_finding(ds, measure))
 
 
 def members(ds: Predictions, case: str | int, *, ax: Axes | None = None) -> Axes:

@@ -46,8 +46,8 @@ def _fit_margins(figure: Figure) -> None:
     outer = extent.transformed(figure.transFigure.inverted())
     inner = ax.get_position()
     padding = _PADDING * matplotlib.rcParams["font.size"] / 72 / figure.get_size_inches()
-    left, bottom = inner.min - outer.min + padding
-    right, top = 1 - (outer.max - inner.max + padding)
+    left, bottom = np.subtract(inner.min, outer.min) + padding
+    right, top = 1 - (np.subtract(outer.max, inner.max) + padding)
     if left < right and bottom < top:  # Very long labels may leave no space at all.
         figure.subplots_adjust(left, bottom, right, top)
 

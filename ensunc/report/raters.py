@@ -3,6 +3,7 @@
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
+from ensunc.data.findings import one_finding
 from ensunc.errors import NothingToJudge, suppress_warnings
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.reference import resolve_reference_raters
@@ -25,7 +26,7 @@ _MOST_TRAINING_CASES = 3000
 
 
 def agreement_section(grades: xr.Dataset) -> Section:
-    result = agreement(grades)
+    result = one_finding(agreement(grades))
     table = format_raters(result, _MOST_RATERS)
     matrices = {}
     if "confusion" in result and result.sizes["grade"] <= _MOST_GRADES_IN_MATRIX:

@@ -125,7 +125,7 @@ def _withheld(
     withheld = experiments.withheld_cases
     if withheld is None or not tested[experiments.withheld[0]]:
         return None
-    tables = []
+    tables: list[xr.Dataset] = []
     for experiment in filter(tested.get, experiments.withheld):
         grades = experiment.findings[finding]
         held_out = align_held_out(tested[experiment], grades)
