@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from ensunc.recipes import common
 
 import ensunc
 
@@ -40,9 +41,8 @@ def cohort(patients: int, raters: tuple[int, int], seed: int) -> tuple[Any, xr.D
         "grade": _grade(severity[read] + rng.normal(0, 0.1 + 0.6 * haze[read])),
         "adjudicated": _grade(severity)[read],
     }
-    return ensunc.read_images(images, cases=ids), ensunc.read_grades(
-        pd.DataFrame(table), classes=range(1, 6)
-    )
+    grades = ensunc.read_grades(pd.DataFrame(table), classes=range(1, 6))
+    return ensunc.read_images(images, cases=ids), common.dataset(grades)
 
 
 def random_grades(ids: np.ndarray, seed: int) -> xr.Dataset:
@@ -50,6 +50,5 @@ def random_grades(ids: np.ndarray, seed: int) -> xr.Dataset:
     cases = ids.repeat(3)
     patients = [re.sub(r"_?(left|right|L|R)$", "", case) for case in cases]
     grades = np.random.default_rng(seed).choice([1, 2, 3], len(cases), p=[0.8, 0.1, 0.1])
-    return ensunc.read_grades(
-        pd.DataFrame({"case": cases, "patient": patients, "grade": grades}), classes=range(1, 6)
-    )
+    table = pd.DataFrame({"case": cases, "patient": patients, "grade": grades})
+    return common.dataset(ensunc.read_grades(table, classes=range(1, 6)))

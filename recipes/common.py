@@ -45,6 +45,13 @@ def shared(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def dataset(result: xr.Dataset | xr.DataTree) -> xr.Dataset:
+    """Return the result as it is, but refuse a tree of several findings."""
+    if isinstance(result, xr.DataTree):
+        raise ensunc.InputError("The data hold several findings. Give a recipe only one.")
+    return result
+
+
 def rows(
     table: xr.Dataset, names: Iterable[str], value: str = "auc", **labels: object
 ) -> list[Row]:

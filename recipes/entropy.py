@@ -15,7 +15,8 @@ PARTS = ("total", "aleatoric", "epistemic")
 
 
 def two_members(mean: float, offsets: np.ndarray) -> xr.Dataset:
-    return ensunc.from_arrays(positive=np.clip([mean + offsets, mean - offsets], 0, 1))
+    positive = np.clip([mean + offsets, mean - offsets], 0, 1)
+    return common.dataset(ensunc.from_arrays(positive=positive))
 
 
 def curves(args: argparse.Namespace) -> None:
@@ -73,7 +74,7 @@ def shift(args: argparse.Namespace) -> None:
     is_far = np.arange(len(images)) >= len(near.images)
     groups = [f"cifar10 {g}" for g in near.groups] + [f"svhn {g}" for g in far.groups]
     ensunc.save(ds := model.predict(images).assign(far=("case", is_far)), args.out / "shift.nc")
-    parts, trusted = ensunc.decompose(ds), ensunc.trust(ds).trusted.values
+    parts, trusted = common.dataset(ensunc.decompose(ds)), ensunc.trust(ds).trusted.values
     # Many SVHN crops are enlarged, so a score that needs no model is the fair baseline.
     scores = {part: parts[part] for part in PARTS} | {
         "smoothness": -np.abs(np.diff(images)).mean((1, 2, 3))

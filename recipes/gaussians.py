@@ -66,7 +66,7 @@ def one_mixture(
     rows = common.rows(table, ["uvc", "dup", "ceiling"], **labels)
     rows += [common.gap(table, "ceiling", name, **labels) for name in list(predicted)[1:]]
     for measure in ("disagree", "variance"):
-        measured = ensunc.bias(predicted["uvc"], votes, measure=measure).values
+        measured = np.asarray(ensunc.bias(predicted["uvc"], votes, measure=measure))
         mean, error = measured.mean(), 1.96 * measured.std() / np.sqrt(cases)
         rows.append(
             labels

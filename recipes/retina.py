@@ -78,10 +78,12 @@ def read(args: argparse.Namespace) -> tuple[Data, Data | None]:
         else {"classes": args.classes, "ordered": True}
     )
     options: dict[str, Any] = scale | {"layout": args.layout, "group": args.group}
-    grades = ensunc.read_grades(args.grades, adjudicated=args.adjudicated, **options)
+    grades = common.dataset(
+        ensunc.read_grades(args.grades, adjudicated=args.adjudicated, **options)
+    )
     if not args.adjudicated_set:
         return (inputs, grades), None
-    apart = ensunc.read_grades(args.adjudicated_set, **options)
+    apart = common.dataset(ensunc.read_grades(args.adjudicated_set, **options))
     key = "group" if "group" in grades and "group" in apart else "case"
     if (both := grades[key].isin(apart[key].values)).any():
         print(f"{int(both.sum())} cases share a {key} with the adjudicated set and are left out.")
@@ -111,7 +113,8 @@ def predict(
     models: dict[str, ensunc.Ensemble], data: Data, args: argparse.Namespace, part: str
 ) -> dict[str, xr.Dataset]:
     predicted = {
-        name: model.predict(data[0].select(data[1].case)) for name, model in models.items()
+        name: common.dataset(model.predict(data[0].select(data[1].case)))
+        for name, model in models.items()
     }
     for name, ds in predicted.items():
         ensunc.save(ds, args.out / part / f"{name}.nc")
@@ -164,7 +167,7 @@ def main(argv: list[str]) -> None:
         args.simulate, args.network, args.weights = not args.grades, "test_resnet", "none"
         args.image_size, args.epochs, args.batch_size, args.repeats = 32, 2, 32, 1
     (inputs, grades), apart = read(args)
-    grades = ensunc.split_cases(grades, seed=args.seed)
+    grades = common.dataset(ensunc.split_cases(grades, seed=args.seed))
     test = grades.isel(case=grades.split.values == "test")
     models = train(args, inputs, grades)
     predicted = predict(models, (inputs, test), args, "test")
