@@ -1,4 +1,4 @@
-"""`ensunc check`: does this machine's device give the CPU's results, and how fast is it fed?"""
+"""`ensunc check` compares a device's results with the CPU's, and times reading and training."""
 
 import platform
 import tempfile
@@ -29,12 +29,12 @@ from ensunc.training.ensemble import Ensemble
 from ensunc.version import __version__
 
 _LIBRARIES = ("torch", "timm", "numpy", "numba", "pillow", "xarray", "netCDF4")
-# The most that a mean probability may differ between two devices. Rounding differs, and training
-# amplifies that; the same weights differ only by half precision.
-_TRAINED_ALIKE, _PREDICTS_ALIKE = 0.05, 0.02
-# The most squared error, as a share of that of the best constant.
-_LEARNT = 0.25
-_PHOTOGRAPH, _SIZE = 2000, 224
+# These limit the mean absolute difference in probability between two devices. Training amplifies
+# differences in rounding, whereas predictions from the same weights differ only by half precision.
+_TRAINING_TOLERANCE, _PREDICTION_TOLERANCE = 0.05, 0.02
+# This limits the mean squared error, as a share of that of the best constant prediction.
+_MAX_RELATIVE_ERROR = 0.25
+_JPEG_SIZE, _INPUT_SIZE = 2000, 224
 
 
 def check(device: Device | None = None) -> None:
@@ -50,14 +50,13 @@ def check(device: Device | None = None) -> None:
         print("No GPU is tested: the CPU is compared with a second run on itself.")
     with tempfile.TemporaryDirectory() as name, suppress_warnings():
         folder = Path(name)
-        failed = _compare("heads", _heads, chosen, folder) + _compare(
-            "image network", _image_network, chosen, folder
-        )
+        failed = _compare_with_cpu("heads", _heads, chosen, folder)
+        failed += _compare_with_cpu("image network", _image_network, chosen, folder)
         reading, training = _reading_rate(folder), _training_rate(chosen)
     print(
-        f"Reading {_PHOTOGRAPH:,} px JPEGs to {_SIZE} px: {reading:,.0f} images a second, with "
-        f"{format_count(threads(), 'thread')}.\n"
-        f"Training ResNet-18 at {_SIZE} px on {chosen}: {training:,.0f} images a second."
+        f"Reading {_JPEG_SIZE:,} px JPEGs to {_INPUT_SIZE} px: {reading:,.0f} images a second, "
+        f"with {format_count(threads(), 'thread')}.\n"
+        f"Training ResNet-18 at {_INPUT_SIZE} px on {chosen}: {training:,.0f} images a second."
     )
     if failed:
         raise InputError(
@@ -67,7 +66,7 @@ def check(device: Device | None = None) -> None:
     print("All checks passed.")
 
 
-# Trains on a device. Returns the ensemble, new inputs, and their true probabilities.
+# A trial trains on a device. It returns the ensemble, test inputs and their true probabilities.
 Trial = Callable[[torch.device], tuple[Ensemble, np.ndarray, np.ndarray]]
 
 
@@ -81,11 +80,10 @@ def _heads(device: torch.device) -> tuple[Ensemble, np.ndarray, np.ndarray]:
 
 def _image_network(device: torch.device) -> tuple[Ensemble, np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
-    light = rng.random(400)
-    images = (200 * light[:, None, None, None] + rng.integers(50, size=(400, 32, 32, 3))).astype(
-        np.uint8
-    )
-    truth = np.stack([light, 1 - light], axis=1)
+    brightness = rng.random(400)
+    noise = rng.integers(50, size=(400, 32, 32, 3))
+    images = (200 * brightness[:, None, None, None] + noise).astype(np.uint8)
+    truth = np.stack([brightness, 1 - brightness], axis=1)
     model = Ensemble(
         members=1,
         network="test_resnet",
@@ -104,55 +102,57 @@ def _image_network(device: torch.device) -> tuple[Ensemble, np.ndarray, np.ndarr
     return model.fit(images[:300], rng.multinomial(20, truth[:300])), images[300:], truth[300:]
 
 
-def _mean(model: Ensemble, x: np.ndarray) -> np.ndarray:
+def _predict_mean(model: Ensemble, x: np.ndarray) -> np.ndarray:
     return one_finding(model.predict(x)).probability.mean("member").values
 
 
-def _compare(name: str, trial: Trial, device: torch.device, folder: Path) -> list[str]:
-    """The names of the checks that failed."""
+def _compare_with_cpu(name: str, trial: Trial, device: torch.device, folder: Path) -> list[str]:
+    """Run a trial on the device and on the CPU. Print each check, and return those that failed."""
     (on_device, x, truth), (on_cpu, *_) = trial(device), trial(CPU)
     on_device.save(folder / name)
-    predicted, moved = _mean(on_device, x), Ensemble.load(folder / name, device=CPU)
-    figures = {
+    predicted = _predict_mean(on_device, x)
+    reloaded = Ensemble.load(folder / name, device=CPU)
+    checks = {
         "its error over that of a constant": (
             ((predicted - truth) ** 2).mean() / truth.var(0).mean(),
-            _LEARNT,
+            _MAX_RELATIVE_ERROR,
         ),
         "against training on the CPU": (
-            abs(predicted - _mean(on_cpu, x)).mean(),
-            _TRAINED_ALIKE,
+            abs(predicted - _predict_mean(on_cpu, x)).mean(),
+            _TRAINING_TOLERANCE,
         ),
         "against its weights on the CPU": (
-            abs(predicted - _mean(moved, x)).mean(),
-            _PREDICTS_ALIKE,
+            abs(predicted - _predict_mean(reloaded, x)).mean(),
+            _PREDICTION_TOLERANCE,
         ),
     }
     failed = []
-    for what, (figure, most) in figures.items():
-        verdict = "ok" if figure <= most else "FAILED"
-        print(f"{name.capitalize()}, {what}: {figure:.4f} (at most {most}) {verdict}", flush=True)
+    for label, (value, limit) in checks.items():
+        verdict = "ok" if value <= limit else "FAILED"
+        print(f"{name.capitalize()}, {label}: {value:.4f} (at most {limit}) {verdict}", flush=True)
         if verdict != "ok":
-            failed.append(f"{name}, {what}")
+            failed.append(f"{name}, {label}")
     return failed
 
 
 def _reading_rate(folder: Path) -> float:
     rng = np.random.default_rng(0)
     smooth = Image.fromarray(rng.integers(230, size=(40, 40, 3), dtype=np.uint8))
-    pixels = np.asarray(smooth.resize((_PHOTOGRAPH, _PHOTOGRAPH), Image.Resampling.BILINEAR))
+    pixels = np.asarray(smooth.resize((_JPEG_SIZE, _JPEG_SIZE), Image.Resampling.BILINEAR))
     grain = rng.integers(12, size=pixels.shape, dtype=np.uint8)
     Image.fromarray(pixels + grain).save(path := folder / "photograph.jpg", quality=90)
     images = read_images(path)
     count, started = 32 * min(threads(), 8), time.perf_counter()
-    images.read([0] * count, _SIZE)
+    images.read([0] * count, _INPUT_SIZE)
     return count / (time.perf_counter() - started)
 
 
 def _training_rate(device: torch.device) -> float:
-    net = Backbone(TUNED_BACKBONE, _SIZE, {}).module(centre=False)
+    net = Backbone(TUNED_BACKBONE, _INPUT_SIZE, {}).module(centre=False)
     net = net.to(device).to(memory_format=image_layout(device))
     optimizer = torch.optim.AdamW(net.parameters())
-    batch = torch.rand(8 if device.type == "cpu" else 32, 3, _SIZE, _SIZE, device=device)
+    batch_size = 8 if device.type == "cpu" else 32
+    batch = torch.rand(batch_size, 3, _INPUT_SIZE, _INPUT_SIZE, device=device)
     batch = batch.contiguous(memory_format=image_layout(device))
 
     def step() -> None:
@@ -161,7 +161,7 @@ def _training_rate(device: torch.device) -> float:
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        loss.item()  # Waits for the device.
+        loss.item()  # This waits for the device.
 
     step()
     steps, started = 0, time.perf_counter()

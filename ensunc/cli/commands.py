@@ -1,4 +1,4 @@
-"""One function for each command. Torch is loaded only by those that need it."""
+"""Each command is one function here. Only those that need torch import it."""
 
 import argparse
 import subprocess
@@ -39,12 +39,12 @@ from ensunc.measures.spread import threshold_for
 from ensunc.wording.comparison import as_lines, caveat
 from ensunc.wording.grades import rater_frame, summarise
 
-# Intervals for more would take longer than reading the table.
-_MOST_READINGS_UNASKED = 60_000
+# With more readings, intervals take longer than reading the table, so they need --by-rater.
+_MAX_READINGS_FOR_INTERVALS = 60_000
 
 
-def _load_training() -> None:
-    """Torch takes seconds to import. On a first run, another core compiles meanwhile."""
+def _import_training() -> None:
+    """Import torch, which takes seconds, while another process compiles the training kernels."""
     if threads() > 1 and "torch" not in sys.modules:
         code = "from ensunc.training.compiled import compile_ahead; compile_ahead()"
         with subprocess.Popen([sys.executable, "-P", "-c", code], stderr=subprocess.DEVNULL):
@@ -52,14 +52,14 @@ def _load_training() -> None:
 
 
 def demo(args: Args) -> None:
-    _load_training()
+    _import_training()
     import_module("ensunc.cli.demo").demo(args.pop("out", "demo"), **args)
 
 
 def study(args: Args) -> None:
     keywords = keywords_from_flags(args)
     _ = keywords["grades"].grades  # A bad table is reported before the wait for torch.
-    _load_training()
+    _import_training()
     ensunc.run_study(**keywords)
 
 
@@ -83,13 +83,13 @@ def compare(args: Args) -> None:
     check_outputs(args)
     files, out = [Path(file) for file in args.pop("files")], args.pop("out", None)
     table = take(args, TABLE)
-    reading = take(args, PREDICTIONS) | row_flags(table) | finding_flags(table)
+    read_options = take(args, PREDICTIONS) | row_flags(table) | finding_flags(table)
     if table.keys() - {"case", "where", "finding", "findings"} and "grades" not in args:
         raise InputError("Those flags describe a table of grades. Give it with --grades.")
     grades = ensunc.read_grades(args.pop("grades"), **table) if "grades" in args else None
-    distinct = len({file.stem for file in files}) == len(files)
+    stems_differ = len({file.stem for file in files}) == len(files)
     scores = {
-        file.stem if distinct else str(file.with_suffix("")): read_scores(file, reading)
+        file.stem if stems_differ else str(file.with_suffix("")): read_scores(file, read_options)
         for file in files
     }
     if "distance" in args:
@@ -117,8 +117,8 @@ def decompose(args: Args) -> None:
         by_finding = {name: ds.mean().to_pandas() for name, ds in datasets_of(parts).items()}
         print(f"{title}:", pd.DataFrame(by_finding).T.round(6).to_string(), sep="\n")
         return
-    cases, means = decompose_files(files, out, measure, **args)
-    print(f"{title} over {cases:,} cases:", means.round(6).to_string(), sep="\n")
+    n_cases, means = decompose_files(files, out, measure, **args)
+    print(f"{title} over {n_cases:,} cases:", means.round(6).to_string(), sep="\n")
 
 
 def grades(args: Args) -> None:
@@ -126,14 +126,14 @@ def grades(args: Args) -> None:
     votes = ensunc.read_grades(args["grades"], **take(args, TABLE))
     measure = args.get("measure", "disagree")
 
-    def lines(ds: xr.Dataset) -> list[str]:
+    def summary_lines(ds: xr.Dataset) -> list[str]:
         warn_of_tie_breaks(ds)
         return summarise(ds, measure, threshold_for(measure, args.get("threshold")))
 
-    print_each(votes, lines)
+    print_each(votes, summary_lines)
     write_result(votes, votes_table, args.get("out"))
     readings = sum(int(ds.votes.sum()) for ds in datasets_of(votes).values())
-    if "by_rater" not in args and readings > _MOST_READINGS_UNASKED:
+    if "by_rater" not in args and readings > _MAX_READINGS_FOR_INTERVALS:
         print("For intervals and each rater's accuracy, give --by-rater FILE.csv.")
         return
     agreement = ensunc.agreement(votes)
@@ -145,8 +145,8 @@ def embed(args: Args) -> None:
     out = args.setdefault("out", "features.npz")
     check_outputs(args)
     print_device(args)
-    cases, width = ensunc.embed(args.pop("images"), **args).values.shape
-    print(f"Wrote {width:,} features for each of {cases:,} images to {out}")
+    n_images, n_features = ensunc.embed(args.pop("images"), **args).values.shape
+    print(f"Wrote {n_features:,} features for each of {n_images:,} images to {out}")
 
 
 def report(args: Args) -> None:
@@ -158,8 +158,8 @@ def check(args: Args) -> None:
 
 
 def recipe(args: Args) -> None:
-    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    flags.add_argument("--device")
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--device")
     if "--help" not in args.get("flags", []):
-        print_device(vars(flags.parse_known_args(args.get("flags", []))[0]))
+        print_device(vars(parser.parse_known_args(args.get("flags", []))[0]))
     import_module(f"ensunc.recipes.{args['name']}").main(args.get("flags", []))
