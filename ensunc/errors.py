@@ -112,11 +112,16 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _quote(name: str) -> str:
+    """Put an argument's name in backticks. A phrase, such as "A hidden width", is left as it is."""
+    return f"`{name}`" if name.isidentifier() else name
+
+
 def require_one_of(name: str, value: object, allowed: Collection[object]) -> None:
     if value not in list(allowed):
-        raise InputError(f"{name} is {value!r}; use one of {format_list(allowed, 30)}.")
+        raise InputError(f"{_quote(name)} is {value!r}; use one of {format_list(allowed, 30)}.")
 
 
 def require_at_least(name: str, value: object, lowest: int) -> None:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or index(value) < lowest:
-        raise InputError(f"{name} is {value!r}; use a whole number of at least {lowest}.")
+        raise InputError(f"{_quote(name)} is {value!r}; use a whole number of at least {lowest}.")

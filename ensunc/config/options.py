@@ -72,7 +72,7 @@ class Declaration:
         elif lowest is not None and self.value_type is INT:
             require_at_least(self.name, value, lowest)
         elif lowest is not None and not lowest <= value < float("inf"):  # type: ignore[operator]
-            raise InputError(f"{self.name} is {value}; use a number of at least {lowest}.")
+            raise InputError(f"`{self.name}` is {value}; use a number of at least {lowest}.")
 
 
 @cache

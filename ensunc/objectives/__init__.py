@@ -26,7 +26,7 @@ def method_names() -> list[str]:
 
 def objective_class(method: str) -> "type[Objective]":
     if method != TRUNK:
-        require_one_of("method", method, method_names())
+        require_one_of("A method", method, method_names())
     return import_module(f"{__name__}.{method}").OBJECTIVE
 
 

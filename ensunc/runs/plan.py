@@ -60,7 +60,7 @@ class StudyPlan:
         require_at_least("folds", self.folds, 0)
         require_at_least("repeats", self.repeats, 1)
         for method in (*self.asked, *self.methods):
-            require_one_of("method", method, method_names())
+            require_one_of("A method", method, method_names())
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "StudyPlan":
