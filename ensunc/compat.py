@@ -145,6 +145,11 @@ def stages_as_begun(
     return routed
 
 
+def fewest_for_curve(fewest_today: int, first_format: int) -> int:
+    """Earlier formats put points with as few as 16 training cases on a learning curve."""
+    return fewest_today if first_format >= 3 else 16
+
+
 def images_as_begun(images: Images, first_format: int) -> Images:
     return images if first_format >= 3 else replace(images, digest_covers_headers=False)
 

@@ -121,10 +121,14 @@ def weighted_cross_entropy(
 def fit_temperature(logits: np.ndarray, target: np.ndarray) -> float:
     """The T that minimises the cross-entropy of softmax(logits / T) (Guo et al., 2017)."""
     from scipy.optimize import minimize_scalar
-    from scipy.special import log_softmax
+
+    # With the largest logit at 0, no exponential overflows.
+    shifted = logits.astype(float) - logits.max(-1, keepdims=True)
 
     def loss(log_t: float) -> float:
-        return -(target * log_softmax(logits.astype(float) / np.exp(log_t), axis=-1)).sum()
+        scaled = shifted / np.exp(log_t)
+        log_p = scaled - np.log(np.exp(scaled).sum(-1, keepdims=True))
+        return -(target * log_p).sum()
 
     best = minimize_scalar(
         loss, bounds=np.log(_TEMPERATURES), method="bounded", options={"xatol": 1e-8}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ensunc import compat
 from ensunc.errors import NothingToLearn
 from ensunc.grades.shared_split import Findings
 from ensunc.grades.votes import group_codes
@@ -19,6 +20,9 @@ from ensunc.study.withhold import WithheldCases, as_points, cases_meeting, outly
 from ensunc.training.stages import MAIN
 
 _CURVE_SHARES = {"eighth": 1 / 8, "quarter": 1 / 4, "half": 1 / 2}
+# A point of the curve needs this many training cases. With fewer, a handful of validation cases
+# decide its stopping and its temperatures, and their luck hides the effect of the sample's size.
+_FEWEST_FOR_CURVE = 64
 _FEWEST_TRAINING_CASES = 16
 # The evidence uses further folds until it has this many test cases.
 _ENOUGH_TEST_CASES = 1500
@@ -68,7 +72,8 @@ class Experiments:
 
 def design_experiments(plan: StudyPlan, findings: Findings, inputs: Inputs) -> Experiments:
     main, *repeats = (_repeat(plan, findings, number) for number in range(plan.repeats))
-    curve = _learning_curve(main.for_evidence()) if plan.evidence else []
+    fewest = compat.fewest_for_curve(_FEWEST_FOR_CURVE, plan.first_format)
+    curve = _learning_curve(main.for_evidence(), fewest) if plan.evidence else []
     withheld_cases = _choose_withheld(plan, main, inputs)
     withheld = _withhold(withheld_cases.cases, [main, *repeats]) if withheld_cases else []
     return Experiments(main, repeats, curve, withheld, withheld_cases)
@@ -92,7 +97,7 @@ def _repeat(plan: StudyPlan, findings: Findings, number: int) -> Experiment:
     return Experiment(f"repeat-{number}" if number else MAIN, settings.seed, findings, splits)
 
 
-def _learning_curve(whole: Experiment) -> list[Experiment]:
+def _learning_curve(whole: Experiment, fewest: int) -> list[Experiment]:
     """The groups are in one random order, so that each larger share contains the smaller ones."""
     groups = group_codes(next(iter(whole.findings.values())))
     order = np.random.default_rng([whole.seed, 1]).permutation(groups.max() + 1)
@@ -108,7 +113,7 @@ def _learning_curve(whole: Experiment) -> list[Experiment]:
         whole.without(name, [beyond(share, parts) for parts in whole.splits])
         for name, share in _CURVE_SHARES.items()
     ]
-    return [each for each in curve if min(map(len, each.rows("train"))) >= _FEWEST_TRAINING_CASES]
+    return [each for each in curve if min(map(len, each.rows("train"))) >= fewest]
 
 
 def _choose_withheld(plan: StudyPlan, main: Experiment, inputs: Inputs) -> WithheldCases | None:

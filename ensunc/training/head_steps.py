@@ -4,7 +4,7 @@ import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -73,7 +73,6 @@ class _OneBlasThread:
 ONE_BLAS_THREAD = _OneBlasThread()
 
 
-@lru_cache(64)
 def _batch_edges(cases: int, batches: int) -> np.ndarray:
     """The boundaries of the batches that `np.array_split` would make."""
     size, larger = divmod(cases, batches)
@@ -125,8 +124,13 @@ class HeadSteps(Steps):
         )
         batch_size = math.ceil(len(task.train) / task.steps_per_epoch)
         validation_batches = math.ceil(len(task.validation) / batch_size)
-        self.validation_edges = _batch_edges(len(task.validation), validation_batches)
+        validation_edges = _batch_edges(len(task.validation), validation_batches)
+        self.validation_sizes = np.diff(validation_edges)
         self.validation_losses = np.empty(0)
+        # Each member's rows for an epoch: the shuffled training cases, and then the validation ones.
+        self.order = np.tile(np.append(task.train, task.validation), (len(progress.members), 1))
+        train_edges = _batch_edges(len(task.train), task.steps_per_epoch)
+        self.edges = np.append(train_edges, len(task.train) + validation_edges[1:])
         self.averages = {name: values.numpy() for name, values in average.state_dict().items()}
         self.threads = threads() if len(task.train) * n_parameters >= _MIN_WORK_FOR_THREADS else 1
         self.scratch = [
@@ -153,10 +157,10 @@ class HeadSteps(Steps):
         """The same call of the kernel also computes the losses that `validate` returns."""
         task = self.task
         n_steps, n_members = len(plan.rates), len(plan.order)
-        train_edges = _batch_edges(len(task.train), n_steps)
+        self.order[:, : len(task.train)] = plan.order
         schedule = self.kernels.Schedule(
-            order=np.hstack([plan.order, np.tile(task.validation, (n_members, 1))]),
-            edges=np.append(train_edges, len(task.train) + self.validation_edges[1:]),
+            order=self.order,
+            edges=self.edges,
             rates=np.array(plan.rates, float),
             ema_weights=np.array(plan.ema_weights),
             decay=float(task.spec.settings.weight_decay or 0),
@@ -175,7 +179,7 @@ class HeadSteps(Steps):
         others = self.pool.map(run, range(1, n_threads))
         run(0)
         list(others)
-        batch_totals = losses[:, n_steps:] * np.diff(self.validation_edges)
+        batch_totals = losses[:, n_steps:] * self.validation_sizes
         self.validation_losses = batch_totals.sum(1) / len(task.validation)
         return torch.from_numpy(losses[:, :n_steps].T)
 

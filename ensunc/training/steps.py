@@ -43,9 +43,9 @@ class EpochPlan:
         settings, epoch = task.spec.settings, progress.epoch
         n_steps = task.steps_per_epoch
         seeds = [member_seed(settings.seed, member, epoch) for member in progress.members]
-        order = np.stack(
-            [np.random.default_rng(_seed_sequence(seed)).permutation(task.train) for seed in seeds]
-        )
+        order = np.tile(task.train, (len(seeds), 1))
+        for rows, seed in zip(order, seeds, strict=True):
+            np.random.default_rng(_seed_sequence(seed)).shuffle(rows)
         ema_weights = [0.0] * n_steps
         for step in range(n_steps - 1, -1, -_AVERAGE_EVERY):
             horizon = min(_AVERAGE_EPOCHS * n_steps, (epoch * n_steps + step + 1) / 2)

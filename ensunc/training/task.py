@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from functools import cached_property
+
 import numpy as np
 
 from ensunc.config.settings import WIDE
@@ -29,7 +31,7 @@ class Task:
     class_weights: np.ndarray | None = None
     augment: AugmentFunction | None = None
 
-    @property
+    @cached_property
     def has_noisy_validation(self) -> bool:
         """Whether `MIN_STEPS` and `PRIOR_GROUPS` apply: to bootstrapped heads on few features."""
         narrow = self.spec.settings.is_head and self.spec.shape[0] < WIDE
@@ -48,7 +50,7 @@ class Task:
         parts = (self.train, self.validation)
         return case_weights(self.groups, parts, self.spec.settings.seed, member)
 
-    @property
+    @cached_property
     def steps_per_epoch(self) -> int:
         """Batches are of equal size, and avoid having one case, which batch norm refuses."""
         cases = len(self.train)

@@ -95,37 +95,49 @@ class Trainer:
         progress = self.progress
         losses = self.steps().numpy(force=True)
         validation_losses = self.stepper.validate().numpy(force=True)
-        not_finite = np.argwhere(~np.isfinite(np.vstack([losses, validation_losses]))).tolist()
-        failure = None
-        if not_finite:
-            step, row = not_finite[0]
-            failure = (
-                f"The loss of member {self.members[row]} turned NaN or infinite at step "
-                f"{progress.epoch * len(losses) + min(step + 1, len(losses))}. Lower "
-                "`learning_rate`, or look for extreme inputs, also from any augment function. "
-                "Members that had finished are kept."
-            )
+        failure: str | None = None
+        failed: set[int] = set()
+        if not (np.isfinite(losses).all() and np.isfinite(validation_losses).all()):
+            failure, failed = self._describe_failure(losses, validation_losses)
         progress.epoch += 1
         self._update_best(validation_losses.tolist())
-        by_member = np.stack([losses.mean(0), validation_losses], axis=1).tolist()
+        by_member = zip(losses.mean(0).tolist(), validation_losses.tolist(), strict=True)
         for history, epoch_losses in zip(progress.history, by_member, strict=True):
-            history.append(epoch_losses)
-        failed = {row for _, row in not_finite}
+            history.append(list(epoch_losses))
         stopping = [row for row in range(len(self.members)) if self._should_stop(row)]
-        done = [row for row in stopping if row not in failed]
-        return done, failure
+        return [row for row in stopping if row not in failed], failure
+
+    def _describe_failure(
+        self, losses: np.ndarray, validation_losses: np.ndarray
+    ) -> tuple[str, set[int]]:
+        """Return a message, and the rows of the members whose loss is not finite."""
+        not_finite = np.argwhere(~np.isfinite(np.vstack([losses, validation_losses]))).tolist()
+        step, row = not_finite[0]
+        message = (
+            f"The loss of member {self.members[row]} turned NaN or infinite at step "
+            f"{self.progress.epoch * len(losses) + min(step + 1, len(losses))}. Lower "
+            "`learning_rate`, or look for extreme inputs, also from any augment function. "
+            "Members that had finished are kept."
+        )
+        return message, {row for _, row in not_finite}
 
     def _update_best(self, losses: list[float]) -> None:
         progress = self.progress
-        steps_taken = progress.epoch * self.task.steps_per_epoch
-        too_early = self.task.has_noisy_validation and steps_taken <= MIN_STEPS
         rows = [
-            row for row, loss in enumerate(losses) if too_early or loss < progress.best_loss[row]
+            row
+            for row, loss in enumerate(losses)
+            if self._is_too_early(progress.epoch) or loss < progress.best_loss[row]
         ]
         for row in rows:
             progress.best_loss[row], progress.best_epoch[row] = losses[row], progress.epoch
-        if rows:
+        is_last = progress.epoch == self.settings.epochs
+        will_be_replaced = self._is_too_early(progress.epoch + 1) and not is_last
+        if rows and not will_be_replaced:
             self.stepper.copy_average(self.best, rows)
+
+    def _is_too_early(self, epoch: int) -> bool:
+        """Before early stopping begins, the latest epoch always counts as the best."""
+        return self.task.has_noisy_validation and epoch * self.task.steps_per_epoch <= MIN_STEPS
 
     def _should_stop(self, row: int) -> bool:
         assert self.settings.patience and self.settings.epochs
