@@ -8,8 +8,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 default_role = "code"
 autodoc_typehints, autodoc_member_order = "none", "bysource"
-# A result is described in prose, which has no type before its first colon.
-napoleon_custom_sections = ["Returns"]
+napoleon_google_docstring = False
 
 myst_heading_anchors = 3
 nb_execution_mode, nb_execution_in_temp, nb_execution_timeout = "force", True, 600
