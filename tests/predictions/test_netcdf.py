@@ -1,6 +1,8 @@
 import json
 import shutil
 import subprocess
+from functools import cached_property
+from operator import attrgetter
 from typing import get_args, get_type_hints
 
 import netCDF4
@@ -189,17 +191,25 @@ def test_load_dataset_refuses_a_tree(ds, tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
+        "Ensemble.history",
+        "Ensemble.predict",
+        "Study.consensus",
+        "Study.grades",
+        "Study.results",
         "agreement",
         "bias",
+        "combine",
         "compare",
         "consensus",
         "decompose",
         "disagreement",
+        "from_arrays",
         "from_models",
         "load",
         "quality",
         "rank",
         "read_grades",
+        "read_predictions",
         "replay",
         "score",
         "split_cases",
@@ -207,4 +217,12 @@ def test_load_dataset_refuses_a_tree(ds, tmp_path):
     ],
 )
 def test_functions_that_can_return_a_tree_say_so(name):
-    assert xr.DataTree in get_args(get_type_hints(getattr(ensunc, name))["return"])
+    function = attrgetter(name)(ensunc)
+    if isinstance(function, property):
+        function = function.fget
+    elif isinstance(function, cached_property):
+        function = function.func
+    returned = get_type_hints(function)["return"]
+    if name == "Study.results":  # It has a result for each method.
+        _, returned = get_args(returned)
+    assert xr.DataTree in get_args(returned)

@@ -6,7 +6,9 @@ from markdown_it import MarkdownIt
 import ensunc
 from ensunc.cli.flags import COMMANDS
 from ensunc.cli.parser import parse
-from ensunc.config.settings import OPTIONS
+from ensunc.config.settings import TRAINING_OPTIONS
+from ensunc.inputs.images.windows import normalise_window
+from ensunc.tables.read import conditions
 
 QUICK = ["--members", 2, "--epochs", 3, "--folds", 0, "--no-evidence", "--methods", "panel"]
 
@@ -14,6 +16,11 @@ QUICK = ["--members", 2, "--epochs", 3, "--folds", 0, "--no-evidence", "--method
 def same_results(first, second):
     for name in ("comparison.csv", "cases.csv"):
         assert (first / name).read_bytes() == (second / name).read_bytes()
+
+
+def meaning(args):
+    """A file and the flags give these two in different forms, and the library reads both."""
+    return args | {"where": conditions(args["where"]), "window": normalise_window(args["window"])}
 
 
 def test_a_config_is_its_flags_and_flags_override_it(write, tmp_path):
@@ -47,7 +54,7 @@ def test_a_config_is_its_flags_and_flags_override_it(write, tmp_path):
         "resnet18"
     )
     stored = parse(["study", "--config", str(path)])
-    assert stored == parse(flags.split())
+    assert meaning(stored) == meaning(parse(flags.split()))
     changed = parse(["study", "c.csv", f"--config={path}", "--where", "site=c", "--evidence"])
     assert changed == stored | {"grades": ["c.csv"], "where": ["site=c"], "evidence": True}
 
@@ -60,7 +67,7 @@ def test_a_comma_in_a_list_stays(write):
 def test_every_setting_has_a_flag():
     _, own, groups = COMMANDS["study"]
     flags = {flag[2:].replace("-", "_") for each in (own, *groups.values()) for flag in each}
-    assert set(OPTIONS) <= flags
+    assert set(TRAINING_OPTIONS) <= flags
 
 
 @pytest.mark.parametrize(
@@ -70,7 +77,7 @@ def test_every_setting_has_a_flag():
         ("out = run", "not TOML"),
         ('finetune = "yes"', "true or false"),
         ("seed = 1", "gives grades, out"),
-        ("seed = 1.5", "study.toml, argument --seed"),
+        ("seed = 1.5", "study.toml, seed is 1.5. Give a whole number"),
         ("[training]", "section [training]"),
     ],
 )

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from ensunc.study.arms import Arms
 from helpers import TINY
 from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 
 import ensunc
+from ensunc.data.findings import UNNAMED
 from ensunc.runs.folder import RunFolder
-from ensunc.study.withhold import named_kind, outer_region
+from ensunc.study.experiments import design_experiments
+from ensunc.study.withhold import cases_meeting, outlying_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
 RNG, CASES = np.random.default_rng(0), 800
@@ -33,9 +34,10 @@ def study_of(out, grades=GRADES, features=FEATURES, **options):
     return ensunc.run_study(grades, out, features=features, **OPTIONS | options)
 
 
-def arms_of(study):
+def experiments_of(study):
     folder = RunFolder(study.folder)
-    return Arms(folder.plan, folder.grades, ensunc.read_features(folder.features_file))
+    features = ensunc.read_features(folder.features_file)
+    return design_experiments(folder.plan, folder.grades_by_finding(), features)
 
 
 def by_hand(left_out):
@@ -53,10 +55,10 @@ def study(tmp_path_factory):
 
 
 def test_the_curve_is_of_nested_groups_and_the_same_test_cases(study):
-    arms, curve = arms_of(study), pd.read_csv(study.folder / "curve.csv")
+    experiments, curve = experiments_of(study), pd.read_csv(study.folder / "curve.csv")
     assert list(curve.columns) == ["method", "cases", "log_loss", "auc", "epistemic"]
     assert list(curve.cases) == [72, 144, 288, 576]
-    splits = [arm.splits[0].split.values for arm in (*arms.curve, arms.main)]
+    splits = [each.splits[0] for each in (*experiments.curve, experiments.main)]
     for smaller, larger in pairwise(splits):
         assert ((smaller == larger) | (smaller == "unused")).all()
         assert (smaller == "validation").sum() == (larger == "validation").sum() // 2
@@ -167,7 +169,9 @@ def test_conditions():
         "ward=east": SITE == "B",
         "patient<3": np.arange(CASES) < 6,
     }.items():
-        np.testing.assert_array_equal(named_kind(condition, GRADES, features).cases, expected)
+        np.testing.assert_array_equal(
+            cases_meeting(condition, {UNNAMED: GRADES}, features).cases, expected
+        )
 
 
 @pytest.mark.parametrize(
@@ -190,7 +194,7 @@ def test_a_kind_that_cannot_be_withheld_is_refused_before_anything_is_written(
 
 def test_the_default_region_is_far_from_the_other_cases():
     skewed = FEATURES.assign(c=-np.exp(FEATURES.a), b=FEATURES.a + 0.1 * FEATURES.b)
-    kind = outer_region(ensunc.read_features(skewed), np.arange(CASES))
+    kind = outlying_cases(ensunc.read_features(skewed), np.arange(CASES))
     assert kind.cases.mean() == pytest.approx(0.15) and FEATURES.a[kind.cases].min() > 0.5
     assert "component 1" in kind.description and "low c" in kind.description
 
@@ -198,7 +202,7 @@ def test_the_default_region_is_far_from_the_other_cases():
 def test_a_code_for_missing_is_of_no_kind():
     features = ensunc.read_features(FEATURES.assign(a=FEATURES.a.mask(SITE == "B", -999)))
     np.testing.assert_array_equal(
-        named_kind("a<0", GRADES, features).cases, (FEATURES.a < 0) & (SITE == "A")
+        cases_meeting("a<0", {UNNAMED: GRADES}, features).cases, (FEATURES.a < 0) & (SITE == "A")
     )
 
 

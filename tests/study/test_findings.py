@@ -59,7 +59,7 @@ def test_long_and_wide_tables_agree_with_each_finding_alone(tables, grades, tmp_
     assert xr.open_datatree(tmp_path / "a.nc").attrs["ensunc_format"] == 2
     split = ensunc.split_cases(grades)
     assert all((split[name].split == split["size"].split).all() for name in NAMES)
-    with pytest.raises(ensunc.InputError, match="--finding question"):
+    with pytest.raises(ensunc.InputError, match="`finding='question'`"):
         ensunc.read_grades(tables / "long.csv")
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import ensunc
-from ensunc.training.fit import Fitter
+from ensunc.training.run import _train_stage
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
 
@@ -57,17 +57,14 @@ def test_other_outputs_may_lie_in_a_run(copy, cli):
 
 
 def test_a_study_stopped_while_it_gains_members_stays_as_it_was(copy, monkeypatch):
-    before, fit = (
-        ensunc.Study("run").refer(features="features.csv", rate="10%", method="uvc"),
-        Fitter._fit,
-    )
+    before = ensunc.Study("run").refer(features="features.csv", rate="10%", method="uvc")
 
-    def stopping(fitter, settings, *rest):
-        if settings.method == "dup":
+    def stopping(stage, *rest):
+        if stage.settings.method == "dup":
             raise KeyboardInterrupt
-        return fit(fitter, settings, *rest)
+        return _train_stage(stage, *rest)
 
-    monkeypatch.setattr(Fitter, "_fit", stopping)
+    monkeypatch.setattr("ensunc.training.run._train_stage", stopping)
     with pytest.raises(KeyboardInterrupt):
         ensunc.run_study(
             "grades.csv", "run", features="features.csv", members=3, epochs=30, folds=0

@@ -6,7 +6,6 @@ import xarray as xr
 from helpers import NEW, VOTES, X, fitted
 
 import ensunc
-from ensunc.study import members
 from ensunc.training import compiled, head_steps, loop, trainer
 from ensunc.training.head_steps import HeadSteps
 
@@ -103,7 +102,7 @@ def test_extra_ensembles_in_threads_give_the_same_evidence_and_stop(clinic, tmp_
         raise KeyboardInterrupt
 
     in_turn = study(tmp_path / "in turn")
-    monkeypatch.setattr(members, "threads", lambda: 4)
+    monkeypatch.setattr("ensunc.training.run.threads", lambda: 4)
     assert study(tmp_path / "at once") == in_turn
     with pytest.raises(KeyboardInterrupt):
         study(tmp_path / "stopped", callback=stop, epochs=10**6, patience=10**6)
