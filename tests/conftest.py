@@ -14,7 +14,7 @@ os.environ.setdefault("MPLBACKEND", "agg")
 import ensunc
 from ensunc.cli import main
 from ensunc.report import pictures as report_pictures
-from ensunc.report import raters as programme
+from ensunc.report import raters as report_raters
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -120,13 +120,13 @@ def count_epochs(monkeypatch):
     return epochs
 
 
-@pytest.fixture(autouse=True)
-def quick_reports(request, monkeypatch):
-    """Rendering figures, the replay and the raters' intervals take longer than most studies here.
+@pytest.fixture
+def stub_report_figures_replay_and_rater_intervals(monkeypatch):
+    """Leave out the parts of a report that take longer than most studies here.
 
-    Shared fixtures, and tests that are marked `full_report`, get them all.
+    Figures are still drawn, but not rendered. Shared fixtures, such as `run`, are built before this
+    one, so their reports are whole.
     """
-    if "full_report" not in request.keywords:
-        monkeypatch.setattr(report_pictures, "_rendered", lambda page: "")
-        monkeypatch.setattr(programme, "_MOST_CELLS", 0)
-        monkeypatch.setattr(programme, "agreement", partial(ensunc.agreement, resamples=0))
+    monkeypatch.setattr(report_pictures, "_rendered", lambda figure: "")
+    monkeypatch.setattr(report_raters, "_MOST_CELLS", 0)
+    monkeypatch.setattr(report_raters, "agreement", partial(ensunc.agreement, resamples=0))

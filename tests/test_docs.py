@@ -25,6 +25,7 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_docstring_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = [module.name for module in pkgutil.walk_packages(ensunc.__path__, "ensunc.")]
@@ -35,7 +36,6 @@ def test_docstring_examples(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.full_report
 def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     said = cli("demo", "--out", "demo")
@@ -83,6 +83,7 @@ def test_the_r_example(run):
     assert list(map(float, row[1:])) == pytest.approx(mean.values, rel=1e-4)
 
 
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_a_method_is_one_file(clinic, tmp_path, monkeypatch, cli):
     example, _ = blocks(ROOT / "docs/contributing.md", "python")
     (tmp_path / "majority.py").write_text(example)

@@ -15,7 +15,10 @@ from format1 import make
 import ensunc
 from ensunc.compat import grades_as_begun
 
-pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning"),
+    pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals"),
+]
 FORMAT1 = ROOT / "tests/format1"
 EXPECTED = np.load(FORMAT1 / "expected.npz")
 FINISHED = [name for name in make.STUDIES if name != "stopped"]

@@ -13,7 +13,10 @@ from format2 import make
 
 import ensunc
 
-pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning"),
+    pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals"),
+]
 FORMAT2 = ROOT / "tests/format2"
 # The predictions are those of one member more than is stored, as that release went on to train it.
 EXPECTED = np.load(FORMAT2 / "expected.npz")

@@ -147,6 +147,7 @@ def test_cached_pixels_are_those_of_the_files(photographs, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_a_fine_tuned_study_decodes_each_image_once(pictures, tmp_path, decodings, cli):
     images = shutil.copytree(pictures / "images", tmp_path / "images")
     run = tmp_path / "run"

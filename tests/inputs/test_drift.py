@@ -89,6 +89,7 @@ def test_plain_scaling_keeps_far_values():
 @pytest.mark.filterwarnings("ignore:The list leaves out")
 @pytest.mark.parametrize("as_array", [False, True])
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_a_large_offset_costs_no_auc(tmp_path, as_array):
     table, new = (frame.assign(size=1.7e9 + 10 * frame["size"]) for frame in (TABLE, NEW))
     if as_array:

@@ -176,6 +176,7 @@ def test_a_study_marks_its_own_cases(study, tmp_path, cli):
     assert set(pd.read_csv(tmp_path / "list.csv").case) == set(IDS[TEST])
 
 
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_a_study_without_ids_knows_its_cases_under_any(tmp_path):
     options = {
         "methods": ["dup"],

@@ -56,6 +56,7 @@ def test_in_a_browser(run):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_a_report_of_ones_own_scores(run, tmp_path):
     scores = {"$a^$": run.results["uvc"], "<u>mine</u>": ensunc.score(run.results["dup"])}
     page = ensunc.write_report(scores, run.grades, out=tmp_path / "r.html", by="site").read_text()
@@ -72,6 +73,7 @@ def test_margins_are_those_of_tight_layout():
     assert ours.get_position().bounds == pytest.approx(theirs.get_position().bounds)
 
 
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_columns_past_the_thirtieth_are_named_and_can_be_asked_for(tmp_path, rng):
     high = rng.integers(2, size=60)
     grades = votes_for(high, **{f"flag{i}": rng.integers(2, size=60) for i in range(33)})

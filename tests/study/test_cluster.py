@@ -13,6 +13,7 @@ import xarray as xr
 
 import ensunc
 
+pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 OPTIONS = {"members": 2, "folds": 0, "methods": ["uvc", "panel"], "epochs": 60, "patience": 60}
 OPTIONS["evidence"] = False
 

@@ -10,6 +10,7 @@ from ensunc.config.settings import TRAINING_OPTIONS
 from ensunc.inputs.images.windows import normalise_window
 from ensunc.tables.read import conditions
 
+pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 QUICK = ["--members", 2, "--epochs", 3, "--folds", 0, "--no-evidence", "--methods", "panel"]
 
 

@@ -17,7 +17,10 @@ from ensunc.runs.folder import RunFolder
 from ensunc.study.experiments import design_experiments
 from ensunc.study.withhold import cases_meeting, outlying_cases
 
-pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning"),
+    pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals"),
+]
 RNG, CASES = np.random.default_rng(0), 800
 SITE = np.where(np.arange(CASES) % 5 == 0, "B", "A")  # A patient may be at both.
 FEATURES = pd.DataFrame(RNG.normal(size=(CASES, 3)), columns=list("abc"))

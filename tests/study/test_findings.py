@@ -15,6 +15,7 @@ from ensunc.objectives import objective_class
 from ensunc.objectives.trunk import concatenate_votes
 from ensunc.predictions.layout import GradeScale
 
+pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 SHAPE = "<b>Shape/kind"
 NAMES = ["size", "finding <b>Shape_kind", "never"]
 

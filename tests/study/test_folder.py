@@ -8,7 +8,10 @@ import pytest
 import ensunc
 from ensunc.training.run import _train_stage
 
-pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning"),
+    pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals"),
+]
 
 
 @pytest.fixture

@@ -82,6 +82,7 @@ def test_a_promise_is_set_on_test_cases(run, cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_with_folds_a_promise_uses_the_first_folds_members_and_no_choice(clinic, tmp_path):
     options = {"members": 2, "epochs": 5, "folds": 2, "evidence": False, "quiet": True}
     study = ensunc.run_study(

@@ -9,7 +9,10 @@ from scipy.special import log_softmax
 import ensunc
 from ensunc.training.bootstrap import case_weights
 
-pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning"),
+    pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals"),
+]
 CASES = 900
 SPLIT = np.repeat(["train", "validation", "test"], CASES // 3)
 IDS = np.array([f"c{i}" for i in range(CASES)])

@@ -6,6 +6,7 @@ import ensunc
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_a_rate_holds_on_new_cases_and_for_one_at_a_time(tmp_path):
     mixture = ensunc.GaussianMixture.random(3, 5)
     x, votes = mixture.sample(12_500)

@@ -9,6 +9,7 @@ import xarray as xr
 import ensunc
 from ensunc.study import new_cases
 
+pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 QUICK = ("--members", 2, "--epochs", 3, "--no-evidence")
 
 

@@ -15,6 +15,7 @@ from torch import nn
 import ensunc
 from ensunc.inputs.features import Features
 
+pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 QUICK = {"folds": 0, "methods": "uvc", "evidence": False, "quiet": True}
 
 

@@ -6,6 +6,8 @@ from helpers import VOTES, X
 
 import ensunc
 
+pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
+
 
 @pytest.fixture
 def study(tmp_path):

@@ -90,6 +90,7 @@ def test_a_loss_that_overflows_is_an_error():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_extra_ensembles_in_threads_give_the_same_evidence_and_stop(clinic, tmp_path, monkeypatch):
     def study(out, **more):
         options = {"members": 2, "epochs": 3, "folds": 0, "methods": "uvc", "quiet": True}
