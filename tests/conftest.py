@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,8 @@ from hypothesis import settings
 # Tests run side by side; more threads would only fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")
+# As in the ensunc command: each full collection would walk through all of torch's objects.
+gc.set_threshold(50_000)
 
 import ensunc
 from ensunc.cli import main
@@ -19,6 +22,17 @@ from ensunc.report import raters as report_raters
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the marks in its own hook of this name.
+def pytest_collection_modifyitems(items):
+    """With `--dist loadgroup`, tests that share a fixture go to the one worker that builds it."""
+    for item in items:
+        definitions = item._fixtureinfo.name2fixturedefs.values()
+        if "run" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("run"))
+        elif any(each[-1].scope == "module" for each in definitions):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
 
 
 @pytest.fixture

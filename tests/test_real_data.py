@@ -29,9 +29,8 @@ def totals(grades):
     ],
 )
 def test_published_kappas(data, name, options, kappa):
-    assert (
-        round(float(ensunc.agreement(ensunc.read_grades(data / name, **options)).kappa), 4) == kappa
-    )
+    agreement = ensunc.agreement(ensunc.read_grades(data / name, **options), resamples=0)
+    assert round(float(agreement.kappa), 4) == kappa
 
 
 def test_a_column_per_rater(data):

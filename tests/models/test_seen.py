@@ -32,9 +32,15 @@ BY_HEART = {
 
 @pytest.fixture(scope="module")
 def model():
-    model = ensunc.Ensemble("dup", **BY_HEART).fit(TABLE, SPLIT)
-    assert roc_auc_score(HIGH, ensunc.score(model.predict(TABLE))) > 0.62
-    return model
+    return ensunc.Ensemble("dup", **BY_HEART).fit(TABLE, SPLIT)
+
+
+@pytest.fixture(scope="module")
+def predicted(model):
+    """The model's predictions for every case. Tests must not change them."""
+    ds = model.predict(TABLE)
+    assert roc_auc_score(HIGH, ensunc.score(ds)) > 0.62
+    return ds
 
 
 @pytest.fixture(scope="module")
@@ -75,12 +81,12 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_every_result_carries_the_mark(model, tmp_path, route):
-    assert_judged_on_test_cases(ROUTES[route](model.predict(TABLE), tmp_path))
+def test_every_result_carries_the_mark(predicted, tmp_path, route):
+    assert_judged_on_test_cases(ROUTES[route](predicted, tmp_path))
 
 
-def test_the_command_line_keeps_the_mark(model, tmp_path, cli):
-    ensunc.save(model.predict(TABLE), path := tmp_path / "dup.nc")
+def test_the_command_line_keeps_the_mark(predicted, tmp_path, cli):
+    ensunc.save(predicted, path := tmp_path / "dup.nc")
     READINGS.to_csv(tmp_path / "grades.csv", index=False)
     for flags in ((), ("--variable", "probability")):
         said = cli("compare", path, "--grades", tmp_path / "grades.csv", *flags)
@@ -91,11 +97,11 @@ def test_the_command_line_keeps_the_mark(model, tmp_path, cli):
     assert_judged_on_test_cases(ensunc.load(tmp_path / "parts.nc").total)
 
 
-def test_a_marked_score_can_join_its_dataset_and_its_grades(model):
-    score = ensunc.score(ds := model.predict(TABLE))
-    for dataset in (ds, SPLIT):
+def test_a_marked_score_can_join_its_dataset_and_its_grades(predicted):
+    score = ensunc.score(predicted)
+    for dataset in (predicted, SPLIT):
         assert dataset.assign(score=score).split.equals(dataset.assign(other=score).split)
-    assert ensunc.decompose(ds).to_dataframe().mean().total > 0
+    assert ensunc.decompose(predicted).to_dataframe().mean().total > 0
 
 
 def test_a_saved_ensemble_remembers_and_stores_no_ids(model, tmp_path):
@@ -190,12 +196,18 @@ def test_a_study_without_ids_knows_its_cases_under_any(tmp_path):
     assert len(study.refer(features=TABLE, budget=1)) == (study.grades.split == "test").sum()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def returning():
     """New cases of every patient, and their grades."""
     rng, ids = np.random.default_rng(1), np.char.add("later ", IDS)
     table = pd.DataFrame(rng.normal(size=X.shape)).add_prefix("f").assign(case=ids)
     return table, ensunc.read_grades(READINGS.assign(case=ids))
+
+
+@pytest.fixture(scope="module")
+def predicted_returning(model, returning):
+    """Predictions for those new cases, and for one that was seen in training."""
+    return model.predict(pd.concat([returning[0], TABLE[~TEST][:1]]))
 
 
 @pytest.mark.parametrize(
@@ -212,9 +224,11 @@ def returning():
         "trust",
     ],
 )
-def test_compare_leaves_out_a_returning_patients_cases(model, returning, tmp_path, route):
-    new, grades = returning
-    scores = ROUTES[route](model.predict(pd.concat([new, TABLE[~TEST][:1]])), tmp_path)
+def test_compare_leaves_out_a_returning_patients_cases(
+    predicted_returning, returning, tmp_path, route
+):
+    _, grades = returning
+    scores = ROUTES[route](predicted_returning, tmp_path)
     with pytest.warns(ensunc.EnsuncWarning, match=f"{(~TEST).sum()} new cases of groups seen"):
         table = ensunc.compare({"a": scores}, grades, resamples=0)
     assert (table.attrs["cases"], table.attrs["seen_group_cases"]) == (TEST.sum(), (~TEST).sum())
@@ -264,13 +278,13 @@ def test_groups_are_known_as_floats_and_under_another_usual_name(returning):
     ).seen_group.all()
 
 
-def test_a_file_opened_by_xarray_keeps_its_record(model, tmp_path):
-    ensunc.save(model.predict(TABLE), tmp_path / "dup.nc")
+def test_a_file_opened_by_xarray_keeps_its_record(predicted, tmp_path):
+    ensunc.save(predicted, tmp_path / "dup.nc")
     with xr.open_dataset(tmp_path / "dup.nc") as ds:
         assert_judged_on_test_cases(ds)
-        assert ensunc.refer(ds, rate=0.2).equals(ensunc.refer(model.predict(TABLE), rate=0.2))
+        assert ensunc.refer(ds, rate=0.2).equals(ensunc.refer(predicted, rate=0.2))
 
 
-def test_training_cases_given_as_validation_warn(model):
+def test_training_cases_given_as_validation_warn(model, predicted):
     with pytest.warns(ensunc.EnsuncWarning, match="hold 432 training cases"):
-        ensunc.refer(model.predict(TABLE[TEST]), rate=0.2, validation=model.predict(TABLE))
+        ensunc.refer(model.predict(TABLE[TEST]), rate=0.2, validation=predicted)

@@ -48,13 +48,14 @@ def grades(tables):
 def test_long_and_wide_tables_agree_with_each_finding_alone(tables, grades, tmp_path):
     wide = ensunc.read_grades(tables / "wide.csv", findings=["size", SHAPE, "never"])
     assert list(grades.children) == list(wide.children) == NAMES
+    agreement = ensunc.agreement(grades, resamples=0)
     for name, column in zip(NAMES, ("size", SHAPE), strict=False):
         alone = ensunc.read_grades(tables / "wide.csv", grade=column)
         for tree in (grades, wide):
             xr.testing.assert_equal(
                 tree[name].to_dataset()[["votes", "group"]], alone[["votes", "group"]]
             )
-        assert ensunc.agreement(grades)[name].kappa == ensunc.agreement(alone).kappa
+        assert agreement[name].kappa == ensunc.agreement(alone, resamples=0).kappa
     ensunc.save(grades, tmp_path / "a.nc")
     xr.testing.assert_equal(ensunc.load(tmp_path / "a.nc"), grades)
     assert xr.open_datatree(tmp_path / "a.nc").attrs["ensunc_format"] == 2
@@ -69,8 +70,10 @@ def test_a_finding_is_one_however_it_is_typed(write):
     assert ensunc.read_grades(table, finding="finding")["Edema"].votes.sum() == 4
 
 
-def test_flags_name_a_finding(tables, cli):
-    words = ["grades", tables / "long.csv", "--finding", "question", "--classes", "Size=1,2,3,4"]
+def test_flags_name_a_finding(tables, cli, tmp_path):
+    long = pd.read_csv(tables / "long.csv", dtype=str)
+    long[long.case < "030"].to_csv(tmp_path / "few.csv", index=False)
+    words = ["grades", tmp_path / "few.csv", "--finding", "question", "--classes", "Size=1,2,3,4"]
     said = cli(
         *words, "--no-ordered", "size", "--classes", f"{SHAPE}=round,flat", "--ordered", SHAPE
     )

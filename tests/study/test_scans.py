@@ -69,7 +69,8 @@ def test_a_study_of_series(clinic, tmp_path, cli):
         np.testing.assert_allclose(
             predicted, held_out.probability.sel(case=predicted.case), atol=1e-4
         )
-    embedding = ["embed", "--images", dicom, "--out", tmp_path / "f.npz", *flags.split()[:6]]
+    embedding = ["embed", "--images", tmp_path / "new", "--out", tmp_path / "f.npz"]
+    embedding += flags.split()[:6]
     cli(*embedding, "--window", "-600,1500", "--case-level", 2)
     said = cli(
         "refer",
@@ -84,8 +85,9 @@ def test_a_study_of_series(clinic, tmp_path, cli):
     )
     assert "again with --window -400,1000" in said
     cli(*embedding)
+    grades = ensunc.read_grades(clinic / "grades.csv").sel(case=held_out.case.values[:2])
     with pytest.raises(ensunc.InputError, match="`case_level=2`"):
-        ensunc.Ensemble().fit(tmp_path / "f.npz", clinic / "grades.csv")
+        ensunc.Ensemble().fit(tmp_path / "f.npz", grades)
 
 
 class Reader(nn.Module):
