@@ -56,7 +56,7 @@ def test_advice_follows_the_learning_curve(rng, sharpness, expected):
     wide = points.assign(auc_gain_high=0.1)
     assert "too few cases were tested" in describe_learning_curve(wide, "uvc", "uvc")[1]
     cut_short = describe_learning_curve(points.assign(cut_short=True), "uvc", "uvc")[0]
-    assert ("raise --epochs" in cut_short) == (expected == "still improving")
+    assert ("raise `epochs`" in cut_short) == (expected == "still improving")
     assert points.log_loss[0] == pytest.approx(ensunc.quality(by_cases[100], grades).value[1])
 
 

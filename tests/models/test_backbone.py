@@ -3,8 +3,7 @@ import pytest
 import torch
 
 import ensunc
-from ensunc.encoders import backbone as embedding
-from ensunc.encoders import cache
+from ensunc.encoders import cache, embedding
 from ensunc.models import backbone
 
 
@@ -19,7 +18,7 @@ def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, m
         return forward(self, images)
 
     monkeypatch.setattr(backbone.Embedder, "forward", counted)
-    monkeypatch.setattr(embedding, "PART", 40)
+    monkeypatch.setattr(embedding, "BLOCK_CASES", 40)
     options, stop = {"network": "test_resnet", "weights": "none", "image_size": 40}, 80
     with pytest.raises(KeyboardInterrupt):
         ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)

@@ -19,5 +19,5 @@ def test_a_stack_equals_separate_perceptrons():
 
 def test_batch_statistics_are_per_member_and_no_batch_has_one_case():
     rows = len(fitted(epochs=1).predict(X).query(case="split == 'train'").case)
-    members = fitted(network=own_network, batch_size=rows - 1)._predictor.members
+    members = fitted(network=own_network, batch_size=rows - 1)._only_predictor().members
     assert not torch.equal(*(members[m].state["module.1.running_mean"] for m in (0, 1)))

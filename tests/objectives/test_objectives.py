@@ -67,7 +67,7 @@ def test_objectives_against_their_formulas(rng):
             out, torch.tensor(objective.targets(grades_of(votes), np.arange(6)))
         )[0].numpy()
 
-    panel = objective_for(Settings("panel"), 3, values)
+    panel = objective_for(Settings(method="panel"), 3, values)
     out, found = loss(panel)
     weight, p = (
         panel.predict(out)[name][0].numpy()
@@ -75,7 +75,9 @@ def test_objectives_against_their_formulas(rng):
     )
     np.testing.assert_allclose(found, -np.log((weight * (p ** votes[:, None]).prod(-1)).sum(-1)))
     out, found = loss(
-        objective_for(Settings("dup", target="soft", regression=2.0, second_head=True), 3, values)
+        objective_for(
+            Settings(method="dup", target="soft", regression=2.0, second_head=True), 3, values
+        )
     )
     spread, out = ensunc.disagreement(votes).values, out[0]
     soft, raw = spread * 1.5, (spread - 0.3) / spread.std()

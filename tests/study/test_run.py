@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import ensunc
+from ensunc.compat import RUN_FORMAT
 from ensunc.study import new_cases
 
 pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
@@ -137,7 +138,8 @@ def test_two_studies_cannot_share_a_folder(study, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 3}, "Upgrade"), ({"methods": ["../x"]}, "damaged")]
+    ("change", "message"),
+    [({"format": RUN_FORMAT + 1}, "Upgrade"), ({"methods": ["../x"]}, "damaged")],
 )
 def test_a_newer_or_tampered_folder(run, tmp_path, cli, change, message):
     path = shutil.copytree(run.folder, tmp_path / "run") / "settings.json"

@@ -77,10 +77,10 @@ def test_either_resumes_the_others_checkpoint(tmp_path, monkeypatch, compiled_fi
 
 
 def test_a_member_is_the_same_to_the_bit_in_any_stack_and_thread(monkeypatch):
-    alone = fitted("panel", members=1)._predictor.members[0].state
+    alone = fitted("panel", members=1)._only_predictor().members[0].state
     monkeypatch.setattr(head_steps, "threads", lambda: 4)
     monkeypatch.setattr(head_steps, "_MIN_WORK_FOR_THREADS", 0)
-    stacked = fitted("panel", members=4)._predictor.members[0].state
+    stacked = fitted("panel", members=4)._only_predictor().members[0].state
     assert all(torch.equal(alone[name], stacked[name]) for name in alone)
 
 

@@ -37,7 +37,8 @@ needs_gpu = [
 
 def make_trainer(rng, method, images, device):
     augment = "dihedral" if images else None
-    settings = Settings(method, finetune=images, augment=augment, batch_size=16).resolved(3)
+    settings = Settings(method=method, finetune=images, augment=augment, batch_size=16)
+    settings = settings.with_network_defaults(3)
     votes, objective = rng.multinomial(3, [0.8, 0.2], 40), objective_for(settings, 2, None)
     inputs, source = Arrays(rng.random((40, 3), dtype=np.float32)), None
     if images:
@@ -136,7 +137,7 @@ def test_mps_gets_plain_layouts_and_its_random_state_back(monkeypatch):
     monkeypatch.setattr(
         torch.nn.Module, "to", lambda net, *_, **layout: state.append(layout) or net
     )
-    settings = Settings(finetune=True).resolved(3)
+    settings = Settings(finetune=True).with_network_defaults(3)
     spec = NetworkSpec(settings, {"x": (3, 32, 32)}, [1, 1], Backbone("test_resnet", 32, {}))
     assert spec.build([0], mps).layout == state[-1]["memory_format"] == torch.contiguous_format
 
@@ -177,7 +178,7 @@ def test_sgd_survives_a_skipped_first_step(rng, monkeypatch):
     net = torch.nn.Linear(300, 300)
     before, optimizer = (
         net.weight.clone(),
-        _build_optimizer(net, Settings(optimizer="sgd").resolved(3), CPU),
+        _build_optimizer(net, Settings(optimizer="sgd").with_network_defaults(3), CPU),
     )
     monkeypatch.setattr(torch, "empty_like", lambda x, **_: torch.full_like(x, 1e6))
     scaler = torch.GradScaler("cpu")

@@ -78,7 +78,7 @@ def test_variants_read_their_base_member_by_member():
         found[name] = ensunc.score(model.predict(NEW)).values.tobytes()
         assert (model.predict(NEW).attrs["temperatures"] != [1, 1]) == name.endswith("C")
         assert (
-            model._predictor.spec.shape
+            model._only_predictor().spec.shape
             == {"prelogits": base.settings["hidden"][-1:], "logits": (5,), None: (3,)}[
                 preset.get("reads")
             ]
@@ -86,7 +86,7 @@ def test_variants_read_their_base_member_by_member():
     assert len(set(found.values())) == len(VARIANTS)
     head = fitted("Disagree-P", members=2, epochs=2, base=base)
     before = head.predict(NEW).probability
-    base._predictor.members[1] = base._predictor.members[0]
+    base._only_predictor().members[1] = base._only_predictor().members[0]
     after = head.predict(NEW).probability
     assert (before[0] == after[0]).all() and (before[1] != after[1]).any()
 

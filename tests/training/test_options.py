@@ -17,7 +17,7 @@ from ensunc.training.steps import EpochPlan
 @pytest.mark.parametrize("method", ["uvc", "dup", "panel"])
 def test_class_weights_change_the_loss_but_not_its_best_probabilities(rng, method):
     votes = rng.multinomial(3, rng.dirichlet([9, 1], 500))
-    objective = objective_for(Settings(method, components=2), 2, None)
+    objective = objective_for(Settings(method=method, components=2), 2, None)
     target = torch.tensor(objective.targets(grades_of(votes), np.arange(500)))[None]
 
     def best(loss):
