@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -10,15 +11,28 @@ from hypothesis import settings
 # Tests run side by side; more threads would only fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")
+# As in the ensunc command: each full collection would walk through all of torch's objects.
+gc.set_threshold(50_000)
 
 import ensunc
 from ensunc.cli import main
 from ensunc.report import pictures as report_pictures
-from ensunc.report import raters as programme
+from ensunc.report import raters as report_raters
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the marks in its own hook of this name.
+def pytest_collection_modifyitems(items):
+    """With `--dist loadgroup`, tests that share a fixture go to the one worker that builds it."""
+    for item in items:
+        definitions = item._fixtureinfo.name2fixturedefs.values()
+        if "run" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("run"))
+        elif any(each[-1].scope == "module" for each in definitions):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
 
 
 @pytest.fixture
@@ -120,13 +134,13 @@ def count_epochs(monkeypatch):
     return epochs
 
 
-@pytest.fixture(autouse=True)
-def quick_reports(request, monkeypatch):
-    """Rendering figures, the replay and the raters' intervals take longer than most studies here.
+@pytest.fixture
+def stub_report_figures_replay_and_rater_intervals(monkeypatch):
+    """Leave out the parts of a report that take longer than most studies here.
 
-    Shared fixtures, and tests that are marked `full_report`, get them all.
+    Figures are still drawn, but not rendered. Shared fixtures, such as `run`, are built before this
+    one, so their reports are whole.
     """
-    if "full_report" not in request.keywords:
-        monkeypatch.setattr(report_pictures, "_rendered", lambda page: "")
-        monkeypatch.setattr(programme, "_MOST_CELLS", 0)
-        monkeypatch.setattr(programme, "agreement", partial(ensunc.agreement, resamples=0))
+    monkeypatch.setattr(report_pictures, "_rendered", lambda figure: "")
+    monkeypatch.setattr(report_raters, "_MOST_CELLS", 0)
+    monkeypatch.setattr(report_raters, "agreement", partial(ensunc.agreement, resamples=0))

@@ -6,7 +6,6 @@ import xarray as xr
 from helpers import NEW, VOTES, X, fitted
 
 import ensunc
-from ensunc.study import members
 from ensunc.training import compiled, head_steps, loop, trainer
 from ensunc.training.head_steps import HeadSteps
 
@@ -78,10 +77,10 @@ def test_either_resumes_the_others_checkpoint(tmp_path, monkeypatch, compiled_fi
 
 
 def test_a_member_is_the_same_to_the_bit_in_any_stack_and_thread(monkeypatch):
-    alone = fitted("panel", members=1)._predictor.members[0].state
+    alone = fitted("panel", members=1)._only_predictor().members[0].state
     monkeypatch.setattr(head_steps, "threads", lambda: 4)
     monkeypatch.setattr(head_steps, "_MIN_WORK_FOR_THREADS", 0)
-    stacked = fitted("panel", members=4)._predictor.members[0].state
+    stacked = fitted("panel", members=4)._only_predictor().members[0].state
     assert all(torch.equal(alone[name], stacked[name]) for name in alone)
 
 
@@ -91,6 +90,7 @@ def test_a_loss_that_overflows_is_an_error():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_extra_ensembles_in_threads_give_the_same_evidence_and_stop(clinic, tmp_path, monkeypatch):
     def study(out, **more):
         options = {"members": 2, "epochs": 3, "folds": 0, "methods": "uvc", "quiet": True}
@@ -103,7 +103,7 @@ def test_extra_ensembles_in_threads_give_the_same_evidence_and_stop(clinic, tmp_
         raise KeyboardInterrupt
 
     in_turn = study(tmp_path / "in turn")
-    monkeypatch.setattr(members, "threads", lambda: 4)
+    monkeypatch.setattr("ensunc.training.run.threads", lambda: 4)
     assert study(tmp_path / "at once") == in_turn
     with pytest.raises(KeyboardInterrupt):
         study(tmp_path / "stopped", callback=stop, epochs=10**6, patience=10**6)
