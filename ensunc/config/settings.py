@@ -21,7 +21,7 @@ CUSTOM = "custom"
 WIDE = 128
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings(TrainingOptions):
     """A method and its training options, which `TrainingOptions` declares and describes."""
 
