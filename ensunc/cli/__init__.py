@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> int:
     """Run `main` as a whole process, with less garbage collection among torch's many objects."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     code = main()
     gc.freeze()
     return code

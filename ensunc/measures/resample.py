@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ensunc.measures.spread import blocks
+
 LEVEL = 0.95
 RESAMPLES = 1000
+_DRAWS_AT_ONCE = 1 << 14
 
 
 class Estimate(NamedTuple):
@@ -48,8 +51,11 @@ def group_counts(groups: int, resamples: int, seed: int, block: int) -> Iterator
     rng = np.random.default_rng(seed)
     for start in range(0, resamples + 1, block):
         counts = np.ones((min(block, resamples + 1 - start), groups), dtype=np.uint8)
-        for row in range(1 if start == 0 else 0, len(counts)):
-            counts[row] = np.bincount(rng.integers(groups, size=groups), minlength=groups)
+        resampled = counts[1:] if start == 0 else counts
+        for rows in blocks(len(resampled), groups, _DRAWS_AT_ONCE):
+            drawn = rng.integers(groups, size=resampled[rows].shape)
+            drawn += groups * np.arange(len(drawn))[:, None]  # Each row gets bins of its own.
+            resampled[rows] = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
         yield counts
 
 

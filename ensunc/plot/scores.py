@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogFormatter, PercentFormatter
 
 from ensunc.evaluate.scored import ScoredCases
 from ensunc.plot.style import (
@@ -75,6 +75,8 @@ def draw_against_epistemic(
         points = scatter(c=disputed[shown], cmap=colormap, plotnonfinite=True, vmin=0, vmax=1)
         ax.figure.colorbar(points, ax=ax, label="share of raters' pairs that differ")
     ax.set_xscale("log")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(LogFormatter())
     return label_axes(ax, "epistemic entropy (bits)", f"{name} score")
 
 

@@ -93,13 +93,20 @@ def run_stages(
     pool = ThreadPoolExecutor(min(max(1, threads() - 1), _MOST_BACKGROUND_THREADS))
     with closing(workers):
         try:
-            if in_background:
-                quiet = workers.without_progress()
-                extra_results = pool.map(lambda stage: run_extra(stage, quiet), extra)
-            else:
-                extra_results = (run_extra(stage, workers) for stage in extra)
+            quiet = workers.without_progress()
+            queued = {
+                stage: pool.submit(run_extra, stage, quiet) for stage in extra if in_background
+            }
             kept = [run(stage, workers, _labelled_callback(callback, stage)) for stage in main]
-            return kept + [each for results in extra_results for each in results]
+            # This thread now takes each extra stage that no other thread has begun.
+            taken = {
+                stage: run_extra(stage, workers)
+                for stage in extra
+                if stage not in queued or queued[stage].cancel()
+            }
+            for stage in extra:
+                kept += taken[stage] if stage in taken else queued[stage].result()
+            return kept
         finally:
             stopping.set()
             pool.shutdown(cancel_futures=True)

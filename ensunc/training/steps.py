@@ -1,6 +1,7 @@
 """The plan of an epoch's steps, and their implementation in torch for any network and device."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
@@ -44,8 +45,10 @@ class EpochPlan:
         n_steps = task.steps_per_epoch
         seeds = [member_seed(settings.seed, member, epoch) for member in progress.members]
         order = np.tile(task.train, (len(seeds), 1))
+        rng = np.random.default_rng(seeds[0])
         for rows, seed in zip(order, seeds, strict=True):
-            np.random.default_rng(_seed_sequence(seed)).shuffle(rows)
+            rng.bit_generator.state = _seeded_state(seed)
+            rng.shuffle(rows)
         ema_weights = [0.0] * n_steps
         for step in range(n_steps - 1, -1, -_AVERAGE_EVERY):
             horizon = min(_AVERAGE_EPOCHS * n_steps, (epoch * n_steps + step + 1) / 2)
@@ -56,8 +59,8 @@ class EpochPlan:
 
 # The ensembles of a study use the same seeds, and seeding is slower than shuffling.
 @lru_cache(1 << 14)
-def _seed_sequence(seed: int) -> np.random.SeedSequence:
-    return np.random.SeedSequence(seed)
+def _seeded_state(seed: int) -> Mapping[str, object]:
+    return np.random.default_rng(seed).bit_generator.state
 
 
 def _learning_rate(settings: Settings, epochs_done: float) -> float:

@@ -1,8 +1,9 @@
-"""Whole jobs beside the first release, each in its own process. `lidc` needs ENSUNC_DATA."""
+"""Whole jobs beside earlier releases, each in its own process. Real data needs ENSUNC_DATA."""
 
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -12,25 +13,28 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from PIL import Image
 from timing import report, timed
 
 HERE = Path(__file__).resolve().parent
-RELEASE = "133cf7d"
+RELEASES = {"first": "133cf7d", "second": "cb20a0d"}
 SCRATCH = tempfile.TemporaryDirectory()
 
 
 @cache
-def _sources():
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent.parent)
+def _source(side):
+    if side == "now":
+        return HERE.parent.parent
+    archive = subprocess.check_output(["git", "archive", RELEASES[side]], cwd=HERE.parent.parent)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(Path(SCRATCH.name, "release"))
-    return {"now": HERE.parent.parent, "release": Path(SCRATCH.name, "release")}
+        files.extractall(Path(SCRATCH.name, side))
+    return Path(SCRATCH.name, side)
 
 
 def _job(side, name, *words, **env):
     """The figures of a function in jobs.py, with the process's `whole` time."""
-    env = os.environ | {"PYTHONPATH": str(_sources()[side])} | env
+    env = os.environ | {"PYTHONPATH": str(_source(side))} | env
     command = [sys.executable, HERE / "jobs.py", name, *map(str, words)]
     with tempfile.TemporaryDirectory() as folder:
         whole, said = timed(partial(subprocess.check_output, command, env=env, cwd=folder))
@@ -38,7 +42,7 @@ def _job(side, name, *words, **env):
 
 
 def _both(work, key, name, *words, **env):
-    now, release = (_job(side, name, *words, **env) for side in ("now", "release"))
+    now, release = (_job(side, name, *words, **env) for side in ("now", "first"))
     others = {k: f"{now[k]:.4g} / {release[k]:.4g}" for k in now if k not in (key, "whole")}
     report(work, now=now[key], release=release[key], ratio=release[key] / now[key], **others)
     return now
@@ -62,11 +66,37 @@ def lidc_members(device):
         report("  scikit-learn", **peer, ratio=peer["seconds"] / now["seconds"])
 
 
-def lidc_study(device):
+def second_release(device):
+    """Default studies on both sides in turn: their median times, and how far the results differ."""
     tables, features = _lidc()
-    for name, grades in tables.items():
-        words = ["study", grades, "--features", features, "--out", "run"]
-        _both(f"study, {name}", "whole", "command", *words)
+    _job("second", "command", "demo")
+    amibr = Path(os.environ["ENSUNC_DATA"], "amibr")
+    studies = {name: [grades, "--features", features] for name, grades in tables.items()}
+    studies["amibr"] = [amibr / "grades.csv", "--images", amibr / "images.zip"]
+    for name, words in studies.items():
+        seconds = {"now": [], "second": []}
+        runs = {side: Path(SCRATCH.name, f"run-{side}") for side in seconds}
+        for _ in range(1 if name == "amibr" else 3):
+            for side, run in runs.items():
+                shutil.rmtree(run, ignore_errors=True)
+                seconds[side].append(_job(side, "command", "study", *words, "--out", run)["whole"])
+        now, second = (float(np.median(each)) for each in seconds.values())
+        differences = _largest_differences(*runs.values())
+        report(f"study, {name}", now=now, second=second, ratio=second / now, **differences)
+
+
+def _largest_differences(*runs):
+    differences = {}
+    for method in ("uvc", "dup", "panel"):
+        first, second = (xr.load_dataset(run / f"{method}.nc").probability.values for run in runs)
+        differences[method] = float(abs(first - second).max())
+    for table in ("comparison", "quality", "curve", "withheld"):
+        first, second = (pd.read_csv(run / f"{table}.csv").select_dtypes("number") for run in runs)
+        same_rows = first.shape == second.shape
+        differences[table] = (
+            float(abs(first - second).max(axis=None)) if same_rows else "other rows"
+        )
+    return differences
 
 
 def demo(device):
@@ -117,7 +147,7 @@ def decodings(device):
 
 def wide_report(device):
     for cases in (3000, 300):
-        for side in ("now", "release"):
+        for side in ("now", "first"):
             few, many = (_job(side, "report", cases, columns)["seconds"] for columns in (30, 300))
             report(f"report, {cases} cases, {side}", few=few, many=many, ratio=many / few)
 

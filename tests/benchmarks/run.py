@@ -21,7 +21,7 @@ BENCHMARKS = [
     scale.big_file,
     scale.big_table,
     release.lidc_members,
-    release.lidc_study,
+    release.second_release,
     release.demo,
     release.panel_score,
     release.photographs,
