@@ -1,4 +1,4 @@
-"""Other libraries' labels and policies, for the readings of a deck."""
+"""Other libraries' labels and policies, for the readings of a pool."""
 
 import contextlib
 
@@ -27,55 +27,55 @@ def crowd_kit(played, training):
     return labels.reindex(range(played.cases), fill_value=0).to_numpy()
 
 
-def _wide(deck, taken):
+def _wide(pool, taken):
     """A column for each rater or, without names, for each turn."""
-    readings, played = deck.readings, deck.turn < taken[deck.readings.case]
+    readings, played = pool.readings, pool.turn < taken[pool.readings.case]
     column = np.unique(
-        (readings.rater if len(readings.names) else deck.turn)[played], return_inverse=True
+        (readings.rater if len(readings.names) else pool.turn)[played], return_inverse=True
     )[1]
     table = np.full((readings.cases, column.max() + 1), np.nan)
     table[readings.case[played], column] = readings.grade[played]
-    return table[deck.judged], readings.probability[deck.judged]
+    return table[pool.judged], readings.probability[pool.judged]
 
 
-def crowdlab(deck, taken, calibrated):
+def crowdlab(pool, taken, calibrated):
     from cleanlab.multiannotator import get_label_quality_multiannotator
 
     result = get_label_quality_multiannotator(
-        *_wide(deck, taken),
+        *_wide(pool, taken),
         calibrate_probs=calibrated,
         return_detailed_quality=False,
         return_annotator_stats=False,
         verbose=False,
     )
     labels = np.zeros(len(taken), dtype=int)
-    labels[deck.judged] = result["label_quality"]["consensus_label"]
+    labels[pool.judged] = result["label_quality"]["consensus_label"]
     return labels
 
 
-def activelab(deck):
+def activelab(pool):
     from cleanlab.multiannotator import get_active_learning_scores
 
     def priority(taken):
         scores = np.full(len(taken), np.nan)
-        scores[deck.judged] = -get_active_learning_scores(*_wide(deck, taken))[0]
+        scores[pool.judged] = -get_active_learning_scores(*_wide(pool, taken))[0]
         return scores
 
     return priority
 
 
-def every_label(deck, training, budgets, seed):
+def every_label(pool, training, budgets, seed):
     """By peer, the labels at each budget. All but ActiveLab read at random."""
-    at_random = list(policies.play(deck, policies.at_random(deck, seed), budgets))
+    at_random = list(policies.play(pool, policies.at_random(pool, seed), budgets))
     labels = {
-        "majority": [majority(deck.played(taken), seed) for taken in at_random],
-        "Dawid-Skene": [crowd_kit(deck.played(taken), training) for taken in at_random],
+        "majority": [majority(pool.played(taken), seed) for taken in at_random],
+        "Dawid-Skene": [crowd_kit(pool.played(taken), training) for taken in at_random],
     }
     with contextlib.redirect_stdout(None):
-        active = list(policies.play(deck, activelab(deck), budgets))
+        active = list(policies.play(pool, activelab(pool), budgets))
         for calibrated in (False, True):
             for name, every in {"CROWDLAB": at_random, "ActiveLab": active}.items():
                 labels[name + ", calibrated" * calibrated] = [
-                    crowdlab(deck, taken, calibrated) for taken in every
+                    crowdlab(pool, taken, calibrated) for taken in every
                 ]
     return labels

@@ -90,20 +90,20 @@ def real_sets(runs):
 def errors_of(ds, grades, voters, seed, rivals):
     """Each case's error (budget, case) by method, and its group."""
     held_out = align_held_out({"model": ds}, grades)
-    deck, training, _ = dealt(held_out, "model", voters, seed)
-    labels = rivals(deck, training, BUDGETS, seed)
-    labeller = policies.Labeller(deck, training)
-    at_random = policies.play(deck, policies.at_random(deck, seed), BUDGETS)
-    ours = [labeller.posterior(taken) for taken in policies.play(deck, labeller.by_label, BUDGETS)]
+    pool, training, _ = dealt(held_out, "model", voters, seed)
+    labels = rivals(pool, training, BUDGETS, seed)
+    labeller = policies.Labeller(pool, training)
+    at_random = policies.play(pool, policies.at_random(pool, seed), BUDGETS)
+    ours = [labeller.posterior(taken) for taken in policies.play(pool, labeller.by_label, BUDGETS)]
     labels["ensunc"] = np.argmax(ours, axis=2)
-    labeller = policies.Labeller(deck, training)
+    labeller = policies.Labeller(pool, training)
     labels["ensunc, read at random"] = [labeller.posterior(taken).argmax(1) for taken in at_random]
-    labels["model alone"] = [deck.readings.probability.argmax(1)] * len(BUDGETS)
-    rows = np.arange(deck.readings.cases)
-    errors = {name: 1 - deck.reference[rows, np.array(each)] for name, each in labels.items()}
+    labels["model alone"] = [pool.readings.probability.argmax(1)] * len(BUDGETS)
+    rows = np.arange(pool.readings.cases)
+    errors = {name: 1 - pool.reference[rows, np.array(each)] for name, each in labels.items()}
     errors["stated by ensunc"] = 1 - np.max(ours, axis=2)
-    groups = group_codes(held_out.grades)[deck.judged]
-    return {name: each[:, deck.judged] for name, each in errors.items()}, groups
+    groups = group_codes(held_out.grades)[pool.judged]
+    return {name: each[:, pool.judged] for name, each in errors.items()}, groups
 
 
 def real(runs, sets=real_sets, rivals=peers.every_label):
