@@ -152,7 +152,7 @@ def _validate_budgets(budgets: Sequence[float]) -> list[float]:
     return values.tolist()
 
 
-def dealt(
+def prepare_replay(
     held_out: HeldOut, name: str, reference_raters: list[str] | None, seed: int
 ) -> tuple[ReadingPool, Readings, GradeModel]:
     """Prepare a replay: the pool of readings, the training readings on its scale, and the model."""
@@ -183,7 +183,7 @@ def replay_held_out(
     `reference_raters` comes from `resolve_reference_raters`. If there are more training cases than
     `most_training_cases`, a random sample of them is used to estimate the raters' accuracy.
     """
-    pool, training, model = dealt(held_out, name, reference_raters, seed)
+    pool, training, model = prepare_replay(held_out, name, reference_raters, seed)
     is_sampled = np.random.default_rng(seed).permutation(training.cases) < most_training_cases
     initial_labeller = policies.Labeller(pool, training.of_cases(is_sampled))
     if min(budgets) >= 1:  # Every policy then starts with one reading of each case.

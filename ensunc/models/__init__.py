@@ -1,1 +1,1 @@
-"""Networks, backbones and preprocessing; the trained `Predictor` and its files."""
+"""Networks and backbones, and the trained `Predictor` with its files."""

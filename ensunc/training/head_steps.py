@@ -127,7 +127,7 @@ class HeadSteps(Steps):
         validation_edges = _batch_edges(len(task.validation), validation_batches)
         self.validation_sizes = np.diff(validation_edges)
         self.validation_losses = np.empty(0)
-        # Each member's rows for an epoch: the shuffled training cases, and then the validation ones.
+        # Each member's rows for an epoch: the shuffled training cases, then the validation ones.
         self.order = np.tile(np.append(task.train, task.validation), (len(progress.members), 1))
         train_edges = _batch_edges(len(task.train), task.steps_per_epoch)
         self.edges = np.append(train_edges, len(task.train) + validation_edges[1:])

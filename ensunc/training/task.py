@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-
 from functools import cached_property
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Jobs that run on today's code and on that of earlier releases. Each prints its figures as JSON."""
+"""Jobs that run on the current code and on earlier releases. Each prints its figures as JSON."""
 
 import json
 import sys

@@ -18,7 +18,7 @@ from timing import peak_bytes, report, timed
 import ensunc
 from ensunc.evaluate import policies
 from ensunc.evaluate.align import align_held_out
-from ensunc.evaluate.replay import dealt, mean_draws
+from ensunc.evaluate.replay import mean_draws, prepare_replay
 from ensunc.grades.votes import group_codes
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -90,7 +90,7 @@ def real_sets(runs):
 def errors_of(ds, grades, voters, seed, rivals):
     """Each case's error (budget, case) by method, and its group."""
     held_out = align_held_out({"model": ds}, grades)
-    pool, training, _ = dealt(held_out, "model", voters, seed)
+    pool, training, _ = prepare_replay(held_out, "model", voters, seed)
     labels = rivals(pool, training, BUDGETS, seed)
     labeller = policies.Labeller(pool, training)
     at_random = policies.play(pool, policies.at_random(pool, seed), BUDGETS)

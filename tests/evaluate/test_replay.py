@@ -5,7 +5,7 @@ from simulated import simulate
 
 import ensunc
 from ensunc.evaluate.align import align_held_out
-from ensunc.evaluate.replay import dealt
+from ensunc.evaluate.replay import prepare_replay
 
 SIMULATED = simulate(500, raters=6, readings=6)
 PANEL = ["r0003", "r0004", "r0005"]
@@ -90,7 +90,7 @@ def test_a_reference_that_is_a_majority_is_noticed(recwarn):
 def test_readings_that_are_set_aside_are_not_played(rng):
     votes = rng.multinomial(rng.integers(1, 9, 2000), [0.5, 0.5])
     ds = ensunc.from_arrays(positive=np.full((1, 2000), 0.5))
-    pool, *_ = dealt(align_held_out({"model": ds}, votes), "model", [], 0)
+    pool, *_ = prepare_replay(align_held_out({"model": ds}, votes), "model", [], 0)
     assert dict(zip(votes.sum(1), pool.readings.per_case, strict=True)) == dict(
         enumerate([0, 1, 2, 3, 3, 3, 4, 4], 1)
     )
