@@ -119,7 +119,7 @@ def inputs_were_misplaced(run: Path, first_format: int) -> bool:
 # Resuming a study, whose plan says which format it was begun in
 
 
-def config_as_begun(config: StudyConfig, first_format: int, has_images: bool) -> StudyConfig:
+def config_for_resuming(config: StudyConfig, first_format: int, has_images: bool) -> StudyConfig:
     """Give the options that are left unset the defaults that the study began with."""
     if first_format > 1:
         return config
@@ -129,7 +129,7 @@ def config_as_begun(config: StudyConfig, first_format: int, has_images: bool) ->
     return replace(config, **_where_unset(config, defaults))
 
 
-def stages_as_begun(
+def stages_for_resuming(
     routed: StageSettings, first_format: int, several_findings: bool
 ) -> StageSettings:
     if routed.first_stage is None:
@@ -150,11 +150,11 @@ def fewest_for_curve(fewest_today: int, first_format: int) -> int:
     return fewest_today if first_format >= 3 else 16
 
 
-def images_as_begun(images: Images, first_format: int) -> Images:
+def images_for_resuming(images: Images, first_format: int) -> Images:
     return images if first_format >= 3 else replace(images, digest_covers_headers=False)
 
 
-def grades_as_begun(findings: Findings, stored: Findings, first_format: int) -> Findings:
+def grades_for_resuming(findings: Findings, stored: Findings, first_format: int) -> Findings:
     """Format 1 ignored the grades' own folds, and took no group from an id of several columns."""
     if first_format > 1 or UNNAMED not in findings:
         return findings
@@ -170,7 +170,7 @@ def grades_as_begun(findings: Findings, stored: Findings, first_format: int) -> 
     return {UNNAMED: grades.drop_vars("fold", errors="ignore")}
 
 
-def backbone_as_begun(fetched: "Backbone", stored_in: Path, first_format: int) -> "Backbone":
+def backbone_for_resuming(fetched: "Backbone", stored_in: Path, first_format: int) -> "Backbone":
     """Format 1 ignored a published model's own configuration."""
     if first_format > 1 or not (fetched.arguments or fetched.statistics):
         return fetched
@@ -225,7 +225,7 @@ def possible_beginnings(
     if settings.mixture_gain == 0:
         fingerprinted["mixture_gain"] = settings.mixture_gain
         settings = replace(settings, mixture_gain=1.0)
-    inputs = _change_images(inputs, partial(images_as_begun, first_format=2))
+    inputs = _change_images(inputs, partial(images_for_resuming, first_format=2))
     yield Beginning(settings, inputs, fingerprinted)
     settings = replace(settings, **_where_unset(settings, _FORMAT_1_SETTINGS))
     yield Beginning(settings, _change_images(inputs, _decoded_as_in_format_1), fingerprinted)
@@ -240,7 +240,7 @@ def earlier_ensemble_stages(
     routed = route_settings(
         replace(settings, variant=None), [settings.method], two_stage=True, on_images=on_images
     )
-    return stages_as_begun(routed, first_format=2, several_findings=True)
+    return stages_for_resuming(routed, first_format=2, several_findings=True)
 
 
 def without_format_1_values(settings: Mapping[str, object]) -> dict[str, object]:

@@ -72,6 +72,7 @@ Grades: TypeAlias = xr.Dataset | xr.DataTree | pd.DataFrame | PathLike | ArrayLi
 # Names to predictions or to one number a case; or one dataset, under its method's name.
 Scores: TypeAlias = Mapping[str, Predictions] | xr.Dataset | xr.DataArray | xr.DataTree
 
+# These are also the methods that a study trains by default.
 Method: TypeAlias = Literal["uvc", "dup", "panel"]
 Variant: TypeAlias = Literal[
     "Histogram-E2E", "Histogram-PC", "Variance-E2E", "Variance-E2E-2H", "Variance-P", "Variance-PR",

@@ -16,7 +16,6 @@ gc.set_threshold(50_000)
 
 import ensunc
 from ensunc.cli import main
-from ensunc.report import pictures as report_pictures
 from ensunc.report import raters as report_raters
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
@@ -138,9 +137,9 @@ def count_epochs(monkeypatch):
 def stub_report_figures_replay_and_rater_intervals(monkeypatch):
     """Leave out the parts of a report that take longer than most studies here.
 
-    Figures are still drawn, but not rendered. Shared fixtures, such as `run`, are built before this
-    one, so their reports are whole.
+    Shared fixtures, such as `run`, are built before this one, so their reports are whole.
     """
-    monkeypatch.setattr(report_pictures, "_rendered", lambda figure: "")
+    for module in ("evidence", "page", "raters", "sections"):
+        monkeypatch.setattr(f"ensunc.report.{module}.render_figure", lambda *_, **__: "")
     monkeypatch.setattr(report_raters, "_MOST_CELLS", 0)
     monkeypatch.setattr(report_raters, "agreement", partial(ensunc.agreement, resamples=0))

@@ -13,7 +13,7 @@ from conftest import ROOT
 from format1 import make
 
 import ensunc
-from ensunc.compat import grades_as_begun
+from ensunc.compat import grades_for_resuming
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning"),
@@ -154,7 +154,7 @@ def test_a_run_split_by_part_of_an_id_resumes_and_says_that_it_leaks():
         pd.read_csv("grades.csv").rename(columns={"patient": "eye"}), case="eye,case"
     )
     with pytest.warns(ensunc.EnsuncWarning, match="one eye can be in training and test"):
-        assert "group" not in grades_as_begun({"": grades}, {"": stored}, first_format=1)[""]
+        assert "group" not in grades_for_resuming({"": grades}, {"": stored}, first_format=1)[""]
 
 
 @pytest.mark.parametrize(

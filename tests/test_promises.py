@@ -90,8 +90,10 @@ def public_surface():
 def test_the_public_names_and_flags():
     promised = set((ROOT / "tests/public.txt").read_text().splitlines())
     present = set(public_surface())
-    assert not promised - present, "Restore these: public.txt never loses a line."
-    assert not present - promised, "Add these to public.txt."
+    if lost := sorted(promised - present):
+        pytest.fail("Restore these, since public.txt never loses a line:\n" + "\n".join(lost))
+    if new := sorted(present - promised):
+        pytest.fail("Add these lines to tests/public.txt:\n" + "\n".join(new))
 
 
 def described_parameters(docstring):

@@ -7,7 +7,7 @@ from ensunc.analysis.rater_model import PARTS as PARTS
 from ensunc.data.findings import one_finding
 from ensunc.errors import warn
 from ensunc.hints import Measure, Predictions
-from ensunc.measures.split import split
+from ensunc.measures.decomposition import decompose_array
 from ensunc.measures.spread import need_order
 from ensunc.predictions.arrays import from_arrays
 from ensunc.predictions.dataset import class_values
@@ -36,7 +36,7 @@ def decompose_maps(ds: xr.Dataset, measure: Measure) -> xr.Dataset:
     def split_block(block: np.ndarray) -> tuple[np.ndarray, ...]:
         flat = np.moveaxis(block, -2, 0).reshape(block.shape[-2], -1, block.shape[-1])
         names = np.broadcast_to("unknown (one place of a map)", flat.shape[1])
-        parts = split(flat, measure, values, cases=names)
+        parts = decompose_array(flat, measure, values, cases=names)
         return tuple(part.reshape(block.shape[:-2]).astype(dtype) for part in parts)
 
     parts = xr.apply_ufunc(

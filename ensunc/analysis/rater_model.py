@@ -22,8 +22,8 @@ from ensunc.errors import format_list, require_at_least, warn
 from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table, sides, with_rater
 from ensunc.grades.votes import names_raters
 from ensunc.hints import Grade, Measure, Predictions
+from ensunc.measures.decomposition import decompose_array
 from ensunc.measures.mixture import chance_high, mean_spread
-from ensunc.measures.split import split
 from ensunc.measures.spread import spread, threshold_for
 from ensunc.predictions.dataset import as_predictions, class_values, components, mean_prediction
 from ensunc.predictions.layout import Layout, layout_of
@@ -65,7 +65,9 @@ class RaterModel(ABC):
         ds = self.ds
         members = ds["member"].values if "member" in ds.coords else None
         cases = ds["case"].values if "case" in ds.coords else None
-        rows = split(ds.probability.values, measure, class_values(ds), members, cases, exact)
+        rows = decompose_array(
+            ds.probability.values, measure, class_values(ds), members, cases, exact
+        )
         return dict(zip(PARTS, rows, strict=True))
 
     @cached_property

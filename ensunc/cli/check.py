@@ -15,7 +15,7 @@ from ensunc.data.findings import one_finding
 from ensunc.errors import InputError, format_count, format_list, suppress_warnings
 from ensunc.hints import Device
 from ensunc.inputs.images.read import read_images
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 from ensunc.models.backbone import TUNED_BACKBONE, Backbone
 from ensunc.models.device import (
     CPU,

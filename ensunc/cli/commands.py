@@ -34,8 +34,8 @@ from ensunc.config.study import keywords_from_flags
 from ensunc.data.findings import datasets_of
 from ensunc.errors import InputError
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.measures.split import threads
 from ensunc.measures.spread import threshold_for
+from ensunc.measures.threads import threads
 from ensunc.wording.comparison import as_lines, caveat
 from ensunc.wording.grades import rater_frame, summarise
 

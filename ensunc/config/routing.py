@@ -7,8 +7,8 @@ from ensunc.config.settings import TRAINING_OPTIONS, Settings
 
 # The name of the first of two stages, in folders and in tables.
 BASE = "base"
-# What the first stage of one of the paper's variants shares with the variant's heads. In all else,
-# each of the two keeps the paper's recipe.
+# A variant (see `variants.py`) is a fixed recipe from Raghu et al. (2019). Only these settings
+# reach its first stage as well as its heads; in all others, the first stage keeps the recipe.
 _SHARED_BY_VARIANTS = (
     *("members", "seed", "diversity", "epochs", "patience"),
     *("network", "weights", "image_size", "precision", "scaling"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensunc.measures.resample import Draws, bootstrap
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 
 # While scores x items x resamples is below this, NumPy is fast enough and numba is not imported.
 COMPILED_FROM = 2_000_000

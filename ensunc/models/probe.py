@@ -19,7 +19,7 @@ from ensunc.models.tensors import State
 _MAX_OUTPUTS = 64
 
 
-class Behaviour(TypedDict):
+class ProbeOutputs(TypedDict):
     """A network's outputs on fixed random inputs, or None where they are not repeatable.
 
     Dropout draws the same numbers only in the same `build` of torch.
@@ -46,7 +46,8 @@ def with_integer_parts(spec: NetworkSpec, example: Parts) -> NetworkSpec:
     return spec  # Training will show the module's own error.
 
 
-def behaviour(spec: NetworkSpec, state: State) -> Behaviour | None:
+def probe_network(spec: NetworkSpec, state: State) -> ProbeOutputs | None:
+    """Record what a user's network computes with these weights. Built-in ones need no record."""
     if not spec.is_custom:
         return None
     return {
@@ -56,7 +57,9 @@ def behaviour(spec: NetworkSpec, state: State) -> Behaviour | None:
     }
 
 
-def has_changed(spec: NetworkSpec, state: State, stored: Behaviour | None, training: bool) -> bool:
+def has_changed(
+    spec: NetworkSpec, state: State, stored: ProbeOutputs | None, training: bool
+) -> bool:
     """Whether the network now does something else with the same weights."""
     if stored is None:
         return False

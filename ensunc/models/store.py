@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ensunc.errors import InputError
-from ensunc.models.probe import Behaviour
+from ensunc.models.probe import ProbeOutputs
 from ensunc.models.tensors import State, read_state, write_state
 from ensunc.storage.files import damaged, digest
 from ensunc.storage.writing import TEMPORARY, locked
@@ -23,7 +23,7 @@ class Member:
     temperature: float
     epochs: int
     loss: float
-    behaviour: Behaviour | None = None
+    probe_outputs: ProbeOutputs | None = None
     # The training and the validation loss of each epoch. The first release kept none.
     history: list[list[float]] = field(default_factory=list)
 
@@ -52,7 +52,8 @@ class MemberStore:
         return self.path(f"member-{member}").exists()
 
     def put(self, member: Member) -> None:
-        metadata = {name: getattr(member, name) for name in (*_NUMBERS, "behaviour", "history")}
+        metadata = {name: getattr(member, name) for name in (*_NUMBERS, "history")}
+        metadata["behaviour"] = member.probe_outputs
         write_state(self.path(f"member-{member.index}"), member.state, metadata)
 
     def get(self, member: int) -> Member:
@@ -67,7 +68,7 @@ class MemberStore:
             temperature=metadata["temperature"],
             epochs=metadata["epochs"],
             loss=metadata["loss"],
-            behaviour=metadata.get("behaviour"),
+            probe_outputs=metadata.get("behaviour"),
             history=metadata.get("history", []),
         )
 

@@ -18,10 +18,10 @@ TRUNK = "trunk"
 
 
 def method_names() -> list[str]:
-    files = [
-        each.name for each in pkgutil.iter_modules(__path__) if each.name not in ("base", TRUNK)
-    ]
-    return list(dict.fromkeys([*get_args(Method), *files]))
+    """List the built-in methods, and then any other files here that do not begin with "_"."""
+    files = [each.name for each in pkgutil.iter_modules(__path__)]
+    methods = [name for name in files if name not in ("base", TRUNK) and not name.startswith("_")]
+    return list(dict.fromkeys([*get_args(Method), *methods]))
 
 
 def objective_class(method: str) -> "type[Objective]":

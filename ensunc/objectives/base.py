@@ -14,7 +14,7 @@ from ensunc.predictions.layout import GradeScale, Layout
 _TEMPERATURES = (0.05, 20.0)
 
 
-class ClosedForm(NamedTuple):
+class CompiledLoss(NamedTuple):
     """A loss that `training/compiled.py` knows: `Panel`'s, or without components cross-entropy."""
 
     components: int = 0
@@ -55,7 +55,7 @@ class Objective(Protocol):
         """The layout's variables, from outputs already divided by their temperature."""
 
     @property
-    def closed_form(self) -> ClosedForm | None:
+    def compiled_loss(self) -> CompiledLoss | None:
         """The form of the loss, if it is one that the compiled trainer can minimise."""
         return None
 

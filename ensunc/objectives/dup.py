@@ -7,7 +7,7 @@ import xarray as xr
 from ensunc.errors import InputError, NothingToLearn
 from ensunc.measures.spread import is_high, largest, vote_spread
 from ensunc.objectives.base import (
-    ClosedForm,
+    CompiledLoss,
     Objective,
     cross_entropy,
     fit_temperature,
@@ -77,8 +77,8 @@ class DirectPrediction(Objective):
         return loss
 
     @property
-    def closed_form(self) -> ClosedForm | None:
-        return ClosedForm() if self.outputs == 2 and self.settings.target != "raw" else None
+    def compiled_loss(self) -> CompiledLoss | None:
+        return CompiledLoss() if self.outputs == 2 and self.settings.target != "raw" else None
 
     def class_shares(self, targets: np.ndarray) -> np.ndarray:
         if self.settings.target == "raw":

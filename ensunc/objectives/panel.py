@@ -6,7 +6,7 @@ import xarray as xr
 from torch.nn import functional
 
 from ensunc.errors import warn
-from ensunc.objectives.base import ClosedForm, Objective, shares
+from ensunc.objectives.base import CompiledLoss, Objective, shares
 from ensunc.predictions.layout import Layout
 
 _SPACING = 1.0
@@ -62,8 +62,8 @@ class Panel(Objective):
         return -(log_weight + (log_p * target[..., None, :]).sum(-1)).logsumexp(-1)
 
     @property
-    def closed_form(self) -> ClosedForm | None:
-        return ClosedForm(self.settings.components, _SPACING)
+    def compiled_loss(self) -> CompiledLoss | None:
+        return CompiledLoss(self.settings.components, _SPACING)
 
     def class_shares(self, targets: np.ndarray) -> np.ndarray:
         return shares(targets)

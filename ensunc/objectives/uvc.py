@@ -6,7 +6,7 @@ import xarray as xr
 
 from ensunc.measures.spread import need_order
 from ensunc.objectives.base import (
-    ClosedForm,
+    CompiledLoss,
     Objective,
     cross_entropy,
     fit_temperature,
@@ -27,8 +27,8 @@ class Classifier(Objective):
         return cross_entropy(out, target)
 
     @property
-    def closed_form(self) -> ClosedForm | None:
-        return ClosedForm()
+    def compiled_loss(self) -> CompiledLoss | None:
+        return CompiledLoss()
 
     def class_shares(self, targets: np.ndarray) -> np.ndarray:
         return targets

@@ -3,7 +3,7 @@
 import pandas as pd
 import xarray as xr
 
-from ensunc.evaluate.comparisons import Comparisons
+from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.members import FEWEST_FOR_HALVES, auc_by_ensemble_size, split_half_correlation
 from ensunc.evaluate.quality import GradePredictions
 from ensunc.evaluate.scored import ScoredCases

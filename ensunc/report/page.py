@@ -9,7 +9,7 @@ import xarray as xr
 from markupsafe import Markup
 
 from ensunc.data.findings import UNNAMED
-from ensunc.evaluate.comparisons import Comparisons
+from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.decision import split_panel_auc
 from ensunc.evaluate.scored import FIRST_GRADE_BASELINES
 from ensunc.hints import PathLike
@@ -65,6 +65,7 @@ def part_of_page(
     content: sections.Section = {
         "overview": sections.overview(comparisons, chosen),
         "questions": _QUESTIONS,
+        "methods": source_names,
         "caveat": caveat(table),
         "summary": summary,
         "notes": notes,

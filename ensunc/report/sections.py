@@ -1,5 +1,7 @@
 """The report's sections on the disagreement scores, each as the values that the template shows."""
 
+from typing import get_args
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -8,11 +10,12 @@ from ensunc.analysis.decompose import labelled_parts
 from ensunc.data.labels import as_text, number
 from ensunc.errors import InputError, format_list
 from ensunc.evaluate.align import HeldOut
+from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.compare import auc_table
-from ensunc.evaluate.comparisons import Comparisons
 from ensunc.evaluate.decision import calibration_bins
 from ensunc.evaluate.scored import FIRST_GRADE_BASELINES, ScoredCases
 from ensunc.grades.case_columns import variable_name
+from ensunc.hints import Method
 from ensunc.inputs.images.collection import Images
 from ensunc.measures.significance import (
     contenders,
@@ -27,6 +30,7 @@ from ensunc.report.pictures import render_figure, render_thumbnail
 from ensunc.wording.comparison import (
     describe_comparison,
     describe_difference,
+    describe_no_gain,
     describe_unreliable,
     format_auc,
     headline_scores,
@@ -45,11 +49,13 @@ def budget_section(comparisons: Comparisons, target: str, names: list[str], chos
     curves = comparisons.budget_curves(target, names)
     table = curves.sel(score=chosen, budget=_BUDGETS).to_dataframe().reset_index()
     rows = table.to_dict("records")
+    tenth = rows[_BUDGETS.index(0.1)]
     return {
         "score": chosen,
         "figure": render_figure(draw_budget, curves),
         "rows": rows,
-        "tenth": rows[_BUDGETS.index(0.1)],
+        "tenth": tenth,
+        "no_gain": describe_no_gain(tenth["low"], tenth["budget"]),
     }
 
 
@@ -78,6 +84,7 @@ def comparison_section(table: xr.Dataset, held_out: HeldOut) -> Section:
         pairs = [("panel", name) for name in ("uvc", *FIRST_GRADE_BASELINES)]
     else:
         pairs = [("dup", "uvc"), ("dup", "uvc_epistemic"), ("panel", "dup"), ("panel", "uvc")]
+    pairs += [(name, "uvc") for name in held_out.models if name not in get_args(Method)]
     scores = set(table.score.values)
     return table.attrs | {
         "summary": describe_comparison(table),

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ensunc.data.findings import UNNAMED, as_result
 from ensunc.errors import InputError, prefix_messages, warn
-from ensunc.evaluate.comparisons import default_score
+from ensunc.evaluate.all_targets import default_score
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.report.page import part_of_page, write_page

@@ -10,7 +10,7 @@ from ensunc.analysis.rater_model import GradeModel
 from ensunc.data.findings import UNNAMED, by_finding
 from ensunc.errors import InputError, NothingToJudge, prefix_messages, warn
 from ensunc.evaluate.align import align_held_out
-from ensunc.evaluate.comparisons import compare_all, default_score
+from ensunc.evaluate.all_targets import compare_all, default_score
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, PathLike, Scores
 from ensunc.inputs.images.collection import Images

@@ -13,8 +13,8 @@ from ensunc.data.netcdf import load_dataset, save
 from ensunc.errors import prefix_messages
 from ensunc.evaluate import curve
 from ensunc.evaluate.align import align_held_out
+from ensunc.evaluate.all_targets import Comparisons, compare_all
 from ensunc.evaluate.case_table import case_table
-from ensunc.evaluate.comparisons import Comparisons, compare_all
 from ensunc.runs.folder import Choice, RunFolder
 from ensunc.runs.plan import StudyPlan
 from ensunc.tables.write import join_findings, write_csv

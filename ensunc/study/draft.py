@@ -54,15 +54,18 @@ class Draft:
 
 
 def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
-    """If the folder holds a study that an earlier release began, it goes on as it began."""
+    """Read, check and split the data, and decide the plan. Nothing is written.
+
+    If the folder holds a study that an earlier release began, that release's defaults apply.
+    """
     check_method_options(config.settings, config.method_names)
     findings, inputs = _read_findings(config), training_inputs(config)
     images = images_in(inputs)
     earlier = folder.earlier_plan()
     first_format = earlier.first_format if earlier else compat.RUN_FORMAT
     if earlier:
-        config = compat.config_as_begun(config, first_format, images is not None)
-        findings = compat.grades_as_begun(findings, folder.grades_by_finding(), first_format)
+        config = compat.config_for_resuming(config, first_format, images is not None)
+        findings = compat.grades_for_resuming(findings, folder.grades_by_finding(), first_format)
 
     settings, several_findings = config.settings, UNNAMED not in findings
     two_stage = config.two_stage or needs_two_stages(settings, several_findings)

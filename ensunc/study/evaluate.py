@@ -11,7 +11,7 @@ from ensunc.config.routing import BASE
 from ensunc.data.labels import locate
 from ensunc.errors import prefix_messages
 from ensunc.evaluate.align import align_held_out
-from ensunc.evaluate.comparisons import choose_score
+from ensunc.evaluate.all_targets import choose_score
 from ensunc.evaluate.curve import curve_of
 from ensunc.evaluate.out_of_distribution import unfamiliar_table
 from ensunc.evaluate.repeats import widened

@@ -20,8 +20,8 @@ from ensunc.study.withhold import WithheldCases, as_points, cases_meeting, outly
 from ensunc.training.stages import MAIN
 
 _CURVE_SHARES = {"eighth": 1 / 8, "quarter": 1 / 4, "half": 1 / 2}
-# A point of the curve needs this many training cases. With fewer, a handful of validation cases
-# decide its stopping and its temperatures, and their luck hides the effect of the sample's size.
+# A point of the curve needs this many training cases. A smaller one takes about as long to train,
+# and says little about what more cases would bring.
 _FEWEST_FOR_CURVE = 64
 _FEWEST_TRAINING_CASES = 16
 # The evidence uses further folds until it has this many test cases.

@@ -66,14 +66,14 @@ def _prepare_images(
     images = images_in(draft.inputs)
     if images is None:
         return draft, None
-    images = compat.images_as_begun(images, plan.first_format)
+    images = compat.images_for_resuming(images, plan.first_format)
     if earlier:  # Another crop is reported later, together with any other differences.
         images = images.read_as(replace(earlier.decode_options, crop="any"))
     # Unlike the plan's settings, those of the config have the whole paths of any local weights.
     settings = replace(draft.config.settings, finetune=plan.trains_backbone, reads="input")
     backbone = fetch_backbone(images, settings, progress)
     if backbone and earlier and earlier.backbone:
-        backbone = compat.backbone_as_begun(backbone, folder.backbone_file, plan.first_format)
+        backbone = compat.backbone_for_resuming(backbone, folder.backbone_file, plan.first_format)
     images = prepare_images(images, settings, backbone, folder.pixels_file, progress)
     plan = replace(plan, images=images.locations(), decode_options=images.decode_options_used())
     return replace(draft, plan=plan, inputs=with_images(draft.inputs, images)), backbone

@@ -85,7 +85,7 @@ class PreparedStudy:
                 "again."
             )
         cases = next(iter(self.findings.values())).case.values
-        images = compat.images_as_begun(read_images(plan.images), plan.first_format)
+        images = compat.images_for_resuming(read_images(plan.images), plan.first_format)
         images = images.select(cases).read_as(plan.decode_options).resized(plan.image_size)
         if not images.is_worth_caching:
             return images

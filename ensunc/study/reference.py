@@ -8,7 +8,7 @@ from ensunc.analysis.rater_model import rater_model
 from ensunc.data.labels import positions
 from ensunc.data.marks import SEEN_CASE
 from ensunc.data.netcdf import load_dataset
-from ensunc.evaluate.comparisons import default_score
+from ensunc.evaluate.all_targets import default_score
 from ensunc.objectives import objective_class
 from ensunc.predictions.layout import DIMS, Layout
 from ensunc.runs.folder import RunFolder

@@ -34,10 +34,13 @@ def list_stages(study: PreparedStudy, experiments: Experiments) -> list[Stage]:
 
 def stage_settings(plan: StudyPlan, seed: int, on_images: bool) -> StageSettings:
     settings = replace(plan.settings, seed=seed)
-    if not on_images and not settings.is_custom:  # Any backbone has done its work.
+    if not on_images and not settings.is_custom:
+        # Any images have been embedded already, so the members need no backbone.
         settings = settings.reset("network", "weights")
     routed = route_settings(settings, plan.methods, two_stage=plan.two_stage, on_images=on_images)
-    return compat.stages_as_begun(routed, plan.first_format, several_findings=bool(plan.findings))
+    return compat.stages_for_resuming(
+        routed, plan.first_format, several_findings=bool(plan.findings)
+    )
 
 
 def _stage_folder(run: RunFolder, experiment: str, fold: int, finding: str, name: str) -> Path:

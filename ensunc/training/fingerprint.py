@@ -49,7 +49,7 @@ def fingerprints(
         further.append(task.groups.astype(np.int64))
     if task.augment is not None:
         further.append(augment_identity(task.augment))
-    if 0 in task.spec.gains:  # The setting alone does not tell these members from older ones.
+    if 0 in task.spec.gains:  # Formats 1 and 2 took `mixture_gain=0` for 1, under that setting.
         further.append(task.spec.gains)
     return [
         digest(data_digest, settings, network, *further)[:12]

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _Share = TypeVar("_Share")

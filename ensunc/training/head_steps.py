@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from ensunc import compat
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 from ensunc.models.batches import Batches
 from ensunc.models.networks import DAMPING, BatchedMLP
 from ensunc.models.tensors import State
@@ -28,16 +28,28 @@ _MIN_WORK_FOR_THREADS = 1 << 21
 _PARAMETERS, _AVERAGE = 0, 3
 _MOMENTS = {"exp_avg": 1, "exp_avg_sq": 2}
 
+# The settings that the compiled steps follow, or that act before or after the steps. If any other
+# setting is changed, torch trains the members, so that a new setting cannot be silently ignored.
+_SUPPORTED_SETTINGS = {
+    *("method", "variant", "members", "seed", "diversity", "min_raters", "scaling", "calibrate"),
+    *("measure", "threshold", "raters", "components", "target", "regression", "second_head"),
+    *("network", "weights", "finetune", "image_size", "precision", "reads"),
+    *("hidden", "shortcut", "mixture_gain"),
+    *("epochs", "patience", "batch_size", "learning_rate", "weight_decay", "schedule"),
+}
+
 
 def can_compile(task: Task) -> bool:
+    """Whether `HeadSteps` can train these members on a CPU. If not, `TorchSteps` does."""
     settings = task.spec.settings
-    if not settings.is_head or task.objective.closed_form is None:
+    if not settings.is_head or task.objective.compiled_loss is None:
         return False
     if compat.trains_as_in_format_1(settings) or 0 in task.spec.gains:  # It divides by the gains.
         return False
-    plain = settings.optimizer == "adam" and settings.augment == "none"
+    if settings.augment != "none" or settings.changed().keys() - _SUPPORTED_SETTINGS - {"augment"}:
+        return False
     multiplications = sum(a * b for a, b in pairwise(task.spec.widths)) * (settings.batch_size or 1)
-    return plain and task.class_weights is None and multiplications <= _MAX_MULTIPLICATIONS
+    return multiplications <= _MAX_MULTIPLICATIONS
 
 
 class _OneBlasThread:
@@ -105,8 +117,8 @@ class HeadSteps(Steps):
         self._share_memory(net, _PARAMETERS)
         self._share_memory(average, _AVERAGE)
         offsets = np.cumsum([0, *self.sizes[:-1]])
-        closed_form = task.objective.closed_form
-        assert closed_form is not None
+        compiled_loss = task.objective.compiled_loss
+        assert compiled_loss is not None
         self.head = compiled.Head(
             widths=np.array(task.spec.widths),
             shortcut=net.shortcut is not None,
@@ -114,8 +126,8 @@ class HeadSteps(Steps):
             biases=offsets[len(weights) :],
             gain=net.gain.numpy(),
             damping=DAMPING,
-            components=closed_form.components,
-            spacing=closed_form.spacing,
+            components=compiled_loss.components,
+            spacing=compiled_loss.spacing,
         )
         self.cases = compiled.Cases(
             _head_inputs(batches, progress.members, net),

@@ -10,7 +10,7 @@ from ensunc.errors import InputError
 from ensunc.hints import Callback
 from ensunc.models.batches import Batches
 from ensunc.models.device import is_out_of_memory
-from ensunc.models.probe import Behaviour, behaviour, has_changed
+from ensunc.models.probe import ProbeOutputs, has_changed, probe_network
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import State, read_state, write_state
@@ -26,7 +26,7 @@ class TrainingError(InputError):
 
 
 def require_unchanged(
-    spec: NetworkSpec, state: State, stored: Behaviour | None, folder: Path
+    spec: NetworkSpec, state: State, stored: ProbeOutputs | None, folder: Path
 ) -> None:
     if has_changed(spec, state, stored, training=True):
         raise InputError(
@@ -62,7 +62,9 @@ class Checkpoint:
         started = time.monotonic()
         if self.path and started >= self.due:
             state = trainer.snapshot()
-            metadata = {"behaviour": behaviour(trainer.task.spec, _best_weights_of_first(state))}
+            metadata = {
+                "behaviour": probe_network(trainer.task.spec, _best_weights_of_first(state))
+            }
             write_state(self.path, state, asdict(trainer.progress) | metadata)
             # Slow disks get fewer checkpoints, so that saving takes a small share of the time.
             took = time.monotonic() - started

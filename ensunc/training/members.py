@@ -58,6 +58,6 @@ def _require_same_network(spec: NetworkSpec, store: MemberStore) -> None:
     if not spec.is_custom:
         return
     for member in map(store.get, filter(store.has, range(spec.settings.members))):
-        if member.behaviour:
-            require_unchanged(spec, member.state, member.behaviour, store.folder)
+        if member.probe_outputs:
+            require_unchanged(spec, member.state, member.probe_outputs, store.folder)
             return

@@ -13,7 +13,7 @@ import xarray as xr
 from ensunc.analysis.cutoffs import quantiles_to_save
 from ensunc.errors import NothingToLearn, prefix_messages, suppress_warnings, warn
 from ensunc.hints import Callback, Epoch
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 from ensunc.models.encoder import EncodedInputs
 from ensunc.models.predictor import Predictor
 from ensunc.models.seen import USES

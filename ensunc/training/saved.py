@@ -165,7 +165,7 @@ def load_predictor(
     spec = NetworkSpec(settings, shapes, objective.gains(), source, tuple(manifest["integers"]))
     members = {member: store.get(member) for member in indices}
     first = members[indices[0]]
-    if has_changed(spec, first.state, first.behaviour, training=False):
+    if has_changed(spec, first.state, first.probe_outputs, training=False):
         warn(
             f"With the weights in {folder}, this network computes something else than it did in "
             "training. Pass the same code as network=."

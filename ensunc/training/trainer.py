@@ -9,7 +9,7 @@ from ensunc.hints import Rows
 from ensunc.models.batches import Batches
 from ensunc.models.infer import infer
 from ensunc.models.networks import BatchedMLP
-from ensunc.models.probe import behaviour
+from ensunc.models.probe import probe_network
 from ensunc.models.seeds import seeded
 from ensunc.models.store import Member
 from ensunc.models.tensors import State
@@ -154,7 +154,7 @@ class Trainer:
             temperature=self._fit_temperature(member, state) if self.settings.calibrate else 1.0,
             epochs=self.progress.best_epoch[row],
             loss=self.progress.best_loss[row],
-            behaviour=behaviour(self.task.spec, state),
+            probe_outputs=probe_network(self.task.spec, state),
             history=self.progress.history[row],
         )
 

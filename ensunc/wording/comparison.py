@@ -26,6 +26,11 @@ def caveat(table: xr.Dataset) -> str:
     )
 
 
+def describe_no_gain(lowest_caught: float, budget: float) -> str | None:
+    """Say so if the interval of the share of disputes caught includes what chance would catch."""
+    return None if lowest_caught > budget else "That is no gain beyond noise."
+
+
 def describe_unreliable(table: xr.Dataset) -> str | None:
     """Say why the intervals cannot be relied on, or return None if they can."""
     if has_reliable_intervals(table):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import entropy
 
 import ensunc
-from ensunc.measures import split as kernels
+from ensunc.measures import decomposition as kernels
 
 
 def random_members(rng, shape, dtype=float, alpha=0.3):

@@ -13,7 +13,7 @@ from timing import peak_bytes, report, timed
 
 import ensunc
 from ensunc.measures.resample import group_counts, interval
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 
 
 def _peers(p):

@@ -9,7 +9,7 @@ import scale
 import torch
 import training
 
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 from ensunc.models.device import choose_device
 
 BENCHMARKS = [

@@ -2,7 +2,7 @@ import numpy as np
 import xarray as xr
 
 import ensunc
-from ensunc.evaluate.comparisons import choose_score
+from ensunc.evaluate.all_targets import choose_score
 
 
 def test_the_default_score_is_replaced_only_by_a_significantly_better_one(rng):

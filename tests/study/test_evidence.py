@@ -146,7 +146,8 @@ def test_repeats_widen_the_intervals_by_studies_with_later_seeds(tmp_path, folds
 
 
 @pytest.mark.slow
-def test_costly_members_get_evidence_on_request(pictures, tmp_path):
+def test_costly_members_get_evidence_on_request(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr("ensunc.study.experiments._FEWEST_FOR_CURVE", 30)
     options = TINY | {"finetune": True, "epochs": 1, "methods": ["uvc"], "folds": 0, "quiet": True}
     for evidence in (None, True):
         ensunc.run_study(

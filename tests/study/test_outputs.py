@@ -18,6 +18,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_a_run_in_a_folder_named_findings_stays_in_its_own_folder(tmp_path):
     (tmp_path / "settings.json").write_text(json.dumps({"editor": "mine"}))
     for name in ("features.npz", "table.npz"):

@@ -76,6 +76,7 @@ def test_a_written_config_is_read_back_as_it_was(options, table_options):
     assert (again.out, again.images) == (str(folder / "run"), [str(folder / "scans")])
 
 
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_an_awkward_study_under_a_link_is_repeated(tmp_path, rng, monkeypatch):
     """The link leads deeper than it lies, and a folder has the name of the reference column."""
     (tmp_path / "disk/deep/runs").mkdir(parents=True)

@@ -12,7 +12,10 @@ import ensunc
 from ensunc.config.settings import TRAINING_OPTIONS
 from ensunc.storage.files import digest
 
-pytestmark = pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning"),
+    pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals"),
+]
 SETTINGS = {
     "reads": "prelogits",
     "members": 2,

@@ -31,6 +31,8 @@ def test_compiled_steps_match_torch(monkeypatch, count_epochs, rng, method, grad
     logits = X @ rng.normal(size=(3, grades))
     votes = rng.multinomial(rng.integers(1, 5, len(X)), torch.tensor(logits).softmax(1))
     options = {"members": 2, "epochs": 3} | settings
+    if "reads" in settings:  # With a base of their own, the heads too stop after three epochs.
+        options["base"] = ensunc.Ensemble("uvc", members=2, epochs=3).fit(X, votes)
     fast = ensunc.Ensemble(method, **options).fit(X, votes)
     assert isinstance(count_epochs[-1].stepper, HeadSteps)
     with_torch(monkeypatch)
@@ -54,6 +56,17 @@ def test_compiled_steps_match_torch(monkeypatch, count_epochs, rng, method, grad
 )
 def test_unsupported_settings_fall_back_to_torch(count_epochs, settings):
     fitted(epochs=1, **settings)
+    assert not isinstance(count_epochs[-1].stepper, HeadSteps)
+
+
+def test_a_setting_that_the_compiled_steps_do_not_know_falls_back_to_torch(
+    count_epochs, monkeypatch
+):
+    known = head_steps._SUPPORTED_SETTINGS - {"schedule"}
+    monkeypatch.setattr(head_steps, "_SUPPORTED_SETTINGS", known)
+    fitted(epochs=1)
+    assert isinstance(count_epochs[-1].stepper, HeadSteps)
+    fitted(epochs=1, schedule="cosine")
     assert not isinstance(count_epochs[-1].stepper, HeadSteps)
 
 

@@ -15,7 +15,7 @@ from ensunc.inputs.images.pixels import DecodedImage
 from ensunc.inputs.images.scans import MissingExtra
 from ensunc.inputs.items import fixed_torch_seed
 from ensunc.inputs.prefetch import prefetch
-from ensunc.measures.split import threads
+from ensunc.measures.threads import threads
 from ensunc.progress import bar
 
 # A volume can take a gigabyte while it is decoded.

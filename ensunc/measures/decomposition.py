@@ -1,25 +1,18 @@
 """Decompose a measure of uncertainty into total, aleatoric and epistemic parts."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from ensunc.measures.checks import Names, normalised, sum_tolerance
 from ensunc.measures.spread import blocks, spread
+from ensunc.measures.threads import threads
 
 # Below this many values NumPy is done before the compiler has loaded.
 COMPILED_FROM = 4_000_000
 
 
-def threads() -> int:
-    requested = os.environ.get("OMP_NUM_THREADS", "")
-    if requested.isdigit() and int(requested):
-        return int(requested)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def split(
+def decompose_array(
     p: np.ndarray,
     measure: str,
     values: np.ndarray | None = None,
