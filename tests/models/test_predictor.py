@@ -41,7 +41,7 @@ def test_images_train_save_and_explain(pictures, tmp_path, settings):
     ds = ensunc.Ensemble.load(tmp_path).predict(few)
     np.testing.assert_allclose(ds.probability, model.predict(few).probability, atol=1e-6)
     assert ds.attrs["shared_backbone"] == (not settings)
-    maps = ensunc.saliency({"a": model}, few, samples=120)
+    maps = ensunc.saliency({"a": model}, few, samples=400)
     change = ensunc.score(ds) - ensunc.score(model.predict(np.zeros((1, 32, 32, 3)))).item()
     np.testing.assert_allclose(maps.integrated.sum(["x", "y"])[0], change, rtol=0.1, atol=2e-3)
     assert maps.smoothgrad.min() >= 0 and maps.smoothgrad.max() > 0
