@@ -14,6 +14,7 @@ from ensunc.config.toml import read_config
 from ensunc.config.values import parse_list, split_off_finding
 from ensunc.data.findings import OTHERS
 from ensunc.errors import InputError, format_list
+from ensunc.storage.files import paths_in
 from ensunc.tables.formats import is_table
 from ensunc.version import __version__
 
@@ -87,7 +88,14 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
         return vars(build_parser(several_findings).parse_args(argv))
     stored = read_config(config_file, several_findings)
     several_findings |= "finding" in stored or "findings" in stored
-    args = stored | vars(build_parser(several_findings, has_config=True).parse_args(argv))
+    typed = vars(build_parser(several_findings, has_config=True).parse_args(argv))
+    for name in stored.keys() & {"grades", "images", "features"} - typed.keys():
+        if absent := [path for path in paths_in(stored[name]) if not os.path.exists(path)]:
+            raise InputError(
+                f"{config_file} gives the {name} as {absent[0]}, which does not exist. Its paths "
+                f"count from its own folder. Correct it, or give the {name} on the command line."
+            )
+    args = stored | typed
     if lacking := [name for name in ("grades", "out") if name not in args]:
         raise InputError(
             f"Neither {config_file} nor the command gives {format_list(lacking)}. Add that to one "

@@ -36,6 +36,10 @@ _HEADER = (
 def read_config(path: PathLike, several_findings: bool = False) -> dict[str, object]:
     """Return the file's values by key, as the flags of the same names would give them."""
     file = existing(path)
+    if file.is_dir():
+        raise InputError(f"{file} is a folder. Give a TOML file, such as {file / 'study.toml'}.")
+    if file.resolve().with_name("settings.json").exists():
+        file = file.resolve()  # A run wrote its paths from its own folder, not from that of a link.
     stored = _load(file)
     if missing := stored.pop(_NEEDS_PYTHON, None):
         raise InputError(
@@ -51,6 +55,8 @@ def read_config(path: PathLike, several_findings: bool = False) -> dict[str, obj
             key, value = key.removeprefix("no_"), not value
         if key not in _OPTIONS:
             raise _unknown_key(file, written_key, value)
+        if key in values:
+            raise InputError(f"{file} sets {written_key} twice, in two spellings. Delete one.")
         try:
             values[key] = _parse(_OPTIONS[key], value, file, several_findings)
         except ValueError:
@@ -74,7 +80,8 @@ def _load(file: Path) -> dict[str, object]:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(
-            f'{file} is not TOML in UTF-8: {error}. Write lines such as members = 5 or out = "run".'
+            f'{file} is not TOML in UTF-8: {error}. Write lines such as members = 5, out = "run" '
+            "or evidence = false, and put a path with backslashes in single quotes."
         ) from error
 
 
@@ -84,8 +91,7 @@ def _unknown_key(file: Path, key: str, value: object) -> InputError:
     known = [name.replace("_", "-") for name in _OPTIONS]
     nearest = format_list(get_close_matches(key, known) or known, 12)
     return InputError(
-        f"{file} has the key {key}, which is no flag of a study. Use one of {nearest}, with no "
-        "[section]."
+        f"{file} has the key {key}, which is no flag of a study. Use one of {nearest}."
     )
 
 

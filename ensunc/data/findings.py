@@ -45,9 +45,11 @@ def is_tree(value: object) -> bool:
 
 def as_tree(datasets: Mapping[str, xr.Dataset | xr.DataArray]) -> xr.DataTree:
     names = [node_name(name) for name in datasets]
-    if len(set(map(finding_key, names))) < len(names):
+    keys = [finding_key(name) for name in datasets]
+    if alike := [name for name, key in zip(datasets, keys, strict=True) if keys.count(key) > 1]:
         raise InputError(
-            f"Some of the findings {format_list(datasets, 30)} have the same name. Rename them."
+            f"The findings {format_list(alike, 30)} have the same name, apart from letter case, "
+            "spaces, underscores and slashes. Rename them."
         )
     nodes = {}
     for name, data in zip(names, datasets.values(), strict=True):
@@ -102,6 +104,7 @@ def require_findings(option: object, names: list[str], argument: str) -> None:
     if unknown := [key for key in option if key != OTHERS and finding_key(key) not in known]:
         raise InputError(
             f"`{argument}` names {format_list(unknown)}. The findings are {format_list(names, 30)}."
+            + (r" In a list, write a name's own comma as \,." if "," in "".join(names) else "")
         )
 
 

@@ -73,6 +73,8 @@ def write_report(
     'mine.html'
     """
     columns = None if by is None else as_list(by)
+    if out is not None:
+        _require_replaceable(Path(out).expanduser())
     if isinstance(source, Mapping | xr.DataArray | xr.DataTree):
         path = Path(out or "report.html")
         check_output(path, [*paths_in(images), *paths_in(grades)])
@@ -90,6 +92,15 @@ def write_report(
         gallery = find_gallery(run.plan, images) if thumbnails else None
         write_study_page(path, run.plan, results, gallery, columns)
     return path
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.suffix.lower() in (".html", ".htm", *TABLE_SUFFIXES) or not path.is_file():
+        return
+    with path.open("rb") as file:
+        is_page = file.read(9) in (b"", b"<!doctype")
+    if not is_page:
+        raise InputError(f"{path} is not a report, and would be lost. Give another `out`.")
 
 
 def _write_scores_page(

@@ -15,7 +15,7 @@ _RESULT_SUFFIXES = (".csv", ".nc", ".html", ".md", ".tex")
 
 
 def check_output(out: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    """`inputs` are files or folders. A run folder stands for all that it was made from."""
+    """`inputs` are files or folders. A run, or a file in it, stands for the run's inputs too."""
     path = _resolve(out)
     if path.is_file() and any(_is_input(path, _resolve(given)) for given in inputs):
         raise InputError(f"{out} is also an input, which would be lost. Give another `out`.")
@@ -42,7 +42,9 @@ def _require_unreserved(out: PathLike, folders: Iterable[Path]) -> None:
 
 def _is_input(file: Path, given: Path) -> bool:
     if not given.is_dir():
-        return given.exists() and file.samefile(given)
+        runs = [run for run in map(RunFolder, given.parents) if run.earlier_plan()]
+        is_same = given.exists() and file.samefile(given)
+        return is_same or any(_is_input_of_run(file, run) for run in runs)
     if RunFolder(given).earlier_plan():
         return _is_input_of_run(file, RunFolder(given))
     # In a folder of inputs, a file is taken for one of them if there are others of its kind.

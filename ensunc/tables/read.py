@@ -89,6 +89,8 @@ def conditions(where: Where) -> dict[str, list[str]]:
 def select_rows(frame: pd.DataFrame, where: Where, only_present: bool = False) -> pd.DataFrame:
     """Keep the rows that match. With `only_present`, ignore conditions on absent columns."""
     for name, values in conditions(where).items():
+        if not values:
+            raise InputError(f"`where` gives {name} no value, so no row would be kept. Give one.")
         if only_present and normalise_text(name) not in map(normalise_text, frame.columns):
             continue
         cells = frame[find_column(frame, name, "`where`")]

@@ -47,6 +47,8 @@ def test_a_config_is_its_flags_and_flags_override_it(write, tmp_path):
         "deep/study.toml",
     )
     at = tmp_path / "deep"
+    for name in ("a.csv", "b.csv", "scans"):
+        (at / name).touch()
     flags = (
         f"study {at}/a.csv {at}/b.csv --images {at}/scans --out {at}/run --finding finding "
         "--where site=a --where site=b --classes 1,2 --classes shape=round,oval --ordered "
@@ -61,6 +63,7 @@ def test_a_config_is_its_flags_and_flags_override_it(write, tmp_path):
 
 
 def test_a_comma_in_a_list_stays(write):
+    write("", "a.csv")
     path = write('grades = "a.csv"\nout = "run"\nclasses = ["none", "mild, focal"]', "study.toml")
     assert parse(["study", "--config", str(path)])["classes"] == ["none", "mild, focal"]
 

@@ -47,7 +47,9 @@ def listed_images(pictures, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("command", ["refer run --budget 1", "report run", "replay run"])
+@pytest.mark.parametrize(
+    "command", ["refer run --budget 1", "report run", "replay run", "compare run/dup.nc"]
+)
 @pytest.mark.parametrize("out", ["scans.csv", "images/im3.png"])
 def test_a_runs_images_and_their_table_are_not_overwritten(
     listed_images, cli, monkeypatch, command, out
@@ -86,3 +88,9 @@ def test_a_report_from_the_folder_is_the_one_that_the_study_wrote(run, tmp_path)
 
     again = ensunc.write_report(run.folder, out=tmp_path / "again.html")
     assert text(again) == text(run.folder / "report.html")
+
+
+def test_a_report_does_not_replace_another_kind_of_file(run, write, cli):
+    config = write("members = 3", "mine.toml")
+    assert "not a report" in cli("report", run.folder, "--out", config, fails=True)
+    assert config.read_text() == "members = 3"

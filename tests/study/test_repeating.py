@@ -64,6 +64,8 @@ TABLE_OPTIONS = st.fixed_dictionaries(
 def test_a_written_config_is_read_back_as_it_was(options, table_options):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
+        (folder / "grades.csv").touch()
+        (folder / "scans").mkdir()
         table = GradeTable([folder / "grades.csv"], table_options)
         config = StudyConfig(table, folder / "run", images=folder / "scans", **options)
         write_config(config, folder / "run/study.toml")
@@ -108,3 +110,21 @@ def test_false_in_quotes_is_not_taken_for_true(write, cli):
         'grades = "a.csv"\nout = "run"\nfinding = "f"\nordered = {b = "false"}', "a.toml"
     )
     assert "true or false, without quotes" in cli("study", "--config", config, fails=True)
+
+
+def test_a_link_to_a_runs_config_names_the_runs_own_inputs(run, clinic, tmp_path):
+    (tmp_path / "link.toml").symlink_to(run.folder / "study.toml")
+    args = parse(["study", "--config", str(tmp_path / "link.toml")])
+    assert Path(args["features"]).samefile(clinic / "features.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("evidence = true\nno-evidence = true", "sets no-evidence twice"),
+        ("learning_rate = 0.1\nlearning-rate = 0.2", "sets learning-rate twice"),
+        ('grades = "moved.csv"\nout = "run"', "paths count from its own folder"),
+    ],
+)
+def test_a_config_that_cannot_be_followed_says_why(write, cli, text, message):
+    assert message in cli("study", "--config", write(text, "study.toml"), fails=True)
