@@ -92,7 +92,7 @@ def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
             "confusion": (("rater", "truth", "grade"), fitted.confusion(raters)),
         },
         {"grade": inputs.scale, "truth": inputs.scale, "rater": names[raters]},
-        {"habits": "assumed" if fitted.assumed else "learnt"},
+        {"habits": "assumed" if fitted.unlearnable else "learnt", "rules": "H"*fitted.holds_shares+"S"*fitted.shared_errors},
     )
     return labels.assign_coords(case_coords(grades)).assign(_list_suspects(inputs, fitted, grades))
 

@@ -12,10 +12,11 @@ from ensunc.data.marks import has, seen_cases
 from ensunc.errors import InputError, format_count, warn
 from ensunc.grades.votes import as_grades, as_readings
 from ensunc.hints import Predictions
-from ensunc.latent_class.fit import FEWEST_READ_TWICE, LatentClassModel, fit_latent_classes
+from ensunc.latent_class.fit import LatentClassModel, fit_latent_classes
 from ensunc.latent_class.readings import Readings
 from ensunc.predictions.dataset import class_values, same_cases
 from ensunc.storage import limits
+from ensunc.wording.labels import describe_assumed
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,8 @@ class ConsensusInputs:
                 "names, with grades.drop_vars('reading_rater')."
             )
         fitted = fit_latent_classes(readings)
-        if fitted.assumed:
-            twice = format_count(int((readings.per_case > 1).sum()), "case")
-            warn(
-                "Raters' accuracy is estimated from cases with two or more readings. There are "
-                f"{twice}, so the confidence is assumed: it takes "
-                f"{np.diag(fitted.confusion()).mean():.0%} of readings to be right. Have at "
-                f"least {FEWEST_READ_TWICE} cases read again."
-            )
+        if fitted.unlearnable:
+            warn(describe_assumed(fitted))
         return fitted
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import xarray as xr
 
 from ensunc.grades.votes import as_readings, group_codes
-from ensunc.latent_class.fit import FEWEST_READ_TWICE, LatentClassModel, fit_latent_classes, refit
+from ensunc.latent_class.fit import LatentClassModel, estimate, fit_latent_classes
 from ensunc.latent_class.rater_effects import accuracy_and_lean
 from ensunc.latent_class.readings import Readings
+from ensunc.latent_class.support import FEWEST_CHECKED
 from ensunc.measures.resample import LEVEL
 
 _MAX_CONFUSION_CELLS = 5_000_000
@@ -26,7 +27,7 @@ def rater_statistics(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Datas
     """
     readings = as_readings(grades)
     compared = np.flatnonzero(readings.compared[:-1])
-    if len(compared) < 2 or (readings.per_case > 1).sum() < FEWEST_READ_TWICE:
+    if len(compared) < 2 or readings.checked.sum() < FEWEST_CHECKED:
         return xr.Dataset(attrs={"no_habits": "too few cases were read by two named raters"})
     if readings.raters * readings.grades**2 > _MAX_CONFUSION_CELLS:
         return xr.Dataset(attrs={"no_habits": "there are too many grades for so many raters"})
@@ -34,6 +35,9 @@ def rater_statistics(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Datas
     if values is None:  # Of two grades without an order, the later counts as the higher.
         values = np.arange(readings.grades) * float(readings.grades == 2)
     model = fit_latent_classes(readings)
+    if model.unlearnable:
+        return xr.Dataset(attrs={"no_habits": "the raters do not agree more than by chance"})
+    readings = model.readings
     accuracy, lean = _accuracy_and_lean(readings, model, values)[:, compared]
     labels = grades["grade"].values
     table = xr.Dataset(
@@ -69,7 +73,7 @@ def _accuracy_and_lean(
 
 def _assign_blocks(groups: np.ndarray, readings: Readings, seed: int) -> np.ndarray:
     """Assign whole groups to blocks, spreading those with a case read twice evenly."""
-    informative = np.bincount(groups, readings.per_case > 1) > 0
+    informative = np.bincount(groups, readings.checked) > 0
     order = np.random.default_rng(seed).permutation(len(informative))
     order = order[np.argsort(~informative[order], kind="stable")]
     return (np.argsort(order) % min(_BLOCKS, informative.sum()))[groups]
@@ -83,7 +87,7 @@ def _jackknife_variance(
     estimates = []
     for block in range(count):
         rest = readings.only(blocks[readings.case] != block)
-        estimates.append(_accuracy_and_lean(rest, refit(rest, model), values))
+        estimates.append(_accuracy_and_lean(rest, estimate(rest, model), values))
     return (count - 1) * np.var(estimates, axis=0)
 
 

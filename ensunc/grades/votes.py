@@ -122,21 +122,14 @@ def _reading_arrays(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def as_readings(grades: xr.Dataset) -> Readings:
-    """Convert grades to the input of the latent class model, without a model's predictions.
-
-    A rater who gives a case the same grade twice counts once, since that is not independent.
-    """
+    """Convert grades to the input of the latent class model, without a model's predictions."""
     case, grade, rater_names, count = _reading_arrays(grades)
     rater, names = pd.factorize(rater_names, sort=True)
     if len(names) and names[0] == "":
         rater = (rater - 1) % len(names)  # Unnamed raters get the last code.
         names = names[1:]
-    cell = (case * (len(names) + 1) + rater) * grades.sizes["grade"] + grade
-    kept = ~pd.Index(cell).duplicated() | (rater == len(names))
     no_prediction = np.full(grades.votes.shape, np.nan)
-    return Readings(
-        case[kept], rater[kept], grade[kept], count[kept], names, no_prediction, values_of(grades)
-    )
+    return Readings(case, rater, grade, count, names, no_prediction, values_of(grades))
 
 
 def _reading_positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from ensunc.latent_class.prior import normalised
 from ensunc.latent_class.readings import Readings
+from ensunc.latent_class.rereads import count_pairs
+from ensunc.latent_class.support import FEWEST_CHECKED
 from ensunc.measures.spread import blocks
 
 # The strength of each prior is given in pseudo-counts.
@@ -30,19 +32,14 @@ def default_confusion(accuracy: float, grades: int, values: np.ndarray | None) -
 
 
 def assumed_accuracy(readings: Readings) -> float:
-    """Infer the raters' accuracy from their agreement with a model, taken as equally accurate."""
-    predicted = readings.has_prediction[readings.case]
-    if readings.grades == 1 or not predicted.any():
+    """Return 80%, or less if readings of one case, even by one rater, agree too seldom for that."""
+    pairs = count_pairs(readings, readings.case, readings.cases)
+    if np.count_nonzero(pairs.total) < FEWEST_CHECKED:
         return ASSUMED_ACCURACY
-    same = readings.probability.argmax(1)[readings.case[predicted]] == readings.grade[predicted]
-    chance = 1 / readings.grades
-    prior_agreement = ASSUMED_ACCURACY**2 + (1 - ASSUMED_ACCURACY) ** 2 / (readings.grades - 1)
-    count = readings.count[predicted]
-    agreements = count @ same + _ACCURACY_PSEUDOCOUNT * prior_agreement
-    agreed = agreements / (count.sum() + _ACCURACY_PSEUDOCOUNT)
-    # Two readers of accuracy a agree with the chance a^2 + (1 - a)^2 / (grades - 1).
-    accuracy = chance + np.sqrt(max(agreed - chance, 0) * (1 - chance))
-    return float(max(accuracy, (1 + chance) / 2))
+    # Two readings of accuracy a agree with the chance a^2 + (1 - a)^2 / (grades - 1).
+    chance, agreement = 1 / readings.grades, pairs.agreeing.sum() / pairs.total.sum()
+    accuracy = chance + np.sqrt(max(agreement - chance, 0) * (1 - chance))
+    return float(min(max(accuracy, chance + 0.02), ASSUMED_ACCURACY))
 
 
 def pooled_confusion(counts: np.ndarray, values: np.ndarray | None) -> np.ndarray:
@@ -126,7 +123,8 @@ class ConfusionMatrices:
         has_counts = self._row_counts.sum(1) > 0
         for rows in blocks(len(likelihood), grades, 1 << 15):
             rater, grade = readings.rater[rows], readings.grade[rows]
-            removed = np.ascontiguousarray(contributions[rows].T) * has_counts[rater]
+            weight = has_counts[rater] * readings.count[rows]
+            removed = np.ascontiguousarray(contributions[rows].T) * weight
             diagonal = (grade, np.arange(len(grade)))
             odds = self._odds_ratio(
                 errors[rater] - removed.sum(0) + removed[diagonal],

@@ -1,15 +1,19 @@
 """The prior on each case's true grade, and its steps of expectation-maximisation."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ensunc.latent_class.readings import Readings
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 # The ridge penalty that pulls the link toward the identity.
 _LINK_RIDGE = 2.0
 # A rater's case mix is shrunk toward the overall one, with the weight of this many cases.
 _CASE_MIX_PSEUDOCOUNT = 20.0
+_FIRST_RATER_STEPS = 8
 _EPSILON = 1e-6
 _IDENTITY = np.array([1.0, 0.0])
 
@@ -38,6 +42,26 @@ class Link(NamedTuple):
     offset: np.ndarray
 
 
+def _first_raters(readings: Readings) -> "csr_array | None":
+    """The chance (case, rater) that each rater read first. It is None if none ever reads alone.
+
+    It follows how often each rater reads first, and how often each grade leads to another reading.
+    """
+    is_alone = ~readings.shared & (readings.rater < len(readings.names))
+    if not is_alone.any():
+        return None
+    weight = is_alone * readings.count.astype(float)
+    followed_up = np.ones(readings.grades)
+    for _ in range(_FIRST_RATER_STEPS):
+        firsts = np.bincount(readings.rater, weight, readings.raters)
+        weight = firsts[readings.rater] * np.where(is_alone, 1, followed_up[readings.grade])
+        weight /= np.bincount(readings.case, weight, readings.cases)[readings.case] + 1e-300
+        of_grade = np.bincount(readings.grade, weight, readings.grades)
+        again = np.bincount(readings.grade, weight * ~is_alone, readings.grades)
+        followed_up = (again + _EPSILON) / (of_grade + _EPSILON)
+    return readings.case_matrix(weight, readings.rater, readings.raters)
+
+
 class Prior:
     """The prior is a prediction passed through a `Link`, or else the overall share of each grade.
 
@@ -49,22 +73,18 @@ class Prior:
     """
 
     def __init__(self, readings: Readings, link: Link | None = None) -> None:
-        self.link = link or Link(_IDENTITY, np.zeros(readings.grades))
         predicted = readings.has_prediction
         read = readings.per_case > 0
+        # The link starts by ignoring the model, or a useless but confident one could define the
+        # classes. If no predicted case was read, there is nothing to fit it to.
+        coefficients = np.zeros(2) if (read & predicted).any() else _IDENTITY
+        self.link = link or Link(coefficients, np.zeros(readings.grades))
         self._predicted = slice(None) if predicted.all() else np.flatnonzero(predicted)
         self._read = read.astype(float)
         self._share_weights = self._read * ~predicted if (read & ~predicted).any() else self._read
         p = readings.probability[predicted].T
         self._features = np.ascontiguousarray([np.log(p + _EPSILON), p])
-        # Which of a case's raters read first is taken from how often each reads alone.
-        alone = readings.by_rater(~readings.shared)
-        alone[-1] = 0
-        weight = alone[readings.rater].astype(float)
-        weight /= np.maximum(np.bincount(readings.case, weight, readings.cases), 1)[readings.case]
-        self._first_rater = None
-        if alone.any():
-            self._first_rater = readings.case_matrix(weight, readings.rater, readings.raters)
+        self._first_rater = _first_raters(readings)
         self._shares = np.full(readings.grades, 1 / readings.grades)
         self._set(self._before_case_mix())
 

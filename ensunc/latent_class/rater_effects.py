@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ensunc.latent_class.confusion import ERROR_PSEUDOCOUNT
-from ensunc.latent_class.fit import LatentClassModel
+from ensunc.latent_class.fit import LatentClassModel, log_likelihood
 from ensunc.latent_class.prior import normalised, softmax_by_case
 from ensunc.latent_class.readings import Readings
-from ensunc.latent_class.shared_error import compute_evidence
 
 _ROUNDS = 6
 
@@ -59,11 +58,10 @@ def accuracy_and_lean(shared: Readings, truth: LatentClassModel, values: np.ndar
         accuracy = mean_accuracy + effects(is_right)
         pseudocount = ERROR_PSEUDOCOUNT / max(1 - mean_accuracy, 1e-6)
         weight = n_readings / (n_readings + shared.confounded_readings + pseudocount)
-        deviation = weight * (accuracy - mean_accuracy) / (1 - truth.shared_error)
+        deviation = weight * (accuracy - mean_accuracy)
         target = np.clip(mean_accuracy + deviation, 0.02, 1 - 1e-4)
         odds = (1 - target) * fitted / (target * np.maximum(1 - fitted, 1e-9))
         adjusted = normalised(confusion * np.where(diagonal, 1, odds[:, None, None]))
-        evidence = compute_evidence(shared, adjusted, truth.matrices.pooled, truth.shared_error)
-        posterior = softmax_by_case(evidence.logs + truth.log_prior)
+        posterior = softmax_by_case(log_likelihood(shared, adjusted) + truth.log_prior)
     lean = effects(values[shared.grade])
     return np.where(n_readings > 0, [np.clip(accuracy, 0, 1), lean], np.nan)

@@ -2,28 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-
-class Cells(NamedTuple):
-    """The pairs of `case` and `grade` that have a vote, in order of case.
-
-    Among the cases that were read, `starts` holds each one's first cell and `case_index` each
-    cell's case. `entry_cell` is the cell of each entry of the readings, and `sum_by_cell` is a
-    matrix (cell, entry) that sums over each cell's readings.
-    """
-
-    case: np.ndarray
-    grade: np.ndarray
-    starts: np.ndarray
-    case_index: np.ndarray
-    entry_cell: np.ndarray
-    sum_by_cell: "csr_array"
 
 
 @dataclass(frozen=True)
@@ -32,7 +17,8 @@ class Readings:
 
     The rater `len(names)` stands for everyone without a name. `probability` (case, grade) holds a
     model's held-out probabilities, and NaN where there are none. `values` are the numeric values
-    of the grades, if they are ordered.
+    of the grades, if they are ordered. `adjudicated` holds each case's true grade, or -1 where it is
+    unknown.
     """
 
     case: np.ndarray
@@ -42,6 +28,7 @@ class Readings:
     names: np.ndarray
     probability: np.ndarray
     values: np.ndarray | None
+    adjudicated: np.ndarray | None = None
 
     @property
     def cases(self) -> int:
@@ -64,9 +51,51 @@ class Readings:
         return np.bincount(self.case, self.count, self.cases)
 
     @cached_property
+    def case_and_rater(self) -> np.ndarray:
+        """A number for each entry, which is the same if the case and the rater are."""
+        return pd.factorize(self.case * self.raters + self.rater)[0]
+
+    @cached_property
+    def per_case_and_rater(self) -> np.ndarray:
+        """For each entry, the readings of its case by the same person. Unnamed raters differ."""
+        by_same_name = np.bincount(self.case_and_rater, self.count)[self.case_and_rater]
+        return np.where(self.rater < len(self.names), by_same_name, 1)
+
+    @property
+    def has_rereads(self) -> bool:
+        return bool((self.per_case_and_rater > 1).any())
+
+    @cached_property
     def shared(self) -> np.ndarray:
-        """Which entries are of cases that were read at least twice."""
-        return self.per_case[self.case] > 1
+        """Which entries are of cases that another rater read too."""
+        return self.per_case[self.case] > self.per_case_and_rater + 1e-6
+
+    @cached_property
+    def is_adjudicated(self) -> np.ndarray:
+        return np.zeros(self.cases, bool) if self.adjudicated is None else self.adjudicated >= 0
+
+    @cached_property
+    def checked(self) -> np.ndarray:
+        """Which cases have a reading that another rater or an adjudicator can confirm."""
+        has_two_raters = np.bincount(self.case, self.shared, self.cases) > 0
+        return has_two_raters | (self.is_adjudicated & (self.per_case > 0))
+
+    @cached_property
+    def known_grades(self) -> np.ndarray:
+        """The probabilities (case, grade) of adjudicated cases, which are 0 or 1, and else NaN."""
+        known = np.full(self.probability.shape, np.nan)
+        if self.adjudicated is not None:
+            known[self.is_adjudicated] = np.eye(self.grades)[self.adjudicated[self.is_adjudicated]]
+        return known
+
+    def given_adjudication(self, logs: np.ndarray) -> np.ndarray:
+        """Rule out the other grades of adjudicated cases, in log probabilities (case, grade)."""
+        return logs if self.adjudicated is None else np.where(self.known_grades == 0, -np.inf, logs)
+
+    @cached_property
+    def leading(self) -> np.ndarray:
+        """Which grades (case, grade) have the most votes. For an unread case, all have."""
+        return self.votes > self.votes.max(1, keepdims=True) - 1e-6
 
     @cached_property
     def votes(self) -> np.ndarray:
@@ -83,26 +112,12 @@ class Readings:
     @cached_property
     def of_case(self) -> "csr_array":
         """A matrix (case, entry) that sums over each case's readings."""
-        return self._summing_matrix(self.case, self.cases)
+        return self.case_matrix(self.count, np.arange(len(self.case)), len(self.case))
 
     @cached_property
     def compared(self) -> np.ndarray:
-        """Which raters read a case that has another reading."""
-        return self.by_rater(self.shared) > 0
-
-    @cached_property
-    def cells(self) -> Cells:
-        keys, cell = np.unique(self.case * self.grades + self.grade, return_inverse=True)
-        case, grade = np.divmod(keys, self.grades)
-        _, starts, case_index = np.unique(case, return_index=True, return_inverse=True)
-        return Cells(case, grade, starts, case_index, cell, self._summing_matrix(cell, len(keys)))
-
-    @cached_property
-    def sum_by_rater_grade(self) -> "csr_array":
-        """A matrix (rater * grades + grade, entry) that sums over each such pair's readings."""
-        return self._summing_matrix(
-            self.rater * self.grades + self.grade, self.raters * self.grades
-        )
+        """Which raters read a case that another rater, or an adjudicator, graded too."""
+        return self.by_rater(self.checked[self.case]) > 0
 
     @cached_property
     def confounded_readings(self) -> np.ndarray:
@@ -111,7 +126,8 @@ class Readings:
         When a case has two readings and no prediction, either rater may be the one who is wrong.
         The count is discounted for a rater who has many different partners.
         """
-        pairs = self.only(((self.per_case == 2) & ~self.has_prediction)[self.case])
+        has_third_view = self.has_prediction | self.is_adjudicated
+        pairs = self.only(((self.per_case == 2) & ~has_third_view)[self.case])
         read = pairs.case_matrix(pairs.count, pairs.rater, self.raters)
         pairings = (read.T @ read).tocoo()
         distinct = pairings.row != pairings.col
@@ -121,12 +137,6 @@ class Readings:
         )
         effective_partners = np.maximum(n_pairings, 1) ** 2 / np.maximum(squares, 1)
         return n_pairings / effective_partners**2
-
-    def _summing_matrix(self, row: np.ndarray, rows: int) -> "csr_array":
-        """A matrix (row, entry) that sums a value of each entry over each row's readings."""
-        from scipy.sparse import csr_array
-
-        return csr_array((self.count.astype(float), (row, np.arange(len(row)))), (rows, len(row)))
 
     def case_matrix(self, values: np.ndarray, column: np.ndarray, columns: int) -> "csr_array":
         from scipy.sparse import csr_array
@@ -148,7 +158,10 @@ class Readings:
         """Keep the cases that are true in `kept`."""
         selected = self.only(kept[self.case])
         return replace(
-            selected, case=(np.cumsum(kept) - 1)[selected.case], probability=self.probability[kept]
+            selected,
+            case=(np.cumsum(kept) - 1)[selected.case],
+            probability=self.probability[kept],
+            adjudicated=None if self.adjudicated is None else self.adjudicated[kept],
         )
 
     def followed_by(self, other: "Readings") -> "Readings":
@@ -158,6 +171,9 @@ class Readings:
             np.append(np.searchsorted(names, part.names), len(names))[part.rater]
             for part in (self, other)
         ]
+        adjudicated = np.concatenate(
+            [np.full(each.cases, -1) if each.adjudicated is None else each.adjudicated for each in (self, other)]
+        )
         return Readings(
             np.concatenate([self.case, other.case + self.cases]),
             np.concatenate(raters),
@@ -166,4 +182,5 @@ class Readings:
             names,
             np.concatenate([self.probability, other.probability]),
             self.values,
+            adjudicated if (adjudicated >= 0).any() else None,
         )

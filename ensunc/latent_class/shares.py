@@ -1,0 +1,66 @@
+"""Hold each true grade to its share of the readings, where a free fit would inflate a rarer one.
+
+If grades are thresholds on a continuum, such as a finding's severity, latent classes fit best when
+they divide up the commonest grade, as in "plainly absent" and "anything else". That makes the
+finding far more common than any rater calls it. So can chance, if few cases were read again.
+"""
+
+import numpy as np
+
+from ensunc.latent_class.prior import softmax_by_case
+from ensunc.latent_class.readings import Readings
+from ensunc.latent_class.support import CRITICAL_Z, z_score
+
+# A grade is inflated if its true share is this many times its share of the readings.
+_INFLATION = 1.05
+_MAX_NEWTON_STEPS = 30
+
+
+def reading_shares(readings: Readings) -> np.ndarray:
+    """Each grade's share of the readings, with each case weighing the same."""
+    weights = readings.count / readings.per_case[readings.case]
+    return np.bincount(readings.grade, weights, readings.grades) / weights.sum()
+
+
+def inflates_rarer_grades(readings: Readings, posterior: np.ndarray) -> bool:
+    """Whether, of ordered grades, any but the commonest is commoner as a truth than as a reading."""
+    if readings.values is None and readings.grades != 2:
+        return False
+    true_shares, shares = posterior[readings.per_case > 0].mean(0), reading_shares(readings)
+    is_inflated = true_shares > _INFLATION * shares + 1e-3
+    return bool(np.delete(is_inflated, shares.argmax()).any())
+
+
+def has_lost_a_grade(pooled: np.ndarray) -> bool:
+    """Whether, of several grades, one stands for cases that are mostly given another."""
+    return len(pooled) > 2 and bool((pooled.argmax(1) != np.arange(len(pooled))).any())
+
+
+def model_sees_severity(readings: Readings, posterior: np.ndarray, confusion: np.ndarray) -> bool:
+    """Test whether, among cases of one true grade, higher predictions get higher readings."""
+    predicted = readings.only(readings.has_prediction[readings.case])
+    if not len(predicted.case):
+        return False
+    rank = np.arange(2) if readings.values is None else np.argsort(np.argsort(readings.values))
+    expected = (readings.probability @ rank / rank.max())[predicted.case, None]
+    log_odds = np.log((expected + 1e-6) / (1 - expected + 1e-6))
+    # These arrays are (entry, truth).
+    weight = posterior[predicted.case] * predicted.count[:, None]
+    centred = log_odds - (weight * log_odds).sum(0) / (weight.sum(0) + 1e-9)
+    residual = rank[predicted.grade, None] - (confusion @ rank)[predicted.rater]
+    scores = np.einsum("et,et,et->e", weight, centred, residual)
+    return z_score(np.bincount(predicted.case, scores)) > CRITICAL_Z
+
+
+def shift_to_shares(logs: np.ndarray, shares: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Find the shift of log probabilities (case, grade) that gives these mean probabilities."""
+    shift = start
+    for _ in range(_MAX_NEWTON_STEPS):
+        p = softmax_by_case(logs + shift)
+        mean = p.mean(0)
+        if np.abs(shares - mean).max() < 1e-5:
+            break
+        hessian = np.diag(mean + 1e-6) - p.T @ p / len(p)
+        step = np.linalg.solve(hessian, shares - mean)
+        shift = shift + step / max(1, np.abs(step).max())
+    return shift

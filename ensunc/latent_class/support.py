@@ -1,0 +1,88 @@
+"""How well the data show the raters' accuracy, and so how far a fit may overturn their readings."""
+
+from enum import Enum
+
+import numpy as np
+
+from ensunc.latent_class.readings import Readings
+
+FEWEST_CHECKED = 30
+# The critical value of the score tests, in standard errors.
+CRITICAL_Z = 2.5
+# With n checked cases, overturning a majority takes log odds of this over the root of n.
+_CAUTION = 6.0
+# A panel has this many readings, and a rarer grade has under this share of another's readings.
+_PANEL, _RARER = 3, 0.8
+
+
+class Unlearnable(Enum):
+    """Why the raters' accuracy cannot be estimated."""
+
+    TOO_FEW_CASES = "too few cases"
+    CHANCE_AGREEMENT = "chance agreement"
+
+
+def why_unlearnable(readings: Readings) -> Unlearnable | None:
+    if readings.checked.sum() < FEWEST_CHECKED:
+        return Unlearnable.TOO_FEW_CASES
+    return None if _agree_beyond_chance(readings) else Unlearnable.CHANCE_AGREEMENT
+
+
+def _agree_beyond_chance(readings: Readings) -> bool:
+    """Whether readings agree with other raters, the adjudicator or the model beyond chance.
+
+    Each agreement counts by the inverse of its grade's share. Then the tests hold however the cases
+    were chosen for a further reading.
+    """
+    votes = readings.votes
+    shares = votes.sum(0) / votes.sum()
+    surprise = readings.count / shares[readings.grade]
+    others = readings.per_case[readings.case] - readings.per_case_and_rater
+    agreeing = votes[readings.case, readings.grade] - readings.count
+    scores = [surprise * agreeing - readings.count * others]
+    for grades in (readings.probability, readings.known_grades):
+        expected = (grades @ (shares > 0))[readings.case] * readings.count
+        scores.append(np.nan_to_num(surprise * grades[readings.case, readings.grade] - expected))
+    return any(z_score(np.bincount(readings.case, each)) > CRITICAL_Z for each in scores)
+
+
+def raters_share_errors(readings: Readings, posterior: np.ndarray, pooled: np.ndarray) -> bool:
+    """Test whether, given the true grade, readings of a case agree more than independent ones."""
+    votes, panel_size = readings.votes, readings.per_case[:, None]
+    # Each reading's residual is its grade as a unit vector, minus the true grade's row of `pooled`.
+    # These are the sums (case, truth), over a case's pairs of readings, of the residuals' products.
+    agreeing_pairs = (votes * (votes - 1)).sum(1, keepdims=True)
+    expected = panel_size * (pooled**2).sum(1) - 2 * votes @ pooled.T
+    products = agreeing_pairs + (panel_size - 1) * expected
+    return z_score((posterior * products).sum(1)[readings.checked]) > CRITICAL_Z
+
+
+def z_score(by_case: np.ndarray) -> float:
+    """The sum of the cases' scores, in standard errors."""
+    return float(by_case.sum() / np.sqrt(by_case @ by_case + 1e-12))
+
+
+def trust_in_fit(readings: Readings, shared_errors: bool) -> np.ndarray:
+    """How far each grade (case, grade) may overturn a majority, from 0 (not at all) to 1.
+
+    Cases that mislead several raters look like a rarer grade that the other raters missed. So if
+    raters share errors, a panel's majority never gives way to a rarer grade.
+    """
+    trust = np.exp(-2 * _CAUTION / np.sqrt(readings.checked.sum()))
+    totals = readings.votes.sum(0)
+    is_rarer = totals < _RARER * (readings.leading * totals).max(1, keepdims=True)
+    return np.where(shared_errors & is_rarer & (readings.per_case >= _PANEL)[:, None], 0, trust)
+
+
+def defer_to_readings(posterior: np.ndarray, readings: Readings, trust: np.ndarray | float) -> np.ndarray:
+    """Shrink the odds of each grade that has fewer votes than another.
+
+    Its odds x against the likeliest of the leading grades become x (1 + trust x) / (1 + x). So a
+    `trust` of 1 changes nothing, and with 0 a leading grade always remains the label. Cases keep
+    their order of doubt.
+    """
+    is_leading = readings.leading | ~np.isnan(readings.known_grades)
+    best = np.where(is_leading, posterior, 0).max(1, keepdims=True) + 1e-300
+    shrinkage = np.minimum((best + trust * posterior) / (best + posterior), 1) * (1 - 1e-9)
+    shrunk = np.where(is_leading, posterior + 1e-300, posterior * shrinkage)
+    return shrunk / shrunk.sum(1, keepdims=True)

@@ -1,0 +1,1 @@
+def describe_assumed(fitted): return "x"
