@@ -12,6 +12,7 @@ from ensunc.analysis.score import score
 from ensunc.analysis.trust import trust
 from ensunc.data.netcdf import load, save
 from ensunc.errors import EnsuncWarning, InputError
+from ensunc.evaluate.audit import audit, draw_audit
 from ensunc.evaluate.compare import compare
 from ensunc.evaluate.quality import quality
 from ensunc.evaluate.ranking import rank
@@ -61,12 +62,14 @@ __all__ = [
     "Study",
     "__version__",
     "agreement",
+    "audit",
     "bias",
     "combine",
     "compare",
     "consensus",
     "decompose",
     "disagreement",
+    "draw_audit",
     "embed",
     "from_arrays",
     "from_models",

@@ -6,14 +6,20 @@ import xarray as xr
 from ensunc.analysis.consensus_inputs import ConsensusInputs, consensus_inputs, validation_inputs
 from ensunc.analysis.rater_model import rater_model
 from ensunc.data.findings import each_finding
-from ensunc.grades.votes import as_grades, case_coords
+from ensunc.errors import warn
+from ensunc.grades.votes import as_grades, case_coords, has_adjudicated
 from ensunc.hints import Grades, Predictions
 from ensunc.latent_class.fit import LatentClassModel
+from ensunc.latent_class.rereads import consistency
+from ensunc.wording.labels import describe_labels
 
 _UNNAMED_RATER = "(unnamed)"
+_CAUSES = ["majority", "tie", "accuracy", "model", "adjudication"]
 
 
-def consensus(grades: Grades, ds: Predictions | None = None) -> xr.Dataset | xr.DataTree:
+def consensus(
+    grades: Grades, ds: Predictions | None = None, use_adjudicated: bool = False
+) -> xr.Dataset | xr.DataTree:
     """Estimate each case's label from its readings, its raters' accuracy and a prediction.
 
     Parameters
@@ -23,47 +29,70 @@ def consensus(grades: Grades, ds: Predictions | None = None) -> xr.Dataset | xr.
     ds : xarray.Dataset, xarray.DataTree or array_like, optional
         Predictions of the grades, for some or all of the cases. Those that are marked as seen in
         training do not count. Without predictions, only the readings decide.
+    use_adjudicated : bool, default False
+        Give each adjudicated case its adjudicated grade, and learn from those cases how accurate
+        the raters and the model are. Such labels must not be judged against the same grades.
 
     Returns
     -------
     xarray.Dataset or xarray.DataTree
-        Along `case`: the `label`, its `confidence` (a probability), the number of `readings`, and
-        `model_voted` where a prediction counted. `posterior` is (case, grade), and `confusion`
-        (rater, truth, grade) holds the confusion matrices. ``attrs["habits"]`` says whether these
-        were "learnt" or "assumed".
+        Along `case` are the `label`, its `confidence` (a probability), the number of `readings`,
+        `model_voted` where a prediction counted, any `group` and, with `use_adjudicated`,
+        `is_adjudicated`. `posterior` is (case, grade).
 
-        The readings that differ from their label lie along `suspect`, with the likeliest error
-        first: `suspect_case`, `suspect_rater`, `suspect_grade`, `suspect_readings` and
-        `suspect_chance`. Several findings give a tree with one such dataset for each.
+        `confusion` (rater, truth, grade) holds the confusion matrices, and ``attrs["habits"]`` says
+        whether they were "learnt" or "assumed". If there are rereads, `consistency` (rater) is the
+        share of them in which the rater gave the same grade again.
+
+        `overturned` counts the readings that differ from their label, by `cause`: "majority",
+        "tie", "accuracy", "model" or "adjudication". Those readings lie along `suspect`, with the
+        likeliest error first: `suspect_case`, `suspect_rater`, `suspect_grade`, `suspect_readings`,
+        `suspect_chance` and `suspect_cause`.
+
+        ``attrs["rules"]`` names any special rules that acted, and ``attrs["summary"]`` describes
+        the labels in words. Several findings give a tree with one such dataset for each.
 
     Notes
     -----
     This is a latent class model (Dawid and Skene, 1979). Each case has a true grade, and each rater
-    has a confusion matrix, which is shrunk toward the pooled one. If raters err independently::
+    has a confusion matrix, which is shrunk toward the pooled one::
 
         P(truth | readings) ~ prior(truth) * product of confusion[rater, truth, grade]
 
-    The prior is the share of each grade, or the prediction after a fitted link. The model allows
-    for correlated errors where they improve its fit. If too few cases were read twice, the
-    confusion matrices are assumed instead of estimated.
+    The prior is the share of each grade, or the prediction after it is recalibrated to the
+    readings. Unless at least 30 cases were graded by two people, the raters' accuracy is unknown,
+    and no majority or single reading is overturned. The confidence leaves out errors that all
+    raters share; `audit` measures those.
 
     Examples
     --------
-    >>> labels = consensus([[3, 0], [0, 3]] * 10 + [[1, 2]])
+    >>> labels = consensus([[3, 0], [0, 3]] * 20 + [[1, 2]])
     >>> int(labels.label[-1]), int(labels.suspect_case[0]), bool(labels.model_voted.any())
-    (1, 20, False)
+    (1, 40, False)
     """
-    return consensus_beside(grades, ds, None)
+    return consensus_beside(grades, ds, None, use_adjudicated)
 
 
 @each_finding
 def consensus_beside(
-    grades: Grades, ds: Predictions | None, validation: Predictions | None
+    grades: Grades, ds: Predictions | None, validation: Predictions | None, use_adjudicated: bool
 ) -> xr.Dataset | xr.DataTree:
     """Like `consensus`, but graded `validation` cases help to estimate the confusion matrices."""
     grades = as_grades(grades)
     inputs = consensus_inputs(grades, None if ds is None else rater_model(ds, grades))
-    return _fit_labels(inputs.extend(validation_inputs(validation, grades)), grades)
+    if use_adjudicated and has_adjudicated(grades):
+        inputs = inputs.with_adjudicated(grades)
+    elif use_adjudicated:
+        warn(
+            "No case has an adjudicated grade. Name their column or table with `adjudicated`."
+        )
+    elif has_adjudicated(grades):
+        warn(
+            "The labels do not use the adjudicated grades, and may contradict them. To use them, "
+            "give `use_adjudicated=True`."
+        )
+    labels = _fit_labels(inputs.extend(validation_inputs(validation, grades)), grades)
+    return labels.assign_attrs(summary=describe_labels(labels))
 
 
 def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
@@ -73,10 +102,11 @@ def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
     cases = grades.sizes["case"]
     posterior = fitted.posterior[:cases]
     n_readings = readings.per_case[:cases].astype(np.int32)
-    has_prediction = readings.has_prediction[:cases]
+    is_adjudicated = readings.is_adjudicated[:cases]
+    has_prediction = readings.has_prediction[:cases] & ~is_adjudicated
     label = inputs.scale[posterior.argmax(1)]
     confidence = posterior.max(1)
-    unknown = ~has_prediction & (n_readings == 0)
+    unknown = ~has_prediction & ~is_adjudicated & (n_readings == 0)
     if unknown.any():
         label = np.where(unknown, "", label.astype(object))
         confidence[unknown] = np.nan
@@ -92,9 +122,31 @@ def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
             "confusion": (("rater", "truth", "grade"), fitted.confusion(raters)),
         },
         {"grade": inputs.scale, "truth": inputs.scale, "rater": names[raters]},
-        {"habits": "assumed" if fitted.unlearnable else "learnt", "rules": "H"*fitted.holds_shares+"S"*fitted.shared_errors},
+        {"habits": "assumed" if fitted.unlearnable else "learnt", "rules": ", ".join(fitted.rules)},
     )
+    if "group" in grades:
+        labels["group"] = grades["group"].variable
+    if is_adjudicated.any():
+        labels["is_adjudicated"] = ("case", is_adjudicated)
+    if readings.has_rereads:
+        labels["consistency"] = ("rater", consistency(readings)[raters])
     return labels.assign_coords(case_coords(grades)).assign(_list_suspects(inputs, fitted, grades))
+
+
+def _causes(fitted: LatentClassModel) -> np.ndarray:
+    """For each case, the position in `_CAUSES` of what decided its label."""
+    readings, label = fitted.readings, fitted.posterior.argmax(1)
+    is_leading = readings.leading[np.arange(readings.cases), label]
+    shares = fitted.posterior[readings.per_case > 0].sum(0) + 1e-9
+    without_model = (fitted.log_likelihood + np.log(shares)).argmax(1)
+    conditions = {
+        "adjudication": readings.is_adjudicated,
+        "majority": is_leading & (readings.leading.sum(1) == 1),
+        "tie": is_leading,
+        "model": readings.has_prediction & (without_model != label),
+    }
+    causes = [_CAUSES.index(cause) for cause in conditions]
+    return np.select(list(conditions.values()), causes, _CAUSES.index("accuracy"))
 
 
 def _list_suspects(
@@ -105,16 +157,20 @@ def _list_suspects(
     differing = readings.only(differs & (readings.case < grades.sizes["case"]))
     chance = 1 - fitted.posterior[differing.case, differing.grade]
     order = np.argsort(-chance, kind="stable")
+    cause, names = _causes(fitted)[differing.case], np.array(_CAUSES, dtype=object)
     columns = {
         "case": grades["case"].values[differing.case],
         "rater": np.append(readings.names, _UNNAMED_RATER)[differing.rater],
         "grade": inputs.scale[differing.grade],
         "readings": differing.count.astype(np.int32),
         "chance": chance,
+        "cause": names[cause],
     }
-    return xr.Dataset(
+    suspects = xr.Dataset(
         {
             f"suspect_{name}": xr.Variable("suspect", values[order], fastpath=True)
             for name, values in columns.items()
         }
     )
+    overturned = np.bincount(cause, differing.count, len(names)).astype(np.int32)
+    return suspects.assign(overturned=xr.DataArray(overturned, {"cause": names}, "cause"))

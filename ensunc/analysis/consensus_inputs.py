@@ -10,7 +10,7 @@ from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.data.labels import positions
 from ensunc.data.marks import has, seen_cases
 from ensunc.errors import InputError, format_count, warn
-from ensunc.grades.votes import as_grades, as_readings
+from ensunc.grades.votes import adjudicated_grades, as_grades, as_readings
 from ensunc.hints import Predictions
 from ensunc.latent_class.fit import LatentClassModel, fit_latent_classes
 from ensunc.latent_class.readings import Readings
@@ -43,6 +43,12 @@ class ConsensusInputs:
         predicted = appended.probability[:, np.argsort(grade_index)]
         appended = replace(appended, grade=grade_index[appended.grade], probability=predicted)
         return replace(self, readings=self.readings.followed_by(appended))
+
+    def with_adjudicated(self, grades: xr.Dataset) -> "ConsensusInputs":
+        """Take the adjudicated grades of these cases, which are the first ones, as true."""
+        adjudicated = np.full(self.readings.cases, -1)
+        adjudicated[: grades.sizes["case"]] = adjudicated_grades(grades, self.scale)
+        return replace(self, readings=replace(self.readings, adjudicated=adjudicated))
 
     def fit(self) -> LatentClassModel:
         readings = self.readings

@@ -17,7 +17,17 @@ from ensunc.runs.outputs import check_output
 from ensunc.storage.files import paths_in
 
 Args = dict[str, Any]
-_INPUT_FLAGS = ("source", "files", "grades", "adjudicated", "features", "images", "validation")
+_INPUT_FLAGS = (
+    "source",
+    "files",
+    "grades",
+    "adjudicated",
+    "features",
+    "images",
+    "validation",
+    "labels",
+    "sample",
+)
 
 
 def take(args: Args, flags: Flags | list[str]) -> Args:

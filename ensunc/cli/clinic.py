@@ -11,8 +11,8 @@ _WAVER = np.array([0.8, 1.0, 1.2, 0.7, 1.5, 0.9, 1.0, 1.1])
 _CUTS = (0.7, 1.9)
 
 
-def clinic(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Tables of grades and of features. About a fifth of the lesions are disputed.
+def clinic(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Tables of grades, of features and of true grades. About a fifth of the lesions are disputed.
 
     Readers differ near the borders between grades, and more on noisy scans. They also know each
     patient's history, which the features do not hold.
@@ -46,4 +46,5 @@ def clinic(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
         "scan_noise": noise,
         "age": np.round(62 + 9 * age),
     }
-    return pd.DataFrame(grades), pd.DataFrame(features).round(3)
+    reference = {"case": ids, "adjudicated": np.array(GRADES)[np.digitize(severity, _CUTS)]}
+    return pd.DataFrame(grades), pd.DataFrame(features).round(3), pd.DataFrame(reference)

@@ -21,6 +21,7 @@ from ensunc.cli.arguments import (
     row_flags,
     take,
 )
+from ensunc.cli.audit import audited_labels_table, write_audit_sample
 from ensunc.cli.output import (
     agreement_lines,
     comparison_table,
@@ -139,6 +140,16 @@ def grades(args: Args) -> None:
     agreement = ensunc.agreement(votes)
     print_each(agreement, agreement_lines)
     write_result(agreement, lambda ds: rater_frame(ds).reset_index(), args.get("by_rater"))
+
+
+def audit(args: Args) -> None:
+    check_outputs(args)
+    if "sample" in args and "budget" not in args:
+        result = ensunc.audit(args["labels"], args["sample"], **take(args, ["precision"]))
+        print_each(result, lambda each: [each.attrs["summary"]])
+        write_result(result, audited_labels_table, args.get("out"))
+    else:
+        write_audit_sample(args)
 
 
 def embed(args: Args) -> None:

@@ -98,8 +98,37 @@ _CONSENSUS_FLAGS: Flags = {
         "A run folder or a file of predictions, whose model also votes.", "RUN|FILE", dest="source"
     ),
     "--suspects": flag("Also list the readings that are likeliest to be wrong.", "FILE.csv"),
+    "--use-adjudicated": flag(
+        "Give adjudicated cases that grade, and learn the raters' accuracy from them. This is the "
+        "default if --adjudicated is given.",
+        action=argparse.BooleanOptionalAction,
+    ),
     **NEW_CASES,
     **DEVICE,
+}
+_AUDIT_FLAGS: Flags = {
+    "labels": flag("The file of labels that `ensunc consensus` wrote.", "LABELS"),
+    "--budget": flag(
+        "Draw a sample of this many cases. The default is 200, unless --sample is given.",
+        "N",
+        type=int,
+    ),
+    "--sample": flag(
+        "A sample whose column adjudicated is filled in. With --budget too, its answers are copied "
+        "into the new, larger sample.",
+        "FILE",
+    ),
+    "--precision": flag(
+        "The wanted half-width of the interval. The default is 0.02, or 2 percentage points.",
+        "X",
+        type=float,
+    ),
+    **SEED,
+    **_out(
+        "Where to write the new sample, or else the labels with their corrected confidence.",
+        "FILE.csv",
+        required=False,
+    ),
 }
 _REPLAY_FLAGS: Flags = {
     "source": flag("A run folder, or a file of predictions.", "RUN|FILE"),
@@ -111,6 +140,12 @@ _REPLAY_FLAGS: Flags = {
         "The raters who voted in the reference, whose readings are not used.",
         "A,B",
         type=LIST.parse,
+    ),
+    "--margin": flag(
+        "How many more wrong labels a cheaper policy may give and still count as a saving. The "
+        "default is 0.01, or 1 percentage point.",
+        "X",
+        type=float,
     ),
     **SEED,
     **_out("Also write the table.", "FILE.csv|.nc", required=False),
@@ -180,6 +215,7 @@ COMMANDS = {
     ),
     "refer": Command("list the cases that need a second reading", _REFER_FLAGS, _READERS),
     "consensus": Command("give each case a final label and confidence", _CONSENSUS_FLAGS, _READERS),
+    "audit": Command("measure how many final labels are wrong", _AUDIT_FLAGS, {}),
     "replay": Command("test referral policies on recorded readings", _REPLAY_FLAGS, _READERS),
     "compare": Command("compare predictions with grades", _COMPARE_FLAGS, _READERS),
     "decompose": Command(

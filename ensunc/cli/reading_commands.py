@@ -22,10 +22,11 @@ from ensunc.cli.output import Result, print_each, write_referrals, write_result
 from ensunc.cli.topics import PREDICTIONS, TABLE
 from ensunc.data.findings import as_result, select_findings
 from ensunc.data.netcdf import load_dataset
-from ensunc.errors import InputError, format_count
+from ensunc.errors import InputError
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.tables.read import conditions
+from ensunc.wording.replay import error_table
 
 _ONLY_FOR_A_RUN = ["images", "features", "method", "device", "case_level"]
 
@@ -108,34 +109,29 @@ def consensus(args: Args) -> None:
     source, out, suspects = _Source.of(args), args.pop("out"), args.pop("suspects", None)
     grades = source.grades(args)
     assert grades is not None
+    args.setdefault("use_adjudicated", "adjudicated" in source.table_flags)
     if source.run:
         labels = source.study(args).consensus(grades, **args)
     else:
-        labels = ensunc.consensus(grades, source.predictions(source.path))
-    print_each(labels, _label_lines)
+        labels = ensunc.consensus(grades, source.predictions(source.path), **args)
+    print_each(labels, lambda each: [each.attrs["summary"]])
     write_result(labels, _label_table, out)
     write_result(labels, _suspect_table, suspects)
     print(f"Labels: {out}")
 
 
-def _label_lines(labels: xr.Dataset) -> list[str]:
-    confidence, voted = labels["confidence"], int(labels["model_voted"].sum())
-    who = f"A model had a vote in {voted:,}" if voted else "People alone decided"
-    return [
-        f"{format_count(int(confidence.count()), 'label')}. {who}. By their confidence, which is "
-        f"{labels.attrs['habits']}, about {float((1 - confidence).sum()):,.0f} are wrong."
-    ]
-
-
 def _label_table(labels: xr.Dataset) -> pd.DataFrame:
     table = labels[["label", "confidence", "readings", "model_voted"]].to_dataframe()
-    return table.join(labels["posterior"].to_pandas().add_prefix("posterior_")).reset_index()
+    table = table.join(labels["posterior"].to_pandas().add_prefix("posterior_"))
+    further = {name: labels[name].values for name in ("group", "is_adjudicated") if name in labels}
+    return table.assign(**further).reset_index()
 
 
 def _suspect_table(labels: xr.Dataset) -> pd.DataFrame:
     names = [str(name) for name in labels.data_vars if str(name).startswith("suspect_")]
     table = pd.DataFrame({name.removeprefix("suspect_"): labels[name].values for name in names})
-    return table.assign(label=labels["label"].sel(case=labels["suspect_case"].values).values)
+    label = labels["label"].sel(case=labels["suspect_case"].values).values
+    return table.drop(columns="cause").assign(label=label, cause=table["cause"])
 
 
 def replay(args: Args) -> None:
@@ -162,7 +158,7 @@ def replay(args: Args) -> None:
 def _replay_lines(played: xr.Dataset) -> list[str]:
     return [
         f"Wrong labels in {played.attrs['cases']:,} held-out cases, by readings a case:",
-        played["error"].to_pandas().map("{:.1%}".format).to_string(),
+        error_table(played).map("{:.1%}".format, na_action="ignore").to_string(na_rep="n/a"),
         played.attrs["summary"],
         played.attrs["training"],
     ]

@@ -20,13 +20,16 @@ from ensunc.evaluate.reference import (
     majority_shares,
     resolve_reference_raters,
 )
+from ensunc.evaluate.saving import with_saving
 from ensunc.evaluate.targets import find_adjudicated, renumber
-from ensunc.grades.votes import as_grades, as_readings, group_codes
+from ensunc.grades.votes import as_grades, as_readings, group_codes, reading_times
 from ensunc.hints import Grades, Predictions
 from ensunc.latent_class.readings import Readings
 from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
 from ensunc.wording.replay import (
     MODEL,
+    NO_MODEL,
+    RANDOM,
     TWICE,
     describe_reference,
     describe_saving,
@@ -34,6 +37,7 @@ from ensunc.wording.replay import (
 )
 
 BUDGETS = (1.0, 1.25, 1.5, 2.0, 3.0)
+MARGIN = 0.01
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ def replay(
     budgets: Sequence[float] = BUDGETS,
     *,
     reference_raters: Sequence[str] | None = None,
+    margin: float = MARGIN,
     seed: int = 0,
 ) -> xr.Dataset | xr.DataTree:
     """Replay the recorded readings of held-out cases under several policies, and judge the labels.
@@ -68,7 +73,8 @@ def replay(
     arbitrates; and `disagreement`, `epistemic` and `label`, which prefer the cases with the most
     predicted disagreement, epistemic uncertainty and gain for the label (see `refer`). All read
     every case once before any twice, and all get their labels from `consensus` on the played and
-    the training readings. The baseline `model` reads nothing.
+    the training readings. There are two baselines: `no_model` is `label` without the predictions,
+    and `model` reads nothing.
 
     Parameters
     ----------
@@ -81,6 +87,9 @@ def replay(
     reference_raters : sequence of str, optional
         The raters who voted in the adjudicated grade or, if there is none, whose majority is the
         reference. By default, any raters whose majority the adjudicated grade clearly is.
+    margin : float, default 0.01
+        How many more wrong labels than double reading a cheaper policy may give, and still count as
+        a saving. 0.01 is 1 percentage point. Choose it before looking at the result.
     seed : int, default 0
         The seed for the order of the readings, and for the intervals.
 
@@ -90,16 +99,30 @@ def replay(
         By (`policy`, `budget`): `error`, the share of wrong labels, with the ends `low` and `high`
         of its 95% interval; `stated`, the error that the labels' confidence implies;
         `majority_error`, that of a plain majority of the same readings; `readings`, the mean number
-        spent on a case; and `over_twice`, the error minus that of `twice` with no limit on the
-        budget, with its paired interval. `attrs["summary"]` says what the best policy saves, and
-        `attrs["finding"]` is an alias of it. `attrs["reference"]` names the reference, and
-        `attrs["training"]` says how many readings trained the model. Several findings give a tree
-        with one such dataset for each.
+        spent on a case; and `over_twice`, the error minus that of plain double reading with
+        arbitration, with its paired interval. `over_twice_bound` is that interval's upper end after
+        allowing for the choice among policies. All that depends on double reading is NaN if the
+        data have too few readings to play it.
+
+        `attrs["summary"]` gives the conclusion in words, and `attrs["finding"]` is an alias of it.
+        The other attributes are `once_error`, `twice_error` and `twice_readings`, for plain single
+        and double reading; `saving`, the share of the readings that is shown to be saved, or 0;
+        its `saving_policy` and `saving_budget`; `model_helps` and `choice_helps`, which are 1 if
+        that policy significantly beats `no_model` and `random`; the `reference`; and `training`,
+        which says how many readings trained the model. Several findings give a tree with one such
+        dataset for each.
+
+    Raises
+    ------
+    InputError
+        If the data have no independent reference for typical cases, or if the order of the readings
+        matters and is unknown.
 
     Notes
     -----
     The reference is the adjudicated grade or, without one, the majority of readings that are set
-    aside. No reading that voted in it is played, and nothing is fitted to it.
+    aside. No reading that voted in it is played, and nothing is fitted to it. Readings are played
+    in the order that `read_grades` was given, or else at random, with any tie-break last.
 
     Examples
     --------
@@ -110,6 +133,8 @@ def replay(
     [1.0, 2.0]
     """
     budgets = _validate_budgets(budgets)
+    if not 0 <= margin < 0.5:
+        raise InputError(f"`margin` is {margin}. For 1 percentage point, give 0.01.")
     if grades is not None and not is_tree(grades):
         grades = as_grades(grades)
     # The same raters make the reference of every finding, so they are detected on all together.
@@ -119,7 +144,7 @@ def replay(
         if isinstance(finding, xr.Dataset) and "votes" in finding
     ]
     raters = resolve_reference_raters(findings, reference_raters)
-    return _replay_finding(ds, grades, budgets, raters, seed)
+    return _replay_finding(ds, grades, budgets, raters, margin, seed)
 
 
 @each_finding
@@ -128,12 +153,13 @@ def _replay_finding(
     grades: Grades | None,
     budgets: list[float],
     reference_raters: list[str] | None,
+    margin: float,
     seed: int,
 ) -> xr.Dataset | xr.DataTree:
     held_out = align_held_out({MODEL: ds}, grades)
-    result = replay_held_out(held_out, MODEL, budgets, reference_raters, seed)
+    result = replay_held_out(held_out, MODEL, budgets, reference_raters, seed, margin)
     reference = describe_reference(result.is_adjudicated, result.reference_raters)
-    summary = describe_saving(result.table, reference)
+    summary = describe_saving(result.table, reference, result.is_adjudicated)
     return result.table.assign_attrs(
         reference=reference,
         training=describe_training_cost(held_out.grades, held_out.training),
@@ -166,7 +192,10 @@ def prepare_replay(
     training = as_readings(held_out.training)
     no_predictions = np.full((training.cases, len(inputs.scale)), np.nan)
     training = replace(training, grade=in_scale[training.grade], probability=no_predictions)
-    pool = build_pool(inputs.readings, inputs.scale, adjudicated, reference_raters or [], seed)
+    times = reading_times(grades)
+    pool = build_pool(
+        inputs.readings, times, inputs.scale, adjudicated, reference_raters or [], seed
+    )
     return pool, training, model
 
 
@@ -176,6 +205,7 @@ def replay_held_out(
     budgets: Sequence[float],
     reference_raters: list[str] | None,
     seed: int,
+    margin: float = MARGIN,
     most_training_cases: float = np.inf,
 ) -> ReplayResult:
     """Replay one finding with the model `name`.
@@ -185,31 +215,48 @@ def replay_held_out(
     """
     pool, training, model = prepare_replay(held_out, name, reference_raters, seed)
     is_sampled = np.random.default_rng(seed).permutation(training.cases) < most_training_cases
-    initial_labeller = policies.Labeller(pool, training.of_cases(is_sampled))
+    training = training.of_cases(is_sampled)
+    with_model, without_model = (
+        policies.Labeller(each, training) for each in (pool, pool.without_model())
+    )
+    once = pool.judged.astype(int)
     if min(budgets) >= 1:  # Every policy then starts with one reading of each case.
-        initial_labeller.fit(pool.judged.astype(int))
+        with_model.fit(once)
 
-    def run(policy: policies.Policy | None, budgets: Sequence[float]) -> list[_Outcome]:
-        """Play a policy, or with None the labeller's own."""
-        # A copy, so that no policy's fit starts from what another policy has read.
-        labeller = replace(initial_labeller)
+    def run(start: policies.Labeller, policy: policies.Policy | None = None) -> list[_Outcome]:
+        """Play a policy, or by default the labeller's own."""
+        labeller = replace(start)  # So that no policy's fit starts from what another has read.
         rounds = policies.play(pool, policy or labeller.by_label, budgets)
         return [_judge_labels(pool, labeller.posterior(n_read), n_read) for n_read in rounds]
 
+    not_played = _Outcome(*np.full((len(_Outcome._fields), pool.judged.sum()), np.nan))
+    twice, twice_in_full = [not_played] * len(budgets), not_played
+    if pool.allows_arbitration:
+        double_reading = policies.double_reading_policy(pool, seed)
+        twice = run(with_model, double_reading)
+        twice_in_full = _judge_majority(pool, *policies.play(pool, double_reading, [np.inf]))
     outcomes = {
-        "random": run(policies.at_random(pool, seed), budgets),
-        TWICE: run(policies.double_reading_policy(pool, seed), [*budgets, np.inf]),
-        "disagreement": run(policies.disagreement_policy(pool, model), budgets),
+        RANDOM: run(with_model, policies.at_random(pool, seed)),
+        TWICE: twice,
+        "disagreement": run(with_model, policies.disagreement_policy(pool, model)),
     }
-    twice_in_full = outcomes[TWICE].pop()
     if model.ds.sizes["member"] > 1:
-        outcomes["epistemic"] = run(policies.epistemic_policy(model), budgets)
-    outcomes["label"] = run(None, budgets)
-    nothing_read = np.zeros(pool.readings.cases, dtype=int)
-    outcomes[MODEL] = [_judge_labels(pool, pool.readings.probability, nothing_read)] * len(budgets)
+        outcomes["epistemic"] = run(with_model, policies.epistemic_policy(model))
+    outcomes["label"] = run(with_model)
+    outcomes[NO_MODEL] = run(without_model)
+    outcomes[MODEL] = [_judge_labels(pool, pool.readings.probability, 0 * once)] * len(budgets)
     groups = group_codes(held_out.grades)[pool.judged]
-    table = _tabulate(outcomes, twice_in_full, groups, budgets, seed)
+    table = _tabulate(outcomes, twice_in_full, groups, budgets, margin, seed).assign_attrs(
+        once_error=_judge_majority(pool, once).error.mean(),
+        recorded_readings=pool.readings.per_case[pool.judged].mean(),
+    )
     return ReplayResult(table, pool.is_adjudicated, reference_raters or [])
+
+
+def _judge_majority(pool: ReadingPool, n_read: np.ndarray) -> _Outcome:
+    """Judge the plain majority of these readings, which owes nothing to any model."""
+    outcome = _judge_labels(pool, majority_shares(pool.played(n_read).votes), n_read)
+    return outcome._replace(error=outcome.majority_error)
 
 
 def _judge_labels(pool: ReadingPool, posterior: np.ndarray, n_read: np.ndarray) -> _Outcome:
@@ -230,6 +277,7 @@ def _tabulate(
     twice_in_full: _Outcome,
     groups: np.ndarray,
     budgets: Sequence[float],
+    margin: float,
     seed: int,
 ) -> xr.Dataset:
     cells = [outcome for by_budget in outcomes.values() for outcome in by_budget]
@@ -249,7 +297,7 @@ def _tabulate(
         "over_twice_high": over_twice.high,
     }
     shape = (len(outcomes), len(budgets))
-    return xr.Dataset(
+    table = xr.Dataset(
         {name: (("policy", "budget"), values.reshape(shape)) for name, values in columns.items()},
         {"policy": np.array(list(outcomes), dtype=object), "budget": list(budgets)},
         {
@@ -258,6 +306,8 @@ def _tabulate(
             "twice_readings": twice_in_full.readings.mean(),
         },
     )
+    errors = replace(draws, values=draws.values[:-1].reshape(*shape, -1))
+    return with_saving(table, errors, draws.values[-1], margin)
 
 
 def mean_draws(values: np.ndarray, groups: np.ndarray, seed: int) -> Draws:

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.labels import as_text, locate_grades
 from ensunc.errors import InputError, NothingToJudge, require_one_of
 from ensunc.grades.pairs import disputed, sides
-from ensunc.grades.votes import first_votes, group_codes, raters_vary, values_of
+from ensunc.grades.votes import adjudicated_grades, first_votes, group_codes, raters_vary, values_of
 from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
 from ensunc.measures.spread import (
     MEASURES,
@@ -160,10 +159,7 @@ def find_adjudicated(grades: xr.Dataset) -> np.ndarray | None:
 
 
 def _adjudicated_indices(grades: xr.Dataset) -> np.ndarray:
-    codes, labels = pd.factorize(as_text(grades.adjudicated.values))
-    indices = np.full(len(labels), -1)
-    indices[labels != ""] = locate_grades(labels[labels != ""], grades.grade.values, "the scale")
-    return np.where(grades.votes.values.any(1), indices[codes], -1)
+    return np.where(grades.votes.values.any(1), adjudicated_grades(grades, grades.grade.values), -1)
 
 
 def _differs_from_adjudicated(grades: xr.Dataset, name: str, cutoff: Grade | None) -> np.ndarray:

@@ -18,6 +18,7 @@ from ensunc.grades.votes import (
 from ensunc.hints import Grades
 from ensunc.measures.coefficients import NOMINAL, ORDERED, coefficients
 from ensunc.measures.resample import RESAMPLES, bootstrap
+from ensunc.measures.significance import is_clearly_higher
 from ensunc.measures.spread import pair_share
 
 
@@ -124,10 +125,7 @@ def warn_of_tie_breaks(grades: xr.Dataset) -> None:
     panel_size = votes.sum(1)
     share = pair_share(first_votes(grades, 2) if states_order(grades) else votes)
     with_two, with_more = share[panel_size == 2], share[panel_size > 2]
-    if min(len(with_two), len(with_more)) < 5:
-        return
-    standard_error = np.sqrt(share[panel_size > 1].var() * (1 / len(with_two) + 1 / len(with_more)))
-    if with_more.mean() - with_two.mean() > max(0.1, 3 * standard_error):
+    if is_clearly_higher(with_more, with_two):
         needs = "" if states_order(grades) else ", which needs the order of readings (`order`)"
         warn(
             f"The number of raters depends on their grades: pairs differ in {with_two.mean():.0%} "

@@ -7,8 +7,8 @@ from ensunc.grades.votes import as_readings, group_codes
 from ensunc.latent_class.fit import LatentClassModel, estimate, fit_latent_classes
 from ensunc.latent_class.rater_effects import accuracy_and_lean
 from ensunc.latent_class.readings import Readings
-from ensunc.latent_class.support import FEWEST_CHECKED
 from ensunc.measures.resample import LEVEL
+from ensunc.measures.survey import exact_interval
 
 _MAX_CONFUSION_CELLS = 5_000_000
 # The jackknife leaves out one of this many blocks of groups at a time.
@@ -18,6 +18,7 @@ _MIN_BLOCKS = 5
 _ACCURACY_GAP = 0.05
 _LEAN_GAP = 0.1  # In steps of the scale.
 FEWEST_RATERS = 3
+_FEWEST_SHARED_CASES = 10
 
 
 def rater_statistics(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
@@ -27,16 +28,18 @@ def rater_statistics(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Datas
     """
     readings = as_readings(grades)
     compared = np.flatnonzero(readings.compared[:-1])
-    if len(compared) < 2 or readings.checked.sum() < FEWEST_CHECKED:
+    if len(compared) < 2 or readings.checked.sum() < _FEWEST_SHARED_CASES:
         return xr.Dataset(attrs={"no_habits": "too few cases were read by two named raters"})
     if readings.raters * readings.grades**2 > _MAX_CONFUSION_CELLS:
         return xr.Dataset(attrs={"no_habits": "there are too many grades for so many raters"})
     values = readings.values
     if values is None:  # Of two grades without an order, the later counts as the higher.
         values = np.arange(readings.grades) * float(readings.grades == 2)
-    model = fit_latent_classes(readings)
+    model = fit_latent_classes(readings, fewest=_FEWEST_SHARED_CASES)
     if model.unlearnable:
-        return xr.Dataset(attrs={"no_habits": "the raters do not agree more than by chance"})
+        return xr.Dataset(
+            attrs={"no_habits": "the raters do not agree significantly more than by chance"}
+        )
     readings = model.readings
     accuracy, lean = _accuracy_and_lean(readings, model, values)[:, compared]
     labels = grades["grade"].values
@@ -111,7 +114,7 @@ def _add_intervals(
     No interval is narrower than it would be for independent readings of cases with known grades.
     That floor matters for a rater within one block, whose jackknife variance says nothing.
     """
-    from scipy.special import betaincinv, ndtri, stdtrit
+    from scipy.special import ndtri, stdtrit
 
     accuracy = table["accuracy"].values
     lean = table["lean"].values
@@ -123,14 +126,8 @@ def _add_intervals(
         size = np.minimum(
             n_readings, spread / np.maximum(variance[0], 1e-12) * (ndtri(1 - tail) / t) ** 2
         )
-        right = size * accuracy + 1e-9
-        wrong = size * (1 - accuracy) + 1e-9
-        accuracy_interval = [
-            betaincinv(right, wrong + 1, tail),
-            betaincinv(right + 1, wrong, 1 - tail),
-        ]
         half = t * np.sqrt(np.maximum(variance[1], reading_variance / n_readings))
-        return np.array(accuracy_interval), np.array([lean - half, lean + half])
+        return exact_interval(accuracy, size, tail), np.array([lean - half, lean + half])
 
     for name, (low, high) in zip(("accuracy", "lean"), intervals_at((1 - LEVEL) / 2), strict=True):
         table = table.assign({f"{name}_low": ("rater", low), f"{name}_high": ("rater", high)})

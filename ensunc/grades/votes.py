@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.data.findings import each_finding, one_finding
-from ensunc.data.labels import as_text, locate, positions
+from ensunc.data.labels import as_text, locate, locate_grades, positions
 from ensunc.errors import InputError, warn
 from ensunc.grades.read import read_grades
 from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
@@ -97,6 +97,18 @@ def select_cases(grades: xr.Dataset, cases: ArrayLike) -> xr.Dataset:
     return grades.isel(case=locate(cases, grades.case.values, "the grades"))
 
 
+def has_adjudicated(grades: xr.Dataset) -> bool:
+    return "adjudicated" in grades and bool((as_text(grades.adjudicated.values) != "").any())
+
+
+def adjudicated_grades(grades: xr.Dataset, scale: np.ndarray) -> np.ndarray:
+    """Return the position in `scale` of each case's adjudicated grade, or -1 if it has none."""
+    codes, labels = pd.factorize(as_text(grades.adjudicated.values))
+    indices = np.full(len(labels), -1)
+    indices[labels != ""] = locate_grades(labels[labels != ""], scale, "the scale")
+    return indices[codes]
+
+
 def raters_vary(grades: xr.Dataset) -> bool:
     panel_size = grades.votes.values.sum(1)
     return len(np.unique(panel_size[panel_size > 1])) > 1
@@ -113,11 +125,13 @@ def readings(grades: xr.Dataset) -> pd.DataFrame:
 
 
 def _reading_arrays(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    if not names_raters(grades):
+    if not names_raters(grades) and not states_order(grades):
         case, grade = np.nonzero(grades.votes.values)
         return case, grade, np.full(len(case), "", dtype=object), grades.votes.values[case, grade]
     case, grade, kept = _reading_positions(grades)
-    rater = as_text(grades.reading_rater.values)[kept]
+    rater = np.full(kept.sum(), "", dtype=object)
+    if names_raters(grades):
+        rater = as_text(grades.reading_rater.values)[kept]
     return case[kept], grade[kept], rater, np.ones(len(rater), dtype=int)
 
 
@@ -142,6 +156,13 @@ def _reading_positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.n
 
 def states_order(grades: xr.Dataset) -> bool:
     return "order" in grades.attrs.get("columns", {}) and "reading_order" in grades
+
+
+def reading_times(grades: xr.Dataset) -> np.ndarray | None:
+    """The place in its case's order of each entry of `as_readings`, if the order is stated."""
+    if not states_order(grades):
+        return None
+    return grades.reading_order.values[_reading_positions(grades)[2]]
 
 
 def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:

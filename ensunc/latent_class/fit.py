@@ -37,6 +37,8 @@ class LatentClassModel:
     unlearnable: support.Unlearnable | None = None
     unconstrained: "LatentClassModel | None" = None
     shared_errors: bool = False
+    # The names of the special rules that acted.
+    rules: tuple[str, ...] = ()
 
     @property
     def total_log_likelihood(self) -> float:
@@ -55,13 +57,37 @@ class LatentClassModel:
 
 
 def fit_latent_classes(
-    given: Readings, start: LatentClassModel | None = None
+    given: Readings, start: LatentClassModel | None = None, fewest: int = support.FEWEST_CHECKED
 ) -> LatentClassModel:
-    """Fit the model. A fit to similar readings can be given as a warm `start`."""
+    """Fit the model. A fit to similar readings can be given as a warm `start`.
+
+    The raters' accuracy is assumed unless at least `fewest` cases were graded by two people.
+    """
     readings = weigh_rereads(given)
-    if reason := support.why_unlearnable(readings):
-        return replace(_with_assumed_accuracy(readings, assumed_accuracy(given)), unlearnable=reason)
-    if start is None or start.unlearnable:
+    if reason := support.why_unlearnable(readings, fewest):
+        model = replace(
+            _with_assumed_accuracy(readings, assumed_accuracy(given)), unlearnable=reason
+        )
+        posterior = model.posterior
+    else:
+        model = _with_estimated_accuracy(readings, None if start and start.unlearnable else start)
+        trust = support.trust_in_fit(readings, model.shared_errors)
+        posterior = support.defer_to_readings(model.posterior, readings, trust)
+    acted = {
+        "assumed accuracy": reason is not None,
+        "rereads": given.has_rereads,
+        "case mix": reason is None and readings.is_alone.any(),
+        "held shares": model.holds_shares,
+        "shared errors": model.shared_errors,
+        "caution": (posterior.argmax(1) != model.posterior.argmax(1)).any(),
+    }
+    return replace(model, posterior=posterior, rules=tuple(filter(acted.get, acted)))
+
+
+def _with_estimated_accuracy(
+    readings: Readings, start: LatentClassModel | None
+) -> LatentClassModel:
+    if start is None:
         model = estimate(readings)
     else:
         model = estimate(readings, start.unconstrained or start, steps=_WARM_STEPS)
@@ -71,15 +97,14 @@ def fit_latent_classes(
         held = estimate(readings, warm, shares.reading_shares(readings))
         if shared_errors or not _is_better_unconstrained(model, held):
             model = replace(held, unconstrained=model)
-    trust = support.trust_in_fit(readings, shared_errors)
-    posterior = support.defer_to_readings(model.posterior, readings, trust)
-    return replace(model, posterior=posterior, shared_errors=shared_errors)
+    return replace(model, shared_errors=shared_errors)
 
 
 def _is_better_unconstrained(free: LatentClassModel, held: LatentClassModel) -> bool:
     """Whether the data show that raters miss rarer grades, and not that these are a continuum."""
-    penalty = np.log(free.readings.checked.sum())
-    if free.total_log_likelihood < held.total_log_likelihood + 1.5 * penalty:
+    # This is three times the penalty of the Bayesian information criterion for one parameter.
+    penalty = 1.5 * np.log(free.readings.checked.sum())
+    if free.total_log_likelihood < held.total_log_likelihood + penalty:
         return False
     if shares.has_lost_a_grade(free.matrices.pooled):
         return False
@@ -119,11 +144,15 @@ def estimate(
         if np.abs(posterior - previous).sum() < _TOLERANCE * readings.cases:
             break
     for _ in range(_leave_one_out_steps(readings)):
-        matrices = ConfusionMatrices.estimate(readings, readings.counts_by_rater_grade.T @ posterior)
+        matrices = ConfusionMatrices.estimate(
+            readings, readings.counts_by_rater_grade.T @ posterior
+        )
         contributions = np.ascontiguousarray(posterior).take(readings.case, axis=0)
         likelihood = readings.of_case @ np.log(matrices.leave_one_out(readings, contributions))
         posterior = infer(likelihood)
-    return LatentClassModel(readings, posterior, likelihood, prior.logs + shift, matrices, prior.link)
+    return LatentClassModel(
+        readings, posterior, likelihood, prior.logs + shift, matrices, prior.link
+    )
 
 
 def log_likelihood(readings: Readings, confusion: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def _first_raters(readings: Readings) -> "csr_array | None":
 
     It follows how often each rater reads first, and how often each grade leads to another reading.
     """
-    is_alone = ~readings.shared & (readings.rater < len(readings.names))
+    is_alone = readings.is_alone
     if not is_alone.any():
         return None
     weight = is_alone * readings.count.astype(float)

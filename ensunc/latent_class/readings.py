@@ -17,8 +17,8 @@ class Readings:
 
     The rater `len(names)` stands for everyone without a name. `probability` (case, grade) holds a
     model's held-out probabilities, and NaN where there are none. `values` are the numeric values
-    of the grades, if they are ordered. `adjudicated` holds each case's true grade, or -1 where it is
-    unknown.
+    of the grades, if they are ordered. `adjudicated` holds each case's true grade, or -1
+    where it is unknown.
     """
 
     case: np.ndarray
@@ -69,6 +69,11 @@ class Readings:
     def shared(self) -> np.ndarray:
         """Which entries are of cases that another rater read too."""
         return self.per_case[self.case] > self.per_case_and_rater + 1e-6
+
+    @cached_property
+    def is_alone(self) -> np.ndarray:
+        """Which entries are by a named rater, of a case that no other rater read."""
+        return ~self.shared & (self.rater < len(self.names))
 
     @cached_property
     def is_adjudicated(self) -> np.ndarray:
@@ -172,7 +177,10 @@ class Readings:
             for part in (self, other)
         ]
         adjudicated = np.concatenate(
-            [np.full(each.cases, -1) if each.adjudicated is None else each.adjudicated for each in (self, other)]
+            [
+                np.full(each.cases, -1) if each.adjudicated is None else each.adjudicated
+                for each in (self, other)
+            ]
         )
         return Readings(
             np.concatenate([self.case, other.case + self.cases]),

@@ -23,7 +23,7 @@ def reading_shares(readings: Readings) -> np.ndarray:
 
 
 def inflates_rarer_grades(readings: Readings, posterior: np.ndarray) -> bool:
-    """Whether, of ordered grades, any but the commonest is commoner as a truth than as a reading."""
+    """Whether any ordered grade but the commonest is commoner as a truth than as a reading."""
     if readings.values is None and readings.grades != 2:
         return False
     true_shares, shares = posterior[readings.per_case > 0].mean(0), reading_shares(readings)

@@ -22,8 +22,8 @@ class Unlearnable(Enum):
     CHANCE_AGREEMENT = "chance agreement"
 
 
-def why_unlearnable(readings: Readings) -> Unlearnable | None:
-    if readings.checked.sum() < FEWEST_CHECKED:
+def why_unlearnable(readings: Readings, fewest: int) -> Unlearnable | None:
+    if readings.checked.sum() < fewest:
         return Unlearnable.TOO_FEW_CASES
     return None if _agree_beyond_chance(readings) else Unlearnable.CHANCE_AGREEMENT
 
@@ -74,7 +74,9 @@ def trust_in_fit(readings: Readings, shared_errors: bool) -> np.ndarray:
     return np.where(shared_errors & is_rarer & (readings.per_case >= _PANEL)[:, None], 0, trust)
 
 
-def defer_to_readings(posterior: np.ndarray, readings: Readings, trust: np.ndarray | float) -> np.ndarray:
+def defer_to_readings(
+    posterior: np.ndarray, readings: Readings, trust: np.ndarray | float
+) -> np.ndarray:
     """Shrink the odds of each grade that has fewer votes than another.
 
     Its odds x against the likeliest of the leading grades become x (1 + trust x) / (1 + x). So a

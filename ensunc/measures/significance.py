@@ -6,6 +6,7 @@ the value that would hold if there were no effect.
 
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -84,11 +85,9 @@ def curve_trend(points: pd.DataFrame, gain: str) -> Trend:
     return "flat"
 
 
-def cheapest_policy(replay: xr.Dataset) -> pd.Series | None:
-    """Find the policy and smallest budget that do as well as double reading, for fewer readings."""
-    rows = replay.to_dataframe().reset_index()
-    is_cheaper = rows["readings"] < replay.attrs["twice_readings"] - 0.01
-    candidates = rows[is_cheaper & (rows["over_twice"] <= 0)]
-    if candidates.empty:
-        return None
-    return candidates.sort_values(["budget", "error"], kind="stable").iloc[0]
+def is_clearly_higher(values: np.ndarray, others: np.ndarray) -> bool:
+    """Whether one set of shares has a mean that is higher by 0.1, and by three standard errors."""
+    if min(len(values), len(others)) < 5:
+        return False
+    variance = np.concatenate([values, others]).var() * (1 / len(values) + 1 / len(others))
+    return bool(values.mean() - others.mean() > max(0.1, 3 * np.sqrt(variance)))

@@ -12,11 +12,13 @@ _COLOURS = {
     "disagreement": BLUE,
     "epistemic": PINK,
     "label": GREEN,
+    "no_model": "#444444",
 }
 
 
 def draw_replay(ax: Axes, table: xr.Dataset) -> Axes:
-    names = [name for name in _COLOURS if name in table["policy"].values]
+    played = table["error"].dropna("policy", how="all")["policy"].values
+    names = [name for name in _COLOURS if name in played]
     ax.axhline(float(table["error"].sel(policy="model")[0]), **BASELINE)
     for name in names:
         curve = table.sel(policy=name)
@@ -25,7 +27,12 @@ def draw_replay(ax: Axes, table: xr.Dataset) -> Axes:
             ax.fill_between(
                 curve.readings, curve.low, curve.high, color=GREEN, alpha=0.13, linewidth=0
             )
-    ax.plot(table.twice_readings, table.twice_error, "*", color=ORANGE, markersize=10)
+    labels = ["model alone", *names]
+    if "twice" in names:
+        ax.plot(table.twice_readings, table.twice_error, "*", color=ORANGE, markersize=10)
+        labels.append("plain double reading")
+    if "once_error" in table.attrs:
+        ax.plot(1, table.once_error, "*", color="black", markersize=10)
+        labels.append("one plain reading")
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-    labels = ["model alone", *names, "twice in full"]
     return label_axes(ax, "readings a case", "wrong labels", labels)

@@ -6,8 +6,8 @@ import xarray as xr
 
 from ensunc.analysis.consensus_inputs import consensus_inputs, validation_inputs
 from ensunc.analysis.rater_model import RaterModel
-from ensunc.errors import InputError
-from ensunc.grades.votes import readings
+from ensunc.errors import InputError, warn
+from ensunc.grades.votes import has_adjudicated, readings
 from ensunc.latent_class.gain import label_gain
 from ensunc.referral.disagreement import format_readings
 from ensunc.referral.request import Request
@@ -26,6 +26,8 @@ def label_gain_table(request: Request) -> pd.DataFrame:
                 "There are neither predictions nor grades. Give the grades so far with `given`."
             )
         grades = _empty_grades(model)
+    if has_adjudicated(grades):
+        warn("The list does not use the adjudicated grades. Leave out the cases that have one.")
     inputs = consensus_inputs(grades, model)
     fitted = inputs.extend(validation_inputs(request.validation, grades)).fit()
     rows = inputs.rows

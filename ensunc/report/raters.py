@@ -13,7 +13,12 @@ from ensunc.plot.policies import draw_replay
 from ensunc.report.pictures import render_figure
 from ensunc.report.sections import Section
 from ensunc.wording.grades import describe_outliers, format_coefficients, format_raters
-from ensunc.wording.replay import describe_reference, describe_saving, describe_training_cost
+from ensunc.wording.replay import (
+    describe_reference,
+    describe_saving,
+    describe_training_cost,
+    error_table,
+)
 
 _MOST_RATERS = 30
 _MOST_MATRICES = 12
@@ -62,9 +67,9 @@ def replay_section(held_out: HeldOut, name: str, grades: xr.Dataset) -> Section:
     return {
         "model": name,
         "cases": table.attrs["cases"],
-        "summary": describe_saving(table, reference),
+        "summary": describe_saving(table, reference, result.is_adjudicated),
         "training": describe_training_cost(held_out.grades, held_out.training),
         "readings_set_aside": not result.is_adjudicated and not result.reference_raters,
         "figure": render_figure(draw_replay, table),
-        "errors": table["error"].to_pandas(),
+        "errors": error_table(table),
     }

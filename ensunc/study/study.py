@@ -274,6 +274,7 @@ class Study:
         *,
         images: ImagesLike | None = None,
         features: InputsLike | None = None,
+        use_adjudicated: bool = False,
     ) -> xr.Dataset | xr.DataTree:
         """Give each case its final label, using what the study's readings show of the raters.
 
@@ -284,6 +285,8 @@ class Study:
         images, features : optional
             The inputs of new cases, as in `predict`. Without either, the model has a vote only on
             the study's held-out cases.
+        use_adjudicated : bool, default False
+            Use the adjudicated grades that `grades` have, as `ensunc.consensus` does.
 
         Returns
         -------
@@ -297,7 +300,9 @@ class Study:
         are_new = images is not None or features is not None
         predicted = self._predict(methods, images, features) if are_new else study_cases
         grades = self.grades if grades is None else grades
-        return consensus_beside(grades, as_result(predicted), as_result(study_cases))
+        return consensus_beside(
+            grades, as_result(predicted), as_result(study_cases), use_adjudicated
+        )
 
     def _whole_study(self) -> PreparedStudy:
         """The folder of one of several findings is trained together with the others."""

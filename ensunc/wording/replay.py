@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ensunc.errors import format_list
-from ensunc.measures.significance import FEWEST_CASES, cheapest_policy
 
-# The names of the two baseline policies: the model alone, and double reading with arbitration.
-MODEL = "model"
-TWICE = "twice"
+# The names of the policies that serve as baselines.
+MODEL, NO_MODEL, RANDOM, TWICE = "model", "no_model", "random", "twice"
 
 
 def describe_reference(adjudicated: bool, reference_raters: Sequence[str]) -> str:
@@ -41,25 +40,72 @@ def describe_training_cost(held_out_grades: xr.Dataset, training_grades: xr.Data
     return "The readings that trained the model are not among these grades, nor in any budget."
 
 
-def describe_saving(table: xr.Dataset, reference: str) -> str:
-    """Say how many readings the cheapest policy saves while doing as well as double reading."""
-    twice_readings, twice_error = table.attrs["twice_readings"], table.attrs["twice_error"]
-    start = (
-        f"Against {reference}, reading every case twice and arbitrating takes "
-        f"{twice_readings:.2f} readings a case and gets {twice_error:.1%} of labels wrong."
+def error_table(table: xr.Dataset) -> pd.DataFrame:
+    """The share of wrong labels by policy and budget, below that of the readings without a model.
+
+    Policies and budgets that the data have too few readings for are left out.
+    """
+    plain = table["majority_error"].sel(policy=[RANDOM]).to_pandas()
+    errors = pd.concat([plain.set_axis(["plain readings"]), table["error"].to_pandas()])
+    is_played = table["budget"].values <= table.attrs["recorded_readings"] + 1e-9
+    is_played[0] = True
+    return errors.loc[:, is_played].dropna(how="all").rename_axis(columns=None)
+
+
+def describe_saving(table: xr.Dataset, reference: str, is_adjudicated: bool) -> str:
+    """Say how plain reading does, and whether a cheaper policy is shown to do nearly as well."""
+    attrs = table.attrs
+    sentences = [
+        f"Against {reference}, one reading gets {attrs['once_error']:.1%} of labels wrong."
+    ]
+    if np.isnan(attrs["twice_error"]):
+        sentences.append(
+            "Reading twice and arbitrating cannot be judged, so no saving is claimed: that takes "
+            "two readings of each case, and a third if they differ, besides the reference."
+        )
+        return " ".join(sentences)
+    sentences.append(
+        f"Reading twice and arbitrating takes {attrs['twice_readings']:.2f} readings a case and "
+        f"gets {attrs['twice_error']:.1%} wrong."
     )
-    best = cheapest_policy(table.drop_sel(policy=[MODEL, TWICE]))
-    if best is None:
-        return f"{start} No other policy did as well with fewer readings, at these budgets."
-    low, high = 100 * best["over_twice_low"], 100 * best["over_twice_high"]
-    if low == high == 0:
-        difference = "the same cases are wrong."
-    else:
-        difference = f"the difference in error is {low:+.1f} to {high:+.1f} points."
-    if twice_error * table.attrs["cases"] < FEWEST_CASES:
-        difference += " So few labels are wrong that this may be chance."
-    policy = "The model with one reading" if best["budget"] == 1 else f"The policy {best['policy']}"
-    return (
-        f"{start} {policy} gets {best['error']:.1%} wrong with {best['readings']:.2f}, which saves "
-        f"{1 - best['readings'] / twice_readings:.0%} of the readings; {difference}"
-    )
+    margin = f"the margin of {100 * attrs['margin']:g} in 100 labels"
+    if not attrs["saving_policy"]:
+        sentences.append(
+            f"These {attrs['cases']:,} cases do not show that any cheaper policy stays within "
+            f"{margin} of that, so no saving is claimed."
+        )
+        return " ".join(sentences)
+    at_budget = table.sel(budget=attrs["saving_budget"])
+    best = at_budget.sel(policy=attrs["saving_policy"])
+    bound = 100 * float(best["over_twice_bound"])
+    at_worst = f"at most {bound:.1f} more in 100 are wrong" if bound > 0 else "no more are wrong"
+    sentences += [
+        f"The policy {attrs['saving_policy']} takes {float(best['readings']):.2f} readings and "
+        f"gets {float(best['error']):.1%} wrong. With 95% confidence, and allowing for the choice "
+        f"among policies, {at_worst}. That is within {margin}, so it saves "
+        f"{attrs['saving']:.0%} of the readings.",
+        *_describe_causes(at_budget),
+    ]
+    if not is_adjudicated:
+        sentences.append("The reference has errors too, which makes differences look smaller.")
+    return " ".join(sentences)
+
+
+def _describe_causes(at_budget: xr.Dataset) -> list[str]:
+    errors, attrs = at_budget["error"].to_series(), at_budget.attrs
+    if attrs["saving_policy"] == NO_MODEL:
+        return ["That policy does not use the model."]
+    shown = "so the model helps" if attrs["model_helps"] else "so the model is not shown to help"
+    difference = "" if attrs["model_helps"] else "not "
+    sentences = [
+        f"Without the model, as many readings get {errors[NO_MODEL]:.1%} wrong, which is "
+        f"{difference}significantly more, {shown}."
+    ]
+    if attrs["saving_policy"] != RANDOM and attrs["saving_budget"] != 1:
+        difference = "" if attrs["choice_helps"] else "not "
+        shown = "helps" if attrs["choice_helps"] else "is not shown to help"
+        sentences.append(
+            f"Reading at random gets {errors[RANDOM]:.1%} wrong, which is "
+            f"{difference}significantly more, so choosing the cases {shown}."
+        )
+    return sentences

@@ -2,6 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from ensunc.latent_class.shared_error import compute_evidence
 from hypothesis import given
 from hypothesis import strategies as st
 from simulated import simulate
@@ -11,7 +12,6 @@ from ensunc.analysis.rater_model import rater_model
 from ensunc.latent_class.confusion import ConfusionMatrices
 from ensunc.latent_class.gain import LOOKAHEAD, label_gain
 from ensunc.latent_class.rater_effects import rater_effects
-from ensunc.latent_class.shared_error import compute_evidence
 
 
 def small_study(seed, **design):
