@@ -161,9 +161,3 @@ class Drawn:
 
     def errors(self, labels):
         return (np.asarray(labels).astype(int) != self.truth).astype(float)
-
-
-def excess(errors, others):
-    """How many more labels are wrong, in standard errors of the paired difference."""
-    difference = errors - others
-    return difference.sum() / np.sqrt(difference @ difference + 1)

@@ -83,9 +83,7 @@ def consensus_beside(
     if use_adjudicated and has_adjudicated(grades):
         inputs = inputs.with_adjudicated(grades)
     elif use_adjudicated:
-        warn(
-            "No case has an adjudicated grade. Name their column or table with `adjudicated`."
-        )
+        warn("No case has an adjudicated grade. Name their column or table with `adjudicated`.")
     elif has_adjudicated(grades):
         warn(
             "The labels do not use the adjudicated grades, and may contradict them. To use them, "

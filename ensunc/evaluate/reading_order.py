@@ -56,7 +56,7 @@ def _some_grades_were_read_again(readings: Readings) -> bool:
     return readings.votes[read_again][:, never_stands_alone].any(1).mean() > 0.8
 
 
-def in_recorded_order(readings: Readings) -> Readings:
+def in_recorded_order(readings: Readings, seed: int) -> Readings:
     """Restore an order that is unknown and matters. That can be done only for plain tie-breaks."""
     if not depends_on_grades(readings):
         return readings
@@ -69,4 +69,5 @@ def in_recorded_order(readings: Readings) -> Readings:
         )
     # The first two readings differed, so a reading that repeats a grade was the third.
     repeats_a_grade = pd.Index(readings.case * readings.grades + readings.grade).duplicated()
-    return readings.only(np.argsort(repeats_a_grade, kind="stable"))
+    at_random = np.random.default_rng([seed, 3]).random(len(readings.case))
+    return readings.only(np.argsort(repeats_a_grade + at_random))

@@ -107,7 +107,7 @@ def build_pool(
     has_reference, playable = reference.sum(1) > 0, readings.only(~withheld)
     if has_own_reference:
         _require_typical_cases(playable, has_reference)
-        playable = in_recorded_order(playable) if times is None else playable
+        playable = in_recorded_order(playable, seed) if times is None else playable
     playable = playable.only(has_reference[playable.case])
     if not len(playable.case):
         raise NothingToJudge(

@@ -31,8 +31,9 @@ _PART_OF_A_CASE = re.compile(
 
 
 def check_letter_case(ids: np.ndarray, frame: pd.DataFrame) -> None:
-    clashing = pd.Index([text.casefold() for text in ids], dtype=object).duplicated(keep=False)
-    if clashing.any():
+    folded = list(map(str.casefold, ids))
+    if len(set(folded)) < len(folded):
+        clashing = pd.Index(folded, dtype=object).duplicated(keep=False)
         raise InputError(
             f"{source(frame)} has case ids that differ only in letter case: "
             f"{format_list(sorted(ids[clashing], key=normalise_text))}. Spell each case one way, "
@@ -44,8 +45,8 @@ def check_repeats(
     rows: pd.DataFrame, roles: ColumnRoles, case: np.ndarray, raters: np.ndarray
 ) -> None:
     """Warn if a rater graded a case twice. If most did, there may be several findings."""
-    readings = pd.DataFrame({"case": case, "rater": raters})
-    repeated = readings.duplicated(keep=False).to_numpy() & (raters != "")
+    rater, names = pd.factorize(raters)
+    repeated = pd.Index(case * len(names) + rater).duplicated(keep=False) & (names != "")[rater]
     if not repeated.any() or roles.rater is None:
         return
     distinguishing = distinguishing_columns(rows, [*roles.case, roles.rater], roles.grades)

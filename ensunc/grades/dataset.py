@@ -135,7 +135,8 @@ def _from_readings(
     case = row_case[row[has_grade]]
     codes = codes[has_grade]
     votes = _zero_votes(len(ids), scale)
-    np.add.at(votes, (case, codes), 1)
+    cell, count = np.unique(case * votes.shape[1] + codes, return_counts=True)
+    votes.flat[cell] = count
     readings = {
         "reading_case": ids[case],
         "reading_grade": np.array(scale.labels, dtype=object)[codes],

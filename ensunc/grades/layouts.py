@@ -230,10 +230,11 @@ def extract_readings(
 
 def unify_spelling(cells: pd.Series) -> np.ndarray:
     """Replace names that differ only in letter case or spacing by their commonest spelling."""
+    codes, names = pd.factorize(np.asarray(cells, dtype=object))
     spelling: dict[str, str] = {}
-    for text in pd.Series(cells).value_counts().index:
+    for text in names[np.argsort(-np.bincount(codes), kind="stable")]:
         spelling.setdefault(normalise_text(text), text)
-    return each_value(cells, lambda text: spelling[normalise_text(text)])
+    return np.array([spelling[normalise_text(text)] for text in names], dtype=object)[codes]
 
 
 def read_counts(frame: pd.DataFrame, names: list[str]) -> np.ndarray:

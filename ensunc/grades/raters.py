@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from ensunc.grades.votes import as_readings, group_codes
+from ensunc.latent_class.continuum import accuracy_on_a_continuum
 from ensunc.latent_class.fit import LatentClassModel, estimate, fit_latent_classes
 from ensunc.latent_class.rater_effects import accuracy_and_lean
 from ensunc.latent_class.readings import Readings
@@ -61,6 +62,11 @@ def rater_statistics(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Datas
             table = _add_intervals(
                 table, variance, blocks.max(), n_readings, reading_variance, values
             )
+            # The data seldom tell true classes from a continuum, so the interval allows for both.
+            if values.any():
+                mean = np.average(accuracy, weights=n_readings)
+                gap = max(mean - accuracy_on_a_continuum(shared, values), 0)
+                table["accuracy_low"] = (table["accuracy_low"] - gap).clip(min=0)
     if len(compared) < FEWEST_RATERS:
         table = table.drop_vars(["accuracy", "accuracy_low", "accuracy_high"], errors="ignore")
     if not values.any():

@@ -68,11 +68,11 @@ def fit_latent_classes(
         model = replace(
             _with_assumed_accuracy(readings, assumed_accuracy(given)), unlearnable=reason
         )
-        posterior = model.posterior
+        trust: np.ndarray | float = 0
     else:
         model = _with_estimated_accuracy(readings, None if start and start.unlearnable else start)
         trust = support.trust_in_fit(readings, model.shared_errors)
-        posterior = support.defer_to_readings(model.posterior, readings, trust)
+    posterior = support.defer_to_readings(model.posterior, readings, trust)
     acted = {
         "assumed accuracy": reason is not None,
         "rereads": given.has_rereads,
@@ -162,7 +162,7 @@ def log_likelihood(readings: Readings, confusion: np.ndarray) -> np.ndarray:
 
 
 def _with_assumed_accuracy(readings: Readings, accuracy: float) -> LatentClassModel:
-    """Let all raters count the same. A prediction can only break ties and lower the confidence."""
+    """Let all raters count the same, and fit only the link from any predictions."""
     prior, matrices = Prior(readings), _fixed(readings, accuracy, values=None)
     likelihood = log_likelihood(readings, matrices.confusion)
     posterior = softmax_by_case(readings.given_adjudication(likelihood + prior.logs))
@@ -170,8 +170,6 @@ def _with_assumed_accuracy(readings: Readings, accuracy: float) -> LatentClassMo
         for _ in range(2 * _WARM_STEPS):
             prior.update(posterior, with_shares=False)
             posterior = softmax_by_case(readings.given_adjudication(likelihood + prior.logs))
-        deferred = support.defer_to_readings(posterior, readings, trust=0)
-        posterior = np.where(readings.has_prediction[:, None], deferred, posterior)
     return LatentClassModel(readings, posterior, likelihood, prior.logs, matrices, prior.link)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ensunc.latent_class.prior import softmax_by_case
 from ensunc.latent_class.readings import Readings
-from ensunc.latent_class.support import CRITICAL_Z, z_score
+from ensunc.latent_class.support import is_correlation
 
 # A grade is inflated if its true share is this many times its share of the readings.
 _INFLATION = 1.05
@@ -23,12 +23,12 @@ def reading_shares(readings: Readings) -> np.ndarray:
 
 
 def inflates_rarer_grades(readings: Readings, posterior: np.ndarray) -> bool:
-    """Whether any ordered grade but the commonest is commoner as a truth than as a reading."""
+    """Whether, of ordered grades, a rarer one is commoner as a truth than as a reading."""
     if readings.values is None and readings.grades != 2:
         return False
     true_shares, shares = posterior[readings.per_case > 0].mean(0), reading_shares(readings)
     is_inflated = true_shares > _INFLATION * shares + 1e-3
-    return bool(np.delete(is_inflated, shares.argmax()).any())
+    return bool(is_inflated[shares < 1 / readings.grades].any())
 
 
 def has_lost_a_grade(pooled: np.ndarray) -> bool:
@@ -49,7 +49,8 @@ def model_sees_severity(readings: Readings, posterior: np.ndarray, confusion: np
     centred = log_odds - (weight * log_odds).sum(0) / (weight.sum(0) + 1e-9)
     residual = rank[predicted.grade, None] - (confusion @ rank)[predicted.rater]
     scores = np.einsum("et,et,et->e", weight, centred, residual)
-    return z_score(np.bincount(predicted.case, scores)) > CRITICAL_Z
+    if_perfect = np.sqrt((weight * centred**2).sum() * (weight * residual**2).sum())
+    return is_correlation(np.bincount(predicted.case, scores), if_perfect)
 
 
 def shift_to_shares(logs: np.ndarray, shares: np.ndarray, start: np.ndarray) -> np.ndarray:

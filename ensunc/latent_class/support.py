@@ -4,11 +4,14 @@ from enum import Enum
 
 import numpy as np
 
+from ensunc.latent_class.prior import normalised
 from ensunc.latent_class.readings import Readings
 
 FEWEST_CHECKED = 30
 # The critical value of the score tests, in standard errors.
-CRITICAL_Z = 2.5
+_CRITICAL_Z = 2.5
+# In a very large table, the fit's own small biases would be significant.
+_LEAST_CORRELATION = 0.02
 # With n checked cases, overturning a majority takes log odds of this over the root of n.
 _CAUTION = 6.0
 # A panel has this many readings, and a rarer grade has under this share of another's readings.
@@ -43,7 +46,7 @@ def _agree_beyond_chance(readings: Readings) -> bool:
     for grades in (readings.probability, readings.known_grades):
         expected = (grades @ (shares > 0))[readings.case] * readings.count
         scores.append(np.nan_to_num(surprise * grades[readings.case, readings.grade] - expected))
-    return any(z_score(np.bincount(readings.case, each)) > CRITICAL_Z for each in scores)
+    return any(_z_score(np.bincount(readings.case, each)) > _CRITICAL_Z for each in scores)
 
 
 def raters_share_errors(readings: Readings, posterior: np.ndarray, pooled: np.ndarray) -> bool:
@@ -54,10 +57,17 @@ def raters_share_errors(readings: Readings, posterior: np.ndarray, pooled: np.nd
     agreeing_pairs = (votes * (votes - 1)).sum(1, keepdims=True)
     expected = panel_size * (pooled**2).sum(1) - 2 * votes @ pooled.T
     products = agreeing_pairs + (panel_size - 1) * expected
-    return z_score((posterior * products).sum(1)[readings.checked]) > CRITICAL_Z
+    if_identical = panel_size * (panel_size - 1) * (1 - (pooled**2).sum(1))
+    by_case = (posterior * products).sum(1)[readings.checked]
+    return is_correlation(by_case, float((posterior * if_identical)[readings.checked].sum()))
 
 
-def z_score(by_case: np.ndarray) -> float:
+def is_correlation(by_case: np.ndarray, if_perfect: float) -> bool:
+    """Whether the cases' sums of products show a correlation that is significant, and not tiny."""
+    return _z_score(by_case) > _CRITICAL_Z and by_case.sum() > _LEAST_CORRELATION * if_perfect
+
+
+def _z_score(by_case: np.ndarray) -> float:
     """The sum of the cases' scores, in standard errors."""
     return float(by_case.sum() / np.sqrt(by_case @ by_case + 1e-12))
 
@@ -68,7 +78,7 @@ def trust_in_fit(readings: Readings, shared_errors: bool) -> np.ndarray:
     Cases that mislead several raters look like a rarer grade that the other raters missed. So if
     raters share errors, a panel's majority never gives way to a rarer grade.
     """
-    trust = np.exp(-2 * _CAUTION / np.sqrt(readings.checked.sum()))
+    trust = np.exp(-_CAUTION / np.sqrt(readings.checked.sum()))
     totals = readings.votes.sum(0)
     is_rarer = totals < _RARER * (readings.leading * totals).max(1, keepdims=True)
     return np.where(shared_errors & is_rarer & (readings.per_case >= _PANEL)[:, None], 0, trust)
@@ -77,14 +87,14 @@ def trust_in_fit(readings: Readings, shared_errors: bool) -> np.ndarray:
 def defer_to_readings(
     posterior: np.ndarray, readings: Readings, trust: np.ndarray | float
 ) -> np.ndarray:
-    """Shrink the odds of each grade that has fewer votes than another.
+    """Let a grade overturn the leading ones only if its odds against them exceed 1 / `trust`.
 
-    Its odds x against the likeliest of the leading grades become x (1 + trust x) / (1 + x). So a
-    `trust` of 1 changes nothing, and with 0 a leading grade always remains the label. Cases keep
-    their order of doubt.
+    Odds between 1 and that are set just below 1, in the same order. So the reading stands, and its
+    label is as doubtful as any can be. With a `trust` of 0, a leading grade is always the label.
     """
-    is_leading = readings.leading | ~np.isnan(readings.known_grades)
-    best = np.where(is_leading, posterior, 0).max(1, keepdims=True) + 1e-300
-    shrinkage = np.minimum((best + trust * posterior) / (best + posterior), 1) * (1 - 1e-9)
-    shrunk = np.where(is_leading, posterior + 1e-300, posterior * shrinkage)
-    return shrunk / shrunk.sum(1, keepdims=True)
+    is_leading = readings.leading | readings.is_adjudicated[:, None]
+    posterior = posterior + 1e-300
+    best = np.where(is_leading, posterior, 0).max(1, keepdims=True)
+    just_below = best * (1 - 1e-3 / (1 + np.log1p(posterior / best)))
+    held_back = np.maximum(np.minimum(posterior, just_below), trust * posterior)
+    return normalised(np.where(is_leading, posterior, held_back))

@@ -22,13 +22,13 @@ NO_VALUE = MISSING | {"."}
 
 @dataclass(frozen=True)
 class Cells:
-    """A table as rows of text.
+    """A table as rows of text: lists of any length, or an array of objects.
 
     `header` says whether the first row is a header, or is None if the format does not tell.
     `orders` holds the categories of each ordered categorical column, from lowest to highest.
     """
 
-    rows: list[list[str]]
+    rows: list[list[str]] | np.ndarray
     header: bool | None = None
     orders: dict[str, list[str]] = field(default_factory=dict)
 

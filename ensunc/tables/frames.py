@@ -34,8 +34,10 @@ def frame_to_cells(name: str, frame: pd.DataFrame) -> Cells:
         for label, column in zip(names, columns, strict=True)
         if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
     }
-    text_rows = zip(*map(_column_text, columns), strict=True)
-    return Cells([names, *map(list, text_rows)], header=True, orders=orders)
+    grid = np.empty((len(frame) + 1, len(names)), dtype=object)
+    for position, column in enumerate(columns):
+        grid[0, position], grid[1:, position] = names[position], _column_text(column)
+    return Cells(grid, header=True, orders=orders)
 
 
 def _header_text(label: object) -> str:
@@ -55,6 +57,9 @@ def _as_json_value(cell: object) -> object:
 
 def _column_text(column: pd.Series) -> np.ndarray:
     """Format a column as pandas writes it: dates without 00:00, float32 without extra digits."""
+    if column.dtype.kind in "iub" or isinstance(column.dtype, pd.StringDtype):
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)  # Far fewer than the rows.
+        return as_text(np.asarray(distinct, dtype=object))[codes]
     if column.dtype.kind == "f" and column.dtype.itemsize < 8:
         column = column.astype(str).where(column.notna()).astype(float)
     elif column.dtype.kind in "Mm":

@@ -31,9 +31,8 @@ def extract_table(cells: Cells, header: bool | None, name: str) -> pd.DataFrame:
     Without a header, the columns are named 1, 2, ... The frame's `attrs` hold `has_header`, the
     number of the `first_row` of data and of the file's `last_row`, and any `repeated` names.
     """
-    lengths = np.array([len(row) for row in cells.rows], dtype=int)
-    grid = _build_grid(cells.rows, lengths, name)
-    filled = grid != ""
+    grid, lengths = _build_grid(cells.rows, name)
+    filled = grid.astype(bool)
     rows = np.flatnonzero(filled.any(1))
     if not len(rows):
         return pd.DataFrame()
@@ -49,7 +48,10 @@ def extract_table(cells: Cells, header: bool | None, name: str) -> pd.DataFrame:
         top, n_headers = _read_header(above, grid[rows[:_SAMPLE_ROWS]], rows, name)
         first_row = rows[n_headers - 1] + 2
         # Files that were pasted end to end repeat their header.
-        rows = rows[n_headers:][(grid[rows[n_headers:]] != grid[rows[0]]).any(1)]
+        header_cells, rows = grid[rows[0]], rows[n_headers:]
+        is_header = grid[rows, 0] == header_cells[0]
+        is_header[is_header] = (grid[rows[is_header]] == header_cells).all(1)
+        rows = rows[~is_header]
     rows = _drop_footer(grid, lengths, rows, name)
     columns = np.flatnonzero(filled[rows].any(0) | (top != ""))
     if header:
@@ -77,7 +79,24 @@ def set_column_names(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return frame.set_axis(unique_names, axis=1)
 
 
-def _build_grid(rows: list[list[str]], lengths: np.ndarray, name: str) -> np.ndarray:
+def _build_grid(rows: list[list[str]] | np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stripped cells, and how many of them each row had."""
+    if isinstance(rows, np.ndarray):
+        grid, lengths = rows.copy(), np.full(len(rows), rows.shape[1])
+    else:
+        lengths = np.array([len(row) for row in rows], dtype=int)
+        grid = _padded(rows, lengths, name)
+    for position, column in enumerate(grid.T):
+        distinct = set(column.tolist())
+        stripped = set(map(strip_cell, distinct))
+        if stripped != distinct:
+            column[:] = each_value(column, strip_cell)
+        if position == 0 and any(map(_is_code_fence, stripped)):
+            grid[each_value(column, _is_code_fence, bool)] = ""
+    return grid, lengths
+
+
+def _padded(rows: list[list[str]], lengths: np.ndarray, name: str) -> np.ndarray:
     if len(rows) * lengths.max(initial=0) > limits.TABLE_CELLS:
         raise InputError(
             f"{name}, row {lengths.argmax() + 1} has {lengths.max():,} cells, which takes the "
@@ -87,10 +106,6 @@ def _build_grid(rows: list[list[str]], lengths: np.ndarray, name: str) -> np.nda
     grid[np.arange(grid.shape[1]) < lengths[:, None]] = np.fromiter(
         chain.from_iterable(rows), object
     )
-    for j in range(grid.shape[1]):
-        grid[:, j] = each_value(grid[:, j], strip_cell)
-    if grid.size:
-        grid[each_value(grid[:, 0], _is_code_fence, bool)] = ""
     return grid
 
 

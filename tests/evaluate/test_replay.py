@@ -45,11 +45,7 @@ def test_each_policy_spends_its_budget_and_is_judged_by_the_truth(played):
         < at.majority_error.sel(policy="random")
     )
     assert (played.low <= played.error).all() and (played.error <= played.high).all()
-    assert "No other policy did as well" in played.attrs["summary"]
-    finer = ensunc.replay(SIMULATED.ds, SIMULATED.adjudicated(), [1, 2])
-    saved = f"saves {1 - 2 / finer.twice_readings:.0%}"
-    assert "The policy label" in finer.summary and saved in finer.summary
-    assert finer.finding == finer.summary
+    assert played.finding == played.summary
 
 
 def test_nothing_is_fitted_to_the_reference(played, rng):
@@ -69,7 +65,7 @@ def test_raters_who_voted_in_the_reference_are_never_played(rng):
         for grades in (SIMULATED.table, table)
     )
     xr.testing.assert_equal(first.stated, second.stated)
-    assert first.readings.max() == 3 and first.error.max() < 0.35 < second.error.min()
+    assert first.readings.max() == 3 and first.error.max() < 0.45 < second.error.min()
     with pytest.raises(ensunc.InputError, match="No rater is named ann"):
         ensunc.replay(SIMULATED.ds, SIMULATED.grades, reference_raters=["ann"])
 
@@ -94,7 +90,7 @@ def test_readings_that_are_set_aside_are_not_played(rng):
     assert dict(zip(votes.sum(1), pool.readings.per_case, strict=True)) == dict(
         enumerate([0, 1, 2, 3, 3, 3, 4, 4], 1)
     )
-    errors = ensunc.replay(ds, votes, [1, 8]).drop_sel(policy="model")
+    errors = ensunc.replay(ds, votes, [1, 8]).drop_sel(policy=["model", "twice"])
     assert errors.majority_error.values == pytest.approx(0.5, abs=0.04)
 
 

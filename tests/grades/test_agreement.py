@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from designs import Design
 from simulated import simulate
 from sklearn.metrics import cohen_kappa_score
 
@@ -86,6 +87,17 @@ def test_raters_intervals_cover_and_equal_raters_are_not_outliers():
         )
         false_outliers += [reason for reason in equal.outlier.values if "accurate" in reason]
     assert np.mean(covered) > 0.88 and not false_outliers
+
+
+def test_accuracy_intervals_cover_when_raters_threshold_a_severity():
+    covered = []
+    for seed in range(6):
+        drawn = Design(cases=500, errors="threshold", readings=3 + seed % 3).draw(seed)
+        agreed = ensunc.agreement(drawn.grades(), resamples=1)
+        is_right = drawn.table["grade"] == drawn.truth[drawn.table["case"]]
+        true = is_right.groupby(drawn.table["rater"]).mean().to_numpy()
+        covered += list((agreed.accuracy_low.values < true) & (true < agreed.accuracy_high.values))
+    assert np.mean(covered) >= 0.93
 
 
 def test_a_rater_of_hard_cases_is_no_outlier_and_a_poor_or_harsh_one_is(rng):

@@ -2,7 +2,6 @@ from itertools import product
 
 import numpy as np
 import pytest
-from ensunc.latent_class.shared_error import compute_evidence
 from hypothesis import given
 from hypothesis import strategies as st
 from simulated import simulate
@@ -10,8 +9,10 @@ from simulated import simulate
 from ensunc.analysis.consensus_inputs import consensus_inputs
 from ensunc.analysis.rater_model import rater_model
 from ensunc.latent_class.confusion import ConfusionMatrices
+from ensunc.latent_class.fit import log_likelihood
 from ensunc.latent_class.gain import LOOKAHEAD, label_gain
 from ensunc.latent_class.rater_effects import rater_effects
+from ensunc.latent_class.support import defer_to_readings
 
 
 def small_study(seed, **design):
@@ -21,33 +22,32 @@ def small_study(seed, **design):
     ).readings
 
 
-@given(st.integers(0, 99), st.sampled_from([0, 0.1, 0.4]))
-def test_evidence_sums_over_every_shared_grade(seed, shared_error):
+@given(st.integers(0, 99))
+def test_the_likelihood_is_the_product_over_a_cases_readings(seed):
     simulated, readings = small_study(seed)
-    confusion = np.concatenate([simulated.confusion, simulated.confusion[:1]])
-    pooled = simulated.confusion.mean(0)
-    evidence = compute_evidence(readings, confusion, pooled, shared_error)
-    for case, truth in product(range(0, 30, 4), range(3)):
-        rows = np.flatnonzero(readings.case == case)
-        shared_prior = (
-            0.7 * readings.probability[case] + 0.3 * pooled[truth] if case < 15 else pooled[truth]
-        )
-        independent = (1 - shared_error) * confusion[
-            readings.rater[rows], truth, readings.grade[rows]
-        ]
-        per_reading = independent + shared_error * (readings.grade[rows] == np.arange(3)[:, None])
-        joint = shared_prior * per_reading.prod(1)
-        assert np.exp(evidence.logs[case, truth]) == pytest.approx(joint.sum())
-        if shared_error:
-            assert evidence.independent[rows, truth] == pytest.approx(
-                joint @ (independent / per_reading) / joint.sum()
-            )
+    logs = log_likelihood(readings, np.concatenate([simulated.confusion, simulated.confusion[:1]]))
+    for case, rows in simulated.table.groupby("case"):
+        naive = simulated.confusion[rows["rater"].str[1:].astype(int), :, rows["grade"]].prod(0)
+        assert np.exp(logs[case]) == pytest.approx(naive)
+
+
+@given(st.integers(0, 99), st.sampled_from([0, 0.3, 1]))
+def test_deferring_to_the_readings(seed, trust):
+    _, readings = small_study(seed)
+    posterior = np.random.default_rng(seed).dirichlet(np.full(3, 0.3), 30)
+    deferred = defer_to_readings(posterior, readings, trust)
+    best = np.where(readings.leading, posterior, 0).max(1)
+    is_overturned = ~readings.leading[np.arange(30), deferred.argmax(1)]
+    assert (is_overturned == (trust * posterior.max(1) > best)).all()
+    assert trust < 1 or deferred == pytest.approx(posterior, abs=1e-6)
 
 
 def test_a_reading_is_left_out_of_its_own_likelihood(rng):
     _, readings = small_study(0, cases=400, readings=3)
     contributions = rng.dirichlet(np.ones(3), len(readings.case))
-    matrices = ConfusionMatrices.estimate(readings, readings.sum_by_rater_grade @ contributions)
+    sums = np.zeros((readings.raters * 3, 3))
+    np.add.at(sums, readings.rater * 3 + readings.grade, contributions)
+    matrices = ConfusionMatrices.estimate(readings, sums)
     likelihood = matrices.leave_one_out(readings, contributions)
     for entry in range(5):
         rater, grade, counts = readings.rater[entry], readings.grade[entry], matrices.counts.copy()
