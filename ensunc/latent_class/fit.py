@@ -36,7 +36,8 @@ class LatentClassModel:
     link: Link
     unlearnable: support.Unlearnable | None = None
     unconstrained: "LatentClassModel | None" = None
-    shared_errors: bool = False
+    raters_share_errors: bool = False
+    model_shares_errors: bool = False
     # The names of the special rules that acted.
     rules: tuple[str, ...] = ()
 
@@ -71,15 +72,19 @@ def fit_latent_classes(
         trust: np.ndarray | float = 0
     else:
         model = _with_estimated_accuracy(readings, None if start and start.unlearnable else start)
-        trust = support.trust_in_fit(readings, model.shared_errors)
-    posterior = support.defer_to_readings(model.posterior, readings, trust)
+        trust = support.trust_in_fit(readings, model.raters_share_errors)
+    fitted = model.posterior
+    if model.model_shares_errors:
+        fitted = support.discount_readings(fitted, model.log_prior, readings)
+    posterior = support.defer_to_readings(fitted, readings, trust)
     acted = {
         "assumed accuracy": reason is not None,
         "rereads": given.has_rereads,
         "case mix": reason is None and readings.is_alone.any(),
         "held shares": model.holds_shares,
-        "shared errors": model.shared_errors,
-        "caution": (posterior.argmax(1) != model.posterior.argmax(1)).any(),
+        "shared errors": model.raters_share_errors,
+        "discounted readings": model.model_shares_errors,
+        "caution": (posterior.argmax(1) != fitted.argmax(1)).any(),
     }
     return replace(model, posterior=posterior, rules=tuple(filter(acted.get, acted)))
 
@@ -91,24 +96,22 @@ def _with_estimated_accuracy(
         model = estimate(readings)
     else:
         model = estimate(readings, start.unconstrained or start, steps=_WARM_STEPS)
-    shared_errors = support.raters_share_errors(readings, model.posterior, model.matrices.pooled)
+    by_raters = support.raters_share_errors(readings, model.posterior, model.matrices.pooled)
+    by_model = support.model_shares_errors(readings, model.posterior, model.matrices.pooled)
     if shares.inflates_rarer_grades(readings, model.posterior):
         warm = start if start and start.holds_shares else None
         held = estimate(readings, warm, shares.reading_shares(readings))
-        if shared_errors or not _is_better_unconstrained(model, held):
+        if by_raters or by_model or not _fits_better(model, held):
             model = replace(held, unconstrained=model)
-    return replace(model, shared_errors=shared_errors)
+    return replace(model, raters_share_errors=by_raters, model_shares_errors=by_model)
 
 
-def _is_better_unconstrained(free: LatentClassModel, held: LatentClassModel) -> bool:
-    """Whether the data show that raters miss rarer grades, and not that these are a continuum."""
+def _fits_better(free: LatentClassModel, held: LatentClassModel) -> bool:
+    """Whether the data show that the raters do miss the rarer grades."""
     # This is three times the penalty of the Bayesian information criterion for one parameter.
     penalty = 1.5 * np.log(free.readings.checked.sum())
-    if free.total_log_likelihood < held.total_log_likelihood + penalty:
-        return False
-    if shares.has_lost_a_grade(free.matrices.pooled):
-        return False
-    return not shares.model_sees_severity(free.readings, free.posterior, free.matrices.confusion)
+    is_likelier = free.total_log_likelihood > held.total_log_likelihood + penalty
+    return is_likelier and not shares.has_lost_a_grade(free.matrices.pooled)
 
 
 def estimate(

@@ -9,7 +9,6 @@ import numpy as np
 
 from ensunc.latent_class.prior import softmax_by_case
 from ensunc.latent_class.readings import Readings
-from ensunc.latent_class.support import is_correlation
 
 # A grade is inflated if its true share is this many times its share of the readings.
 _INFLATION = 1.05
@@ -34,23 +33,6 @@ def inflates_rarer_grades(readings: Readings, posterior: np.ndarray) -> bool:
 def has_lost_a_grade(pooled: np.ndarray) -> bool:
     """Whether, of several grades, one stands for cases that are mostly given another."""
     return len(pooled) > 2 and bool((pooled.argmax(1) != np.arange(len(pooled))).any())
-
-
-def model_sees_severity(readings: Readings, posterior: np.ndarray, confusion: np.ndarray) -> bool:
-    """Test whether, among cases of one true grade, higher predictions get higher readings."""
-    predicted = readings.only(readings.has_prediction[readings.case])
-    if not len(predicted.case):
-        return False
-    rank = np.arange(2) if readings.values is None else np.argsort(np.argsort(readings.values))
-    expected = (readings.probability @ rank / rank.max())[predicted.case, None]
-    log_odds = np.log((expected + 1e-6) / (1 - expected + 1e-6))
-    # These arrays are (entry, truth).
-    weight = posterior[predicted.case] * predicted.count[:, None]
-    centred = log_odds - (weight * log_odds).sum(0) / (weight.sum(0) + 1e-9)
-    residual = rank[predicted.grade, None] - (confusion @ rank)[predicted.rater]
-    scores = np.einsum("et,et,et->e", weight, centred, residual)
-    if_perfect = np.sqrt((weight * centred**2).sum() * (weight * residual**2).sum())
-    return is_correlation(np.bincount(predicted.case, scores), if_perfect)
 
 
 def shift_to_shares(logs: np.ndarray, shares: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -4,16 +4,18 @@ from enum import Enum
 
 import numpy as np
 
-from ensunc.latent_class.prior import normalised
+from ensunc.latent_class.prior import normalised, softmax_by_case
 from ensunc.latent_class.readings import Readings
 
 FEWEST_CHECKED = 30
 # The critical value of the score tests, in standard errors.
 _CRITICAL_Z = 2.5
 # In a very large table, the fit's own small biases would be significant.
-_LEAST_CORRELATION = 0.02
+_LEAST_CORRELATION = 0.05
 # With n checked cases, overturning a majority takes log odds of this over the root of n.
 _CAUTION = 6.0
+# The weight of readings whose errors the model shares.
+_DISCOUNT = 0.5
 # A panel has this many readings, and a rarer grade has under this share of another's readings.
 _PANEL, _RARER = 3, 0.8
 
@@ -57,19 +59,41 @@ def raters_share_errors(readings: Readings, posterior: np.ndarray, pooled: np.nd
     agreeing_pairs = (votes * (votes - 1)).sum(1, keepdims=True)
     expected = panel_size * (pooled**2).sum(1) - 2 * votes @ pooled.T
     products = agreeing_pairs + (panel_size - 1) * expected
-    if_identical = panel_size * (panel_size - 1) * (1 - (pooled**2).sum(1))
-    by_case = (posterior * products).sum(1)[readings.checked]
-    return is_correlation(by_case, float((posterior * if_identical)[readings.checked].sum()))
+    return _is_correlation((posterior * products).sum(1)[readings.checked])
 
 
-def is_correlation(by_case: np.ndarray, if_perfect: float) -> bool:
+def model_shares_errors(readings: Readings, posterior: np.ndarray, pooled: np.ndarray) -> bool:
+    """Test whether, given the true grade, raters more often give the grades that the model expects.
+
+    They do if both are misled by the same cases, or if the grades are thresholds on a continuum.
+    """
+    cases = readings.has_prediction & (readings.per_case > 0)
+    logs, votes = np.log(readings.probability[cases] + 1e-6), readings.votes[cases]
+    panel_size, posterior = readings.per_case[cases, None], posterior[cases]
+    weights = posterior * panel_size
+    mean_logs = weights.T @ logs / (weights.sum(0)[:, None] + 1e-9)  # (truth, grade)
+    # These are sums (case, truth) of the centred logs, over the votes and over those expected.
+    observed = (logs * votes).sum(1, keepdims=True) - votes @ mean_logs.T
+    expected = panel_size * (logs @ pooled.T - (mean_logs * pooled).sum(1))
+    return _is_correlation((posterior * (observed - expected)).sum(1))
+
+
+def _is_correlation(by_case: np.ndarray) -> bool:
     """Whether the cases' sums of products show a correlation that is significant, and not tiny."""
-    return _z_score(by_case) > _CRITICAL_Z and by_case.sum() > _LEAST_CORRELATION * if_perfect
+    return _z_score(by_case) > max(_CRITICAL_Z, _LEAST_CORRELATION * np.sqrt(len(by_case)))
 
 
 def _z_score(by_case: np.ndarray) -> float:
     """The sum of the cases' scores, in standard errors."""
     return float(by_case.sum() / np.sqrt(by_case @ by_case + 1e-12))
+
+
+def discount_readings(
+    posterior: np.ndarray, log_prior: np.ndarray, readings: Readings
+) -> np.ndarray:
+    """Count readings for less beside a prediction, which has already seen what misled them."""
+    logs = log_prior + _DISCOUNT * (np.log(posterior + 1e-300) - log_prior)
+    return np.where(readings.has_prediction[:, None], softmax_by_case(logs), posterior)
 
 
 def trust_in_fit(readings: Readings, shared_errors: bool) -> np.ndarray:

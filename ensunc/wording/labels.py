@@ -26,6 +26,10 @@ _RULES = {
         "The raters tend to err on the same cases, so the confidence is too high, and no majority "
         "of three or more readings gave way to a rarer grade."
     ),
+    "discounted readings": (
+        "The model and the raters tend to err on the same cases, so beside a prediction the "
+        "readings count for less."
+    ),
     "caution": "Some readings stand because the evidence against them was too slight.",
 }
 

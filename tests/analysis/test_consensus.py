@@ -184,8 +184,9 @@ def test_a_continuum_is_not_made_commoner_than_raters_call_it(rng):
     votes = (severity[:, None] + 0.7 * rng.normal(size=(1500, 3)) > 1.2).sum(1)
     ds = ensunc.from_arrays(positive=expit(severity + 0.3 * rng.normal(size=(1, 1500))))
     labels = ensunc.consensus(np.stack([3 - votes, votes], 1), ds)
-    assert float(labels.posterior[:, 1].mean()) == pytest.approx(votes.mean() / 3, abs=5e-3)
-    assert "held shares" in labels.rules and "held to its share" in labels.summary
+    assert float(labels.posterior[:, 1].mean()) == pytest.approx(votes.mean() / 3, abs=0.02)
+    assert labels.rules.startswith("held shares") and "discounted readings" in labels.rules
+    assert "held to its share" in labels.summary
 
 
 def test_raters_who_miss_a_plain_finding_are_allowed_to(rng):

@@ -87,7 +87,7 @@ def test_a_real_finding_that_raters_miss_is_not_suppressed(calibration):
     design = Design(errors="misses", accuracy=0.75, readings=4, signal=1.5, calibration=calibration)
     drawn = design.draw(0)
     labels = ensunc.consensus(drawn.grades(), drawn.ds)
-    assert "held shares" not in labels.rules
+    assert "held shares" not in labels.rules and "discounted" not in labels.rules
     assert drawn.errors(labels.label).mean() < 0.7 * drawn.majority_errors.mean()
 
 
