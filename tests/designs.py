@@ -14,7 +14,7 @@ CHOICES = {
     "prevalence": [0.02, 0.1, 0.3, 0.5],
     "protocol": ["fixed", "fixed", "some", "few", "rereads", "tie-break", "recall"],
     "readings": [1, 2, 3, 4, 5],
-    "raters": [5, 5, 12, 60],
+    "raters": [None, None, 5, 12, 60],
     "accuracy": [0.7, 0.85, 0.95],
     "errors": ["equal", "unequal", "biased", "misses", "shared", "threshold"],
     "signal": [None, 0, 0.75, 1.5, 3],
@@ -26,6 +26,7 @@ CHOICES = {
 class Design:
     """`prevalence` is the share of cases above the lowest grade.
 
+    Without a number of `raters`, the same person gives every first reading, and so on.
     `signal` is the model's strength: None for no model, 0 for a useless one, and 0.75, 1.5 and 3
     for AUCs of about 0.7, 0.86 and 0.98.
     """
@@ -35,7 +36,7 @@ class Design:
     prevalence: float = 0.3
     protocol: str = "fixed"
     readings: int = 3
-    raters: int = 5
+    raters: int | None = 5
     accuracy: float = 0.85
     errors: str = "equal"
     signal: float | None = None
@@ -56,7 +57,9 @@ class Design:
         severity = rng.normal(size=self.cases)
         cuts = ndtri(self.shares.cumsum()[:-1])
         truth = np.digitize(severity, cuts)
-        rater = rng.random((self.cases, self.raters)).argsort(1)[:, :5]
+        rater = np.tile(np.arange(5), (self.cases, 1))
+        if self.raters:
+            rater = rng.random((self.cases, self.raters)).argsort(1)[:, :5]
         if self.protocol == "rereads":
             rater[:, 1::2] = rater[:, 0:4:2]
         grade = self._read(severity, cuts, rater, rng)
@@ -71,16 +74,16 @@ class Design:
 
     def _read(self, severity, cuts, rater, rng):
         """The grades (case, turn) that these raters would give."""
-        truth, size = np.digitize(severity, cuts), self.grades
+        truth, size, raters = np.digitize(severity, cuts), self.grades, self.raters or 5
         if self.errors == "threshold":
-            lean = 0.15 * rng.normal(size=self.raters)
+            lean = 0.15 * rng.normal(size=raters)
             noise = 3.5 * (1 - self.accuracy) * rng.normal(size=rater.shape)
             return np.digitize(severity[:, None] + lean[rater] + noise, cuts)
-        error_rate = np.full((self.raters, size), 1 - self.accuracy)
+        error_rate = np.full((raters, size), 1 - self.accuracy)
         if self.errors == "unequal":
-            error_rate *= rng.uniform(0.3, 1.5, (self.raters, 1))
+            error_rate *= rng.uniform(0.3, 1.5, (raters, 1))
         if self.errors == "biased":
-            error_rate *= rng.uniform(0.2, 1.5, (self.raters, size))
+            error_rate *= rng.uniform(0.2, 1.5, (raters, size))
         if self.errors == "misses":
             error_rate *= np.where(np.arange(size) == 0, 0.15, 1.5)
         is_wrong = rng.random(rater.shape) < error_rate[rater, truth[:, None]]

@@ -89,8 +89,7 @@ def consensus_beside(
             "The labels do not use the adjudicated grades, and may contradict them. To use them, "
             "give `use_adjudicated=True`."
         )
-    labels = _fit_labels(inputs.extend(validation_inputs(validation, grades)), grades)
-    return labels.assign_attrs(summary=describe_labels(labels))
+    return _fit_labels(inputs.extend(validation_inputs(validation, grades)), grades)
 
 
 def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
@@ -128,7 +127,11 @@ def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
         labels["is_adjudicated"] = ("case", is_adjudicated)
     if readings.has_rereads:
         labels["consistency"] = ("rater", consistency(readings)[raters])
-    return labels.assign_coords(case_coords(grades)).assign(_list_suspects(inputs, fitted, grades))
+    labels = labels.assign_coords(case_coords(grades)).assign(
+        _list_suspects(inputs, fitted, grades)
+    )
+    is_tied = (fitted.readings.leading[:cases].sum(1) > 1) & (n_readings > 0) & ~is_adjudicated
+    return labels.assign_attrs(summary=describe_labels(labels, ties=int(is_tied.sum())))
 
 
 def _causes(fitted: LatentClassModel) -> np.ndarray:

@@ -10,7 +10,7 @@ from ensunc.cli.arguments import Args, take
 from ensunc.cli.output import write_as_csv
 from ensunc.data.findings import UNNAMED
 from ensunc.errors import InputError
-from ensunc.evaluate.audit_tables import read_labels, read_sample
+from ensunc.evaluate.audit_tables import SAMPLE_SIZE, read_labels, read_sample
 
 
 def write_audit_sample(args: Args) -> None:
@@ -19,6 +19,7 @@ def write_audit_sample(args: Args) -> None:
         raise InputError("Give `out` a file for a new sample, or `sample` one that is filled in.")
     sample = ensunc.draw_audit(labels, **take(args, ["budget", "seed"]))
     sample["adjudicated"] = _earlier_answers(sample, args) if "sample" in args else ""
+    sample[SAMPLE_SIZE] = sample["case"].nunique()  # So that deleted rows are noticed.
     if Path(out).expanduser().is_file():  # It may hold hours of an adjudicator's work.
         raise InputError(f"{out} exists, and any grades in it would be lost. Give another `out`.")
     write_as_csv(sample, out)

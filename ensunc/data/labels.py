@@ -84,6 +84,16 @@ def positions(wanted: ArrayLike, available: ArrayLike) -> np.ndarray:
     return np.where(among_first < 0, -1, first[among_first])
 
 
+def positions_as_saved(wanted: np.ndarray, available: np.ndarray) -> np.ndarray:
+    """Like `positions`, but an id also matches as a spreadsheet saves it, such as 7 for 007."""
+    rows = positions(wanted, available)
+    if (rows < 0).any():
+        keys = pd.Series([grade_key(label) for label in available], dtype=object)
+        unambiguous = keys.mask(keys.duplicated(keep=False), "")
+        rows[rows < 0] = positions([grade_key(label) for label in wanted[rows < 0]], unambiguous)
+    return rows
+
+
 def locate(wanted: ArrayLike, available: ArrayLike, source: str) -> np.ndarray:
     """Return the position in `available` of each wanted case id. All must be there."""
     ids = as_text(wanted)

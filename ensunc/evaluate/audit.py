@@ -56,23 +56,14 @@ def draw_audit(labels: Labels, budget: int = 200, seed: int = 0) -> pd.DataFrame
     (50, 2)
     """
     require_at_least("budget", budget, _FEWEST_ANSWERS)
-    doubts = {}
-    for name, ds in read_labels(labels).items():
-        auditable = ds.isel(case=_is_auditable(ds))
-        doubts[name] = pd.Series(1 - auditable["confidence"].values, auditable["case"].values)
-    by_finding = pd.concat(doubts, axis=1)
-    if by_finding.empty:
-        raise InputError("No case has a label that is not adjudicated, so there is none to audit.")
-    # Sorted, so that the draw is the same however the labels are ordered or stored.
-    by_finding = by_finding.iloc[np.argsort(as_text(by_finding.index), kind="stable")]
+    findings = read_labels(labels)
+    by_finding = _doubts(findings)
     if budget > len(by_finding):
         warn(f"There are only {len(by_finding):,} cases to audit, so all of them are drawn.")
-    root = np.sqrt(by_finding.sum(axis=1).to_numpy() + _LEAST_DOUBT)
-    size = (1 - _EVEN_SHARE) * root / root.mean() + _EVEN_SHARE
-    rows, probability = priority_sample(size, budget, seed)
+    rows, probability = priority_sample(_sizes(by_finding).to_numpy(), budget, seed)
     drawn, finding = np.nonzero(by_finding.iloc[rows].notna().to_numpy())
     sample = pd.DataFrame({"case": by_finding.index[rows[drawn]]})
-    if UNNAMED not in doubts:
+    if UNNAMED not in findings:
         sample["finding"] = by_finding.columns[finding]
     return sample.assign(inclusion_probability=probability[drawn])
 
@@ -120,7 +111,9 @@ def audit(labels: Labels, sample: Table, *, precision: float = 0.02) -> xr.Datas
     if not 0 < precision < 0.5:
         raise InputError(f"`precision` is {precision}. For 2 percentage points, give 0.02.")
     findings, results = read_labels(labels), {}
-    for name, answers in read_sample(sample, findings).items():
+    drawn = read_sample(sample, findings)
+    _require_drawn_from(findings, drawn)
+    for name, answers in drawn.items():
         with prefix_messages(name):
             try:
                 results[name] = _audit_finding(findings[name], answers, precision)
@@ -133,6 +126,54 @@ def audit(labels: Labels, sample: Table, *, precision: float = 0.02) -> xr.Datas
     return as_result(results)
 
 
+def _doubts(findings: dict[str, xr.Dataset]) -> pd.DataFrame:
+    """The chance (case, finding) that each label that can be audited is wrong."""
+    doubts = {}
+    for name, ds in findings.items():
+        auditable = ds.isel(case=_is_auditable(ds))
+        doubts[name] = pd.Series(1 - auditable["confidence"].values, auditable["case"].values)
+    by_finding = pd.concat(doubts, axis=1)
+    if by_finding.empty:
+        raise InputError("No case has a label that is not adjudicated, so there is none to audit.")
+    # Sorted, so that the draw is the same however the labels are ordered or stored.
+    return by_finding.iloc[np.argsort(as_text(by_finding.index), kind="stable")]
+
+
+def _sizes(doubts: pd.DataFrame) -> pd.Series:
+    """Each case's chance of being drawn, up to a common factor."""
+    root = (doubts.sum(axis=1) + _LEAST_DOUBT) ** 0.5
+    return (1 - _EVEN_SHARE) * root / root.mean() + _EVEN_SHARE
+
+
+def _require_drawn_from(findings: dict[str, xr.Dataset], drawn: dict[str, pd.DataFrame]) -> None:
+    """The weights hold only for the whole sample, and for the labels that it was drawn from."""
+    advice = "Give the labels as they were when the sample was drawn."
+    if not all(_is_auditable(findings[name])[each["row"]].all() for name, each in drawn.items()):
+        raise InputError(f"Some of the sample's cases have an adjudicated label, or none. {advice}")
+    rows = pd.concat(
+        each.set_index(findings[name]["case"].values[each["row"]]) for name, each in drawn.items()
+    )
+    cases, sizes = rows[~rows.index.duplicated()], _sizes(_doubts(findings))
+    probability, size = cases["probability"], sizes.loc[cases.index]
+    ratios = (probability / size)[probability < 1]
+    factor = ratios.median() if len(ratios) else np.inf
+    tolerance = 0.05 * probability + 3 * cases["rounding"]
+    if (abs(np.minimum(1, factor * size) - probability) > tolerance).any():
+        raise InputError(
+            f"The sample's probabilities do not fit these labels. {advice} If one column of the "
+            "sheet was sorted without the others, its rows no longer belong together."
+        )
+    expected = np.minimum(1, factor * sizes).sum()
+    rounding = expected * (cases["rounding"] / probability).median()
+    is_implausible = abs(len(cases) - expected) > 4 * np.sqrt(expected) + rounding
+    if is_implausible or len(cases) < cases["sample_size"].max():
+        raise InputError(
+            f"The sample has {len(cases):,} cases, which is not as many as were drawn from these "
+            "labels. Restore any deleted rows, and leave their grades blank. If none was deleted, "
+            "give the labels as they were when the sample was drawn."
+        )
+
+
 def _is_auditable(labels: xr.Dataset) -> np.ndarray:
     has_label = as_text(labels["label"].values) != ""
     return has_label & ~labels["is_adjudicated"].values if "is_adjudicated" in labels else has_label
@@ -140,11 +181,6 @@ def _is_auditable(labels: xr.Dataset) -> np.ndarray:
 
 def _audit_finding(labels: xr.Dataset, drawn: pd.DataFrame, precision: float) -> xr.Dataset:
     is_auditable = _is_auditable(labels)
-    if not is_auditable[drawn["row"]].all():
-        raise InputError(
-            "Some of the sample's cases have an adjudicated label, or none, so these are not the "
-            "labels that it was drawn from. Give the labels as they were before the audit."
-        )
     is_answered = (drawn["adjudicated"] != "").to_numpy()
     if is_answered.sum() < _FEWEST_ANSWERS:
         raise NothingToJudge(

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.data.findings import UNNAMED, datasets_of, named_finding
-from ensunc.data.labels import as_text, grade_key, normalise_text, positions
+from ensunc.data.labels import as_text, grade_key, normalise_text, positions_as_saved
 from ensunc.data.netcdf import load
 from ensunc.errors import InputError, format_list, warn
 from ensunc.predictions.read import NETCDF
@@ -26,6 +26,7 @@ from ensunc.tables.numbers import decimal_mark, numbers
 from ensunc.tables.read import Table, read_table
 
 Labels: TypeAlias = xr.Dataset | xr.DataTree | Table
+SAMPLE_SIZE = "sample_size"
 _POSTERIOR = "posterior_"
 _SKIPPED = NO_VALUE | {"?", "skip", "skipped"}
 # Probabilities that rounding may have moved by more than this share get a warning.
@@ -70,7 +71,8 @@ def _labels_in(frame: pd.DataFrame) -> xr.Dataset:
 def read_sample(sample: Table, labels: dict[str, xr.Dataset]) -> dict[str, pd.DataFrame]:
     """By finding, each drawn case's `row` in the labels, its `probability` and `adjudicated` grade.
 
-    The grade is "" if the adjudicator skipped the case.
+    The grade is "" if the adjudicator skipped the case. `rounding` bounds the probability's error,
+    and `sample_size` is the number of cases that the sheet says were drawn.
     """
     frame = read_table(sample)
     column = usual_column(frame, "adjudicated")
@@ -105,18 +107,21 @@ def _answers(frame: pd.DataFrame, column: str, labels: xr.Dataset) -> pd.DataFra
     advice = "Keep the columns that the sample was drawn with."
     name = _column(frame, "inclusion_probability", advice)
     probability = _probabilities(frame, name, is_required=np.ones(len(frame), dtype=bool))
-    _check_digits(frame, name, probability)
+    rounding = _check_digits(frame, name, probability)
     rows, grades = _match_cases(frame, labels), _match_grades(frame, column, labels)
-    return pd.DataFrame({"row": rows, "probability": probability, "adjudicated": grades})
+    answers = {"row": rows, "probability": probability, "rounding": rounding, "adjudicated": grades}
+    return pd.DataFrame(answers | {"sample_size": _stated_size(frame)})
+
+
+def _stated_size(frame: pd.DataFrame) -> float:
+    """The number of cases that the command drew, or 0 if the sheet does not say."""
+    sizes = numbers(frame, SAMPLE_SIZE, None) if SAMPLE_SIZE in frame else None
+    return 0 if sizes is None else np.nan_to_num(sizes).max()
 
 
 def _match_cases(frame: pd.DataFrame, labels: xr.Dataset) -> np.ndarray:
-    ids, known = _ids(frame), as_text(labels["case"].values)
-    rows = positions(ids, known)
-    if (rows < 0).any():  # A spreadsheet turns 007 into 7, and may change a letter's case.
-        keys = pd.Series(each_value(known, grade_key))
-        unambiguous = keys.mask(keys.duplicated(keep=False), "")
-        rows[rows < 0] = positions(each_value(ids[rows < 0], grade_key), unambiguous)
+    ids = _ids(frame)
+    rows = positions_as_saved(ids, as_text(labels["case"].values))
     if (rows < 0).any():
         row = int(rows.argmin())
         raise InputError(
@@ -141,15 +146,17 @@ def _match_grades(frame: pd.DataFrame, column: str, labels: xr.Dataset) -> np.nd
         problem = f'{describe_row(frame, unknown[0])}: "{cells[unknown[0]]}" is not one of'
         if has_scale:
             raise InputError(
-                f"{problem} the grades {format_list(scale, 12)}. Correct it, or leave the cell "
-                "blank if the case was skipped."
+                f"{problem} the grades {format_list(scale, 12)}. Correct any misspelling. If it is "
+                "a grade that no rater gave, list it in `classes` when making the labels, and draw "
+                "again."
             )
         warn(f"{problem} the labels, so that case's label counts as wrong. Check its spelling.")
         grades[unknown] = cells[unknown]
     return grades
 
 
-def _check_digits(frame: pd.DataFrame, name: str, probability: np.ndarray) -> None:
+def _check_digits(frame: pd.DataFrame, name: str, probability: np.ndarray) -> float:
+    """Return how far rounding may have moved the probabilities."""
     is_rounded_to = [np.allclose(probability, probability.round(n), 0, 1e-12) for n in range(16)]
     rounding = 0.5 * 10.0 ** -np.argmax([*is_rounded_to, True])
     if probability.min() == 0:
@@ -162,6 +169,7 @@ def _check_digits(frame: pd.DataFrame, name: str, probability: np.ndarray) -> No
             f"In {source(frame)}, {name} has so few decimals that the error rate may be off. If a "
             "spreadsheet rounded it, copy that column again from the sample as it was drawn."
         )
+    return float(rounding)
 
 
 def _split_by_finding(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:

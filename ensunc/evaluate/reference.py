@@ -219,6 +219,8 @@ def _search_panels(readings: Readings, adjudicated: np.ndarray) -> list[str] | N
     evidence: dict[tuple[int, ...], float] = {
         (): _expected_overturns(readings.votes, adjudicated, error_rate)
     }
+    if evidence[()] >= _SURELY_DEPENDENT:  # Most subsets of the raters would then fit too.
+        return None
     raters = range(len(readings.names))
     if len(raters) <= _MOST_RATERS_SEARCHED:
         votes = np.array([readings.only(readings.rater == rater).votes for rater in raters])
@@ -229,7 +231,7 @@ def _search_panels(readings: Readings, adjudicated: np.ndarray) -> list[str] | N
     panel = max(evidence, key=evidence.__getitem__)
     names = list(readings.names[list(panel)])
     if evidence[panel] >= _SURELY_DEPENDENT:
-        return names or None
+        return names
     if evidence[panel] >= _POSSIBLY_DEPENDENT:
         warn(
             "The adjudicated grade never overturns the majority of "

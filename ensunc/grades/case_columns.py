@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ensunc.data.labels import normalise_text, positions
+from ensunc.data.labels import normalise_text, positions, positions_as_saved
 from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.layouts import unify_spelling
 from ensunc.grades.roles import ColumnRoles
@@ -129,6 +129,11 @@ def read_adjudicated(
     if not known.all():
         ungraded = format_list(adjudicated_ids[~known])
         message = f"{source(frame)} has cases that no rater graded: {ungraded}."
+        if (positions_as_saved(adjudicated_ids[~known], ids) >= 0).any():
+            message += (
+                " Their grades are not used. A spreadsheet seems to have changed these ids, as by "
+                "dropping leading zeros. Restore them, and format that column as text."
+            )
         if not known.any():
             raise InputError(f"{message} Use the same ids in both tables.")
         warn(message)

@@ -84,7 +84,8 @@ def fit_latent_classes(
         "held shares": model.holds_shares,
         "shared errors": model.raters_share_errors,
         "discounted readings": model.model_shares_errors,
-        "caution": (posterior.argmax(1) != fitted.argmax(1)).any(),
+        "arbiter": reason is None and support.arbitrated(readings).any(),
+        "caution": reason is None and (posterior.argmax(1) != fitted.argmax(1)).any(),
     }
     return replace(model, posterior=posterior, rules=tuple(filter(acted.get, acted)))
 
@@ -96,7 +97,7 @@ def _with_estimated_accuracy(
         model = estimate(readings)
     else:
         model = estimate(readings, start.unconstrained or start, steps=_WARM_STEPS)
-    by_raters = support.raters_share_errors(readings, model.posterior, model.matrices.pooled)
+    by_raters = support.raters_share_errors(readings, model.posterior, model.matrices.confusion)
     by_model = support.model_shares_errors(readings, model.posterior, model.matrices.pooled)
     if shares.inflates_rarer_grades(readings, model.posterior):
         warm = start if start and start.holds_shares else None
@@ -167,7 +168,9 @@ def log_likelihood(readings: Readings, confusion: np.ndarray) -> np.ndarray:
 def _with_assumed_accuracy(readings: Readings, accuracy: float) -> LatentClassModel:
     """Let all raters count the same, and fit only the link from any predictions."""
     prior, matrices = Prior(readings), _fixed(readings, accuracy, values=None)
-    likelihood = log_likelihood(readings, matrices.confusion)
+    totals = readings.votes.sum(0)
+    # The tiny second term gives a tie to the commoner grade.
+    likelihood = log_likelihood(readings, matrices.confusion) + 1e-9 * totals / max(totals.sum(), 1)
     posterior = softmax_by_case(readings.given_adjudication(likelihood + prior.logs))
     if readings.has_prediction.any():
         for _ in range(2 * _WARM_STEPS):

@@ -11,7 +11,10 @@ FEWEST_CHECKED = 30
 # The critical value of the score tests, in standard errors.
 _CRITICAL_Z = 2.5
 # In a very large table, the fit's own small biases would be significant.
-_LEAST_CORRELATION = 0.05
+_LEAST_CORRELATION = 0.03
+_MOST_TESTED_CASES, _MOST_TESTED_CELLS = 20_000, 20_000_000
+# An arbiter is a rater with this share of their readings on cases where the others are tied.
+_ARBITER_SHARE, _FEWEST_ARBITRATIONS = 0.9, 5
 # With n checked cases, overturning a majority takes log odds of this over the root of n.
 _CAUTION = 6.0
 # The weight of readings whose errors the model shares.
@@ -51,15 +54,22 @@ def _agree_beyond_chance(readings: Readings) -> bool:
     return any(_z_score(np.bincount(readings.case, each)) > _CRITICAL_Z for each in scores)
 
 
-def raters_share_errors(readings: Readings, posterior: np.ndarray, pooled: np.ndarray) -> bool:
+def raters_share_errors(readings: Readings, posterior: np.ndarray, confusion: np.ndarray) -> bool:
     """Test whether, given the true grade, readings of a case agree more than independent ones."""
-    votes, panel_size = readings.votes, readings.per_case[:, None]
-    # Each reading's residual is its grade as a unit vector, minus the true grade's row of `pooled`.
-    # These are the sums (case, truth), over a case's pairs of readings, of the residuals' products.
-    agreeing_pairs = (votes * (votes - 1)).sum(1, keepdims=True)
-    expected = panel_size * (pooled**2).sum(1) - 2 * votes @ pooled.T
-    products = agreeing_pairs + (panel_size - 1) * expected
-    return _is_correlation((posterior * products).sum(1)[readings.checked])
+    most_cases = min(_MOST_TESTED_CASES, _MOST_TESTED_CELLS // readings.grades**2)
+    every = 1 + readings.checked.sum() // max(most_cases, 1)
+    is_tested = readings.checked & (readings.checked.cumsum() % every == 0)
+    tested = readings.of_cases(is_tested)
+    by_rater = tested.case_matrix(tested.count, tested.rater, tested.raters)
+    # A reading's residual is its grade as a unit vector, minus its rater's row for the true grade.
+    # The products of a case's residuals add up to the square of their sum, less their own squares.
+    products = np.empty((tested.cases, tested.grades))
+    weight = np.where(tested.rater < len(tested.names), tested.count, 1)
+    for truth, rows in enumerate(confusion.transpose(1, 0, 2)):
+        squares = 1 - 2 * rows[tested.rater, tested.grade] + (rows**2).sum(1)[tested.rater]
+        of_sum = ((tested.votes - by_rater @ rows) ** 2).sum(1)
+        products[:, truth] = of_sum - tested.of_case @ (weight * squares)
+    return _is_correlation((posterior[is_tested] * products).sum(1))
 
 
 def model_shares_errors(readings: Readings, posterior: np.ndarray, pooled: np.ndarray) -> bool:
@@ -96,6 +106,18 @@ def discount_readings(
     return np.where(readings.has_prediction[:, None], softmax_by_case(logs), posterior)
 
 
+def arbitrated(readings: Readings) -> np.ndarray:
+    """Which cases were decided by a rater who sees only ties, and so seems worse than they are."""
+    votes = readings.votes[readings.case, readings.grade]
+    has_three = readings.per_case[readings.case] == 3
+    breaks_a_tie = has_three & (votes < 3) & readings.leading[readings.case, readings.grade]
+    is_arbiter = readings.by_rater(breaks_a_tie) > _ARBITER_SHARE * readings.by_rater(
+        np.ones(len(votes))
+    )
+    is_arbiter &= readings.by_rater(breaks_a_tie) >= _FEWEST_ARBITRATIONS
+    return np.bincount(readings.case, is_arbiter[readings.rater], readings.cases) > 0
+
+
 def trust_in_fit(readings: Readings, shared_errors: bool) -> np.ndarray:
     """How far each grade (case, grade) may overturn a majority, from 0 (not at all) to 1.
 
@@ -105,7 +127,8 @@ def trust_in_fit(readings: Readings, shared_errors: bool) -> np.ndarray:
     trust = np.exp(-_CAUTION / np.sqrt(readings.checked.sum()))
     totals = readings.votes.sum(0)
     is_rarer = totals < _RARER * (readings.leading * totals).max(1, keepdims=True)
-    return np.where(shared_errors & is_rarer & (readings.per_case >= _PANEL)[:, None], 0, trust)
+    stands = shared_errors & is_rarer & (readings.per_case >= _PANEL)[:, None]
+    return np.where(stands | arbitrated(readings)[:, None], 0, trust)
 
 
 def defer_to_readings(

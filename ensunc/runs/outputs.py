@@ -19,7 +19,16 @@ def check_output(out: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     path = _resolve(out)
     if path.is_file() and any(_is_input(path, _resolve(given)) for given in inputs):
         raise InputError(f"{out} is also an input, which would be lost. Give another `out`.")
+    if path.is_file() and _is_audit_sheet(path):
+        raise InputError(
+            f"{out} is an audit's sample, whose grades would be lost. Give another `out`."
+        )
     _require_unreserved(out, [path, *path.parents])
+
+
+def _is_audit_sheet(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return b"inclusion_probability" in opened.readline(1000)
 
 
 def check_run_folder(out: PathLike) -> None:

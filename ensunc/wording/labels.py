@@ -17,7 +17,7 @@ _CAUSES = {
 _RULES = {
     "assumed accuracy": "The raters' accuracy is assumed, so no majority was overturned.",
     "rereads": "A rater's repeated readings of a case count for less than those of other raters.",
-    "case mix": "Raters who read cases alone were allowed to have had different mixes of cases.",
+    "case mix": "The labels allow for some raters having seen more cases of a grade than others.",
     "held shares": (
         "Each grade was held to its share of the readings, because the data do not show that the "
         "raters miss the rarer grades."
@@ -30,6 +30,7 @@ _RULES = {
         "The model and the raters tend to err on the same cases, so beside a prediction the "
         "readings count for less."
     ),
+    "arbiter": "Wherever an arbiter broke a tie, their grade stands.",
     "caution": "Some readings stand because the evidence against them was too slight.",
 }
 
@@ -52,16 +53,23 @@ def describe_assumed(model: LatentClassModel) -> str:
     )
 
 
-def describe_labels(labels: xr.Dataset) -> str:
+def describe_labels(labels: xr.Dataset, ties: int) -> str:
     confidence, voted = labels["confidence"], int(labels["model_voted"].sum())
-    sentences = [
-        f"There are labels for {format_count(int(confidence.count()), 'case')}.",
-        f"A model had a vote in {voted:,}." if voted else "People alone decided.",
-        f"By their confidence, which is {labels.attrs['habits']}, about "
-        f"{float((1 - confidence).sum()):,.0f} are wrong. That leaves out errors that all raters "
-        "share, which only an audit can measure.",
+    sentences = [f"There are labels for {format_count(int(confidence.count()), 'case')}."]
+    if "is_adjudicated" in labels:
+        sentences.append(f"The adjudicator decided {int(labels['is_adjudicated'].sum()):,}.")
+    basis = "an assumed accuracy" if labels.attrs["habits"] == "assumed" else "their agreement"
+    sentences += [
+        f"A model had a vote in {voted:,}." if voted else "People alone decided, with no model.",
+        f"Judging the raters by {basis}, about {float((1 - confidence).sum()):,.0f} labels are "
+        "wrong. That leaves out errors that all raters share, which only an audit can measure.",
         _describe_overturned(labels),
     ]
+    if ties:
+        sentences.append(
+            f"The readings of {format_count(ties, 'case')} are tied, so those labels are guesses "
+            "and their confidence is unreliable. Have them read again."
+        )
     rules = filter(None, labels.attrs["rules"].split(", "))
     return " ".join([*sentences, *(_RULES[rule] for rule in rules)])
 
@@ -89,8 +97,10 @@ def describe_audit(audit: xr.Dataset) -> str:
     if low <= stated <= high:
         sentences.append(f"Their confidence implied {stated:.1%}, which is within that interval.")
     else:
-        verdict = "high" if stated < low else "low"
-        sentences.append(f"Their confidence implied {stated:.1%}, so it was too {verdict}.")
+        verdict = "more" if stated < low else "fewer"
+        sentences.append(
+            f"That is significantly {verdict} than the {stated:.1%} that their confidence implied."
+        )
     if skipped := int(audit["skipped"]):
         sentences.append(
             f"The estimate takes the {format_count(skipped, 'skipped case')} to be like graded "
@@ -106,6 +116,8 @@ def _describe_precision(audit: xr.Dataset) -> str:
     drawn = int(audit["audited"] + audit["skipped"])
     if float(audit["high"] - audit["low"]) <= 2 * precision:
         return f"That meets {wanted}."
+    if audit["skipped"]:
+        wanted += " if as many are skipped again"
     if drawn + more >= audit.attrs["cases"]:
         return f"There are too few cases for {wanted}, short of adjudicating them all."
     return f"For {wanted}, about {more:,} more cases are needed, or {drawn + more:,} in all."

@@ -78,12 +78,12 @@ def describe_saving(table: xr.Dataset, reference: str, is_adjudicated: bool) -> 
     at_budget = table.sel(budget=attrs["saving_budget"])
     best = at_budget.sel(policy=attrs["saving_policy"])
     bound = 100 * float(best["over_twice_bound"])
-    at_worst = f"at most {bound:.1f} more in 100 are wrong" if bound > 0 else "no more are wrong"
+    at_worst = f"at most {bound:.1f} more labels in 100" if bound > 0 else "no more labels"
     sentences += [
         f"The policy {attrs['saving_policy']} takes {float(best['readings']):.2f} readings and "
         f"gets {float(best['error']):.1%} wrong. With 95% confidence, and allowing for the choice "
-        f"among policies, {at_worst}. That is within {margin}, so it saves "
-        f"{attrs['saving']:.0%} of the readings.",
+        f"among policies, it gets {at_worst} wrong than double reading does. That is within "
+        f"{margin}, so it saves {attrs['saving']:.0%} of the readings.",
         *_describe_causes(at_budget),
     ]
     if not is_adjudicated:

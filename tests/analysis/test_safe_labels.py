@@ -46,6 +46,20 @@ def test_rereads_count_as_far_as_they_are_independent():
     assert labels.confidence[outvoted].mean() == pytest.approx(is_right.mean(), abs=0.06)
 
 
+@pytest.mark.parametrize("errors", ["threshold", "unequal"])
+def test_an_arbiters_grade_stands(errors):
+    drawn = Design(protocol="tie-break", raters=None, errors=errors, prevalence=0.1).draw(0)
+    labels = ensunc.consensus(drawn.grades())
+    arbitrated = drawn.table.query("turn == 2")
+    assert (labels.label.values[arbitrated["case"]].astype(int) == arbitrated["grade"]).all()
+    assert "arbiter" in labels.rules and "shared errors" not in labels.rules
+
+
+def test_a_tie_goes_to_the_commoner_grade_and_is_called_a_guess():
+    labels = ensunc.consensus([[0, 1]] * 5 + [[1, 1]])
+    assert labels.label[-1] == 1 and "readings of 1 case are tied" in labels.summary
+
+
 def test_a_model_that_knows_nothing_overturns_no_single_reading(rng):
     votes = np.eye(3, dtype=int)[np.repeat([0, 1, 2], [900, 400, 200])]
     labels = ensunc.consensus(votes, ensunc.from_arrays(rng.dirichlet([300] * 3, (1, 1500))))

@@ -192,7 +192,7 @@ def audits(runs, draws=200):
         report(name, **table.mean(), lowest_coverage=table.groupby("true").covered.mean().min())
 
 
-def savings(runs, simulations=300):
+def savings(runs, simulations=200):
     """How often a saving is claimed, and how often a useless model is credited with it."""
     rng, claims = np.random.default_rng(0), []
     for seed in range(simulations):

@@ -61,7 +61,7 @@ def test_the_estimate_covers_the_truth_and_the_confidence_is_corrected():
     audits = [ensunc.audit(LABELS, filled(seed=seed)) for seed in range(60)]
     assert np.mean([each.low <= is_wrong.mean() <= each.high for each in audits]) >= 0.92
     assert np.mean([each.error for each in audits]) == pytest.approx(is_wrong.mean(), rel=0.1)
-    assert audits[0].stated < 0.5 * is_wrong.mean() and "was too high" in audits[0].summary
+    assert audits[0].stated < 0.5 * is_wrong.mean() and "significantly more" in audits[0].summary
     doubt = np.mean([1 - each.confidence.values for each in audits], axis=0)
     for half in (doubt > np.median(doubt), doubt <= np.median(doubt)):
         assert doubt[half].mean() == pytest.approx(is_wrong[half].mean(), rel=0.45)
@@ -139,13 +139,25 @@ def test_a_spoilt_cell_is_named(column, value, message):
         ensunc.audit(LABELS, sample)
 
 
+def test_a_sample_that_does_not_fit_the_labels_is_refused():
+    sample = filled()
+    more = LABELS.assign_coords(case=[f"new{case}" for case in range(3000)])
+    for labels, sheet, message in [
+        (LABELS, sample.assign(case=np.sort(sample["case"])), "do not fit these labels"),
+        (xr.concat([LABELS, more], "case"), sample, "not as many as were drawn"),
+        (LABELS, sample.assign(sample_size=200)[1:], "Restore any deleted rows"),
+    ]:
+        with pytest.raises(ensunc.InputError, match=message):
+            ensunc.audit(labels, sheet)
+
+
 def test_labels_that_used_the_adjudicators_grades_are_not_judged_by_them():
     drawn = Design(cases=300).draw(0)
     grades, truth = drawn.grades(), pd.Series(drawn.truth, np.arange(300).astype(str))
     sample = filled(ensunc.consensus(grades), truth, budget=50)
     told = ensunc.read_grades(drawn.table.drop(columns="turn"), adjudicated=sample)
     labels = ensunc.consensus(told, use_adjudicated=True)
-    with pytest.raises(ensunc.InputError, match="as they were before the audit"):
+    with pytest.raises(ensunc.InputError, match="have an adjudicated label"):
         ensunc.audit(labels, sample)
     assert not ensunc.draw_audit(labels, 100)["case"].isin(sample["case"]).any()
 
@@ -167,6 +179,8 @@ def test_the_commands_audit_several_findings_in_two_rounds(cli, tmp_path, monkey
     cli("audit", "labels.csv", "--budget", 60, "--out", "first.csv")
     fill_in("first.csv")
     assert "would be lost" in cli("audit", "labels.csv", "--out", "first.csv", fails=True)
+    again = ["consensus", "g.csv", "--finding", "finding", "--out", "first.csv"]
+    assert "grades would be lost" in cli(*again, fails=True)
     more = ["audit", "labels.csv", "--budget", 100, "--sample", "first.csv", "--out", "second.csv"]
     assert "same labels and --seed" in cli(*more, "--seed", 1, fails=True)
     assert "of which 40 need a grade" in cli(*more)

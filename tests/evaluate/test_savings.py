@@ -41,6 +41,14 @@ def test_other_dependent_readings_need_their_order():
     assert played.once_error == pytest.approx(0.15, abs=0.02) and np.isnan(played.twice_error)
 
 
+def test_the_majority_of_rotating_raters_is_no_reference():
+    drawn = Design(raters=6, signal=0).draw(0)
+    grades = drawn.grades()
+    grades["adjudicated"] = grades.votes.idxmax("grade")
+    with pytest.warns(ensunc.EnsuncWarning, match="majority of all the readings"):
+        assert "set aside" in ensunc.replay(drawn.ds, grades, [1]).reference
+
+
 def test_a_reference_for_only_the_disputes_judges_nothing():
     drawn = Design(signal=0).draw(0)
     grades = drawn.grades(reference=True)
