@@ -18,8 +18,8 @@ from ensunc.evaluate.reference import (
     ReadingPool,
     build_pool,
     majority_shares,
-    resolve_reference_raters,
 )
+from ensunc.evaluate.reference_raters import resolve_reference_raters
 from ensunc.evaluate.saving import with_saving
 from ensunc.evaluate.targets import find_adjudicated, renumber
 from ensunc.grades.votes import as_grades, as_readings, group_codes, reading_times
@@ -106,7 +106,8 @@ def replay(
 
         `attrs["summary"]` gives the conclusion in words, and `attrs["finding"]` is an alias of it.
         The other attributes are `once_error`, `twice_error` and `twice_readings`, for plain single
-        and double reading; `saving`, the share of the readings that is shown to be saved, or 0;
+        and double reading; `recorded_readings`, the mean number that could be played; `saving`, the
+        share of the readings that is shown to be saved, or 0;
         its `saving_policy` and `saving_budget`; `model_helps` and `choice_helps`, which are 1 if
         that policy significantly beats `no_model` and `random`; the `reference`; and `training`,
         which says how many readings trained the model. Several findings give a tree with one such

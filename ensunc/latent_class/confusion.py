@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ensunc.latent_class.diagnostics import FEWEST_CHECKED
 from ensunc.latent_class.prior import normalised
 from ensunc.latent_class.readings import Readings
 from ensunc.latent_class.rereads import count_pairs
-from ensunc.latent_class.support import FEWEST_CHECKED
 from ensunc.measures.spread import blocks
 
 # The strength of each prior is given in pseudo-counts.

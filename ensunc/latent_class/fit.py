@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensunc.latent_class import shares, support
+from ensunc.latent_class import diagnostics, safeguards, shares
 from ensunc.latent_class.confusion import ConfusionMatrices, assumed_accuracy, default_confusion
 from ensunc.latent_class.prior import Link, Prior, softmax_by_case
 from ensunc.latent_class.readings import Readings
@@ -34,7 +34,7 @@ class LatentClassModel:
     log_prior: np.ndarray
     matrices: ConfusionMatrices
     link: Link
-    unlearnable: support.Unlearnable | None = None
+    unlearnable: diagnostics.Unlearnable | None = None
     unconstrained: "LatentClassModel | None" = None
     raters_share_errors: bool = False
     model_shares_errors: bool = False
@@ -58,25 +58,25 @@ class LatentClassModel:
 
 
 def fit_latent_classes(
-    given: Readings, start: LatentClassModel | None = None, fewest: int = support.FEWEST_CHECKED
+    given: Readings, start: LatentClassModel | None = None, fewest: int = diagnostics.FEWEST_CHECKED
 ) -> LatentClassModel:
     """Fit the model. A fit to similar readings can be given as a warm `start`.
 
     The raters' accuracy is assumed unless at least `fewest` cases were graded by two people.
     """
     readings = weigh_rereads(given)
-    if reason := support.why_unlearnable(readings, fewest):
+    if reason := diagnostics.why_unlearnable(readings, fewest):
         model = replace(
             _with_assumed_accuracy(readings, assumed_accuracy(given)), unlearnable=reason
         )
         trust: np.ndarray | float = 0
     else:
         model = _with_estimated_accuracy(readings, None if start and start.unlearnable else start)
-        trust = support.trust_in_fit(readings, model.raters_share_errors)
+        trust = safeguards.trust_in_fit(readings, model.raters_share_errors)
     fitted = model.posterior
     if model.model_shares_errors:
-        fitted = support.discount_readings(fitted, model.log_prior, readings)
-    posterior = support.defer_to_readings(fitted, readings, trust)
+        fitted = safeguards.discount_readings(fitted, model.log_prior, readings)
+    posterior = safeguards.defer_to_readings(fitted, readings, trust)
     acted = {
         "assumed accuracy": reason is not None,
         "rereads": given.has_rereads,
@@ -84,7 +84,7 @@ def fit_latent_classes(
         "held shares": model.holds_shares,
         "shared errors": model.raters_share_errors,
         "discounted readings": model.model_shares_errors,
-        "arbiter": reason is None and support.arbitrated(readings).any(),
+        "arbiter": reason is None and safeguards.arbitrated(readings).any(),
         "caution": reason is None and (posterior.argmax(1) != fitted.argmax(1)).any(),
     }
     return replace(model, posterior=posterior, rules=tuple(filter(acted.get, acted)))
@@ -97,8 +97,8 @@ def _with_estimated_accuracy(
         model = estimate(readings)
     else:
         model = estimate(readings, start.unconstrained or start, steps=_WARM_STEPS)
-    by_raters = support.raters_share_errors(readings, model.posterior, model.matrices.confusion)
-    by_model = support.model_shares_errors(readings, model.posterior, model.matrices.pooled)
+    by_raters = diagnostics.raters_share_errors(readings, model.posterior, model.matrices.confusion)
+    by_model = diagnostics.model_shares_errors(readings, model.posterior, model.matrices.pooled)
     if shares.inflates_rarer_grades(readings, model.posterior):
         warm = start if start and start.holds_shares else None
         held = estimate(readings, warm, shares.reading_shares(readings))

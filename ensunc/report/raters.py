@@ -6,7 +6,7 @@ from ensunc.analysis.rater_model import GradeModel
 from ensunc.data.findings import one_finding
 from ensunc.errors import NothingToJudge, suppress_warnings
 from ensunc.evaluate.align import HeldOut
-from ensunc.evaluate.reference import resolve_reference_raters
+from ensunc.evaluate.reference_raters import resolve_reference_raters
 from ensunc.evaluate.replay import replay_held_out
 from ensunc.grades.agreement import agreement
 from ensunc.plot.policies import draw_replay

@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 
 from ensunc.errors import format_count
+from ensunc.latent_class.diagnostics import FEWEST_CHECKED, Unlearnable
 from ensunc.latent_class.fit import LatentClassModel
-from ensunc.latent_class.support import FEWEST_CHECKED, Unlearnable
 
 _CAUSES = {
     "majority": "by the majority of the case's readings",

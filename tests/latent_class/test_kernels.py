@@ -12,7 +12,7 @@ from ensunc.latent_class.confusion import ConfusionMatrices
 from ensunc.latent_class.fit import log_likelihood
 from ensunc.latent_class.gain import LOOKAHEAD, label_gain
 from ensunc.latent_class.rater_effects import rater_effects
-from ensunc.latent_class.support import defer_to_readings
+from ensunc.latent_class.safeguards import defer_to_readings
 
 
 def small_study(seed, **design):

@@ -101,7 +101,7 @@ def test_with_folds_a_promise_uses_the_first_folds_members_and_no_choice(clinic,
 
 def test_replay_and_raters_on_the_command_line_and_in_the_report(run, clinic, cli, tmp_path):
     said = cli("replay", run.folder, "--budgets", "1,1.25,1.5,2", "--out", tmp_path / "replay.csv")
-    assert len(pd.read_csv(tmp_path / "replay.csv")) == 24
+    assert len(pd.read_csv(tmp_path / "replay.csv")) == 28
     page = (run.folder / "report.html").read_text(encoding="utf-8")
     assert next(line for line in said.splitlines() if line.startswith("Against")) in page
     assert "confusion matrices" in page and "<i>r1" not in page
