@@ -176,7 +176,9 @@ def _require_drawn_from(findings: dict[str, xr.Dataset], drawn: dict[str, pd.Dat
 
 def _is_auditable(labels: xr.Dataset) -> np.ndarray:
     has_label = as_text(labels["label"].values) != ""
-    return has_label & ~labels["is_adjudicated"].values if "is_adjudicated" in labels else has_label
+    if "is_adjudicated" not in labels:
+        return has_label
+    return has_label & ~labels["is_adjudicated"].values.astype(bool)
 
 
 def _audit_finding(labels: xr.Dataset, drawn: pd.DataFrame, precision: float) -> xr.Dataset:

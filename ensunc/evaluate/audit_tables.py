@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.data.findings import UNNAMED, datasets_of, named_finding
-from ensunc.data.labels import as_text, grade_key, normalise_text, positions_as_saved
+from ensunc.data.labels import as_text, grade_key, locate_grades, normalise_text, positions_as_saved
 from ensunc.data.netcdf import load
 from ensunc.errors import InputError, format_list, warn
 from ensunc.predictions.read import NETCDF
@@ -60,7 +60,9 @@ def _labels_in(frame: pd.DataFrame) -> xr.Dataset:
     # With several findings, the table also has blank columns for the grades of the others.
     posteriors = [name for name in frame if name.startswith(_POSTERIOR) and frame[name].any()]
     if posteriors:
-        ds = ds.assign_coords(grade=[name.removeprefix(_POSTERIOR) for name in posteriors])
+        scale = [name.removeprefix(_POSTERIOR) for name in posteriors]
+        locate_grades(set(label) - {""}, scale, f"the posterior columns of {source(frame)}")
+        ds = ds.assign_coords(grade=scale)
     if group := usual_column(frame, "group"):
         ds["group"] = ("case", frame[group].to_numpy(dtype=object))
     if "is_adjudicated" in frame:

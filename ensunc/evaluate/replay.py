@@ -107,11 +107,10 @@ def replay(
         `attrs["summary"]` gives the conclusion in words, and `attrs["finding"]` is an alias of it.
         The other attributes are `once_error`, `twice_error` and `twice_readings`, for plain single
         and double reading; `recorded_readings`, the mean number that could be played; `saving`, the
-        share of the readings that is shown to be saved, or 0;
-        its `saving_policy` and `saving_budget`; `model_helps` and `choice_helps`, which are 1 if
-        that policy significantly beats `no_model` and `random`; the `reference`; and `training`,
-        which says how many readings trained the model. Several findings give a tree with one such
-        dataset for each.
+        share of the readings that is shown to be saved, or 0; its `saving_policy` and
+        `saving_budget`; `model_helps` and `choice_helps`, which are 1 if that policy significantly
+        beats `no_model` and `random`; the `reference`; and `training`, which says how many readings
+        trained the model. Several findings give a tree with one such dataset for each.
 
     Raises
     ------

@@ -151,7 +151,7 @@ def test_a_sample_that_does_not_fit_the_labels_is_refused():
             ensunc.audit(labels, sheet)
 
 
-def test_labels_that_used_the_adjudicators_grades_are_not_judged_by_them():
+def test_labels_that_used_the_adjudicators_grades_are_not_judged_by_them(tmp_path):
     drawn = Design(cases=300).draw(0)
     grades, truth = drawn.grades(), pd.Series(drawn.truth, np.arange(300).astype(str))
     sample = filled(ensunc.consensus(grades), truth, budget=50)
@@ -159,7 +159,8 @@ def test_labels_that_used_the_adjudicators_grades_are_not_judged_by_them():
     labels = ensunc.consensus(told, use_adjudicated=True)
     with pytest.raises(ensunc.InputError, match="have an adjudicated label"):
         ensunc.audit(labels, sample)
-    assert not ensunc.draw_audit(labels, 100)["case"].isin(sample["case"]).any()
+    ensunc.save(labels, tmp_path / "labels.nc")
+    assert not ensunc.draw_audit(tmp_path / "labels.nc", 100)["case"].isin(sample["case"]).any()
 
 
 def test_the_commands_audit_several_findings_in_two_rounds(cli, tmp_path, monkeypatch):
