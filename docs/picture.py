@@ -8,15 +8,15 @@ from matplotlib import pyplot
 import ensunc
 
 runs, data = map(Path, sys.argv[1:])
-figure, (left, right) = pyplot.subplots(1, 2, figsize=(10, 3.9), layout="constrained")
+figure, (left, right) = pyplot.subplots(1, 2, figsize=(10, 4.4), layout="constrained")
 
 study = ensunc.Study(runs / "amibr")
 ensunc.plot.budget({"panel": study.results["panel"]}, study.grades, target="second", ax=left)
-left.set_title("Pathologists (AMi-Br): who will dispute the first grade?", pad=48, size=11)
+left.set_title("Pathologists (AMi-Br): who will dispute the first grade?", pad=84, size=11)
 
 study = ensunc.Study(runs / "cifar10n")
 grades = ensunc.read_grades(data / "cifar10n/grades.csv", adjudicated=data / "cifar10n/cases.csv")
 played = ensunc.replay(study.results["panel"], grades.assign(split=study.grades.split))
 ensunc.plot.replay(played, ax=right)
-right.set_title("Crowd workers (CIFAR-10N): where do readings help?", pad=48, size=11)
+right.set_title("Crowd workers (CIFAR-10N): where do readings help?", pad=84, size=11)
 figure.savefig(Path(__file__).with_suffix(".png"), dpi=110)

@@ -108,7 +108,7 @@ def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
         label = np.where(unknown, "", label.astype(object))
         confidence[unknown] = np.nan
     names = np.append(readings.names, _UNNAMED_RATER)
-    raters = np.unique(readings.rater[readings.case < cases])
+    raters = np.flatnonzero(np.bincount(readings.rater[readings.case < cases]))
     labels = xr.Dataset(
         {
             "label": xr.Variable("case", label, fastpath=True),

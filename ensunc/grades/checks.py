@@ -65,6 +65,8 @@ def check_repeats(
 def warn_if_cases_are_pooled(frame: pd.DataFrame, roles: ColumnRoles) -> None:
     """Warn if an unused column varies within cases. It may name raters, lesions or questions."""
     unused = [name for name in frame.columns if name not in roles.taken()]
+    if not unused:
+        return
     if not frame.duplicated(roles.case).any():
         _warn_if_ids_number_readings(frame, roles, unused)
         return

@@ -74,7 +74,7 @@ def build_grades(
 
 def _drop_empty_rows(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
     """Drop rows with neither an id nor a reading, which templates and formulas leave behind."""
-    no_id = (frame[roles.case] == "").all(axis=1)
+    no_id = ~frame[roles.case].astype(bool).any(axis=1)
     if not no_id.any():
         return frame
     blank = NO_VALUE | ({"0"} if roles.layout == "counts" else set())
@@ -135,8 +135,7 @@ def _from_readings(
     case = row_case[row[has_grade]]
     codes = codes[has_grade]
     votes = _zero_votes(len(ids), scale)
-    cell, count = np.unique(case * votes.shape[1] + codes, return_counts=True)
-    votes.flat[cell] = count
+    np.add.at(votes.reshape(-1), case * votes.shape[1] + codes, np.int32(1))
     readings = {
         "reading_case": ids[case],
         "reading_grade": np.array(scale.labels, dtype=object)[codes],
@@ -145,7 +144,10 @@ def _from_readings(
     if raters is not None:
         readings["reading_rater"] = raters[has_grade]
         checks.check_repeats(rows, roles, case, raters[has_grade])
-    variables = {name: ("reading", values) for name, values in readings.items()}
+    # Without `fastpath`, xarray would convert each column of text to pandas' strings and back.
+    variables = {
+        name: xr.Variable("reading", values, fastpath=True) for name, values in readings.items()
+    }
     return scale, xr.Dataset(
         {"votes": (("case", "grade"), votes), **variables},
         attrs={"blank_grades": int((~has_grade).sum())},

@@ -58,7 +58,7 @@ def extract_table(cells: Cells, header: bool | None, name: str) -> pd.DataFrame:
         names = [" ".join(top[j].split()) or f"unnamed {j + 1}" for j in columns]
     else:
         names = [str(j + 1) for j in columns]
-    frame = pd.DataFrame(grid[np.ix_(rows, columns)], index=rows + 1, dtype=object)
+    frame = pd.DataFrame(grid[np.ix_(rows, columns)], index=rows + 1, dtype=object, copy=False)
     frame.attrs = {"first_row": int(first_row), "last_row": len(grid), "has_header": bool(header)}
     return set_column_names(frame, names)
 
