@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,10 @@ def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
 def test_commands_parse_and_links_lead_somewhere(page, write, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for config in blocks(page, "toml"):
-        write(config, "study.toml"), write(config, "run/study.toml")
+        for folder in (".", "run"):
+            write(config, f"{folder}/study.toml")
+            for key in tomllib.loads(config).keys() & {"grades", "images", "features"}:
+                write("", f"{folder}/{tomllib.loads(config)[key]}")
     for block in blocks(page, "sh"):
         for command in re.findall(r"^ensunc (.*)", block.replace("\\\n", " "), re.MULTILINE):
             words = shlex.split(command, comments=True)

@@ -39,7 +39,7 @@ def _agree_beyond_chance(readings: Readings) -> bool:
     shares = votes.sum(0) / votes.sum()
     surprise = readings.count / shares[readings.grade]
     others = readings.per_case[readings.case] - readings.per_case_and_rater
-    agreeing = votes[readings.case, readings.grade] - readings.count
+    agreeing = votes[readings.case, readings.grade] - readings.count_by_one_person
     scores = [surprise * agreeing - readings.count * others]
     for grades in (readings.probability, readings.known_grades):
         expected = (grades @ (shares > 0))[readings.case] * readings.count
@@ -57,11 +57,10 @@ def raters_share_errors(readings: Readings, posterior: np.ndarray, confusion: np
     # A reading's residual is its grade as a unit vector, minus its rater's row for the true grade.
     # The products of a case's residuals add up to the square of their sum, less their own squares.
     products = np.empty((tested.cases, tested.grades))
-    weight = np.where(tested.rater < len(tested.names), tested.count, 1)
     for truth, rows in enumerate(confusion.transpose(1, 0, 2)):
         squares = 1 - 2 * rows[tested.rater, tested.grade] + (rows**2).sum(1)[tested.rater]
         of_sum = ((tested.votes - by_rater @ rows) ** 2).sum(1)
-        products[:, truth] = of_sum - tested.of_case @ (weight * squares)
+        products[:, truth] = of_sum - tested.of_case @ (tested.count_by_one_person * squares)
     return _is_correlation((posterior[is_tested] * products).sum(1))
 
 

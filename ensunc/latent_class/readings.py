@@ -61,6 +61,11 @@ class Readings:
         by_same_name = np.bincount(self.case_and_rater, self.count)[self.case_and_rater]
         return np.where(self.rater < len(self.names), by_same_name, 1)
 
+    @cached_property
+    def count_by_one_person(self) -> np.ndarray:
+        """How much of each entry's `count` one person gave. Unnamed raters all differ."""
+        return np.where(self.rater < len(self.names), self.count, 1)
+
     @property
     def has_rereads(self) -> bool:
         return bool((self.per_case_and_rater > 1).any())

@@ -61,8 +61,9 @@ def describe_labels(labels: xr.Dataset, ties: int) -> str:
     basis = "an assumed accuracy" if labels.attrs["habits"] == "assumed" else "their agreement"
     sentences += [
         f"A model had a vote in {voted:,}." if voted else "People alone decided, with no model.",
-        f"Judging the raters by {basis}, about {float((1 - confidence).sum()):,.0f} labels are "
-        "wrong. That leaves out errors that all raters share, which only an audit can measure.",
+        f"Judging the raters by {basis}, the expected number of wrong labels is "
+        f"{float((1 - confidence).sum()):,.0f}. That leaves out errors that all raters share, "
+        "which only an audit can measure.",
         _describe_overturned(labels),
     ]
     if ties:

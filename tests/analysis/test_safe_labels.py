@@ -55,6 +55,15 @@ def test_an_arbiters_grade_stands(errors):
     assert "arbiter" in labels.rules and "shared errors" not in labels.rules
 
 
+def test_counts_of_votes_give_the_labels_of_the_same_unnamed_readings():
+    drawn = Design(cases=400, grades=3, readings=4).draw(0)
+    table = drawn.table.drop(columns="rater")
+    one_by_one = ensunc.consensus(ensunc.read_grades(table, order="turn"))
+    counted = ensunc.consensus(drawn.grades().votes.values)
+    assert counted.habits == "learnt" and counted.rules == one_by_one.rules
+    assert counted.posterior.values == pytest.approx(one_by_one.posterior.values, abs=1e-6)
+
+
 def test_a_tie_goes_to_the_commoner_grade_and_is_called_a_guess():
     labels = ensunc.consensus([[0, 1]] * 5 + [[1, 1]])
     assert labels.label[-1] == 1 and "readings of 1 case are tied" in labels.summary
