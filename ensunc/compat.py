@@ -4,8 +4,9 @@ A run, an ensemble or a file of features is translated into today's types when i
 that is resumed goes on as it began, so what it is asked for is translated too.
 
 Format 1 had plain scaling, members that differ only by their seeds, full decoding of JPEGs, and a
-window over the whole range of a scan's type. Formats 1 and 2 left a scan's spacing and window out
-of its fingerprint, and did not give every setting to the same stage as `config.routing` does.
+window over the whole range of a scan's type. Format 2 had bootstrapped members for every
+network. Both read only a frozen backbone's last layer, left a scan's spacing and window out of its
+fingerprint, and did not give every setting to the same stage as `config.routing` does.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -25,10 +26,11 @@ from ensunc.data.labels import cell_text, number
 from ensunc.errors import warn
 from ensunc.grades.shared_split import Findings
 from ensunc.inputs.base import SOLE_PART, Inputs
+from ensunc.inputs.features import Features
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.images.windows import FULL
-from ensunc.inputs.multimodal import images_in, with_images
+from ensunc.inputs.multimodal import MultimodalInputs, images_in, with_images
 from ensunc.tables.cells import each_value
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ RUN_FORMAT = 3
 
 # Settings that format 1 did not have, with the values that do what it did.
 _FORMAT_1_SETTINGS: dict[str, Any] = {"scaling": "plain", "diversity": "seeds"}
+_FORMAT_2_SETTINGS: dict[str, Any] = {"diversity": "bootstrap"}
 _FORMAT_1_DECODING = {"decoding": "full", "window": FULL, "level": 0}
 # In format 1, these reached only the first stage of a two-stage study.
 _FORMAT_1_FIRST_STAGE_ONLY = (
@@ -67,6 +70,7 @@ def upgrade_plan(stored: dict[str, Any]) -> dict[str, Any]:
     settings = stored["options"] | {"members": stored["members"]}
     if stored["format"] == 1:
         settings |= _FORMAT_1_SETTINGS
+    settings["diversity"] = settings.get("diversity") or _FORMAT_2_SETTINGS["diversity"]
     described = [line for line in stored["summary"] if line.startswith("Inputs: ")]
     return stored | {
         "first_format": stored["format"],
@@ -121,8 +125,10 @@ def inputs_were_misplaced(run: Path, first_format: int) -> bool:
 
 def config_for_resuming(config: StudyConfig, first_format: int, has_images: bool) -> StudyConfig:
     """Give the options that are left unset the defaults that the study began with."""
-    if first_format > 1:
+    if first_format == RUN_FORMAT:
         return config
+    if first_format == 2:
+        return replace(config, **_where_unset(config, _FORMAT_2_SETTINGS))
     defaults = _FORMAT_1_SETTINGS | {"evidence": config.withhold is not None}
     if has_images:
         defaults |= {"decoding": "full", "window": FULL}
@@ -148,6 +154,20 @@ def stages_for_resuming(
 def fewest_for_curve(fewest_today: int, first_format: int) -> int:
     """Earlier formats put points with as few as 16 training cases on a learning curve."""
     return fewest_today if first_format >= 3 else 16
+
+
+def checks_repeatability(first_format: int) -> bool:
+    """The jobs of an earlier release trained no ensemble with another seed."""
+    return first_format >= 3
+
+
+def features_for_resuming(inputs: Inputs, first_format: int) -> Inputs:
+    """Features that were embedded anew have more layers than an earlier format read."""
+    if first_format >= 3:
+        return inputs
+    if isinstance(inputs, MultimodalInputs):
+        return inputs.map_parts(partial(features_for_resuming, first_format=first_format))
+    return inputs.last_layer() if isinstance(inputs, Features) else inputs
 
 
 def images_for_resuming(images: Images, first_format: int) -> Images:
@@ -211,6 +231,7 @@ class Beginning:
 
     settings: Settings
     inputs: Inputs
+    format: int
     # Settings that went into the fingerprint with another value than the one that took effect.
     fingerprinted: Mapping[str, object] = field(default_factory=dict)
 
@@ -220,15 +241,17 @@ def possible_beginnings(
 ) -> Iterator[Beginning]:
     """Yield today's way first, then that of format 2, and then that of format 1."""
     if first_format == RUN_FORMAT:
-        yield Beginning(settings, inputs)
+        yield Beginning(settings, inputs, RUN_FORMAT)
     fingerprinted = {}
     if settings.mixture_gain == 0:
         fingerprinted["mixture_gain"] = settings.mixture_gain
         settings = replace(settings, mixture_gain=1.0)
     inputs = _change_images(inputs, partial(images_for_resuming, first_format=2))
-    yield Beginning(settings, inputs, fingerprinted)
-    settings = replace(settings, **_where_unset(settings, _FORMAT_1_SETTINGS))
-    yield Beginning(settings, _change_images(inputs, _decoded_as_in_format_1), fingerprinted)
+    inputs = features_for_resuming(inputs, first_format=2)
+    second = replace(settings, **_where_unset(settings, _FORMAT_2_SETTINGS))
+    yield Beginning(second, inputs, 2, fingerprinted)
+    first = replace(settings, **_where_unset(settings, _FORMAT_1_SETTINGS))
+    yield Beginning(first, _change_images(inputs, _decoded_as_in_format_1), 1, fingerprinted)
 
 
 def earlier_ensemble_stages(

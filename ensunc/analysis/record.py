@@ -32,6 +32,8 @@ class TrainingRecord:
     rater_pairs: list[PairTable | None]
     validation: list[SavedQuantiles]
     shared_backbone: bool
+    # Whether the members were drawn together, so that a subset of them is no smaller ensemble.
+    drawn_together: bool
     # Whether most members were still improving when their epochs ran out.
     cut_short: bool
     data_digests: list[str | None]

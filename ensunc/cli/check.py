@@ -148,7 +148,7 @@ def _reading_rate(folder: Path) -> float:
 
 
 def _training_rate(device: torch.device) -> float:
-    net = Backbone(TUNED_BACKBONE, _INPUT_SIZE, {}).module(centre=False)
+    net = Backbone(TUNED_BACKBONE, _INPUT_SIZE, {}).module()
     net = net.to(device).to(memory_format=image_layout(device))
     optimizer = torch.optim.AdamW(net.parameters())
     batch_size = 8 if device.type == "cpu" else 32

@@ -180,6 +180,11 @@ _EMBED_FLAGS: Flags = {
     **_out("The file to write. The default is features.npz.", "FILE.npz", required=False),
     **pick(TRAINING, "network", "weights", "image-size", "precision"),
     **pick(STUDY, "crop", "window", "decoding"),
+    "--layers": flag(
+        "Whether to keep several of the backbone's layers, which is the default, or only the "
+        "last, which takes a fifth of the space.",
+        choices=("several", "last"),
+    ),
     **DEVICE,
 }
 _REPORT_FLAGS: Flags = {

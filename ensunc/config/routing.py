@@ -32,6 +32,7 @@ def route_settings(
     settings: Settings, methods: Sequence[str], *, two_stage: bool, on_images: bool
 ) -> StageSettings:
     """Share the settings out between the stages, as the `stage` of each option says."""
+    settings.check_diversity(two_stage)
     if not two_stage:
         first_stage, second_stage = None, settings
     elif settings.variant and settings.reads_base:
@@ -41,6 +42,8 @@ def route_settings(
         first_stage = replace(settings.reset(*_only_in("second")), method="uvc", finetune=on_images)
         reads = settings.reads if settings.reads_base else "prelogits"
         second_stage = replace(settings.reset(*_only_in("first")), reads=reads)
+    if first_stage and first_stage.diversity is None:  # Each head inherits its member's weights.
+        first_stage = replace(first_stage, diversity="bootstrap")
     by_method = {method: replace(second_stage, method=method) for method in methods}
     return StageSettings(first_stage, by_method)
 

@@ -96,6 +96,8 @@ class Settings(TrainingOptions):
             for name, declaration in TRAINING_OPTIONS.items()
             if declaration.option.defaults and getattr(self, name) is None
         }
+        if self.reads_base and self.diversity is None:
+            defaults["diversity"] = "bootstrap"
         return replace(self, **defaults)
 
     def reset(self, *names: str) -> "Settings":
@@ -124,6 +126,13 @@ class Settings(TrainingOptions):
             raise InputError(
                 "`network`, `weights` and `finetune` are for images, and these are features. "
                 "Leave them out."
+            )
+
+    def check_diversity(self, two_stage: bool) -> None:
+        if self.diversity == "laplace" and (two_stage or self.reads_base or not self.is_head):
+            raise InputError(
+                "`diversity='laplace'` is for heads on features or on a frozen backbone, and not "
+                "for fine-tuning, two stages or your own network. Leave `diversity` out."
             )
 
     def warn_of_ignored(self, images: bool, has_heads: bool) -> None:

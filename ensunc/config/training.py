@@ -40,10 +40,12 @@ class TrainingOptions:
     diversity: Annotated[
         Diversity | None,
         Option(
-            'How the members differ. With "bootstrap", the default, each gives every group of '
-            'cases its own random weight. With "seeds", they differ only in their initial weights '
-            "and the order of their batches, which understates epistemic uncertainty.",
-            defaults=ByNetwork("bootstrap", "bootstrap", "bootstrap", "bootstrap"),
+            'How the members are made to differ. With "laplace", the default for heads, each adds '
+            'a random draw of what the training data leave open. With "bootstrap", the default '
+            "for other networks and for two stages, each gives every group of cases its own random "
+            'weight. With "seeds", they differ only in their initial weights and the order of '
+            "their batches, which understates epistemic uncertainty.",
+            defaults=ByNetwork("laplace", "laplace", "bootstrap", "bootstrap"),
         ),
     ] = None
     measure: Annotated[
@@ -200,7 +202,11 @@ class TrainingOptions:
     ] = None
     precision: Annotated[
         Precision,
-        Option('"auto" is mixed precision on CUDA, and float32 elsewhere.', stage="first"),
+        Option(
+            '"auto" is mixed precision for a backbone on CUDA, and float32 elsewhere and for a '
+            "network of your own.",
+            stage="first",
+        ),
     ] = "auto"
     scaling: Annotated[
         Scaling | None,

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from ensunc.compat import decode_options_in
-from ensunc.encoders.embedding import embed_images
+from ensunc.encoders.blocks import Block
+from ensunc.encoders.embedding import embed_images, pool_frames
 from ensunc.encoders.identity import check_frames
-from ensunc.encoders.table import FeatureEncoder, ScaledFeatures
+from ensunc.encoders.table import FeatureEncoder, ScaledFeatures, typical_mean_square
 from ensunc.errors import InputError
 from ensunc.inputs.adapt import features_or_images
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.features import Features
+from ensunc.inputs.features import LAYOUT_KEYS, Features
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.multimodal import require_one_part
+from ensunc.inputs.scaling import FeatureScaler
 from ensunc.models.backbone import Backbone
 from ensunc.models.encoder import EncodedInputs, OnPixels
+from ensunc.models.pooling import PooledLayers
 
 # What an embedding records, and the argument of `embed` that decides it.
 _ARGUMENTS = {
@@ -37,6 +41,50 @@ class BackboneEncoder(FeatureEncoder):
     # None if the ensemble was given finished features, in which case new cases need them too.
     backbone: Backbone | None
     precision: str
+    # The blocks of features that the members read. Without any, they read the last layer's alike.
+    blocks: Sequence[Block] = ()
+
+    @classmethod
+    def fit(
+        cls,
+        features: Features,
+        train: np.ndarray,
+        blocks: Sequence[Block],
+        backbone: Backbone | None,
+        precision: str,
+    ) -> "BackboneEncoder":
+        assert features.backbone is not None
+        width = features.values.shape[1]
+        ranges = [np.arange(block.start, block.stop) for block in blocks]
+        columns = np.concatenate(ranges) if blocks else np.arange(width)
+        training = Features(features.values[train].take(columns, axis=1))
+        scaler = FeatureScaler.fit(training, np.arange(len(train)))
+        scaled = scaler(training)
+        # From here on the scaler picks its columns out of all the features.
+        numeric, blank = columns[scaler.numeric].tolist(), columns[scaler.blank].tolist()
+        scaler = replace(scaler, width=width, numeric=numeric, blank=blank)
+        encoder = cls(scaler, 0.0, features.backbone, backbone, precision, blocks)
+        return replace(encoder, typical=typical_mean_square(scaled[:, : encoder.overview_width]))
+
+    @property
+    def overview_width(self) -> int | None:
+        """The first block describes the whole image, whereas the others may only see its middle."""
+        if not self.blocks:
+            return None
+        return int(np.searchsorted(self.scaler.numeric, self.blocks[0].stop)) or None
+
+    @property
+    def fingerprinted(self) -> list[object]:
+        return list(self.blocks)
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """Factors that give each block its share of the variance, and have a mean square of 1."""
+        variances = np.ones(self.scaler.width, np.float32)
+        for start, stop, weight in self.blocks:
+            variances[start:stop] = weight / (stop - start)
+        variances = variances[self.scaler.numeric + self.scaler.blank]
+        return np.sqrt(variances / variances.mean())
 
     @property
     def image_size(self) -> int | None:
@@ -51,14 +99,14 @@ class BackboneEncoder(FeatureEncoder):
         return {"shared_backbone": True, "backbone": self.embedding}
 
     def to_json(self) -> dict[str, object]:
-        return super().to_json() | {"embedding": self.embedding}
+        return super().to_json() | {"embedding": self.embedding, "blocks": self.blocks}
 
     def accept(self, inputs: Inputs) -> Inputs:
         require_one_part(inputs)
         inputs = features_or_images(inputs)
         if isinstance(inputs, Features):
             self._check_embedding(inputs.backbone)
-            return self._pool_as_in_training(inputs)
+            return self._as_in_training(inputs)
         if self.backbone is None:
             raise InputError("This ensemble was trained on features. Give `features`, not images.")
         return inputs.read_as(decode_options_in(self.embedding))
@@ -68,28 +116,37 @@ class BackboneEncoder(FeatureEncoder):
     ) -> EncodedInputs:
         if self.backbone and isinstance(inputs, Images):
             features = embed_images(self.backbone, inputs, device, self.precision, progress)
-            inputs = self._pool_as_in_training(features)
+            inputs = self._as_in_training(features)
         assert isinstance(inputs, Features)
-        return ScaledFeatures(inputs, self.scaler)
+        return ScaledFeatures(inputs, self.scaler, self._gains)
 
     def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
         assert self.backbone is not None
-        embedder = self.backbone.module(centre=True).eval().requires_grad_(False).to(device)
+        network = PooledLayers(self.backbone.module()).eval().requires_grad_(False).to(device)
         centre = torch.tensor(self.scaler.centre, device=device)
-        scale = torch.tensor(self.scaler.scale, device=device)
-        return lambda pixels: (embedder(pixels)[None, :, self.scaler.numeric] - centre) / scale
+        scale = torch.tensor(self.scaler.scale / self._gains, dtype=torch.float32, device=device)
+        return lambda pixels: (network(pixels)[None, :, self.scaler.numeric] - centre) / scale
 
-    def _pool_as_in_training(self, features: Features) -> Features:
+    def _as_in_training(self, features: Features) -> Features:
+        """Give features the layers, and the pooling over frames, that those of training had."""
+        if not self.blocks:
+            features = features.last_layer()
         if features.backbone is None:
             return features
+        if self.blocks and not features.block_widths:
+            raise InputError(
+                "These features are of the backbone's last layer alone, and those of training were "
+                "of several layers. Embed them again, with `layers='several'`."
+            )
         is_pooled = bool(features.backbone.get("pooled"))
         was_pooled = bool(self.embedding.get("pooled"))
         check_frames(len(features), is_pooled, was_pooled)
         if is_pooled == was_pooled:
             return features
-        # The mean and the maximum over a single frame are both that frame.
-        pooled = features.backbone | {"pooled": True}
-        return replace(features, values=np.tile(features.values, 2), backbone=pooled)
+        values = pool_frames(features.values[:, None], features.last_layer().values.shape[1])
+        layout = {key: self.embedding[key] for key in LAYOUT_KEYS if key in self.embedding}
+        pooled = features.backbone | layout | {"pooled": True}
+        return replace(features, values=values, backbone=pooled)
 
     def _check_embedding(self, embedding: dict[str, object] | None) -> None:
         if embedding is None:

@@ -8,10 +8,11 @@ import numpy as np
 from ensunc.compat import decode_options_in
 from ensunc.config.settings import Settings
 from ensunc.encoders.backbone import BackboneEncoder
+from ensunc.encoders.blocks import Answers, Block, choose_blocks
 from ensunc.encoders.identity import IdentityEncoder
 from ensunc.encoders.multimodal import MultimodalEncoder
 from ensunc.encoders.parent import ParentEncoder
-from ensunc.encoders.table import TableEncoder, fit_scaler
+from ensunc.encoders.table import TableEncoder
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.images.collection import Images, Stacking
@@ -27,6 +28,7 @@ def fit_encoder(
     settings: Settings,
     inputs: Inputs,
     train: np.ndarray,
+    answers: Answers,
     backbone: Backbone | None,
     parent: Predictor | None,
 ) -> Encoder:
@@ -35,7 +37,7 @@ def fit_encoder(
         return ParentEncoder(parent, settings.reads == "prelogits")
     if isinstance(inputs, MultimodalInputs):
         encoders = {
-            name: fit_encoder(settings, part, train, backbone, None)
+            name: fit_encoder(settings, part, train, answers, backbone, None)
             for name, part in inputs.parts.items()
         }
         return MultimodalEncoder(encoders, concatenate=settings.is_head)
@@ -48,9 +50,9 @@ def fit_encoder(
     if not isinstance(inputs, Features) or (settings.is_custom and not inputs.columns):
         return _identity(settings, backbone, DecodeOptions(), None)
     if inputs.backbone:
-        scaler, typical = fit_scaler(inputs, train, robust=False)
-        return BackboneEncoder(scaler, typical, inputs.backbone, backbone, settings.precision)
-    return TableEncoder(*fit_scaler(inputs, train, robust=settings.scaling != "plain"))
+        blocks = choose_blocks(inputs, answers) if inputs.block_widths else []
+        return BackboneEncoder.fit(inputs, train, blocks, backbone, settings.precision)
+    return TableEncoder.fit(inputs, train, robust=settings.scaling != "plain")
 
 
 def restore_encoder(
@@ -75,7 +77,8 @@ def restore_encoder(
     if not stored["embedding"]:
         return TableEncoder(scaler, typical)
     frozen = backbone if settings.is_head else None
-    return BackboneEncoder(scaler, typical, stored["embedding"], frozen, settings.precision)
+    blocks = [Block(*block) for block in stored.get("blocks", ())]
+    return BackboneEncoder(scaler, typical, stored["embedding"], frozen, settings.precision, blocks)
 
 
 def _identity(

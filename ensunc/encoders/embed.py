@@ -1,11 +1,12 @@
 """`embed`: turn images into a file of features, so that the backbone runs only once."""
 
 from pathlib import Path
+from typing import get_args
 
 from ensunc.config.settings import Settings
 from ensunc.encoders.embedding import embed_images, embed_to_file
-from ensunc.errors import InputError
-from ensunc.hints import Crop, Decoding, Device, PathLike, Precision, Window
+from ensunc.errors import InputError, require_one_of
+from ensunc.hints import Crop, Decoding, Device, Layers, PathLike, Precision, Window
 from ensunc.inputs.features import Features
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.models.device import choose_device
@@ -25,6 +26,7 @@ def embed(
     window: Window | None = None,
     decoding: Decoding | None = None,
     case_level: int | None = None,
+    layers: Layers = "several",
     precision: Precision = "auto",
     device: Device | None = None,
     progress: bool = True,
@@ -52,6 +54,9 @@ def embed(
         Whether large JPEGs are decoded at a reduced size, which is the default, or whole.
     case_level : int, optional
         Whether a case is a file (0), a folder of files (1) or the folder above that (2).
+    layers : {"several", "last"}, default "several"
+        "several" pools four of the backbone's layers, each at several scales, and training chooses
+        among them. "last" keeps only the last layer's features, which take a fifth of the space.
     precision : {"auto", "float32", "bfloat16"}, default "auto"
         "auto" is mixed precision on CUDA, and float32 elsewhere.
     device : str or torch.device, optional
@@ -71,6 +76,7 @@ def embed(
     >>> embed(images, network="test_resnet", weights="none", image_size=32).values.shape
     (3, 192)
     """
+    require_one_of("layers", layers, get_args(Layers))
     options = {"network": network, "weights": weights, "image_size": image_size}
     settings = Settings.from_options("uvc", options | {"precision": precision})
     if out is not None:
@@ -83,6 +89,9 @@ def embed(
         print(*lines, flush=True)
     backbone = load_backbone(settings, images)
     if out is None:
-        return embed_images(backbone, images, chosen_device, precision, progress)
+        features = embed_images(backbone, images, chosen_device, precision, progress)
+        return features.last_layer() if layers == "last" else features
     path = Path(out).expanduser()
-    return embed_to_file(path, backbone, images, chosen_device, precision, progress)
+    return embed_to_file(
+        path, backbone, images, chosen_device, precision, progress, layers == "last"
+    )

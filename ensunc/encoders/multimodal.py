@@ -76,6 +76,10 @@ class MultimodalEncoder(Encoder):
         return next(filter(None, (each.image_size for each in self.encoders.values())), None)
 
     @property
+    def fingerprinted(self) -> list[object]:
+        return [each for encoder in self.encoders.values() for each in encoder.fingerprinted]
+
+    @property
     def frozen_backbone(self) -> Backbone | None:
         return next(filter(None, (each.frozen_backbone for each in self.encoders.values())), None)
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 
-from ensunc.encoders.cache import compute_once
+from ensunc.encoders.cache import recall, remember
 from ensunc.inputs.base import Inputs
 from ensunc.models.batches import Batches, MemberBatches
 from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
@@ -46,15 +45,17 @@ class ParentEncoder(Encoder):
     ) -> EncodedInputs:
         parent, inputs_digest = self.parent, inputs.digest()
 
-        def run_parent(member: int) -> np.ndarray:
-            encoded = parent.encoder.encode(inputs, [member], device, progress)
-            return parent.outputs(encoded, len(inputs), [member], device, self.prelogits)[0].numpy()
-
-        by_member = {}
-        for member in members:
+        def key(member: int) -> str:
             loss = parent.members[member].loss
-            key = digest(parent.fingerprint, member, loss, self.prelogits, inputs_digest)
-            by_member[member] = compute_once(key, partial(run_parent, member))
+            return digest(parent.fingerprint, member, loss, self.prelogits, inputs_digest)
+
+        cached = {member: recall(key(member)) for member in members}
+        by_member = {member: x for member, x in cached.items() if x is not None}
+        if missing := [member for member in members if member not in by_member]:
+            batches = parent.encoder.encode(inputs, missing, device, progress).batches(device)
+            outputs = parent.outputs(batches, len(inputs), missing, self.prelogits).numpy()
+            for member, x in zip(missing, outputs, strict=True):
+                by_member[member] = remember(key(member), x)
         return ParentOutputs(by_member)
 
     def to_json(self) -> dict[str, object]:

@@ -31,9 +31,13 @@ class ScaledFeatures(UnchangedInputs):
 
     inputs: Features
     scaler: FeatureScaler
+    # What the standardised features are multiplied by.
+    gains: np.ndarray | float = 1.0
 
     def as_inputs(self) -> Inputs:
-        return Arrays(self.scaler(self.inputs))
+        scaled = self.scaler(self.inputs)
+        scaled *= self.gains
+        return Arrays(scaled)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class FeatureEncoder(Encoder):
 
     def warn_of_shift(self, encoded: EncodedInputs) -> bool:
         assert isinstance(encoded, ScaledFeatures)
-        scaled = self.scaler(encoded.inputs)
+        scaled = self.scaler(encoded.inputs)[:, : self.overview_width]
         if warn_if_unlike((scaled**2).mean(1) > self.typical, _UNUSUAL_SHARE, "extreme features"):
             return True
         means = scaled[:, : len(self.scaler.numeric)].mean(0)
@@ -70,6 +74,11 @@ class FeatureEncoder(Encoder):
 
 @dataclass(frozen=True)
 class TableEncoder(FeatureEncoder):
+    @classmethod
+    def fit(cls, features: Features, train: np.ndarray, robust: bool) -> "TableEncoder":
+        scaler = FeatureScaler.fit(features, train, robust)
+        return cls(scaler, typical_mean_square(scaler(features.take(train))))
+
     def accept(self, inputs: Inputs) -> Features:
         require_one_part(inputs)
         features = features_or_images(inputs)
@@ -96,8 +105,6 @@ class TableEncoder(FeatureEncoder):
         return np.asarray(self.scaler.outside_range(self.accept(inputs), drift.FAR).any(1))
 
 
-def fit_scaler(features: Features, train: np.ndarray, robust: bool) -> tuple[FeatureScaler, float]:
-    """Return the `scaler` and the `typical` mean square of a `FeatureEncoder`."""
-    scaler = FeatureScaler.fit(features, train, robust)
-    mean_squares = (scaler(features.take(train)) ** 2).mean(1)
-    return scaler, float(np.quantile(mean_squares, 1 - _UNUSUAL_SHARE))
+def typical_mean_square(scaled: np.ndarray) -> float:
+    """Return the `typical` of a `FeatureEncoder`, from the training cases' scaled features."""
+    return float(np.quantile((scaled**2).mean(1), 1 - _UNUSUAL_SHARE))

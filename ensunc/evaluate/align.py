@@ -27,6 +27,12 @@ _Labelled = TypeVar("_Labelled", bound=Source)
 _GRADES = "the grades"
 
 
+def choose_classifier(layouts: Mapping[str, Layout]) -> str | None:
+    """Of these ensembles, prefer the first that predicts the grades directly."""
+    preference = [Layout.GRADES, Layout.MIXTURE, Layout.LOW_HIGH]
+    return min(layouts, key=lambda name: preference.index(layouts[name]), default=None)
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """Sources of scores and `grades` for the same held-out cases, in the same order.
@@ -44,9 +50,7 @@ class HeldOut:
     @property
     def classifier(self) -> str | None:
         """The ensemble whose epistemic entropy stands for the model's own uncertainty."""
-        models = self.models
-        preference = [Layout.GRADES, Layout.MIXTURE, Layout.LOW_HIGH]
-        return min(models, key=lambda name: preference.index(models[name].layout), default=None)
+        return choose_classifier({name: model.layout for name, model in self.models.items()})
 
     @property
     def models(self) -> dict[str, RaterModel]:

@@ -17,20 +17,27 @@ def _select_members(model: RaterModel, members: slice) -> RaterModel:
     return rater_model(model.ds.isel(member=members))
 
 
-def split_half_correlation(model: RaterModel, target: Target) -> dict[str, float] | None:
-    """Correlate two halves of the ensemble, by their scores and by their epistemic entropy."""
+def spearman(first: np.ndarray, second: np.ndarray) -> float:
+    return float(pd.DataFrame(np.transpose([first, second])).corr("spearman").iloc[0, 1])
+
+
+def split_halves(model: RaterModel) -> tuple[RaterModel, RaterModel] | None:
+    """Return two independent halves of the ensemble, if it has any."""
     size = model.ds.sizes["member"]
-    if size < FEWEST_FOR_HALVES:
+    if size < FEWEST_FOR_HALVES or model.record.drawn_together:
         return None
     middle = size // 4 * 2  # Members 2k and 2k + 1 have related case weights, so stay together.
-    halves = [_select_members(model, slice(middle)), _select_members(model, slice(middle, None))]
+    return _select_members(model, slice(middle)), _select_members(model, slice(middle, None))
 
-    def spearman(pair: list[np.ndarray]) -> float:
-        return float(pd.DataFrame(np.transpose(pair)).corr("spearman").iloc[0, 1])
 
+def split_half_correlation(model: RaterModel, target: Target) -> dict[str, float] | None:
+    """Correlate two halves of the ensemble, by their scores and by their epistemic entropy."""
+    halves = split_halves(model)
+    if halves is None:
+        return None
     return {
-        "score": spearman([case_score(half, target.name, target.threshold) for half in halves]),
-        "epistemic": spearman([half.entropy["epistemic"] for half in halves]),
+        "score": spearman(*(case_score(half, target.name, target.threshold) for half in halves)),
+        "epistemic": spearman(*(half.entropy["epistemic"] for half in halves)),
     }
 
 

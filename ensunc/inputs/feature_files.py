@@ -10,7 +10,7 @@ import pandas as pd
 from ensunc.data.labels import as_text, normalise_text
 from ensunc.errors import InputError, format_list
 from ensunc.hints import PathLike
-from ensunc.inputs.features import JSON_FIELDS, Features, as_categories, build_features
+from ensunc.inputs.features import FURTHER, JSON_FIELDS, Features, as_categories, build_features
 from ensunc.inputs.images.stores import ID_ARRAYS
 from ensunc.storage import limits
 from ensunc.storage.files import existing, read_arrays
@@ -162,7 +162,10 @@ def _read_numpy(path: PathLike) -> Features:
             f"{path} holds {format_list(arrays)}. Name the (case, feature) array 'features'."
         )
     ids = next((arrays[name] for name in ID_ARRAYS if name in arrays), None)
-    features = build_features(arrays[names[0]], ids)
+    values = arrays[names[0]]
+    if FURTHER in arrays:
+        values = np.hstack([values, arrays[FURTHER]])
+    features = build_features(values, ids)
     if "about" not in arrays:
         return features
     about = json.loads(str(arrays["about"]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from ensunc.tables.cells import each_value, is_missing
 
 # The fields that a features file holds as JSON, in its array "about".
 JSON_FIELDS = ("columns", "categories", "left_out", "backbone")
+# The array of that file that holds, in 16 bits, the features beyond a backbone's last layer.
+FURTHER = "further_features"
+LAYOUT_KEYS = ("blocks", "last_layer")
 _PER_CASE_FIELDS = ("values", "ids", "files", "pixels", "residual", "row_labels")
 
 
@@ -115,6 +119,19 @@ class Features(Inputs):
     def from_images(self) -> bool:
         return self.backbone is not None
 
+    @property
+    def block_widths(self) -> list[int]:
+        """For features of several layers of a backbone, the width of each block of columns."""
+        return cast(list[int], (self.backbone or {}).get("blocks", []))
+
+    def last_layer(self) -> "Features":
+        """Keep only the leading columns, which come from a backbone's last layer."""
+        if not self.backbone or not self.block_widths:
+            return self
+        width = cast(int, self.backbone["last_layer"])
+        record = {key: value for key, value in self.backbone.items() if key not in LAYOUT_KEYS}
+        return replace(self, values=self.values[:, :width], backbone=record)
+
     def pixel_hashes(self) -> list[str] | None:
         return None if self.pixels is None else self.pixels.tolist()
 
@@ -144,8 +161,11 @@ class Features(Inputs):
         arrays = {name: np.asarray(text, str) for name, text in texts.items() if text is not None}
         if self.residual is not None:
             arrays["residual"] = self.residual
+        leading = self.last_layer().values
+        if self.block_widths:
+            arrays[FURTHER] = self.values[:, leading.shape[1] :].astype(np.float16)
         with atomic_write(path) as temporary, open(temporary, "wb") as file:
-            np.savez(file, features=self.values, **arrays)  # type: ignore[arg-type]
+            np.savez(file, features=leading, **arrays)  # type: ignore[arg-type]
 
 
 def build_features(values: np.ndarray, ids: np.ndarray | None = None) -> Features:

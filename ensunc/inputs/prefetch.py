@@ -1,4 +1,4 @@
-"""A threaded `map` that works a little ahead of its consumer."""
+"""Threads that work a little ahead of their consumer."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -21,3 +21,12 @@ def prefetch(
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def read_ahead(items: Iterator[_Item], count: int) -> Iterator[_Item]:
+    """Yield the items, none of which may be None, while one thread fetches the next `count`."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = deque(pool.submit(next, items, None) for _ in range(count))
+        while (item := waiting.popleft().result()) is not None:
+            waiting.append(pool.submit(next, items, None))
+            yield item

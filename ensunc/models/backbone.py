@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import nn
@@ -21,50 +21,60 @@ _FORBIDDEN_ARGUMENTS = re.compile(r"pretrained.*|checkpoint_path|cache_dir|num_c
 TimmModel: TypeAlias = Any
 
 
-class Embedder(nn.Module):
-    """Turns images with pixels from 0 to 1 into features.
+class FrameStacks(NamedTuple):
+    """Stacks of frames (case, 3, frame, height, width), and which of their frames are no padding.
 
-    With `centre`, the features averaged over the middle ninth of the image are appended to those of
-    the whole image. A patch is usually cut around the thing that was graded, and an average over
-    the whole patch would dilute it.
+    `filled` holds positions among all the cases' frames. It is worked out on the host, because
+    finding them on a GPU would make every step wait.
     """
 
-    def __init__(self, body: TimmModel, centre: bool) -> None:
+    pixels: torch.Tensor
+    filled: torch.Tensor
+
+
+class Embedder(nn.Module):
+    """Turns images with pixels from 0 to 1 into the backbone's own features."""
+
+    def __init__(self, body: TimmModel) -> None:
         super().__init__()
         self.body = body
-        self.centre = centre
         for name in ("mean", "std"):
             values = torch.tensor(body.pretrained_cfg[name], dtype=torch.float32)
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        if images.ndim == 4:
-            return self._embed(images)
-        # Stacks of frames (case, 3, frame, height, width) are max-pooled, leaving out padding.
-        frames = images.transpose(1, 2)
-        is_first = torch.arange(frames.shape[1], device=images.device) == 0
-        is_frame = frames.flatten(2).any(2) | is_first
-        features = self._embed(frames[is_frame])
-        pooled = features.new_full((*is_frame.shape, features.shape[1]), -torch.inf)
-        return pooled.index_put((is_frame,), features).amax(1)
+    def forward(self, images: torch.Tensor | FrameStacks) -> torch.Tensor:
+        if isinstance(images, FrameStacks):
+            return self._embed_stacks(*images)
+        if images.ndim == 5:
+            return self._embed_stacks(images, filled_positions(is_filled(images))[0])
+        return self._embed(images)
 
-    def _embed(self, images: torch.Tensor) -> torch.Tensor:
+    def normalise(self, images: torch.Tensor) -> torch.Tensor:
         if getattr(self.body, "in_chans", 3) == 1:
             images = images.mean(1, keepdim=True)
-        normalised = (images - self.get_buffer("mean")) / self.get_buffer("std")
-        grid = self.body.forward_features(normalised)
-        pooled = self.body.forward_head(grid, pre_logits=True)
-        if not self.centre:
-            return pooled
-        # Arrange a transformer's tokens or a CNN's maps as (case, height, width, feature).
-        if grid.ndim == 3:
-            tokens = grid[:, getattr(self.body, "num_prefix_tokens", 0) :]
-            grid = tokens.unflatten(1, (round(tokens.shape[1] ** 0.5), -1))
-        elif getattr(self.body, "output_fmt", "NCHW") != "NHWC":
-            grid = grid.movedim(1, -1)
-        middle = slice(grid.shape[1] // 3, grid.shape[1] - grid.shape[1] // 3)
-        central = grid[:, middle, middle].float().mean((1, 2))
-        return torch.cat([pooled.float(), central], dim=1)
+        return (images - self.get_buffer("mean")) / self.get_buffer("std")
+
+    def _embed(self, images: torch.Tensor) -> torch.Tensor:
+        output = self.body.forward_features(self.normalise(images))
+        return self.body.forward_head(output, pre_logits=True)
+
+    def _embed_stacks(self, pixels: torch.Tensor, filled: torch.Tensor) -> torch.Tensor:
+        """Take each feature's maximum over a case's frames."""
+        frames = pixels.transpose(1, 2).flatten(0, 1)
+        features = self._embed(frames.index_select(0, filled))
+        padded = features.new_full((len(frames), features.shape[1]), -torch.inf)
+        return padded.index_copy(0, filled, features).unflatten(0, (len(pixels), -1)).amax(1)
+
+
+def is_filled(stacks: torch.Tensor) -> torch.Tensor:
+    """Mark the frames (case, frame) that are not all black, and each case's first frame."""
+    is_first = torch.arange(stacks.shape[2], device=stacks.device) == 0
+    return stacks.any(dim=(1, 3, 4)) | is_first
+
+
+def filled_positions(filled: torch.Tensor) -> torch.Tensor:
+    """Turn the marks (case, frame) into positions (1, position) among all the frames."""
+    return filled.flatten().nonzero().T
 
 
 @dataclass(frozen=True)
@@ -115,11 +125,11 @@ class Backbone:
         body.pretrained_cfg = {**body.pretrained_cfg, **self.statistics}
         return body
 
-    def module(self, centre: bool) -> Embedder:
+    def module(self) -> Embedder:
         body = self.timm_model()
         if self.state:
             body.load_state_dict(self.state)
-        return Embedder(body, centre)
+        return Embedder(body)
 
     def save(self, path: PathLike) -> None:
         write_state(path, self.state, self._description)

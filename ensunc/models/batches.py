@@ -9,15 +9,19 @@ import torch
 
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.prefetch import prefetch
+from ensunc.measures.spread import blocks
+from ensunc.models.backbone import filled_positions, is_filled
 from ensunc.models.device import fits_in_memory
 from ensunc.models.spec import Shapes
-from ensunc.models.tensors import Batch
+from ensunc.models.tensors import FILLED, Batch
 
 # The number of batches read at once. Reading one already uses every core.
 _READERS = 2
 # Pixels are held as int16 on this scale. Unlike float16, it represents 8-bit levels exactly and
 # keeps 12-bit levels distinct.
 _LEVELS = 255 * 128
+# Images are preloaded in blocks of this many bytes. Several blocks are in memory at once.
+_BLOCK_BYTES = 1 << 27
 
 
 class Batches(Protocol):
@@ -43,7 +47,7 @@ class Batches(Protocol):
 class SharedBatches:
     """Batches in which every member reads the same inputs.
 
-    `held` has all the inputs on the device, or is None if each batch is read when it is needed.
+    `on_device` has all the inputs, or is None if each batch is read when it is needed.
     Images are worth holding only with `reread`, which says that they are needed many times.
     """
 
@@ -52,6 +56,8 @@ class SharedBatches:
         self.device = device
         self.is_ragged = inputs.is_ragged
         self.on_device: Batch | None = None
+        # For stacks of frames that are held on the device, which frames (case, frame) are filled.
+        self._filled: torch.Tensor | None = None
         arrays = inputs.in_memory()
         if arrays is not None:
             self.on_device = self._hold_arrays(arrays)
@@ -75,9 +81,16 @@ class SharedBatches:
             self.device, n_cases * math.prod(shape) * torch.int16.itemsize
         ):
             return None
-        blocks = np.array_split(np.arange(n_cases)[None], math.ceil(n_cases / 64), axis=1)
-        packed = [pack_pixels(batch) for batch in self._read_ahead(blocks)]
-        return {SOLE_PART: torch.cat(packed)}
+        held = torch.empty((n_cases, *shape), dtype=torch.int16, device=self.device)
+        slices = list(blocks(n_cases, math.prod(shape) * torch.float32.itemsize, _BLOCK_BYTES))
+        row_blocks = [np.arange(n_cases)[None, rows] for rows in slices]
+        filled = []
+        for rows, batch in zip(slices, self._read_ahead(row_blocks), strict=True):
+            held[rows] = pack_pixels(self._to_device(batch))
+            if FILLED in batch:
+                filled.append(is_filled(batch[SOLE_PART][0]))
+        self._filled = torch.cat(filled) if filled else None
+        return {SOLE_PART: held}
 
     def _read_all(self) -> Batch:
         return self._read(np.arange(len(self.inputs)))
@@ -96,40 +109,52 @@ class SharedBatches:
         (x,) = (self.on_device or self._read_all()).values()
         return x
 
-    def _read_ahead(self, blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
-        """Read blocks of rows onto the device, in background threads where that helps."""
+    def _read_ahead(self, row_blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
+        """Read blocks of rows on the host, in background threads where that helps."""
         # A CPU's cores are busy with the network, and a user's Dataset may not be thread-safe.
         if self.device.type == "cpu" or not self.inputs.repeatable:
-            return (self._to_device(self._read_pinned(rows)) for rows in blocks)
-        return map(self._to_device, prefetch(self._read_pinned, blocks, _READERS))
+            return map(self._read_for_device, row_blocks)
+        return prefetch(self._read_for_device, row_blocks, _READERS)
 
-    def _read_pinned(self, rows: np.ndarray) -> Batch:
+    def _read_for_device(self, rows: np.ndarray) -> Batch:
         batch = self._read(rows)
+        stacks = [part[0] for part in batch.values() if part.ndim == 6]
+        if self.inputs.from_images and len(stacks) == 1:
+            batch[FILLED] = filled_positions(is_filled(stacks[0]))
+        return self._pinned(batch)
+
+    def _pinned(self, batch: Batch) -> Batch:
         if self.device.type != "cuda":
             return batch
-        return {name: part.pin_memory() for name, part in batch.items()}
+        with torch.cuda.device(self.device):  # A new thread would otherwise use the first GPU.
+            return {name: part.pin_memory() for name, part in batch.items()}
 
     def _to_device(self, batch: Batch) -> Batch:
         # An asynchronous copy is safe only from pinned memory. On MPS it would read freed memory.
         pinned = self.device.type == "cuda"
         return {name: part.to(self.device, non_blocking=pinned) for name, part in batch.items()}
 
-    def _gather(self, rows: torch.Tensor) -> Batch:
+    def _gather(self, rows: torch.Tensor, host_rows: np.ndarray) -> Batch:
         assert self.on_device is not None
         batch = {}
         for name, part in self.on_device.items():
             selected = part.index_select(0, rows.reshape(-1))
             batch[name] = unpack_pixels(selected.unflatten(0, rows.shape))
+        if self._filled is not None:
+            positions = filled_positions(self._filled[host_rows[0]])
+            batch |= self._to_device(self._pinned({FILLED: positions}))
         return batch
 
     def iterate(
         self, order: np.ndarray, count: int, members: Sequence[int]
     ) -> Iterator[tuple[Batch, torch.Tensor]]:
         row_blocks = torch.as_tensor(order, device=self.device).tensor_split(count, dim=1)
+        host_blocks = np.array_split(order, count, axis=1)
+        batches: Iterator[Batch]
         if self.on_device is None:
-            batches = self._read_ahead(np.array_split(order, count, axis=1))
+            batches = map(self._to_device, self._read_ahead(host_blocks))
         else:
-            batches = map(self._gather, row_blocks)
+            batches = map(self._gather, row_blocks, host_blocks)
         for batch, rows in zip(batches, row_blocks, strict=True):
             yield {name: x.expand(len(members), *x.shape[1:]) for name, x in batch.items()}, rows
 

@@ -62,6 +62,16 @@ class Encoder(Protocol):
         return None
 
     @property
+    def overview_width(self) -> int | None:
+        """How many leading columns of the encoding tell whether a case is unusual. None is all."""
+        return None
+
+    @property
+    def fingerprinted(self) -> list[object]:
+        """Whatever was chosen in fitting it, and is not already in an ensemble's fingerprint."""
+        return []
+
+    @property
     def frozen_backbone(self) -> Backbone | None:
         return None
 

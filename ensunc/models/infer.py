@@ -41,6 +41,9 @@ def infer(
 def _initial_batch_size(batches: Batches) -> int:
     if batches.is_ragged:
         return 1
-    values_per_batch = 2**23 if batches.device.type == "cuda" else 2**20
-    values_per_case = sum(np.prod(shape) for shape in batches.shapes().values())
+    return cases_per_batch(sum(map(math.prod, batches.shapes().values())), batches.device)
+
+
+def cases_per_batch(values_per_case: int, device: torch.device) -> int:
+    values_per_batch = 2**24 if device.type == "cuda" else 2**20
     return int(np.clip(values_per_batch // values_per_case, 1, 4096))

@@ -5,14 +5,15 @@
 """
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 import torch
 from torch import nn
 
 from ensunc.errors import InputError, format_list
-from ensunc.models.tensors import Batch, State
+from ensunc.models.backbone import FrameStacks
+from ensunc.models.tensors import FILLED, Batch, State
 
 DAMPING = 0.3
 
@@ -100,16 +101,22 @@ class ConcatFeatures(nn.Module):
         super().__init__()
         self.embedder, self.head = embedder, head
 
-    def forward(self, *parts: torch.Tensor) -> torch.Tensor:
-        rows = [self.embedder(part).float() if part.ndim > 2 else part for part in parts]
+    def forward(self, *parts: torch.Tensor | FrameStacks) -> torch.Tensor:
+        rows = [self._as_rows(part) for part in parts]
         gains = gains_of([row.shape[1] for row in rows])
         return self.head(torch.cat([x * gain for x, gain in zip(rows, gains, strict=True)], dim=1))
+
+    def _as_rows(self, part: torch.Tensor | FrameStacks) -> torch.Tensor:
+        if isinstance(part, torch.Tensor) and part.ndim <= 2:
+            return part
+        return self.embedder(part).float()
 
 
 class SingleMember(nn.Module):
     """One member of any architecture, with batch statistics of its own.
 
-    Its module gets the parts `integers` as int64, and the others as float32.
+    Its module gets the parts `integers` as int64, and the others as float32. A module that is
+    `on_backbone` gets stacks of frames as `FrameStacks`.
     """
 
     def __init__(
@@ -118,24 +125,31 @@ class SingleMember(nn.Module):
         outputs: int,
         integers: Collection[str] = (),
         layout: torch.memory_format = torch.contiguous_format,
+        on_backbone: bool = False,
     ) -> None:
         super().__init__()
+        self.on_backbone = on_backbone
         self.module, self.outputs, self.integers = module, outputs, integers
         # A user's module may call .view(), which needs the usual order in memory.
         self.layout = layout
 
     def forward(self, batch: Batch, prelogits: bool = False) -> torch.Tensor:
-        parts = {}
-        for name, part in batch.items():
-            typed = part[0].long() if name in self.integers else part[0].float()
-            layout = self.layout if typed.ndim == 4 else torch.contiguous_format
-            parts[name] = typed.contiguous(memory_format=layout)
-        out = self._prelogits(parts) if prelogits else self._logits(parts)
+        parts = {name: self._argument(name, batch) for name in batch if name != FILLED}
+        cases = next(iter(batch.values())).shape[1]
+        out = self._prelogits(parts) if prelogits else self._logits(parts, cases)
         return out[None].float()
 
-    def _logits(self, parts: Batch) -> torch.Tensor:
+    def _argument(self, name: str, batch: Batch) -> torch.Tensor | FrameStacks:
+        typed = batch[name][0].long() if name in self.integers else batch[name][0].float()
+        layout = self.layout if typed.ndim == 4 else torch.contiguous_format
+        typed = typed.contiguous(memory_format=layout)
+        if self.on_backbone and typed.ndim == 5 and FILLED in batch:
+            return FrameStacks(typed, batch[FILLED][0])
+        return typed
+
+    def _logits(self, parts: Mapping[str, object], cases: int) -> torch.Tensor:
         out = call_module(self.module, parts)
-        expected = (len(next(iter(parts.values()))), self.outputs)
+        expected = (cases, self.outputs)
         if not isinstance(out, torch.Tensor) or out.shape != expected:
             raise InputError(
                 f"The network returned {getattr(out, 'shape', type(out))} where logits of shape "
@@ -144,7 +158,7 @@ class SingleMember(nn.Module):
             )
         return out
 
-    def _prelogits(self, parts: Batch) -> torch.Tensor:
+    def _prelogits(self, parts: Mapping[str, object]) -> torch.Tensor:
         received: list[torch.Tensor] = []
         layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Linear)]
         if not layers:
@@ -165,7 +179,7 @@ class SingleMember(nn.Module):
 Network = BatchedMLP | SingleMember
 
 
-def call_module(module: nn.Module, parts: Batch) -> object:
+def call_module(module: nn.Module, parts: Mapping[str, object]) -> object:
     """Several parts go by name if the module knows their names, and otherwise in order."""
     if len(parts) > 1:
         arguments = inspect.signature(module.forward).parameters

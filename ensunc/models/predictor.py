@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -24,13 +23,16 @@ from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.inputs.multimodal import images_in
 from ensunc.measures.checks import row_sums
 from ensunc.models.backbone import Backbone
+from ensunc.models.batches import Batches
 from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
+from ensunc.models.posterior import Posterior
 from ensunc.models.seeds import member_seed
 from ensunc.models.seen import USES, Seen
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
+from ensunc.models.tensors import Batch
 from ensunc.objectives.base import Objective
 from ensunc.predictions.layout import predictions_dataset
 
@@ -40,7 +42,8 @@ class Predictor:
     """Training and loading both return one.
 
     `fingerprint` is a hash of the data and the settings, and `provenance` becomes the attributes
-    of every prediction. `seen` records the training cases, unless they are unknown.
+    of every prediction. `seen` records the training cases, unless they are unknown. A `posterior`
+    spreads the networks' predictions, if their `diversity` is "laplace".
     """
 
     objective: Objective
@@ -50,10 +53,15 @@ class Predictor:
     fingerprint: str
     provenance: Mapping[str, object]
     seen: Seen | None
+    posterior: Posterior | None = None
 
     @property
     def settings(self) -> Settings:
         return self.spec.settings
+
+    @property
+    def needs_posterior(self) -> bool:
+        return self.settings.diversity == "laplace" and len(self.members) > 1
 
     @property
     def seen_by_any_stage(self) -> list[Seen]:
@@ -116,7 +124,10 @@ class Predictor:
     ) -> xr.Dataset:
         members = sorted(self.members)
         settings = self.settings
-        predicted = self.probabilities(self.outputs(encoded, cases, members, device).double())
+        batches = encoded.batches(device)
+        predicted = self.probabilities(self.outputs(batches, cases, members).double())
+        if self.posterior:
+            predicted = self.posterior.spread(predicted, batches.features(0).cpu())
         arrays = {name: p.numpy() for name, p in predicted.items()}
         ds = predictions_dataset(arrays, self.objective.layout, self.objective.scale)
         row_sums(ds.probability.values, members, ids)
@@ -139,14 +150,9 @@ class Predictor:
         return self.objective.predict(out / temperatures[:, None, None])
 
     def outputs(
-        self,
-        encoded: EncodedInputs,
-        cases: int,
-        members: Sequence[int],
-        device: torch.device,
-        prelogits: bool = False,
+        self, batches: Batches, cases: int, members: Sequence[int], prelogits: bool = False
     ) -> torch.Tensor:
-        batches = encoded.batches(device)
+        """Return (member, case, output) on the CPU. Each batch is read once for all the members."""
         trained = self.spec.shapes
         for name, shape in batches.shapes().items():
             if name not in trained or (len(trained[name]) == 1 and shape != trained[name]):
@@ -154,12 +160,17 @@ class Predictor:
                     f"Inputs have shape {shape}, and had {trained.get(name, trained)} in "
                     "training. Give the same."
                 )
-        half = self.spec.half(device)
-        outputs = []
-        for stack in self.spec.stacks(members):
-            net = partial(self._network(stack, device), prelogits=prelogits)
-            outputs.append(infer(net, batches, np.arange(cases), stack, half).cpu())
-        return torch.cat(outputs)
+        nets = [self._network(stack, batches.device) for stack in self.spec.stacks(members)]
+
+        def forward(batch: Batch) -> torch.Tensor:
+            if len(nets) == 1:
+                return nets[0](batch, prelogits)
+            # Each gets a copy, since a user's network may change its input in place.
+            copies = ({name: part[:1].clone() for name, part in batch.items()} for _ in nets)
+            return torch.cat([net(copy, prelogits) for net, copy in zip(nets, copies, strict=True)])
+
+        half = self.spec.half(batches.device)
+        return infer(forward, batches, np.arange(cases), members, half).cpu()
 
     def on_pixels(
         self, members: Sequence[int], device: torch.device, prelogits: bool = False

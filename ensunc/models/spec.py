@@ -62,7 +62,10 @@ class NetworkSpec:
         return (*self.shape, *(self.settings.hidden or ()), self.outputs)
 
     def half(self, device: torch.device) -> torch.dtype | None:
-        return None if self.settings.is_head else autocast_dtype(device, self.settings.precision)
+        """A user's network gets half precision only on request, since it rounds raw inputs."""
+        if self.settings.is_head or (self.is_custom and self.settings.precision == "auto"):
+            return None
+        return autocast_dtype(device, self.settings.precision)
 
     def stacks(self, members: Sequence[int]) -> list[list[int]]:
         """Group the members into stacks, each of which runs as one network."""
@@ -82,13 +85,15 @@ class NetworkSpec:
         with seeded(seeds[0], CPU):
             if isinstance(self.source, Backbone):
                 module = self._initialise_lazy(self._on_backbone(self.source))
-                net = SingleMember(module, self.outputs, layout=image_layout(device))
+                net = SingleMember(
+                    module, self.outputs, layout=image_layout(device), on_backbone=True
+                )
                 return net.to(device).to(memory_format=net.layout)
             module = self._initialise_lazy(self._from_factory(self.source))
             return SingleMember(module, self.outputs, self.integers).to(device)
 
     def _on_backbone(self, backbone: Backbone) -> nn.Module:
-        layers: list[nn.Module] = [backbone.module(centre=False)]
+        layers: list[nn.Module] = [backbone.module()]
         for width in self.settings.hidden or ():
             layers += [nn.LazyLinear(width), nn.ReLU()]
         layers.append(nn.LazyLinear(self.outputs))

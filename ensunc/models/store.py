@@ -44,6 +44,7 @@ class MemberStore:
             "member-*.*.safetensors",
             "checkpoint-*.*.safetensors",
             "backbone.*.safetensors",
+            "posterior-*.*.safetensors",
         )
         stored = [path for pattern in patterns for path in self.folder.glob(pattern)]
         return [path for path in stored if self.fingerprint not in path.name]
@@ -71,6 +72,9 @@ class MemberStore:
             probe_outputs=metadata.get("behaviour"),
             history=metadata.get("history", []),
         )
+
+    def posterior(self, members: int) -> Path:
+        return self.path(f"posterior-{members}")
 
     def checkpoint(self, members: Sequence[int]) -> Path:
         return self.path(f"checkpoint-{digest(list(members))[:8]}")

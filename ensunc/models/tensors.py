@@ -16,6 +16,8 @@ from ensunc.storage.writing import atomic_write
 State = dict[str, torch.Tensor]
 # The parts of a batch by name, each (member, case, ...).
 Batch = dict[str, torch.Tensor]
+# A batch of stacks of frames also has this entry, with the positions of those that are no padding.
+FILLED = "filled frames"
 
 
 def checksum(state: State) -> str:

@@ -6,6 +6,7 @@ import xarray as xr
 from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.members import FEWEST_FOR_HALVES, auc_by_ensemble_size, split_half_correlation
 from ensunc.evaluate.quality import GradePredictions
+from ensunc.evaluate.reliability import Reliability
 from ensunc.evaluate.scored import ScoredCases
 from ensunc.measures.significance import value_at
 from ensunc.plot.classifier import draw_confusion, draw_reliability, draw_risk_coverage
@@ -13,6 +14,7 @@ from ensunc.plot.training import draw_history, draw_learning_curve
 from ensunc.report.pictures import render_figure
 from ensunc.report.sections import Section
 from ensunc.wording.evidence import DISTANCE, answer, describe_learning_curve
+from ensunc.wording.reliability import describe_reliability, reliability_warnings
 
 _METRIC_LABELS = {
     "accuracy": "Accuracy",
@@ -25,14 +27,11 @@ _METRIC_LABELS = {
 
 
 def epistemic_section(
-    comparisons: Comparisons, withheld: xr.Dataset | None, chosen: str
-) -> Section | None:
+    comparisons: Comparisons, reliability: Reliability, withheld: xr.Dataset | None, chosen: str
+) -> Section:
     """Compare disagreement scores with epistemic uncertainty, for disputed and unfamiliar cases."""
     held_out = comparisons.held_out
-    classifier = held_out.classifier
-    if classifier is None or held_out.models[classifier].ds.sizes["member"] < 2:
-        return None
-    epistemic = f"{classifier}_epistemic"
+    epistemic = f"{reliability.method}_epistemic"
     disputed = next(iter(comparisons.tables.values()))
     tables = [disputed]
     labels = dict.fromkeys(held_out.sources, "disagreement") | {epistemic: "the model's own"}
@@ -43,7 +42,10 @@ def epistemic_section(
         if {chosen, epistemic} <= set(withheld.score.values):
             unfamiliar = withheld
     return {
-        "summary": answer(disputed, unfamiliar, chosen, epistemic),
+        "summary": answer(disputed, unfamiliar, chosen, epistemic, reliability.ranks_poorly),
+        "reliability": describe_reliability(reliability),
+        "warnings": reliability_warnings(reliability),
+        "is_poorly_sized": reliability.is_poorly_sized,
         "withheld": None if withheld is None else withheld.attrs,
         "rows": [
             {"score": name, "label": label, "cells": [_auc_cell(table, name) for table in tables]}

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from ensunc.data.findings import UNNAMED
 from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.decision import split_panel_auc
+from ensunc.evaluate.reliability import reliability_of
 from ensunc.evaluate.scored import FIRST_GRADE_BASELINES
 from ensunc.hints import PathLike
 from ensunc.inputs.images.collection import Images
@@ -45,6 +46,7 @@ def part_of_page(
     by: list[str] | None,
     curve: pd.DataFrame | None = None,
     withheld: xr.Dataset | None = None,
+    reseeded: xr.Dataset | None = None,
     history: pd.DataFrame | None = None,
     brief: bool = False,
 ) -> sections.Section:
@@ -81,10 +83,10 @@ def part_of_page(
     }
     if images:
         content["gallery"] = sections.gallery_section(scored, score, images)
-    if classifier:
-        content["epistemic"] = evidence.epistemic_section(comparisons, withheld, score)
-        if curve is not None:
-            content["curve"] = evidence.curve_section(curve, classifier, score)
+    if reliability := reliability_of(held_out, reseeded, curve):
+        content["epistemic"] = evidence.epistemic_section(comparisons, reliability, withheld, score)
+    if classifier and curve is not None:
+        content["curve"] = evidence.curve_section(curve, classifier, score)
     if "read" in chosen:
         content["replay"] = raters.replay_section(held_out, chosen["read"], grades)
     if "read" in chosen and "second" in comparisons.scored:
@@ -97,6 +99,7 @@ def part_of_page(
     content["calibration"] = sections.calibration_sections(comparisons, measure)
     if classifier:
         content["decomposition"] = sections.decomposition_section(scored, table)
+    if classifier and not held_out.models[classifier].record.drawn_together:
         content["members"] = evidence.members_section(scored, classifier, score)
     if comparisons.qualities:
         content["quality"] = evidence.quality_section(comparisons)

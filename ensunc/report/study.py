@@ -18,6 +18,7 @@ from ensunc.runs.plan import StudyPlan
 from ensunc.runs.results import FindingResults
 from ensunc.wording.comparison import as_lines, caveat, headline_scores
 from ensunc.wording.evidence import answer
+from ensunc.wording.reliability import describe_reliability, reliability_warnings
 from ensunc.wording.tables import named_table, table_of
 
 Results = Mapping[str, FindingResults]
@@ -26,6 +27,11 @@ _OVERVIEW_HEADINGS = {
     "score": "score",
     "auc": "AUC (95% interval)",
     "second": "after a first grade",
+}
+_DIVERSITY = {
+    "laplace": ", with its own random draw of what the training data leave open",
+    "bootstrap": ", with its own random weight for each group",
+    "seeds": "",
 }
 
 
@@ -64,6 +70,7 @@ def _finding_section(
         images=gallery,
         curve=results.evidence.curve,
         withheld=results.evidence.withheld,
+        reseeded=results.evidence.reseeded,
         history=results.history,
         by=by,
         brief=brief,
@@ -78,8 +85,7 @@ def _describe_training(results: FindingResults) -> list[str]:
         how = "heads on the prelogits of a classifier trained first"
     elif plan.trains_backbone:
         how = "trained end to end"
-    if plan.settings.diversity != "seeds":
-        how += ", with its own random weight for each group"
+    how += _DIVERSITY[results.held_out[methods[0]].attrs["settings"].get("diversity") or "seeds"]
     return [
         f"{members} members for each of {', '.join(methods)}, {how}; seed {plan.settings.seed}.",
         f"The study uses {default_score(methods)} unless another score is significantly better on "
@@ -145,12 +151,24 @@ def closing_lines(results: Results) -> list[str]:
 def _describe_scores(results: FindingResults) -> list[str]:
     table, held_out = _main_comparison(results), results.comparisons.held_out
     lines = as_lines(table, headline_scores(table, held_out.models, held_out.classifier))
-    withheld = results.evidence.withheld
+    withheld, reliability = results.evidence.withheld, results.reliability
+    if reliability is None:
+        return lines
     if withheld is not None:
-        epistemic = f"{held_out.classifier}_epistemic"
+        score, epistemic = results.choice.scores["unread"], f"{reliability.method}_epistemic"
         lines.append(f"\nExtra ensembles were trained without {withheld.attrs['kind']}.")
-        lines.append(answer(table, withheld, results.choice.scores["unread"], epistemic))
+        lines.append(answer(table, withheld, score, epistemic, reliability.ranks_poorly))
+    if results.plan.evidence:
+        warned = reliability_warnings(reliability)
+        lines += [line for line in describe_reliability(reliability) if line not in warned]
     return lines
+
+
+def warn_of_unreliable(results: Results) -> None:
+    for name, each in results.items():
+        with prefix_messages(name):
+            for message in reliability_warnings(each.reliability) if each.reliability else ():
+                warn(message)
 
 
 def _main_comparison(results: FindingResults) -> xr.Dataset:

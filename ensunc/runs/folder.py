@@ -30,6 +30,7 @@ _RESERVED_NAMES = (
     *("settings.json", "study.toml", "choice.json", "grades.nc", "given.nc", "report.html"),
     *("features.npz", "table.npz", "backbone.safetensors", PIXELS),
     *("cases.csv", "comparison.csv", "quality.csv", "history.csv", "curve.csv", "withheld.csv"),
+    "epistemic.csv",
     *("models", "validation", "evidence", "findings"),
 )
 

@@ -15,6 +15,7 @@ from ensunc.evaluate import curve
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import Comparisons, compare_all
 from ensunc.evaluate.case_table import case_table
+from ensunc.evaluate.reliability import Reliability, reliability_of
 from ensunc.runs.folder import Choice, RunFolder
 from ensunc.runs.plan import StudyPlan
 from ensunc.tables.write import join_findings, write_csv
@@ -28,6 +29,8 @@ class Evidence:
     curve: pd.DataFrame | None = None
     # How well each score finds the kind of case that was withheld from training.
     withheld: xr.Dataset | None = None
+    # For the classifier, the rank correlation of its epistemic entropy between two seeds.
+    reseeded: xr.Dataset | None = None
     # For each repeat of the study, each method's held-out predictions.
     repeats: list[dict[str, xr.Dataset]] = field(default_factory=list)
 
@@ -52,6 +55,11 @@ class FindingResults:
         repeats = [align_held_out(predictions, unsplit) for predictions in self.evidence.repeats]
         return compare_all(held_out, settings.measure, settings.threshold, settings.seed, repeats)
 
+    @cached_property
+    def reliability(self) -> Reliability | None:
+        evidence = self.evidence
+        return reliability_of(self.comparisons.held_out, evidence.reseeded, evidence.curve)
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Return each CSV table that has any rows, by its name."""
         comparisons, evidence = self.comparisons, self.evidence
@@ -69,6 +77,8 @@ class FindingResults:
         if evidence.withheld is not None:
             aucs = evidence.withheld[["auc", "low", "high"]]
             tables["withheld"] = aucs.to_dataframe().reset_index()
+        if self.reliability and len(checks := self.reliability.frame()):
+            tables["epistemic"] = checks
         return tables
 
 
@@ -102,7 +112,8 @@ def _write_tables(folder: RunFolder, tables: Mapping[str, Mapping[str, pd.DataFr
     for finding, frames in tables.items():
         for table, frame in frames.items():
             by_table[table][finding] = frame
-    folder.table("quality").unlink(missing_ok=True)
+    for optional in ("quality", "epistemic"):
+        folder.table(optional).unlink(missing_ok=True)
     for table, by_finding in by_table.items():
         write_csv(join_findings(by_finding), folder.table(table))
 
@@ -113,15 +124,16 @@ def _remove_evidence(folder: RunFolder, run: RunFolder) -> None:
         if folder.evidence(name).exists():
             for path in (folder.table(name), run.table(name), folder.evidence(name)):
                 path.unlink(missing_ok=True)
-    for path in folder.path.glob("evidence/repeat-*.nc"):
-        path.unlink()
+    for path in (*folder.path.glob("evidence/repeat-*.nc"), folder.evidence("reseeded")):
+        path.unlink(missing_ok=True)
 
 
 def _write_evidence(folder: RunFolder, evidence: Evidence) -> None:
     if evidence.curve is not None:
         save(evidence.curve.rename_axis("point").to_xarray(), folder.evidence("curve"))
-    if evidence.withheld is not None:
-        save(evidence.withheld, folder.evidence("withheld"))
+    for name, table in (("withheld", evidence.withheld), ("reseeded", evidence.reseeded)):
+        if table is not None:
+            save(table, folder.evidence(name))
     for number, predictions in enumerate(evidence.repeats, 1):
         for method, ds in predictions.items():
             save(ds, folder.evidence(f"repeat-{number}-{method}"))
@@ -146,13 +158,11 @@ def _read_finding(folder: RunFolder) -> FindingResults:
 
 
 def _read_evidence(folder: RunFolder) -> Evidence:
-    curve_file, withheld_file = folder.evidence("curve"), folder.evidence("withheld")
+    files = [folder.evidence(name) for name in ("curve", "withheld", "reseeded")]
+    points, withheld, reseeded = (load_dataset(file) if file.exists() else None for file in files)
     repeats: dict[str, dict[str, xr.Dataset]] = defaultdict(dict)
     for path in sorted(folder.path.glob("evidence/repeat-*-*.nc")):
         _, number, method = path.stem.split("-", 2)
         repeats[number][method] = load_dataset(path)
-    return Evidence(
-        load_dataset(curve_file).to_dataframe() if curve_file.exists() else None,
-        load_dataset(withheld_file) if withheld_file.exists() else None,
-        list(repeats.values()),
-    )
+    curve_frame = None if points is None else points.to_dataframe()
+    return Evidence(curve_frame, withheld, reseeded, list(repeats.values()))

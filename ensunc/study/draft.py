@@ -65,6 +65,7 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
     first_format = earlier.first_format if earlier else compat.RUN_FORMAT
     if earlier:
         config = compat.config_for_resuming(config, first_format, images is not None)
+        inputs = compat.features_for_resuming(inputs, first_format)
         findings = compat.grades_for_resuming(findings, folder.grades_by_finding(), first_format)
 
     settings, several_findings = config.settings, UNNAMED not in findings

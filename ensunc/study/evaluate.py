@@ -13,6 +13,7 @@ from ensunc.errors import prefix_messages
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import choose_score
 from ensunc.evaluate.curve import curve_of
+from ensunc.evaluate.members import spearman
 from ensunc.evaluate.out_of_distribution import unfamiliar_table
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.targets import leading_target
@@ -51,6 +52,7 @@ def _evaluate_finding(
     evidence = Evidence(
         curve=_learning_curve(experiments, tested, grades, choice.target, threshold),
         withheld=_withheld(experiments, tested, finding, choice.target, threshold),
+        reseeded=_repeatability(experiments, tested),
         repeats=[
             tested[each] for each in experiments.repeats if list(tested[each]) == plan.methods
         ],
@@ -116,6 +118,18 @@ def _learning_curve(
         by_size[whole.training_cases] = ds.isel(case=rows)
         frames.append(curve_of(by_size, grades, target, threshold).assign(method=method))
     return pd.concat(frames, ignore_index=True)
+
+
+def _repeatability(experiments: Experiments, tested: Predictions) -> xr.Dataset | None:
+    """Correlate the epistemic entropy with that of the ensemble that has another seed."""
+    correlations = {}
+    for experiment in experiments.reseeded:
+        for method, second in tested[experiment].items():
+            first = tested[experiments.main][method]
+            first = first.isel(case=locate(second.case.values, first.case.values, "the results"))
+            entropies = (rater_model(ds).entropy["epistemic"] for ds in (first, second))
+            correlations[method] = spearman(*entropies)
+    return xr.Dataset(correlations) if correlations else None
 
 
 def _withheld(

@@ -1,7 +1,8 @@
 """A study's experiments: the main one, and extra ones that train on other sets of cases.
 
 Repeats use another seed and split. The learning curve uses a share of the training cases. The test
-for out-of-distribution cases withholds one kind of case from training.
+for out-of-distribution cases withholds one kind of case from training. The test of repeatability
+changes only the seed.
 """
 
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ _FEWEST_FOR_CURVE = 64
 _FEWEST_TRAINING_CASES = 16
 # The evidence uses further folds until it has this many test cases.
 _ENOUGH_TEST_CASES = 1500
+# This is added to the study's seed, so that it is the seed of none of its repeats.
+_OTHER_SEED = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class Experiment:
     findings: Findings
     # For each fold, whether each case is "train", "validation", "test" or "unused".
     splits: list[np.ndarray]
+    # Whether it needs only the method whose epistemic uncertainty the study reports.
+    only_classifier: bool = False
 
     def rows(self, part: str) -> list[np.ndarray]:
         return [np.flatnonzero(parts == part) for parts in self.splits]
@@ -65,9 +70,11 @@ class Experiments:
     # These withhold `withheld_cases`: first from the main experiment, and then from its repeats.
     withheld: list[Experiment]
     withheld_cases: WithheldCases | None
+    # The main experiment with another seed and the same split, or nothing.
+    reseeded: list[Experiment]
 
     def all(self) -> list[Experiment]:
-        return [self.main, *self.repeats, *self.curve, *self.withheld]
+        return [self.main, *self.repeats, *self.curve, *self.withheld, *self.reseeded]
 
 
 def design_experiments(plan: StudyPlan, findings: Findings, inputs: Inputs) -> Experiments:
@@ -76,7 +83,15 @@ def design_experiments(plan: StudyPlan, findings: Findings, inputs: Inputs) -> E
     curve = _learning_curve(main.for_evidence(), fewest) if plan.evidence else []
     withheld_cases = _choose_withheld(plan, main, inputs)
     withheld = _withhold(withheld_cases.cases, [main, *repeats]) if withheld_cases else []
-    return Experiments(main, repeats, curve, withheld, withheld_cases)
+    reseeded = []
+    if (
+        plan.evidence
+        and plan.settings.members > 1
+        and compat.checks_repeatability(plan.first_format)
+    ):
+        seed, splits = main.seed + _OTHER_SEED, main.for_evidence().splits
+        reseeded.append(Experiment("reseeded", seed, main.findings, splits, only_classifier=True))
+    return Experiments(main, repeats, curve, withheld, withheld_cases, reseeded)
 
 
 def evidence_splits(splits: list[np.ndarray]) -> list[np.ndarray]:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ensunc import compat
 from ensunc.config.routing import BASE, StageSettings, route_settings
+from ensunc.evaluate.align import choose_classifier
+from ensunc.objectives import objective_class
 from ensunc.runs.folder import RunFolder
 from ensunc.runs.plan import StudyPlan
 from ensunc.study.experiments import Experiments
@@ -18,6 +20,10 @@ def list_stages(study: PreparedStudy, experiments: Experiments) -> list[Stage]:
     folder, stages = study.folder, []
     for experiment in experiments.all():
         routed = stage_settings(folder.plan, experiment.seed, on_images=not study.has_features)
+        if experiment.only_classifier:
+            layouts = {method: objective_class(method).layout for method in folder.plan.methods}
+            classifier = str(choose_classifier(layouts))
+            routed = replace(routed, by_method={classifier: routed.by_method[classifier]})
         for fold, parts in enumerate(experiment.splits):
             findings = {
                 name: grades.assign(split=("case", parts))

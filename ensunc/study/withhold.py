@@ -156,7 +156,7 @@ def _nearest(cases: np.ndarray, known: np.ndarray) -> np.ndarray:
 def as_points(inputs: Inputs) -> Features:
     """Represent the cases by their features, a few pixels of their images, or both."""
     if isinstance(inputs, Features):
-        return inputs
+        return inputs.last_layer()
     if isinstance(inputs, Images):
         return Features(inputs.points())
     first, *others = input_parts(inputs)

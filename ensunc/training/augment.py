@@ -9,14 +9,16 @@ from torch.nn import functional
 
 from ensunc.errors import InputError
 from ensunc.hints import AugmentFunction
-from ensunc.models.tensors import Batch
+from ensunc.models.tensors import FILLED, Batch
 
 
 def augmented(batch: Batch, transform: str | AugmentFunction | None) -> Batch:
     """Augment the images of a batch. A user's function gets only the batch's first part."""
     if callable(transform):
         name, part = next(iter(batch.items()))
-        return batch | {name: _apply_function(transform, part)}
+        # The function may move or drop frames, so their positions no longer hold.
+        others = {key: each for key, each in batch.items() if key != FILLED}
+        return others | {name: _apply_function(transform, part)}
     if transform == "none" or transform is None:
         return batch
     images = {

@@ -16,11 +16,6 @@ from ensunc.models.seeds import member_seed
 _GAMMA_SHAPE = 0.6
 # Keeps these random numbers apart from those that shuffle each epoch.
 _STREAM = 1 << 30
-# A few heavily weighted validation groups can stop a small head before it has learnt, or give it
-# a temperature that flattens its predictions. To prevent that, early stopping begins only after
-# MIN_STEPS, and the temperature is shrunk as if PRIOR_GROUPS further groups had given 1.
-MIN_STEPS = 100
-PRIOR_GROUPS = 30
 
 
 @lru_cache(64)  # The methods and folds of a study use the same weights.

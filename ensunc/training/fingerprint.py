@@ -24,7 +24,7 @@ _NOT_FINGERPRINTED = ("members", "raters", "network", "weights")
 
 
 def digest_data(inputs_digest: str, targets: Targets, encoder: Encoder, inputs: Inputs) -> str:
-    data_digest = digest(inputs_digest, *targets.fingerprinted())
+    data_digest = digest(inputs_digest, *targets.fingerprinted(), *encoder.fingerprinted)
     if isinstance(encoder, FeatureEncoder) and encoder.scaler.precise:
         # The digest of the inputs is of float32 values, and this scaler reads more digits.
         return digest(data_digest, encoder.case_hashes(inputs))

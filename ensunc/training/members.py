@@ -1,14 +1,22 @@
-"""Load those of an ensemble's members that its folder holds, and train the others."""
+"""Load what an ensemble's folder holds of its members and their posterior, and fit the rest."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
 
+import numpy as np
+
 from ensunc.errors import InputError
 from ensunc.hints import Callback, Epoch
+from ensunc.models.device import CPU
+from ensunc.models.posterior import Posterior
+from ensunc.models.predictor import Predictor
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member, MemberStore
 from ensunc.progress import bar
+from ensunc.training.laplace import MOST_CASES, Cases, fit_posterior
 from ensunc.training.loop import require_unchanged
+from ensunc.training.setup import Setup
+from ensunc.training.stages import Stage
 from ensunc.training.workers import Job, Workers
 
 
@@ -30,6 +38,29 @@ def load_or_train(
         if missing:
             members |= {each.index: each for each in _train(job, missing, workers, callback)}
     return dict(sorted(members.items()))
+
+
+def load_or_fit_posterior(
+    predictor: Predictor, setup: Setup, stage: Stage, store: MemberStore | None
+) -> Posterior:
+    """It is stored only for an ensemble that is to predict new cases."""
+    members = sorted(predictor.members)
+    path = store.posterior(len(members)) if store and stage.predicts_new_cases else None
+    if path and path.exists():
+        return Posterior.load(path)
+    task, observed = setup.task, stage.targets.observed(predictor.objective)
+    assert task.groups is not None
+    usable = task.train[~np.isnan(observed[task.train]).any(1)]
+    rows = np.sort(np.random.default_rng(0).permutation(usable)[:MOST_CASES])
+    batches = setup.encoded.take(rows).batches(CPU)
+    predicted = predictor.probabilities(predictor.outputs(batches, len(rows), members).double())
+    mean = predicted["probability"].mean(0).numpy()
+    cases = Cases(batches.features(0), mean, observed[rows], task.groups[rows])
+    width, seed = predictor.encoder.overview_width, predictor.settings.seed
+    posterior = fit_posterior(cases, len(usable), width, len(members), seed)
+    if path:
+        posterior.save(path)
+    return posterior
 
 
 def _train(

@@ -19,7 +19,7 @@ from ensunc.models.predictor import Predictor
 from ensunc.models.seen import USES
 from ensunc.models.store import MemberStore
 from ensunc.objectives import TRUNK
-from ensunc.training.members import load_or_train
+from ensunc.training.members import load_or_fit_posterior, load_or_train
 from ensunc.training.setup import set_up
 from ensunc.training.stages import MAIN, Stage, TrainingInputs
 from ensunc.training.workers import Job, Workers
@@ -132,6 +132,9 @@ def _train_stage(
     job = Job(setup.task, setup.encoded, store)
     members = load_or_train(job, wanted, workers, callback, may_train)
     predictor = replace(setup.predictor, members=members)
+    if predictor.needs_posterior:
+        posterior = load_or_fit_posterior(predictor, setup, stage, store)
+        predictor = replace(predictor, posterior=posterior)
     trained = TrainedStage(stage, predictor, setup.encoded, workers.local_device())
     if only_member is not None:
         return trained

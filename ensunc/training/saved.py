@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ensunc import compat
@@ -14,6 +14,7 @@ from ensunc.encoders.parent import ParentEncoder
 from ensunc.errors import InputError, warn
 from ensunc.hints import NetworkFactory
 from ensunc.models.backbone import Backbone
+from ensunc.models.posterior import Posterior
 from ensunc.models.predictor import Predictor
 from ensunc.models.probe import has_changed
 from ensunc.models.seen import Seen
@@ -47,10 +48,11 @@ _MANIFEST_TYPES = {
 
 
 def build_manifest(predictor: Predictor) -> dict[str, object]:
-    scale = predictor.objective.scale
+    scale, settings = predictor.objective.scale, predictor.settings
+    is_new = settings.mixture_gain == 0 or settings.diversity == "laplace"
     return {
         # The lowest format that is read correctly, so that older versions open what they can.
-        "format": FORMAT if predictor.settings.mixture_gain == 0 else 2,
+        "format": FORMAT if is_new or predictor.encoder.fingerprinted else 2,
         **dict.fromkeys(_MANIFEST_TYPES),
         "settings": asdict(predictor.settings.without_paths()),
         "grades": scale.size,
@@ -106,6 +108,8 @@ def _save_members(predictor: Predictor, folder: Path) -> None:
     store = MemberStore(folder, predictor.fingerprint)
     for member in predictor.members.values():
         store.put(member)
+    if predictor.posterior:
+        predictor.posterior.save(store.posterior(len(predictor.members)))
     write_json(build_manifest(predictor), folder / MANIFEST)
     for path in store.mismatched_files():
         path.unlink()
@@ -171,4 +175,7 @@ def load_predictor(
             "training. Pass the same code as network=."
         )
     provenance = manifest["provenance"]
-    return Predictor(objective, encoder, spec, members, store.fingerprint, provenance, seen)
+    predictor = Predictor(objective, encoder, spec, members, store.fingerprint, provenance, seen)
+    if predictor.needs_posterior:
+        return replace(predictor, posterior=Posterior.load(store.posterior(len(members))))
+    return predictor

@@ -8,6 +8,7 @@ import xarray as xr
 
 from ensunc import compat
 from ensunc.config.settings import CUSTOM, Settings
+from ensunc.encoders.blocks import Answers
 from ensunc.encoders.build import fit_encoder
 from ensunc.encoders.embedding import embed_images
 from ensunc.errors import InputError
@@ -80,8 +81,10 @@ def _set_up_as(
             settings = replace(settings, finetune=False)
     if images and backbone and settings.is_head:
         features = embed_images(backbone, images, device, settings.precision, workers.progress)
-        inputs = with_images(inputs, features)
-    encoder = fit_encoder(settings, inputs, train, backbone, parent)
+        inputs = with_images(inputs, compat.features_for_resuming(features, beginning.format))
+    groups = group_codes(targets.cases)
+    answers = Answers(targets.as_numbers(), groups, targets.rows("train"), data.digest)
+    encoder = fit_encoder(settings, inputs, train, answers, backbone, parent)
     inputs = encoder.accept(inputs)
     encoded = encoder.encode(inputs, members, device, workers.progress)
 
@@ -94,10 +97,10 @@ def _set_up_as(
     if spec.is_custom:
         spec = with_integer_parts(spec, inputs.batch(train[:2]))
 
-    groups = group_codes(targets.cases) if settings.diversity == "bootstrap" else None
     rows = objective.targets(targets.cases, train)
     class_weights = targets.class_weights(objective, rows[train])
-    task = Task(spec, objective, rows, train, validation, groups, class_weights, augment)
+    task_groups = None if settings.diversity == "seeds" else groups
+    task = Task(spec, objective, rows, train, validation, task_groups, class_weights, augment)
 
     data_digest = digest_data(data.digest, targets, encoder, inputs)
     possible = fingerprints(data_digest, task, parent or backbone, beginning.fingerprinted)

@@ -16,8 +16,9 @@ from ensunc.data.marks import seen_cases
 from ensunc.errors import InputError, NothingToLearn, format_count, format_list, warn
 from ensunc.grades.pairs import pair_table
 from ensunc.grades.votes import names_raters
+from ensunc.measures.spread import is_high, pair_share, vote_spread
 from ensunc.objectives import objective_class
-from ensunc.objectives.base import Objective
+from ensunc.objectives.base import Objective, shares
 from ensunc.objectives.trunk import Trunk, concatenate_votes
 from ensunc.objectives.uvc import Classifier
 from ensunc.predictions.layout import LOW_HIGH, GradeScale, Layout
@@ -46,6 +47,14 @@ class Targets(ABC):
     @abstractmethod
     def provenance(self, objective: Objective, train: np.ndarray) -> dict[str, object]:
         """Return what predictions record about the raters of the training cases."""
+
+    @abstractmethod
+    def as_numbers(self) -> np.ndarray:
+        """Return numbers (case, answer) that useful features would predict, or NaN for none."""
+
+    @abstractmethod
+    def observed(self, objective: Objective) -> np.ndarray:
+        """Return each case's share in each class that a method predicts, or NaN if unknown."""
 
     def class_weights(self, objective: Objective, encoded: np.ndarray) -> np.ndarray | None:
         """Return the weight of each class, from the training cases' rows of `Objective.targets`."""
@@ -98,6 +107,18 @@ class Votes(Targets):
         if names_raters(self.cases) and objective.layout is not Layout.LOW_HIGH:
             provenance["rater_pairs"] = pair_table(self.cases.isel(case=seen_cases(self.cases)))
         return provenance | objective.attributes(votes)
+
+    def as_numbers(self) -> np.ndarray:
+        """These are the shares of the votes, and the share of pairs of raters who differ."""
+        graded_shares = np.where(self.votes.any(1, keepdims=True), shares(self.votes), np.nan)
+        return np.column_stack([graded_shares, pair_share(self.votes)])
+
+    def observed(self, objective: Objective) -> np.ndarray:
+        if objective.layout is not Layout.LOW_HIGH:
+            return self.as_numbers()[:, :-1]
+        spread = vote_spread(self.votes, objective.settings.measure, self.scale.value_array)
+        high = is_high(spread, objective.settings.high_threshold)
+        return np.where(np.isnan(spread)[:, None], np.nan, np.column_stack([~high, high]))
 
     def class_weights(self, objective: Objective, encoded: np.ndarray) -> np.ndarray | None:
         if objective.settings.class_weights is None:

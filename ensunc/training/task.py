@@ -10,15 +10,21 @@ from ensunc.config.settings import WIDE
 from ensunc.hints import AugmentFunction
 from ensunc.models.spec import NetworkSpec
 from ensunc.objectives.base import Objective
-from ensunc.training.bootstrap import PRIOR_GROUPS, case_weights
+from ensunc.training.bootstrap import case_weights
+
+# A few validation groups can stop a small head before it has learnt, or give it a temperature that
+# flattens its predictions, all the more with bootstrap weights. So early stopping begins only after
+# this many steps, and the temperature is shrunk as if `PRIOR_GROUPS` further groups had given 1.
+_FEWEST_STEPS = {"laplace": 30, "bootstrap": 100}
+PRIOR_GROUPS = 30
 
 
 @dataclass(frozen=True)
 class Task:
     """Everything that a worker needs besides the inputs.
 
-    `train` and `validation` are rows of the inputs. `groups` holds each case's group number. If it
-    is given, each member draws its own bootstrap weight for each group.
+    `train` and `validation` are rows of the inputs. `groups` holds each case's group number, unless
+    the members differ by their seeds alone.
     """
 
     spec: NetworkSpec
@@ -32,9 +38,14 @@ class Task:
 
     @cached_property
     def has_noisy_validation(self) -> bool:
-        """Whether `MIN_STEPS` and `PRIOR_GROUPS` apply: to bootstrapped heads on few features."""
+        """Whether `_FEWEST_STEPS` and `PRIOR_GROUPS` apply: to heads on few features."""
         narrow = self.spec.settings.is_head and self.spec.shape[0] < WIDE
         return self.groups is not None and narrow
+
+    @property
+    def fewest_steps(self) -> int:
+        """Early stopping begins after this many steps."""
+        return _FEWEST_STEPS[str(self.spec.settings.diversity)] if self.has_noisy_validation else -1
 
     def temperature_shrinkage(self) -> float:
         """The exponent, from 0 to 1, that pulls a fitted temperature towards 1."""
@@ -44,7 +55,7 @@ class Task:
         return groups / (groups + PRIOR_GROUPS)
 
     def weights(self, member: int) -> np.ndarray:
-        if self.groups is None:
+        if self.groups is None or self.spec.settings.diversity != "bootstrap":
             return np.ones(len(self.targets))
         parts = (self.train, self.validation)
         return case_weights(self.groups, parts, self.spec.settings.seed, member)

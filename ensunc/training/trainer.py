@@ -13,7 +13,6 @@ from ensunc.models.probe import probe_network
 from ensunc.models.seeds import seeded
 from ensunc.models.store import Member
 from ensunc.models.tensors import State
-from ensunc.training.bootstrap import MIN_STEPS
 from ensunc.training.head_steps import HeadSteps, can_compile
 from ensunc.training.steps import EpochPlan, Steps, TorchSteps
 from ensunc.training.task import Progress, Task
@@ -137,7 +136,7 @@ class Trainer:
 
     def _is_too_early(self, epoch: int) -> bool:
         """Before early stopping begins, the latest epoch always counts as the best."""
-        return self.task.has_noisy_validation and epoch * self.task.steps_per_epoch <= MIN_STEPS
+        return epoch * self.task.steps_per_epoch <= self.task.fewest_steps
 
     def _should_stop(self, row: int) -> bool:
         assert self.settings.patience and self.settings.epochs

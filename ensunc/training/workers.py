@@ -125,7 +125,12 @@ class Workers:
     def describe(self, small_heads: bool = False) -> str:
         if self.scheduler:
             return f"Device: {self.device or 'auto'} on each worker of the Dask cluster."
-        names = [describe_device(choose_device(device)) for device in dict.fromkeys(self.devices())]
+        devices = list(dict.fromkeys(self.devices()))
+        # Choosing a GPU runs a test on it, which would leave this process holding memory on each.
+        chosen = (
+            [self.local_device()] if len(devices) == 1 else map(torch.device, map(str, devices))
+        )
+        names = [describe_device(device) for device in chosen]
         line = f"Device: {', '.join(names)}."
         if small_heads and is_automatic(self.device) and self.local_device().type != "cpu":
             line += " Small heads train on the CPU, unless you choose another device."

@@ -16,12 +16,24 @@ from ensunc.measures.significance import (
 DISTANCE = "distance"
 
 
-def answer(disputed: xr.Dataset, unfamiliar: xr.Dataset | None, score: str, epistemic: str) -> str:
+def answer(
+    disputed: xr.Dataset,
+    unfamiliar: xr.Dataset | None,
+    score: str,
+    epistemic: str,
+    ranks_poorly: bool = False,
+) -> str:
     """Say whether a disagreement score and epistemic uncertainty find different cases.
 
     `disputed` compares them at finding the cases that raters disagree on, and `unfamiliar` at
-    finding out-of-distribution cases.
+    finding out-of-distribution cases. If the epistemic ranking is largely chance, its AUCs are too
+    low, and losing with them proves nothing.
     """
+    if ranks_poorly:
+        return (
+            "No conclusion is drawn about whether disagreement and epistemic uncertainty find the "
+            "same cases, because this ensemble's epistemic ranking is not repeatable enough."
+        )
     sentences = [_describe_better_score("disputed", disputed, score, epistemic)]
     if unfamiliar is None:
         return sentences[0]

@@ -114,7 +114,7 @@ def study(device):
                         ).save(file, "JPEG")
             images = ensunc.read_images(path)
             backbone = load_backbone(Settings(), images)
-            net = backbone.module(centre=False).eval().to(device, memory_format=torch.channels_last)
+            net = backbone.module().eval().to(device, memory_format=torch.channels_last)
             batches = (
                 torch.from_numpy(images.read(range(cases), backbone.size))
                 .permute(0, 3, 1, 2)

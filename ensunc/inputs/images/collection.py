@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -121,16 +121,23 @@ class Images(Inputs):
 
         If a `step` is given, volumes are resampled to slices that many millimetres apart.
         """
+        return map_cases(self.grouping, partial(self._frames_of, size=size, step=step), rows)
+
+    def _frames_of(self, row: int, size: int | None, step: float | None) -> np.ndarray:
+        views = self._load_views(row, size)
         windows = Windows.parse(self.decode_options.window)
-        for views in map_cases(self.grouping, partial(self._load_views, size=size), rows):
-            if not windows.spans and any(view.needs_window for view in views):
-                windows = Windows.parse(self.with_fitted_window().decode_options.window)
-            stacks = []
-            for view in views:
-                rgb = view.to_rgb(windows)
-                stacks.append(rgb[view.nearest_slices(step)] if step else rgb)
-            _require_one_size(stacks)
-            yield np.concatenate(stacks) if len(stacks) > 1 else stacks[0]
+        if not windows.spans and any(view.needs_window for view in views):
+            windows = self._fitted_windows
+        stacks = []
+        for view in views:
+            rgb = view.to_rgb(windows)
+            stacks.append(rgb[view.nearest_slices(step)] if step else rgb)
+        _require_one_size(stacks)
+        return np.concatenate(stacks) if len(stacks) > 1 else stacks[0]
+
+    @cached_property
+    def _fitted_windows(self) -> Windows:
+        return Windows.parse(self.with_fitted_window().decode_options.window)
 
     def read(self, rows: Iterable[int], size: int | None = None) -> np.ndarray:
         """Decode some of the cases.

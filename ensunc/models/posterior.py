@@ -1,0 +1,184 @@
+"""`Posterior`: spreads the members' predictions as far as the training data leave them open.
+
+Networks that differ only in their seeds end up nearly alike. So each member's logits get one draw
+from the posterior of a Gaussian process, which `training/laplace.py` fits. The members' mean stays
+what the networks predicted, except for cases far outside the training data.
+"""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ensunc.measures.spread import blocks
+from ensunc.models.tensors import read_state, write_state
+from ensunc.storage.files import damaged
+
+# A logit with this variance already makes each member nearly certain of a different class.
+_MOST_VARIANCE = 25.0
+_MOST_SCALE = 10.0
+_BALANCING_STEPS = 30
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The process's basis functions: a constant, the inputs, and random Fourier features of them.
+
+    Wide inputs are first folded into fewer columns (a count sketch), which keeps their distances.
+    """
+
+    # The column that each input is added to, and the factor that it is multiplied by.
+    columns: Tensor
+    factors: Tensor
+    frequencies: Tensor
+    phases: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        folded = x.new_zeros(len(x), len(self.frequencies))
+        folded = folded.index_add(1, self.columns, x * self.factors).double()
+        waves = torch.cos(folded @ self.frequencies.double() + self.phases)
+        constant = folded.new_ones(len(x), 1)
+        return torch.cat([constant, folded, waves * (2 / len(self.phases)) ** 0.5], dim=1)
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far a case lies from the centre of the training cases, in their standard deviations.
+
+    It is the logarithm of the mean square of the leading `width` inputs, standardised.
+    """
+
+    width: Tensor
+    median: Tensor
+    spread: Tensor
+    # Nearly all the training cases are nearer than this.
+    edge: Tensor
+
+    @classmethod
+    def fit(cls, x: Tensor, width: int) -> "Distance":
+        logs = _log_mean_square(x[:, :width])
+        median, upper, edge = logs.quantile(logs.new_tensor([0.5, 0.84, 0.995]))
+        spread = (upper - median).clamp(min=0.05)
+        return cls(torch.tensor(width), median, spread, ((edge - median) / spread).clamp(min=2.5))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (_log_mean_square(x[:, : int(self.width)]) - self.median) / self.spread
+
+
+def _log_mean_square(x: Tensor) -> Tensor:
+    return (x.double().square().mean(1) + 0.01).log()
+
+
+def distance_factor(distance: Tensor) -> Tensor:
+    """What a case's variance is multiplied by, so that unfamiliar cases get more of it."""
+    return distance.clamp(-2, 50).exp()
+
+
+@dataclass(frozen=True)
+class Posterior:
+    basis: Basis
+    distance: Distance
+    # A square root of the covariance of the basis functions' coefficients.
+    root: Tensor
+    # Each member's standard normal draw (member, basis function, class).
+    draws: Tensor
+    # The classes' shares in training, which a prediction falls back to far from the data.
+    shares: Tensor
+
+    def spread(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
+        """Change the variables (member, case, ...) that were predicted for the inputs `x`."""
+        per_case = len(self.root) + sum(each[:, :1].numel() for each in predicted.values())
+        pieces = [
+            self._spread({name: each[:, rows] for name, each in predicted.items()}, x[rows])
+            for rows in blocks(len(x), per_case, 1 << 21)
+        ]
+        return {name: torch.cat([piece[name] for piece in pieces], dim=1) for name in predicted}
+
+    def _spread(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
+        log_p = _log(predicted["probability"])
+        distance = self.distance(x)[:, None]
+        trust = (self.distance.edge - distance).clamp(max=0).exp()
+        logits = trust * log_p + (1 - trust) * _log(self.shares)
+        mean = logits.softmax(-1).mean(0)
+
+        loadings = self.basis(x) @ self.root.double()
+        deviation = loadings.norm(dim=1, keepdim=True)
+        variance = (deviation**2 * distance_factor(distance)).clamp(max=_MOST_VARIANCE)
+        drawn = (loadings / deviation * variance.sqrt()) @ self.draws.double()
+        # A few draws would give each case too much or too little spread, by chance. So their
+        # spread is scaled to what very many would have.
+        expected = _spread_of(logits, mean) + variance * (1 - mean.square().sum(-1, keepdim=True))
+        moved = logits + drawn
+        scale = (expected / _spread_of(moved, mean).clamp(min=_TINY)).sqrt()
+        scale = scale.clamp(max=_MOST_SCALE)
+        probability = _with_mean((moved - moved.mean(0)) * scale, mean)
+        if "component_weight" not in predicted:
+            return {"probability": probability}
+        return _move_mixture(predicted, probability)
+
+    def save(self, path: Path) -> None:
+        state = {"root": self.root, "draws": self.draws, "shares": self.shares}
+        write_state(path, state | vars(self.basis) | vars(self.distance), {})
+
+    @classmethod
+    def load(cls, path: Path) -> "Posterior":
+        state, _ = read_state(path)
+        try:
+            basis = Basis(*(state[field.name] for field in fields(Basis)))
+            distance = Distance(*(state[field.name] for field in fields(Distance)))
+            return cls(basis, distance, state["root"], state["draws"], state["shares"])
+        except KeyError as error:
+            raise damaged(path, f"it has no {error}") from error
+
+
+def _log(p: Tensor) -> Tensor:
+    return p.clamp(min=_TINY).log()
+
+
+def _spread_of(logits: Tensor, mean: Tensor) -> Tensor:
+    """Return twice the epistemic entropy (case, 1) that these logits give, to second order."""
+    deviations = logits - logits.mean(0)
+    deviations = deviations - (mean * deviations).sum(-1, keepdim=True)
+    return (mean * deviations.square()).sum(-1, keepdim=True).mean(0)
+
+
+def _with_mean(deviations: Tensor, mean: Tensor) -> Tensor:
+    """Return the members' probabilities that have this mean, and logits that differ as given.
+
+    Rows and columns are rescaled in turn, as in Sinkhorn's algorithm.
+    """
+    p = (_log(mean) + deviations).softmax(-1)
+    for _ in range(_BALANCING_STEPS):
+        p = p * (mean / p.mean(0).clamp(min=_TINY))
+        p = p / p.sum(-1, keepdim=True)
+    return p
+
+
+def _move_mixture(predicted: dict[str, Tensor], probability: Tensor) -> dict[str, Tensor]:
+    """Give each member's mixture a new mean, and keep the raters' disagreement as it was.
+
+    What the members now differ by was, until here, counted as hidden from the input. So each
+    mixture's components move towards its mean by as much as keeps it from being counted twice.
+    """
+    weight, components = predicted["component_weight"], predicted["component_probability"]
+    between_raters = _between_raters(weight, components)
+    tilt = _log(probability) - _log(predicted["probability"])
+    joint = _log(weight)[..., None] + _log(components) + tilt[..., None, :]
+    weight, components = joint.logsumexp(-1).softmax(-1), joint.softmax(-1)
+
+    probability = (weight[..., None] * components).sum(-2)
+    aleatoric = (1 - probability.square().sum(-1)).mean(0)
+    hidden = aleatoric - _between_raters(weight, components)
+    kept = ((aleatoric - between_raters) / hidden.clamp(min=_TINY)).clamp(0, 1).sqrt()
+    return {
+        "probability": probability,
+        "component_weight": weight,
+        "component_probability": probability[..., None, :].lerp(components, kept[:, None, None]),
+    }
+
+
+def _between_raters(weight: Tensor, components: Tensor) -> Tensor:
+    """Return each case's chance that two raters differ."""
+    return (weight * (1 - components.square().sum(-1))).sum(-1).mean(0)
