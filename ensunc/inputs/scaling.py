@@ -100,12 +100,15 @@ class FeatureScaler:
     def __call__(self, features: Features) -> np.ndarray:
         """Return the standardised numbers, the indicators of blanks and the one-hot categories."""
         numbers = self._standardise(features)
-        blanks = self.find_blanks(features)
+        has_blanks = self.blank or self.robust
+        blanks = self.find_blanks(features) if has_blanks else np.zeros((len(features), 0), bool)
         if self.robust:
             outliers = self.outside_range(features, OUTLIER_MARGIN)
             numbers[outliers] = np.nan
             blanks[:, self.numeric] |= outliers
-        parts = [np.nan_to_num(numbers, copy=False), blanks[:, self.blank]]
+        if not np.isfinite(numbers).all():
+            np.nan_to_num(numbers, copy=False)
+        parts = [numbers, blanks[:, self.blank]]
         for name, levels in self.levels.items():
             parts.append(self.encode_categories(features, name)[:, None] == np.arange(len(levels)))
         return np.concatenate(parts, axis=1, dtype=np.float32)

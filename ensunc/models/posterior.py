@@ -17,6 +17,9 @@ from ensunc.storage.files import damaged
 
 # A logit with this variance already makes each member nearly certain of a different class.
 _MOST_VARIANCE = 25.0
+# How fast the variance grows with distance. More would find unfamiliar cases a little better, and
+# would tell less well which familiar ones are mispredicted.
+_GROWTH = 1.5
 _MOST_SCALE = 10.0
 _BALANCING_STEPS = 30
 _TINY = 1e-300
@@ -73,7 +76,7 @@ def _log_mean_square(x: Tensor) -> Tensor:
 
 def distance_factor(distance: Tensor) -> Tensor:
     """What a case's variance is multiplied by, so that unfamiliar cases get more of it."""
-    return distance.clamp(-2, 50).exp()
+    return (_GROWTH * distance.clamp(-1, 50)).exp()
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import xarray as xr
 from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.members import FEWEST_FOR_HALVES, auc_by_ensemble_size, split_half_correlation
 from ensunc.evaluate.quality import GradePredictions
-from ensunc.evaluate.reliability import Reliability
 from ensunc.evaluate.scored import ScoredCases
+from ensunc.measures.reliability import Reliability
 from ensunc.measures.significance import value_at
 from ensunc.plot.classifier import draw_confusion, draw_reliability, draw_risk_coverage
 from ensunc.plot.training import draw_history, draw_learning_curve

@@ -15,7 +15,8 @@ from ensunc.evaluate import curve
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import Comparisons, compare_all
 from ensunc.evaluate.case_table import case_table
-from ensunc.evaluate.reliability import Reliability, reliability_of
+from ensunc.evaluate.reliability import reliability_of
+from ensunc.measures.reliability import Reliability
 from ensunc.runs.folder import Choice, RunFolder
 from ensunc.runs.plan import StudyPlan
 from ensunc.tables.write import join_findings, write_csv

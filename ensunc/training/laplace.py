@@ -6,47 +6,44 @@ cases. A case counts as one observation, however many raters it has, and the noi
 groups is estimated too. So what raters know and the input lacks is noise, and is not epistemic.
 """
 
+import math
 from dataclasses import dataclass
-from itertools import product
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ensunc.models.posterior import Basis, Distance, Posterior, distance_factor
 from ensunc.models.seeds import member_seed
 
 _MOST_COLUMNS = 384
-_WAVES = 256
+_FOURIER_FEATURES = 256
 # Further training cases enter only through their number.
 MOST_CASES = 20_000
 # The priors that are tried: the variance of the linear part over that of the noise, the variance
 # of the curved part over that of the linear part, and that of a group over that of the noise.
-_AMPLITUDES = np.geomspace(1e-5, 1e3, 81)[:, None]
+_AMPLITUDES = torch.logspace(-5, 3, 81, dtype=torch.float64)[:, None]
 _CURVATURES = (0.01, 0.1, 1.0)
 _GROUP_VARIANCES = (0.0, 0.3, 3.0)
 # Keeps a case that was confidently mispredicted from having a residual without bound.
 _LEAST_WEIGHT = 0.1
-# Keeps these random numbers apart from those of the epochs and of the bootstrap.
-_STREAM = 1 << 29
 # The networks err more than an exact posterior would. This factor on the variance brings the
 # epistemic entropy nearest to their true excess loss, in simulations.
-_INFLATION = 1.5
+_INFLATION = 1.7
+# Keeps these random numbers apart from those of the epochs and of the bootstrap.
+_STREAM = 1 << 29
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Inputs (case, feature), and the predicted and the observed shares (case, class)."""
+    """Inputs (case, feature), the predicted and the observed shares (case, class), and groups."""
 
-    x: torch.Tensor
-    predicted: np.ndarray
-    observed: np.ndarray
-    groups: np.ndarray
-
-
-class _Fit(NamedTuple):
-    log_evidence: float
-    root: np.ndarray
+    x: Tensor
+    predicted: Tensor
+    observed: Tensor
+    groups: Tensor
 
 
 def fit_posterior(
@@ -54,99 +51,103 @@ def fit_posterior(
 ) -> Posterior:
     """`train` are up to `MOST_CASES` of the `total` number of training cases."""
     basis = _random_basis(train.x)
-    values = basis(train.x).numpy()
-    regression = _Regression(values, train, total)
-    group_variances = _GROUP_VARIANCES if regression.has_groups else (0.0,)
-    fits = (regression.fit(*prior) for prior in product(_CURVATURES, group_variances))
-    root = max(fits, key=lambda fit: fit.log_evidence).root
+    values = basis(train.x)
+    root = _best_fit(Regression(values[:, 1:], train, total)).root
 
     # The factor for distance moves variance between the training cases, and adds none to them.
     distance = Distance.fit(train.x, overview_width or train.x.shape[1])
-    factors = distance_factor(distance(train.x).clamp(max=2)).numpy()
-    root *= np.sqrt(_INFLATION / np.average(factors, weights=((values @ root) ** 2).sum(1)))
+    variances = (values @ root).square().sum(1)
+    factors = distance_factor(distance(train.x).clamp(max=2))
+    root *= (_INFLATION * variances.sum() / (variances @ factors)).sqrt()
 
     shape = (len(root), train.observed.shape[1])
     draws = [
-        np.random.default_rng(member_seed(seed, member, _STREAM)).standard_normal(shape)
+        np.random.default_rng(member_seed(seed, member, _STREAM)).standard_normal(shape, np.float32)
         for member in range(members)
     ]
-    return Posterior(
-        basis,
-        distance,
-        root=torch.from_numpy(root).float(),
-        draws=torch.from_numpy(np.array(draws)).float(),
-        shares=torch.from_numpy(train.predicted.mean(0)),
-    )
+    shares = train.predicted.mean(0)
+    return Posterior(basis, distance, root.float(), torch.from_numpy(np.array(draws)), shares)
 
 
-def _random_basis(x: torch.Tensor) -> Basis:
+def _random_basis(x: Tensor) -> Basis:
     """It is the same for every seed, since it is part of the prior and not of the draws."""
     rng = np.random.default_rng(0)
     width = min(x.shape[1], _MOST_COLUMNS)
-    typical_length = x.square().sum(1).mean().sqrt().item()
+    typical_length = x.double().square().sum(1).mean().sqrt().item() or 1.0
     return Basis(
         columns=torch.from_numpy(rng.permutation(x.shape[1]) % width),
         factors=torch.from_numpy(rng.choice([-1, 1], x.shape[1]) / typical_length).float(),
-        frequencies=torch.from_numpy(rng.standard_normal((width, _WAVES))).float(),
-        phases=torch.from_numpy(rng.uniform(0, 2 * np.pi, _WAVES)),
+        frequencies=torch.from_numpy(rng.standard_normal((width, _FOURIER_FEATURES))).float(),
+        phases=torch.from_numpy(rng.uniform(0, 2 * np.pi, _FOURIER_FEATURES)),
     )
 
 
-class _Regression:
+class Fit(NamedTuple):
+    log_evidence: float
+    # A square root of the covariance of the constant and of the other coefficients.
+    root: Tensor
+
+
+class Regression:
     """A weighted, Bayesian linear regression of each class's logit on the basis functions."""
 
-    def __init__(self, values: np.ndarray, cases: Cases, total: int) -> None:
-        p = cases.predicted.clip(1e-12)
-        self.cases, self.free_classes = len(p), p.shape[1] - 1
+    def __init__(self, values: Tensor, cases: Cases, total: int) -> None:
+        p = cases.predicted.clamp(min=1e-12)
+        self.cases, self.free_classes, self.size = len(p), p.shape[1] - 1, values.shape[1]
         self.repeats = total / len(p)
         # These are the weights and the working responses of iteratively reweighted least squares.
-        weights = (1 - (p**2).sum(1)).clip(1e-9) / self.free_classes
+        weights = (1 - p.square().sum(1, keepdim=True)).clamp(min=1e-9) / self.free_classes
         weights += _LEAST_WEIGHT * weights.mean()
-        logits = np.log(p) - np.log(p).mean(1, keepdims=True)
-        responses = logits + (cases.observed - p) / weights[:, None]
+        responses = p.log() - p.log().mean(1, keepdim=True) + (cases.observed - p) / weights
         weights /= weights.mean()
 
-        self.size = values.shape[1] - 1
-        table = np.hstack([values[:, 1:], responses])
-        means = weights @ table / len(table)
+        table = torch.cat([values, responses], dim=1)
+        means = (weights * table).mean(0)
         self.centre = means[: self.size]
-        table = (table - means) * np.sqrt(weights)[:, None]
-        self.products = table.T @ table
+        table -= means
+        weighted = weights * table
+        self.products = weighted.T @ table
 
-        _, groups = np.unique(cases.groups, return_inverse=True)
-        self.group_weights = np.bincount(groups, weights)
+        groups = cases.groups.unique(return_inverse=True)[1]
+        self.group_weights = groups.bincount(weights[:, 0])
         self.has_groups = len(self.group_weights) < len(groups)
-        weighted = torch.from_numpy(table * np.sqrt(weights)[:, None])
         sums = weighted.new_zeros(len(self.group_weights), table.shape[1])
-        self.group_sums = sums.index_add(0, torch.from_numpy(groups), weighted).numpy()
+        self.group_sums = sums.index_add(0, groups, weighted)
 
-    def fit(self, curvature: float, group_variance: float) -> _Fit:
+    def fit(self, curvature: float, group_variance: float) -> Fit:
         """Fit with one prior. The amplitudes are averaged over, each by its evidence."""
         size, products = self.size, self.products
-        inflation = 1 + group_variance * self.group_weights
+        design_effects = 1 + group_variance * self.group_weights
         if group_variance:
-            products = products - group_variance * (self.group_sums.T / inflation) @ self.group_sums
-        prior = np.append(np.ones(size - _WAVES), np.full(_WAVES, np.sqrt(curvature)))
-        information, axes = np.linalg.eigh(products[:size, :size] * np.outer(prior, prior))
-        information = information.clip(0)
-        projections = (((axes.T * prior) @ products[:size, size:]) ** 2).sum(1)
+            of_groups = (self.group_sums.T / design_effects) @ self.group_sums
+            products = products - group_variance * of_groups
+        prior = products.new_ones(size)
+        prior[-_FOURIER_FEATURES:] = math.sqrt(curvature)
+        information, axes = torch.linalg.eigh(products[:size, :size] * prior.outer(prior))
+        precisions = 1 + _AMPLITUDES * information.clamp(min=0)
 
-        shrinkage = _AMPLITUDES / (1 + _AMPLITUDES * information)
-        residual = np.trace(products[size:, size:]) - shrinkage @ projections
+        projections = ((axes.T * prior) @ products[:size, size:]).square().sum(1)
+        residual = products[size:, size:].trace() - (_AMPLITUDES / precisions) @ projections
         freedom = max(self.cases - 1, 1)
-        noise = (residual / freedom / self.free_classes).clip(1e-9)
-        complexity = np.log1p(_AMPLITUDES * information).sum(1) + np.log(inflation).sum()
-        misfit = freedom * np.log(noise)
-        # Beforehand, every size of the logits is equally likely.
-        log_evidence = (np.log(_AMPLITUDES[:, 0]) - self.free_classes * (misfit + complexity)) / 2
-        belief = np.exp(log_evidence - log_evidence.max())
-        belief /= belief.sum()
+        noise = (residual / freedom / self.free_classes).clamp(min=1e-9)
+        cost = freedom * noise.log() + precisions.log().sum(1) + design_effects.log().sum()
+        # Beforehand, every standard deviation of the logits is equally likely.
+        log_evidence = (_AMPLITUDES[:, 0].log() - self.free_classes * cost) / 2
+        expected_noise = log_evidence.softmax(0) * noise
 
-        variances = (belief * noise) @ (
-            _AMPLITUDES / (1 + _AMPLITUDES * information * self.repeats)
-        )
-        constant = belief @ noise / (self.group_weights / inflation).sum() / self.repeats
-        root = np.zeros((size + 1, size + 1))
-        root[1:, 1:] = prior[:, None] * (axes * np.sqrt(variances)) @ axes.T
-        root[0] = np.append(np.sqrt(constant), -self.centre @ root[1:, 1:])
-        return _Fit(log_evidence.max(), root)
+        variances = expected_noise @ (_AMPLITUDES / (1 + (precisions - 1) * self.repeats))
+        effective_cases = (self.group_weights / design_effects).sum() * self.repeats
+        root = products.new_zeros(size + 1, size + 1)
+        root[1:, 1:] = prior[:, None] * (axes * variances.sqrt()) @ axes.T
+        root[0, 0] = (expected_noise.sum() / effective_cases).sqrt()
+        root[0, 1:] = -self.centre @ root[1:, 1:]
+        return Fit(log_evidence.max().item(), root)
+
+
+def _best_fit(regression: Regression) -> Fit:
+    """Choose the variance of groups first, and then the curvature."""
+    fit = cache(regression.fit)
+    group_variances = _GROUP_VARIANCES if regression.has_groups else (0.0,)
+    chosen = max(group_variances, key=lambda variance: fit(_CURVATURES[1], variance).log_evidence)
+    fits = (fit(curvature, chosen) for curvature in _CURVATURES)
+    return max(fits, key=lambda each: each.log_evidence)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 
 import numpy as np
+import torch
 
 from ensunc.errors import InputError
 from ensunc.hints import Callback, Epoch
@@ -54,8 +55,8 @@ def load_or_fit_posterior(
     rows = np.sort(np.random.default_rng(0).permutation(usable)[:MOST_CASES])
     batches = setup.encoded.take(rows).batches(CPU)
     predicted = predictor.probabilities(predictor.outputs(batches, len(rows), members).double())
-    mean = predicted["probability"].mean(0).numpy()
-    cases = Cases(batches.features(0), mean, observed[rows], task.groups[rows])
+    answers, groups = torch.from_numpy(observed[rows]), torch.from_numpy(task.groups[rows])
+    cases = Cases(batches.features(0), predicted["probability"].mean(0), answers, groups)
     width, seed = predictor.encoder.overview_width, predictor.settings.seed
     posterior = fit_posterior(cases, len(usable), width, len(members), seed)
     if path:

@@ -2,7 +2,7 @@
 
 import math
 
-from ensunc.evaluate.reliability import LEAST_REPEATABILITY, Reliability, Repeatability, Size
+from ensunc.measures.reliability import LEAST_REPEATABILITY, Reliability, Repeatability, Size
 
 
 def describe_reliability(reliability: Reliability) -> list[str]:
