@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ensunc.config.settings import WIDE
 from ensunc.measures.spread import blocks
 from ensunc.models.tensors import read_state, write_state
 from ensunc.storage.files import damaged
@@ -21,6 +22,8 @@ _MOST_VARIANCE = 25.0
 # would tell less well which familiar ones are mispredicted.
 _GROWTH = 1.5
 _MOST_SCALE = 10.0
+# A panel's epistemic part may always take this share of the total, even if less was hidden.
+_LEAST_ROOM = 0.25
 _BALANCING_STEPS = 30
 _TINY = 1e-300
 
@@ -58,25 +61,30 @@ class Distance:
     spread: Tensor
     # Nearly all the training cases are nearer than this.
     edge: Tensor
+    # The variance grows with distance from here on.
+    onset: Tensor
 
     @classmethod
     def fit(cls, x: Tensor, width: int) -> "Distance":
         logs = _log_mean_square(x[:, :width])
         median, upper, edge = logs.quantile(logs.new_tensor([0.5, 0.84, 0.995]))
         spread = (upper - median).clamp(min=0.05)
-        return cls(torch.tensor(width), median, spread, ((edge - median) / spread).clamp(min=2.5))
+        edge = ((edge - median) / spread).clamp(min=2.5)
+        # With few inputs, the process itself grows unsure away from the data. With many, every case
+        # is far from all the others, and the process can hardly tell an unusual one from the rest.
+        onset = edge.new_tensor(-1) if x.shape[1] >= WIDE else edge.clone()
+        return cls(torch.tensor(width), median, spread, edge, onset)
 
     def __call__(self, x: Tensor) -> Tensor:
         return (_log_mean_square(x[:, : int(self.width)]) - self.median) / self.spread
 
+    def factor(self, distance: Tensor) -> Tensor:
+        """What the variance of a case at this distance is multiplied by."""
+        return (_GROWTH * (distance - self.onset).clamp(0, 50)).exp()
+
 
 def _log_mean_square(x: Tensor) -> Tensor:
     return (x.double().square().mean(1) + 0.01).log()
-
-
-def distance_factor(distance: Tensor) -> Tensor:
-    """What a case's variance is multiplied by, so that unfamiliar cases get more of it."""
-    return (_GROWTH * distance.clamp(-1, 50)).exp()
 
 
 @dataclass(frozen=True)
@@ -108,11 +116,11 @@ class Posterior:
 
         loadings = self.basis(x) @ self.root.double()
         deviation = loadings.norm(dim=1, keepdim=True)
-        variance = (deviation**2 * distance_factor(distance)).clamp(max=_MOST_VARIANCE)
+        variance = (deviation**2 * self.distance.factor(distance)).clamp(max=_MOST_VARIANCE)
         drawn = (loadings / deviation * variance.sqrt()) @ self.draws.double()
         # A few draws would give each case too much or too little spread, by chance. So their
         # spread is scaled to what very many would have.
-        expected = _spread_of(logits, mean) + variance * (1 - mean.square().sum(-1, keepdim=True))
+        expected = _spread_of(logits, mean) + variance * _disagreement(mean)[:, None]
         moved = logits + drawn
         scale = (expected / _spread_of(moved, mean).clamp(min=_TINY)).sqrt()
         scale = scale.clamp(max=_MOST_SCALE)
@@ -163,18 +171,24 @@ def _move_mixture(predicted: dict[str, Tensor], probability: Tensor) -> dict[str
     """Give each member's mixture a new mean, and keep the raters' disagreement as it was.
 
     What the members now differ by was, until here, counted as hidden from the input. So each
-    mixture's components move towards its mean by as much as keeps it from being counted twice.
+    mixture's components move towards its mean by as much as keeps it from being counted twice, and
+    the members may differ by little more than was hidden.
     """
     weight, components = predicted["component_weight"], predicted["component_probability"]
     between_raters = _between_raters(weight, components)
+    mean = probability.mean(0)
+    room = torch.maximum(_disagreement(mean) - between_raters, _LEAST_ROOM * _disagreement(mean))
+    epistemic = (probability - mean).square().sum(-1).mean(0)
+    probability = mean.lerp(probability, _share_to_keep(room, epistemic)[:, None])
+
     tilt = _log(probability) - _log(predicted["probability"])
     joint = _log(weight)[..., None] + _log(components) + tilt[..., None, :]
     weight, components = joint.logsumexp(-1).softmax(-1), joint.softmax(-1)
 
     probability = (weight[..., None] * components).sum(-2)
-    aleatoric = (1 - probability.square().sum(-1)).mean(0)
+    aleatoric = _disagreement(probability).mean(0)
     hidden = aleatoric - _between_raters(weight, components)
-    kept = ((aleatoric - between_raters) / hidden.clamp(min=_TINY)).clamp(0, 1).sqrt()
+    kept = _share_to_keep(aleatoric - between_raters, hidden)
     return {
         "probability": probability,
         "component_weight": weight,
@@ -184,4 +198,13 @@ def _move_mixture(predicted: dict[str, Tensor], probability: Tensor) -> dict[str
 
 def _between_raters(weight: Tensor, components: Tensor) -> Tensor:
     """Return each case's chance that two raters differ."""
-    return (weight * (1 - components.square().sum(-1))).sum(-1).mean(0)
+    return (weight * _disagreement(components)).sum(-1).mean(0)
+
+
+def _disagreement(p: Tensor) -> Tensor:
+    return 1 - p.square().sum(-1)
+
+
+def _share_to_keep(allowed: Tensor, variance: Tensor) -> Tensor:
+    """Return the factor, at most 1, on deviations that brings their variance within the allowed."""
+    return (allowed / variance.clamp(min=_TINY)).clamp(0, 1).sqrt()

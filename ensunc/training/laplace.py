@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensunc.models.posterior import Basis, Distance, Posterior, distance_factor
+from ensunc.models.posterior import Basis, Distance, Posterior
 from ensunc.models.seeds import member_seed
 
 _MOST_COLUMNS = 384
@@ -57,7 +57,7 @@ def fit_posterior(
     # The factor for distance moves variance between the training cases, and adds none to them.
     distance = Distance.fit(train.x, overview_width or train.x.shape[1])
     variances = (values @ root).square().sum(1)
-    factors = distance_factor(distance(train.x).clamp(max=2))
+    factors = distance.factor(distance(train.x).clamp(max=2))
     root *= (_INFLATION * variances.sum() / (variances @ factors)).sqrt()
 
     shape = (len(root), train.observed.shape[1])
