@@ -92,8 +92,21 @@ def test_an_ensemble_predicts_and_takes_another_member(name):
     np.testing.assert_allclose(make.probabilities(larger), EXPECTED[name], atol=2e-3)
 
 
-def test_a_typed_config_gives_the_same_study(cli):
-    cli("study", "--config", "typed.toml")
+@pytest.mark.parametrize("name", ["frozen"])
+def test_cases_embedded_anew_with_the_same_command_are_predicted(name, cli):
+    """The run's features.npz is a file as that release's `embed` wrote it."""
+    command = "embed --network test_efficientnet --weights weights.safetensors --image-size 32"
+    cli(*command.split(), "--crop", "centre", "--images", "new-images.npz", "--out", "new.npz")
+    stored, new = (ensunc.read_features(path) for path in ("frozen/features.npz", "new.npz"))
+    assert new.values.shape[1] > stored.values.shape[1]
+    written = ensunc.Study(name).predict("predicted", features="new.npz")
+    np.testing.assert_allclose(ensunc.load(written["panel"]).probability, EXPECTED[name][:1], 1e-4)
+    model = ensunc.Ensemble(members=2, epochs=1).fit("frozen/features.npz", "grades.csv")
+    assert model.predict("new.npz").sizes["case"] == len(new)
+
+
+def test_a_typed_config_gives_the_same_study_with_that_releases_members(cli):
+    cli("study", "--config", "typed.toml", "--diversity", "bootstrap")
     aucs = pd.read_csv("configured/comparison.csv").auc
     np.testing.assert_allclose(aucs, EXPECTED["typed auc"], atol=0.02)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ensunc.config.settings import WIDE
 from ensunc.measures.spread import blocks
+from ensunc.models.mixtures import TINY, between_raters, disagreement_of, move_mixture, safe_log
 from ensunc.models.tensors import read_state, write_state
 from ensunc.storage.files import damaged
 
@@ -21,11 +22,9 @@ _MOST_VARIANCE = 25.0
 # How fast the variance grows with distance. More would find unfamiliar cases a little better, and
 # would tell less well which familiar ones are mispredicted.
 _GROWTH = 1.5
+# Members that happen to coincide for a case are not pulled apart without limit.
 _MOST_SCALE = 10.0
-# A panel's epistemic part may always take this share of the total, even if less was hidden.
-_LEAST_ROOM = 0.25
 _BALANCING_STEPS = 30
-_TINY = 1e-300
 
 
 @dataclass(frozen=True)
@@ -95,8 +94,10 @@ class Posterior:
     root: Tensor
     # Each member's standard normal draw (member, basis function, class).
     draws: Tensor
-    # The classes' shares in training, which a prediction falls back to far from the data.
+    # What predictions fall back to far from the data: the classes' shares in training and, for a
+    # panel, the mean chance that two raters differ.
     shares: Tensor
+    usual_disagreement: Tensor
 
     def spread(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
         """Change the variables (member, case, ...) that were predicted for the inputs `x`."""
@@ -108,10 +109,10 @@ class Posterior:
         return {name: torch.cat([piece[name] for piece in pieces], dim=1) for name in predicted}
 
     def _spread(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
-        log_p = _log(predicted["probability"])
+        log_p = safe_log(predicted["probability"])
         distance = self.distance(x)[:, None]
         trust = (self.distance.edge - distance).clamp(max=0).exp()
-        logits = trust * log_p + (1 - trust) * _log(self.shares)
+        logits = trust * log_p + (1 - trust) * safe_log(self.shares)
         mean = logits.softmax(-1).mean(0)
 
         loadings = self.basis(x) @ self.root.double()
@@ -120,18 +121,20 @@ class Posterior:
         drawn = (loadings / deviation * variance.sqrt()) @ self.draws.double()
         # A few draws would give each case too much or too little spread, by chance. So their
         # spread is scaled to what very many would have.
-        expected = _spread_of(logits, mean) + variance * _disagreement(mean)[:, None]
+        expected = _spread_of(logits, mean) + variance * disagreement_of(mean)[:, None]
         moved = logits + drawn
-        scale = (expected / _spread_of(moved, mean).clamp(min=_TINY)).sqrt()
+        scale = (expected / _spread_of(moved, mean).clamp(min=TINY)).sqrt()
         scale = scale.clamp(max=_MOST_SCALE)
         probability = _with_mean((moved - moved.mean(0)) * scale, mean)
         if "component_weight" not in predicted:
             return {"probability": probability}
-        return _move_mixture(predicted, probability)
+        disagreement = between_raters(predicted).lerp(self.usual_disagreement, 1 - trust[:, 0])
+        return move_mixture(predicted, probability, disagreement)
 
     def save(self, path: Path) -> None:
-        state = {"root": self.root, "draws": self.draws, "shares": self.shares}
-        write_state(path, state | vars(self.basis) | vars(self.distance), {})
+        state = dict(vars(self))
+        basis, distance = state.pop("basis"), state.pop("distance")
+        write_state(path, state | vars(basis) | vars(distance), {})
 
     @classmethod
     def load(cls, path: Path) -> "Posterior":
@@ -139,13 +142,9 @@ class Posterior:
         try:
             basis = Basis(*(state[field.name] for field in fields(Basis)))
             distance = Distance(*(state[field.name] for field in fields(Distance)))
-            return cls(basis, distance, state["root"], state["draws"], state["shares"])
+            return cls(basis, distance, *(state[field.name] for field in fields(cls)[2:]))
         except KeyError as error:
             raise damaged(path, f"it has no {error}") from error
-
-
-def _log(p: Tensor) -> Tensor:
-    return p.clamp(min=_TINY).log()
 
 
 def _spread_of(logits: Tensor, mean: Tensor) -> Tensor:
@@ -160,51 +159,8 @@ def _with_mean(deviations: Tensor, mean: Tensor) -> Tensor:
 
     Rows and columns are rescaled in turn, as in Sinkhorn's algorithm.
     """
-    p = (_log(mean) + deviations).softmax(-1)
+    p = (safe_log(mean) + deviations).softmax(-1)
     for _ in range(_BALANCING_STEPS):
-        p = p * (mean / p.mean(0).clamp(min=_TINY))
+        p = p * (mean / p.mean(0).clamp(min=TINY))
         p = p / p.sum(-1, keepdim=True)
     return p
-
-
-def _move_mixture(predicted: dict[str, Tensor], probability: Tensor) -> dict[str, Tensor]:
-    """Give each member's mixture a new mean, and keep the raters' disagreement as it was.
-
-    What the members now differ by was, until here, counted as hidden from the input. So each
-    mixture's components move towards its mean by as much as keeps it from being counted twice, and
-    the members may differ by little more than was hidden.
-    """
-    weight, components = predicted["component_weight"], predicted["component_probability"]
-    between_raters = _between_raters(weight, components)
-    mean = probability.mean(0)
-    room = torch.maximum(_disagreement(mean) - between_raters, _LEAST_ROOM * _disagreement(mean))
-    epistemic = (probability - mean).square().sum(-1).mean(0)
-    probability = mean.lerp(probability, _share_to_keep(room, epistemic)[:, None])
-
-    tilt = _log(probability) - _log(predicted["probability"])
-    joint = _log(weight)[..., None] + _log(components) + tilt[..., None, :]
-    weight, components = joint.logsumexp(-1).softmax(-1), joint.softmax(-1)
-
-    probability = (weight[..., None] * components).sum(-2)
-    aleatoric = _disagreement(probability).mean(0)
-    hidden = aleatoric - _between_raters(weight, components)
-    kept = _share_to_keep(aleatoric - between_raters, hidden)
-    return {
-        "probability": probability,
-        "component_weight": weight,
-        "component_probability": probability[..., None, :].lerp(components, kept[:, None, None]),
-    }
-
-
-def _between_raters(weight: Tensor, components: Tensor) -> Tensor:
-    """Return each case's chance that two raters differ."""
-    return (weight * _disagreement(components)).sum(-1).mean(0)
-
-
-def _disagreement(p: Tensor) -> Tensor:
-    return 1 - p.square().sum(-1)
-
-
-def _share_to_keep(allowed: Tensor, variance: Tensor) -> Tensor:
-    """Return the factor, at most 1, on deviations that brings their variance within the allowed."""
-    return (allowed / variance.clamp(min=_TINY)).clamp(0, 1).sqrt()

@@ -125,7 +125,7 @@ def study(device):
             votes = rng.multinomial(3, np.stack([light, 1 - light], 1))
             whole = timed(
                 partial(
-                    partial(ensunc.run_study, diversity="seeds", evidence=False),
+                    ensunc.run_study,
                     votes,
                     Path(folder, "run"),
                     images=path,

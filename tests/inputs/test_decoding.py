@@ -110,11 +110,13 @@ def test_features_of_another_decoding_name_the_argument(photographs, pictures):
 
 
 @pytest.mark.parametrize("finetune", [False, True])
-def test_an_ensemble_keeps_its_decoding(photographs, tmp_path, finetune):
+def test_an_ensemble_keeps_its_decoding(photographs, tmp_path, finetune, monkeypatch):
     whole = ensunc.read_images(photographs, decoding="full")
     options = TINY | {"finetune": finetune, "epochs": 1, "members": 1}
     format_1_defaults = {"diversity": "seeds", "scaling": "plain"}
-    model = ensunc.Ensemble(**options | format_1_defaults).fit(whole, VOTES, folder=tmp_path)
+    with monkeypatch.context() as format_1:
+        format_1.setattr("ensunc.compat.features_for_resuming", lambda x, *_, **__: x.last_layer())
+        model = ensunc.Ensemble(**options | format_1_defaults).fit(whole, VOTES, folder=tmp_path)
     expected = model.predict(whole)
     manifest = json.loads((tmp_path / "ensemble.json").read_text())
     for record in (manifest, manifest["embedding"] or {}):

@@ -4,12 +4,12 @@ import torch
 
 import ensunc
 from ensunc.encoders import cache, embedding
-from ensunc.models import backbone
+from ensunc.models import pooling
 
 
 @pytest.mark.slow
 def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, monkeypatch):
-    forward, sizes = backbone.Embedder.forward, []
+    forward, sizes = pooling.PooledLayers.forward, []
 
     def counted(self, images):
         if sum(sizes) == stop:
@@ -17,21 +17,22 @@ def test_images_are_embedded_once_in_batches_and_resumably(pictures, tmp_path, m
         sizes.append(len(images))
         return forward(self, images)
 
-    monkeypatch.setattr(backbone.Embedder, "forward", counted)
-    monkeypatch.setattr(embedding, "BLOCK_CASES", 40)
+    monkeypatch.setattr(pooling.PooledLayers, "forward", counted)
+    monkeypatch.setattr(embedding, "CHUNK_CASES", 40)
     options, stop = {"network": "test_resnet", "weights": "none", "image_size": 40}, 80
     with pytest.raises(KeyboardInterrupt):
         ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
     cache._cache.clear()
     stop = None
     ensunc.embed(pictures / "images", tmp_path / "f.npz", **options)
-    assert sizes == [40] * 3 and [path.name for path in tmp_path.iterdir()] == ["f.npz"]
+    # The second chunk had been computed, but not yet fetched, when the third was stopped.
+    assert sizes == [40] * 4 and [path.name for path in tmp_path.iterdir()] == ["f.npz"]
     grades = ensunc.read_grades(pictures / "grades.csv")
     models = [
         ensunc.Ensemble(method, epochs=1, **options).fit(pictures / "images", grades)
         for method in ("uvc", "dup")
     ]
-    assert sum(sizes) == 240
+    assert sum(sizes) == 280
     from_file, from_images = (
         models[0].predict(x).probability for x in (tmp_path / "f.npz", pictures / "images")
     )

@@ -14,7 +14,7 @@ def test_save_and_load(tmp_path, network):
         ensunc.Ensemble.load(tmp_path, network=network).predict(NEW), model.predict(NEW)
     )
     files = sorted(tmp_path.glob("*.safetensors"))
-    assert len(files) == 3
+    assert len(files) == (3 if network else 4)  # Heads also have a posterior.
     files[0].write_bytes(files[0].read_bytes()[:-4] + b"\1\2\3\4")
     with pytest.raises(ValueError, match="damaged"):
         ensunc.Ensemble.load(tmp_path, network=network)

@@ -19,7 +19,7 @@ NORMALISED = torch.tensor((IMAGES - MEAN) / STD, dtype=torch.float32).permute(0,
 
 
 def features(network, **options):
-    values = ensunc.embed(IMAGES, network=network, image_size=32, **options).values
+    values = ensunc.embed(IMAGES, network=network, image_size=32, layers="last", **options).values
     return values[:, : values.shape[1] // 2]
 
 

@@ -52,7 +52,7 @@ def test_temperature():
     logits, target = np.array([[2.0, 0]] * 4), np.eye(2)[[0, 0, 0, 1]]
     assert fit_temperature(logits, target) == pytest.approx(2 / np.log(3), abs=1e-4)
     assert fit_temperature(-logits, target) > 0
-    hot, plain = (fitted(calibrate=calibrate).predict(NEW) for calibrate in (True, False))
+    hot, plain = (fitted(calibrate=each, diversity="seeds").predict(NEW) for each in (True, False))
     expected = plain.probability ** (1 / xr.DataArray(hot.attrs["temperatures"], dims="member"))
     np.testing.assert_allclose(hot.probability, expected / expected.sum("class"), rtol=1e-4)
     assert len(set(hot.attrs["temperatures"])) == 3

@@ -19,12 +19,12 @@ IDS = np.array([f"c{i}" for i in range(CASES)])
 FEATURES = pd.DataFrame(np.random.default_rng(0).normal(size=(CASES, 6))).assign(case=IDS)
 
 
-def study_of(given, out):
+def study_of(given, out, **options):
     table = pd.DataFrame(given, columns=["rater1", "rater2", "rater3"]).assign(
         case=IDS, split=SPLIT
     )
     return ensunc.run_study(
-        table, out, features=FEATURES, members=2, epochs=4, quiet=True, evidence=False
+        table, out, features=FEATURES, members=2, epochs=4, quiet=True, evidence=False, **options
     )
 
 
@@ -61,8 +61,9 @@ def test_other_test_grades_change_no_weight_cut_off_or_choice(study, given, tmp_
 
 
 @pytest.mark.parametrize("method", ["uvc", "dup"])
-def test_temperatures_are_the_best_for_validation_cases(study, method):
+def test_temperatures_are_the_best_for_validation_cases(given, tmp_path, method):
     """Under each member's weights, and drawn toward 1 by thirty groups."""
+    study = study_of(given, tmp_path, diversity="bootstrap", methods=[method])
     ds = ensunc.load(study.folder / f"validation/{method}.nc")
     rows = np.flatnonzero(SPLIT == "validation")
     assert list(ds.case.values) == list(IDS[rows])

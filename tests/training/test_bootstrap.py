@@ -10,8 +10,11 @@ from ensunc.training.bootstrap import case_weights
 @pytest.mark.slow
 @pytest.mark.parametrize("cases", [300, 1000])
 def test_epistemic_entropy_is_near_the_true_excess_loss(cases):
-    (epistemic, excess), plain = (epistemic_and_excess(cases, d) for d in ("bootstrap", "seeds"))
-    assert 0.5 < epistemic / excess < 2 and plain[0] / plain[1] < 0.3 and excess < 1.25 * plain[1]
+    plain = epistemic_and_excess(cases, "seeds")
+    assert plain[0] / plain[1] < 0.3
+    for diversity in ("laplace", "bootstrap"):
+        epistemic, excess = epistemic_and_excess(cases, diversity)
+        assert 0.5 < epistemic / excess < 2 and excess < 1.25 * plain[1]
 
 
 def test_weights_go_by_group_and_member():
@@ -27,7 +30,7 @@ def test_weights_go_by_group_and_member():
 def test_members_of_every_method_differ_more_than_their_seeds_make_them(method):
     bootstrapped, plain = (
         ensunc.decompose(fitted(method, members=4, epochs=15, diversity=d).predict(NEW)).epistemic
-        for d in (None, "seeds")
+        for d in ("bootstrap", "seeds")
     )
     assert bootstrapped.mean() > 3 * plain.mean()
 
@@ -46,9 +49,11 @@ def test_the_papers_variants_are_plain():
     assert fitted("Disagree-P", members=1, epochs=1).settings["diversity"] == "seeds"
 
 
-def test_a_small_head_is_not_kept_before_it_has_taken_a_hundred_steps():
+def test_a_small_head_is_not_kept_before_it_has_taken_enough_steps():
     noise = np.random.default_rng(0).normal(size=(400, 30))
-    bootstrapped, plain = (
-        fitted(x=noise, epochs=40, patience=1, diversity=d) for d in (None, "seeds")
+    bootstrapped, default, plain = (
+        fitted(x=noise, epochs=40, patience=1, diversity=d).history.best_epoch
+        for d in ("bootstrap", None, "seeds")
     )
-    assert bootstrapped.history.best_epoch.min() >= 100 // 6 > plain.history.best_epoch.max()
+    assert bootstrapped.min() >= 100 // 6 > default.max()
+    assert default.min() >= 30 // 6 > plain.min()

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, grades_of, objective_for
+from helpers import CPU, TINY, grades_of, objective_for, own_network
 
 import ensunc
 from ensunc.cli import check
@@ -16,6 +16,7 @@ from ensunc.config.settings import Settings
 from ensunc.encoders.identity import UnchangedInputs
 from ensunc.inputs.adapt import as_inputs, features_or_images
 from ensunc.inputs.arrays import Arrays
+from ensunc.inputs.images import collection
 from ensunc.models import batches as batching
 from ensunc.models import device as devices
 from ensunc.models.backbone import Backbone
@@ -190,16 +191,89 @@ def test_sgd_survives_a_skipped_first_step(rng, monkeypatch):
 
 @pytest.mark.slow
 def test_check_passes_and_can_fail(cli, monkeypatch):
-    monkeypatch.setattr(check, "_training_rate", lambda device: 1.0)
+    monkeypatch.setattr(check.rates, "training_rate", lambda device: 1.0)
+    monkeypatch.setattr(check, "_DINOV2", replace(check._DINOV2, image_size=28))
     output = cli("check")
-    assert (
-        output.count(" ok\n") == 6
-        and f"torch {version('torch')}" in output
-        and "a second" in output
+    assert output.count(" ok\n") == 15 and f"torch {version('torch')}" in output
+    assert output.count("images a second") == 3 and "spent waiting for data" in output
+    monkeypatch.setattr(check, "TRIALS", {"own": check.own_network})
+    monkeypatch.setattr(check, "augmented_images", check.own_network)
+    monkeypatch.setattr(check, "_print_rates", lambda *_: None)
+    monkeypatch.setattr(NetworkSpec, "half", lambda spec, device: torch.bfloat16)
+    monkeypatch.setattr("ensunc.training.loop.Checkpoint.save_if_due", lambda *_: None)
+    failures = cli("check", fails=True).partition("checks failed: ")[2]
+    assert "own, its error" in failures and "resuming, epochs" in failures
+
+
+def test_a_users_network_gets_half_precision_only_on_request(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+
+    def half(source, **options):
+        spec = NetworkSpec(Settings(**options), {"x": (3,)}, [1, 1], source)
+        return spec.half(torch.device("cuda"))
+
+    assert half(own_network, network="custom") is None
+    assert half(own_network, network="custom", precision="bfloat16") == torch.bfloat16
+    assert half(Backbone("test_resnet", 32, {}), finetune=True) == torch.bfloat16
+
+
+def test_describing_several_gpus_computes_on_none_but_the_first(fake_gpus, monkeypatch):
+    probed = []
+    monkeypatch.setattr(devices, "_probe_device", probed.append)
+    monkeypatch.setattr("ensunc.training.workers.describe_device", str)
+    assert Workers().describe() == "Device: cuda:0, cuda:1."
+    assert set(probed) == {torch.device("cuda")}
+
+
+@pytest.fixture(scope="module")
+def stacks(tmp_path_factory):
+    """Twenty volumes of one or two slices, padded to two."""
+    paths = check.trials.volumes(tmp_path_factory.mktemp("volumes")).x[:20]
+    return ensunc.read_images(paths).resized(32).stacked(evenly=False)
+
+
+def held(images, device):
+    batches = SharedBatches(images, device)
+    batches.on_device = batches._hold_images()
+    return batches
+
+
+def test_images_are_preloaded_in_blocks_of_so_many_bytes(stacks, monkeypatch):
+    read, sizes = type(stacks).batch, []
+    monkeypatch.setattr(batching, "_BLOCK_BYTES", 3 * stacks.batch(np.arange(1))["x"].nbytes)
+    monkeypatch.setattr(
+        type(stacks), "batch", lambda x, rows: sizes.append(len(rows)) or read(x, rows)
     )
-    monkeypatch.setattr(check, "_image_network", check._heads)
-    monkeypatch.setattr("ensunc.training.steps._learning_rate", lambda settings, epochs_done: 0.0)
-    assert "checks failed: heads, its error" in cli("check", fails=True)
+    preloaded = held(stacks, CPU)
+    assert max(sizes) == 3
+    order = np.random.default_rng(0).permutation(20)[None]
+    torch.testing.assert_close(
+        *(list(each.iterate(order, 3, [0])) for each in (preloaded, SharedBatches(stacks, CPU)))
+    )
+
+
+@pytest.mark.parametrize("preloaded", [False, True])
+def test_steps_on_volumes_never_read_from_the_device(stacks, monkeypatch, preloaded):
+    monkeypatch.setattr(batching, "fits_in_memory", lambda device, size: True)
+    meta = torch.device("meta")
+    batches = held(stacks, meta) if preloaded else SharedBatches(stacks, meta)
+    settings = Settings(finetune=True, batch_size=8).with_network_defaults(3)
+    objective, rows = objective_for(settings, 2, None), np.arange(20)
+    spec = NetworkSpec(settings, batches.shapes(), [1, 1], Backbone("test_resnet", 32, {}))
+    task = Task(spec, objective, np.full((20, 2), 0.5), rows[:16], rows[16:])
+    assert Trainer(task, batches, Progress.start([0]), {}).steps().shape == (2, 1)
+
+
+@pytest.mark.filterwarnings("ignore::ensunc.EnsuncWarning")
+@pytest.mark.parametrize("options", [{"finetune": True}, {"reads": "prelogits"}])
+def test_all_members_share_one_decoding_of_new_images(rng, monkeypatch, options):
+    old, new = rng.random((2, 30, 32, 32, 3))
+    model = ensunc.Ensemble(**TINY | {"members": 3, "epochs": 1} | options)
+    model.fit(old, [[2, 0], [1, 1]] * 15)
+    decode, decoded = collection.decode_case, []
+    monkeypatch.setattr(collection, "decode_case", lambda *a: decoded.append(a[2]) or decode(*a))
+    assert model.predict(new).sizes["member"] == 3
+    assert [row for row in decoded if row] == list(range(1, 30))  # Case 0 also gives the shape.
 
 
 class TestOnGpu:

@@ -15,7 +15,7 @@ ONE_MODULE = nn.Linear(3, 5)
 def test_members_differ_and_depend_on_their_index_alone(network):
     state = torch.random.get_rng_state()
     three, again, one, other = (
-        fitted(network=network, **s).predict(NEW).probability
+        fitted(network=network, diversity="bootstrap", **s).predict(NEW).probability
         for s in ({}, {}, {"members": 1}, {"seed": 1})
     )
     assert torch.equal(state, torch.random.get_rng_state())
