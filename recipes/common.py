@@ -26,9 +26,9 @@ def parser(name: str, description: str | None, members: int) -> argparse.Argumen
     flags.add_argument("--precision", default="auto", help="bfloat16 is faster on some CPUs")
     flags.add_argument(
         "--diversity",
-        choices=("seeds", "bootstrap"),
+        choices=("seeds", "bootstrap", "laplace"),
         default="seeds",
-        help="how members differ: by their seeds alone, as in the sources, or as ensunc's default",
+        help="how members differ; the default is by their seeds alone, as in the sources",
     )
     return flags
 

@@ -280,6 +280,6 @@ def _read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
         validation=usable,
         cut_short=bool(best_epochs) and ran_all_epochs.mean().item() > 0.5,
         shared_backbone=bool(attrs.get("shared_backbone")),
-        drawn_together=settings.get("diversity") == "laplace",
+        diversity=settings.get("diversity"),
         data_digests=[fold.get("data_digest") for fold in folds],
     )

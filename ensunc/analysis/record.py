@@ -32,8 +32,7 @@ class TrainingRecord:
     rater_pairs: list[PairTable | None]
     validation: list[SavedQuantiles]
     shared_backbone: bool
-    # Whether the members were drawn together, so that a subset of them is no smaller ensemble.
-    drawn_together: bool
+    diversity: str | None
     # Whether most members were still improving when their epochs ran out.
     cut_short: bool
     data_digests: list[str | None]
@@ -41,6 +40,11 @@ class TrainingRecord:
     @property
     def trained_by_ensunc(self) -> bool:
         return self.data_digests[0] is not None
+
+    @property
+    def drawn_together(self) -> bool:
+        """Whether the members depend on each other, so that a subset is no smaller ensemble."""
+        return self.diversity == "laplace"
 
     @property
     def validation_cases(self) -> int:

@@ -182,7 +182,7 @@ _EMBED_FLAGS: Flags = {
     **pick(STUDY, "crop", "window", "decoding"),
     "--layers": flag(
         "Whether to keep several of the backbone's layers, which is the default, or only the "
-        "last, which takes a fifth of the space.",
+        "last, for a file a fifth as large.",
         choices=("several", "last"),
     ),
     **DEVICE,

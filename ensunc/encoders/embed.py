@@ -56,7 +56,7 @@ def embed(
         Whether a case is a file (0), a folder of files (1) or the folder above that (2).
     layers : {"several", "last"}, default "several"
         "several" pools four of the backbone's layers, each at several scales, and training chooses
-        among them. "last" keeps only the last layer's features, which take a fifth of the space.
+        among them. "last" keeps only the last layer's features, for a file a fifth as large.
     precision : {"auto", "float32", "bfloat16"}, default "auto"
         "auto" is mixed precision on CUDA, and float32 elsewhere.
     device : str or torch.device, optional

@@ -28,7 +28,7 @@ def reliability_of(
     else:
         repeatability = _from_halves(model)
     size = None if curve is None else _size(curve[curve["method"] == method])
-    return Reliability(method, repeatability, size)
+    return Reliability(method, repeatability, size, model.record.diversity == "seeds")
 
 
 def _from_halves(model: RaterModel) -> Repeatability | None:

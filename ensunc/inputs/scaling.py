@@ -185,9 +185,12 @@ class FeatureScaler:
         """Each training column's index in `features`, or -1. Names are used if both have them."""
         if self.columns is None or features.columns is None:
             if features.values.shape[1] != self.width:
+                hint = " If they come from `embed`, try `layers='last'`."
+                is_wider_embedding = features.values.shape[1] > self.width >= _MIN_EMBEDDING_WIDTH
                 raise InputError(
                     f"The model was trained on {self.width} features and these cases have "
                     f"{features.values.shape[1]}. Give the same features."
+                    + (hint if is_wider_embedding else "")
                 )
             return np.arange(self.width)
         positions = {normalise_text(name): j for j, name in enumerate(features.columns)}

@@ -46,12 +46,12 @@ class Size:
 
     @property
     def verdict(self) -> SizeVerdict:
-        """A size is called wrong only if it also lies outside the log loss's interval."""
+        """A size is called wrong only if it is so for every fall in the log loss's interval."""
         if 1 / _SIZE_FACTOR <= self.ratio <= _SIZE_FACTOR:
             return "right"
-        if self.ratio < 1 / _SIZE_FACTOR and self.epistemic < self.log_loss_low:
+        if self.log_loss_low > 0 and self.epistemic < self.log_loss_low / _SIZE_FACTOR:
             return "too small"
-        if self.epistemic > max(_SIZE_FACTOR * self.log_loss, self.log_loss_high, _NEGLIGIBLE_FALL):
+        if self.epistemic > max(_SIZE_FACTOR * self.log_loss_high, _NEGLIGIBLE_FALL):
             return "too large"
         return "unknown"
 
@@ -67,6 +67,8 @@ class Reliability:
     method: str
     repeatability: Repeatability | None
     size: Size | None
+    # Whether the members differ by their seeds alone, which is the usual cause of a poor result.
+    is_plain: bool
 
     @property
     def ranks_poorly(self) -> bool:

@@ -17,29 +17,27 @@ def disagreement_of(p: Tensor) -> Tensor:
     return 1 - p.square().sum(-1)
 
 
-def between_raters(mixture: dict[str, Tensor]) -> Tensor:
+def _between_raters(mixture: dict[str, Tensor]) -> Tensor:
     """Return each case's chance that two raters differ, as the mean over the members."""
     of_components = disagreement_of(mixture["component_probability"])
     return (mixture["component_weight"] * of_components).sum(-1).mean(0)
 
 
-def move_mixture(
-    mixture: dict[str, Tensor], probability: Tensor, disagreement: Tensor
-) -> dict[str, Tensor]:
-    """Give the members new means (member, case, class), and keep `between_raters` as given.
+def move_mixture(mixture: dict[str, Tensor], probability: Tensor) -> dict[str, Tensor]:
+    """Give the members new means (member, case, class), and keep the raters' disagreement.
 
     What the members now differ by was counted as hidden from the input before. So they may differ
     by little more than was hidden, and each member's components move towards its mean by as much
     as keeps that from being counted twice.
     """
-    mean = probability.mean(0)
+    disagreement, mean = _between_raters(mixture), probability.mean(0)
     total = disagreement_of(mean)
     room = torch.maximum(total - disagreement, _LEAST_ROOM * total)
     epistemic = (probability - mean).square().sum(-1).mean(0)
     moved = _tilt(mixture, mean.lerp(probability, _share_to_keep(room, epistemic)[:, None]))
 
     aleatoric = disagreement_of(moved["probability"]).mean(0)
-    hidden = aleatoric - between_raters(moved)
+    hidden = aleatoric - _between_raters(moved)
     kept = _share_to_keep(aleatoric - disagreement, hidden)[:, None, None]
     components = moved["probability"][..., None, :].lerp(moved["component_probability"], kept)
     return moved | {"component_probability": components}

@@ -2,7 +2,7 @@
 
 Networks that differ only in their seeds end up nearly alike. So each member's logits get one draw
 from the posterior of a Gaussian process, which `training/laplace.py` fits. The members' mean stays
-what the networks predicted, except for cases far outside the training data.
+what the networks predicted, except that it is less sure far outside the training data.
 """
 
 from dataclasses import dataclass, fields
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ensunc.config.settings import WIDE
 from ensunc.measures.spread import blocks
-from ensunc.models.mixtures import TINY, between_raters, disagreement_of, move_mixture, safe_log
+from ensunc.models.mixtures import TINY, disagreement_of, move_mixture, safe_log
 from ensunc.models.tensors import read_state, write_state
 from ensunc.storage.files import damaged
 
@@ -25,6 +25,11 @@ _GROWTH = 1.5
 # Members that happen to coincide for a case are not pulled apart without limit.
 _MOST_SCALE = 10.0
 _BALANCING_STEPS = 30
+# Far from the data, up to this share of a prediction is spread evenly over the classes. That never
+# changes the likeliest class, which matters because extreme cases are often the sickest.
+_MOST_DOUBT = 0.25
+# One or two strays must not hide unfamiliar cases, but a rare kind of case counts as familiar.
+_CASES_BEYOND_EDGE = 2
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Distance:
     width: Tensor
     median: Tensor
     spread: Tensor
-    # Nearly all the training cases are nearer than this.
+    # All but a few of the training cases are nearer than this.
     edge: Tensor
     # The variance grows with distance from here on.
     onset: Tensor
@@ -66,7 +71,8 @@ class Distance:
     @classmethod
     def fit(cls, x: Tensor, width: int) -> "Distance":
         logs = _log_mean_square(x[:, :width])
-        median, upper, edge = logs.quantile(logs.new_tensor([0.5, 0.84, 0.995]))
+        median, upper = logs.quantile(logs.new_tensor([0.5, 0.84]))
+        edge = logs.kthvalue(max(1, len(logs) - _CASES_BEYOND_EDGE)).values
         spread = (upper - median).clamp(min=0.05)
         edge = ((edge - median) / spread).clamp(min=2.5)
         # With few inputs, the process itself grows unsure away from the data. With many, every case
@@ -94,10 +100,6 @@ class Posterior:
     root: Tensor
     # Each member's standard normal draw (member, basis function, class).
     draws: Tensor
-    # What predictions fall back to far from the data: the classes' shares in training and, for a
-    # panel, the mean chance that two raters differ.
-    shares: Tensor
-    usual_disagreement: Tensor
 
     def spread(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
         """Change the variables (member, case, ...) that were predicted for the inputs `x`."""
@@ -109,11 +111,12 @@ class Posterior:
         return {name: torch.cat([piece[name] for piece in pieces], dim=1) for name in predicted}
 
     def _spread(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
-        log_p = safe_log(predicted["probability"])
         distance = self.distance(x)[:, None]
-        trust = (self.distance.edge - distance).clamp(max=0).exp()
-        logits = trust * log_p + (1 - trust) * safe_log(self.shares)
-        mean = logits.softmax(-1).mean(0)
+        # Members cannot differ around a mean that is certain, which far from the data it often is.
+        doubt = _MOST_DOUBT * (1 - (self.distance.edge - distance).clamp(max=0).exp())
+        p = predicted["probability"]
+        p = (1 - doubt) * p + doubt / p.shape[-1]
+        logits, mean = safe_log(p), p.mean(0)
 
         loadings = self.basis(x) @ self.root.double()
         deviation = loadings.norm(dim=1, keepdim=True)
@@ -128,13 +131,11 @@ class Posterior:
         probability = _with_mean((moved - moved.mean(0)) * scale, mean)
         if "component_weight" not in predicted:
             return {"probability": probability}
-        disagreement = between_raters(predicted).lerp(self.usual_disagreement, 1 - trust[:, 0])
-        return move_mixture(predicted, probability, disagreement)
+        return move_mixture(predicted, probability)
 
     def save(self, path: Path) -> None:
-        state = dict(vars(self))
-        basis, distance = state.pop("basis"), state.pop("distance")
-        write_state(path, state | vars(basis) | vars(distance), {})
+        state = {"root": self.root, "draws": self.draws}
+        write_state(path, state | vars(self.basis) | vars(self.distance), {})
 
     @classmethod
     def load(cls, path: Path) -> "Posterior":
@@ -142,7 +143,7 @@ class Posterior:
         try:
             basis = Basis(*(state[field.name] for field in fields(Basis)))
             distance = Distance(*(state[field.name] for field in fields(Distance)))
-            return cls(basis, distance, *(state[field.name] for field in fields(cls)[2:]))
+            return cls(basis, distance, state["root"], state["draws"])
         except KeyError as error:
             raise damaged(path, f"it has no {error}") from error
 

@@ -41,6 +41,11 @@ class DirectPrediction(Objective):
     def check(self, votes: np.ndarray) -> None:
         spread = self._spread(votes)
         high = is_high(spread[~np.isnan(spread)], self.settings.high_threshold)
+        if not len(high):
+            raise NothingToLearn(
+                "DUP has nothing to learn from: no training case has two or more raters. Add such "
+                "cases, or use uvc."
+            )
         if high.all() or not high.any():
             raise NothingToLearn(
                 f"DUP has nothing to learn from: {high.sum():,} of the {len(high):,} training "

@@ -64,7 +64,10 @@ def part_of_page(
     source_names = list(held_out.sources)
     baselines = [name for name in (f"{classifier}_epistemic", "raters") if name in scored.scores]
     columns, further_columns = sections.choose_subgroup_columns(scored.grades, by)
+    reliability = reliability_of(held_out, reseeded, curve)
+    judge_epistemic = reliability is not None and not reliability.ranks_poorly
     content: sections.Section = {
+        "judge_epistemic": judge_epistemic,
         "overview": sections.overview(comparisons, chosen),
         "questions": _QUESTIONS,
         "methods": source_names,
@@ -74,7 +77,10 @@ def part_of_page(
         "skipped": comparisons.skipped,
         "shared_backbone": any(model.record.shared_backbone for model in held_out.models.values()),
         "budget": sections.budget_section(comparisons, target, source_names, score),
-        "tables": [sections.comparison_section(t, held_out) for t in comparisons.tables.values()],
+        "tables": [
+            sections.comparison_section(each, held_out, judge_epistemic)
+            for each in comparisons.tables.values()
+        ],
         "roc": render_figure(draw_roc, scored, source_names + baselines),
         "subgroups": {column: sections.subgroup_rows(scored, score, column) for column in columns},
         "further_columns": further_columns,
@@ -83,7 +89,7 @@ def part_of_page(
     }
     if images:
         content["gallery"] = sections.gallery_section(scored, score, images)
-    if reliability := reliability_of(held_out, reseeded, curve):
+    if reliability:
         content["epistemic"] = evidence.epistemic_section(comparisons, reliability, withheld, score)
     if classifier and curve is not None:
         content["curve"] = evidence.curve_section(curve, classifier, score)

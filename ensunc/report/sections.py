@@ -75,7 +75,7 @@ def overview(comparisons: Comparisons, chosen: dict[str, str]) -> Section:
     }
 
 
-def comparison_section(table: xr.Dataset, held_out: HeldOut) -> Section:
+def comparison_section(table: xr.Dataset, held_out: HeldOut, judge_epistemic: bool) -> Section:
     best = contenders(table)[0]
     rows = table.sel(versus=best, drop=True).to_dataframe().reset_index()
     rows = rows.sort_values("auc", ascending=False, kind="stable")
@@ -85,7 +85,7 @@ def comparison_section(table: xr.Dataset, held_out: HeldOut) -> Section:
     else:
         pairs = [("dup", "uvc"), ("dup", "uvc_epistemic"), ("panel", "dup"), ("panel", "uvc")]
     pairs += [(name, "uvc") for name in held_out.models if name not in get_args(Method)]
-    scores = set(table.score.values)
+    scores = set(table.score.values) - (set() if judge_epistemic else {"uvc_epistemic"})
     return table.attrs | {
         "summary": describe_comparison(table),
         "best": best,

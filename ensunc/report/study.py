@@ -158,10 +158,8 @@ def _describe_scores(results: FindingResults) -> list[str]:
         score, epistemic = results.choice.scores["unread"], f"{reliability.method}_epistemic"
         lines.append(f"\nExtra ensembles were trained without {withheld.attrs['kind']}.")
         lines.append(answer(table, withheld, score, epistemic, reliability.ranks_poorly))
-    if results.plan.evidence:
-        warned = reliability_warnings(reliability)
-        lines += [line for line in describe_reliability(reliability) if line not in warned]
-    return lines
+    warned = reliability_warnings(reliability)
+    return lines + [line for line in describe_reliability(reliability) if line not in warned]
 
 
 def warn_of_unreliable(results: Results) -> None:

@@ -84,11 +84,8 @@ def design_experiments(plan: StudyPlan, findings: Findings, inputs: Inputs) -> E
     withheld_cases = _choose_withheld(plan, main, inputs)
     withheld = _withhold(withheld_cases.cases, [main, *repeats]) if withheld_cases else []
     reseeded = []
-    if (
-        plan.evidence
-        and plan.settings.members > 1
-        and compat.checks_repeatability(plan.first_format)
-    ):
+    has_epistemic = plan.evidence and plan.settings.members > 1
+    if has_epistemic and compat.checks_repeatability(plan.first_format):
         seed, splits = main.seed + _OTHER_SEED, main.for_evidence().splits
         reseeded.append(Experiment("reseeded", seed, main.findings, splits, only_classifier=True))
     return Experiments(main, repeats, curve, withheld, withheld_cases, reseeded)

@@ -44,8 +44,6 @@ class Cases:
     predicted: Tensor
     observed: Tensor
     groups: Tensor
-    # For a panel, the mean chance that two raters differ.
-    disagreement: float = 0.0
 
 
 def fit_posterior(
@@ -67,14 +65,7 @@ def fit_posterior(
         np.random.default_rng(member_seed(seed, member, _STREAM)).standard_normal(shape, np.float32)
         for member in range(members)
     ]
-    return Posterior(
-        basis,
-        distance,
-        root=root.float(),
-        draws=torch.from_numpy(np.array(draws)),
-        shares=train.predicted.mean(0),
-        usual_disagreement=torch.tensor(train.disagreement, dtype=torch.float64),
-    )
+    return Posterior(basis, distance, root.float(), torch.from_numpy(np.array(draws)))
 
 
 def _random_basis(x: Tensor) -> Basis:

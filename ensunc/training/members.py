@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,12 +9,10 @@ import torch
 from ensunc.errors import InputError
 from ensunc.hints import Callback, Epoch
 from ensunc.models.device import CPU
-from ensunc.models.mixtures import between_raters
 from ensunc.models.posterior import Posterior
 from ensunc.models.predictor import Predictor
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member, MemberStore
-from ensunc.predictions.layout import Layout
 from ensunc.progress import bar
 from ensunc.training.laplace import MOST_CASES, Cases, fit_posterior
 from ensunc.training.loop import require_unchanged
@@ -60,8 +57,6 @@ def load_or_fit_posterior(
     predicted = predictor.probabilities(predictor.outputs(batches, len(rows), members).double())
     answers, groups = torch.from_numpy(observed[rows]), torch.from_numpy(task.groups[rows])
     cases = Cases(batches.features(0), predicted["probability"].mean(0), answers, groups)
-    if predictor.objective.layout is Layout.MIXTURE:
-        cases = replace(cases, disagreement=between_raters(predicted).mean().item())
     width, seed = predictor.encoder.overview_width, predictor.settings.seed
     posterior = fit_posterior(cases, len(usable), width, len(members), seed)
     if path:

@@ -127,9 +127,9 @@ class Workers:
             return f"Device: {self.device or 'auto'} on each worker of the Dask cluster."
         devices = list(dict.fromkeys(self.devices()))
         # Choosing a GPU runs a test on it, which would leave this process holding memory on each.
-        chosen = (
-            [self.local_device()] if len(devices) == 1 else map(torch.device, map(str, devices))
-        )
+        chosen = [self.local_device()]
+        if len(devices) > 1:
+            chosen = [torch.device(str(device)) for device in devices]
         names = [describe_device(device) for device in chosen]
         line = f"Device: {', '.join(names)}."
         if small_heads and is_automatic(self.device) and self.local_device().type != "cpu":

@@ -38,7 +38,8 @@ def answer(
     if unfamiliar is None:
         return sentences[0]
     sentences.append(_describe_better_score("unfamiliar", unfamiliar, score, epistemic))
-    if beats(disputed, score, epistemic) and beats(unfamiliar, epistemic, score):
+    each_wins = beats(disputed, score, epistemic) and beats(unfamiliar, epistemic, score)
+    if each_wins and beats_chance(disputed, score) and beats_chance(unfamiliar, epistemic):
         sentences.insert(0, "Each is better at its own job.")
     if is_worse_than_chance(unfamiliar, epistemic):
         sentences.append("The members even agree more on the unfamiliar cases than on the rest.")

@@ -4,59 +4,66 @@ import math
 
 from ensunc.measures.reliability import LEAST_REPEATABILITY, Reliability, Repeatability, Size
 
+_PLAIN_MEMBERS = " These members differ only in their seeds; the default `diversity` does better."
+_SIZE_VERDICTS = {
+    "right": "The epistemic uncertainty is of about the right size.",
+    "unknown": "These data cannot show whether the epistemic uncertainty is of the right size.",
+    "too small": "The epistemic uncertainty understates what more data gained.",
+    "too large": "The epistemic uncertainty overstates what more data gained.",
+}
+
 
 def describe_reliability(reliability: Reliability) -> list[str]:
     """Give one paragraph on the ranking of cases, and one on the size."""
-    return [_describe_ranking(reliability.repeatability), _describe_size(reliability.size)]
+    ranking, size = _describe_ranking(reliability.repeatability), _describe_size(reliability.size)
+    if reliability.is_plain and reliability.ranks_poorly:
+        ranking += _PLAIN_MEMBERS
+    elif reliability.is_plain and reliability.is_poorly_sized:
+        size += _PLAIN_MEMBERS
+    return [ranking, size]
 
 
 def reliability_warnings(reliability: Reliability) -> list[str]:
-    ranking, size = describe_reliability(reliability)
-    return [ranking] * reliability.ranks_poorly + [size] * reliability.is_poorly_sized
+    are_poor = (reliability.ranks_poorly, reliability.is_poorly_sized)
+    paragraphs = describe_reliability(reliability)
+    return [paragraph for paragraph, is_poor in zip(paragraphs, are_poor, strict=True) if is_poor]
 
 
 def _describe_ranking(check: Repeatability | None) -> str:
     if check is None:
         return (
             "It was not checked whether another seed would rank the cases alike by epistemic "
-            "uncertainty. A study with `evidence` checks that, given 20 test cases."
+            "uncertainty. That takes a new study with `evidence`, and at least 20 test cases."
         )
     if math.isnan(check.correlation):
         return "The members hardly differ, so their epistemic uncertainty cannot rank the cases."
     if check.from_halves:
-        source = "Judging by the two halves of this ensemble, a second one would agree with it at"
+        source = "Judging by the two halves of this ensemble, a second one would agree with it"
     else:
-        source = "A second ensemble, trained with another seed, agrees with this one at"
-    measured = f"{source} a rank correlation of {check.correlation:z.2f}, where 1 is the same order"
+        source = "A second ensemble, trained with another seed, agrees with this one"
+    measured = (
+        f"{source} with a rank correlation of {check.correlation:z.2f}. It should be at least "
+        f"{LEAST_REPEATABILITY}."
+    )
     if not check.is_poor:
-        return f"The ranking of cases by epistemic uncertainty is repeatable. {measured}."
+        return f"The ranking of cases by epistemic uncertainty is repeatable. {measured}"
     return (
         f"The ranking of cases by epistemic uncertainty depends too much on chance. {measured} "
-        f"and {LEAST_REPEATABILITY} would be enough. Raise `members` before you rely on it."
+        "Raise `members` before you rely on it."
     )
 
 
 def _describe_size(size: Size | None) -> str:
     if size is None:
         return (
-            "The size of the epistemic uncertainty was not checked, since that takes a learning "
-            "curve with at least ten test groups."
+            "The size of the epistemic uncertainty was not checked. That takes a learning curve, "
+            "which needs `evidence`, about 130 training cases and ten test groups."
         )
     measured = (
-        f"From {size.fewest:,} to {size.most:,} training cases it {_change(size.epistemic)}, and "
-        f"the log loss {_change(size.log_loss)} (95% interval of the fall: {size.log_loss_low:z.3f}"
-        f" to {size.log_loss_high:z.3f}). Ideally the two fall equally."
+        "It estimates the log loss that more data would remove, so the two should fall equally. "
+        f"From {size.fewest:,} to {size.most:,} training cases it changed by "
+        f"{-size.epistemic:+z.3f} bits, and the log loss by {-size.log_loss:+z.3f} bits (95% "
+        f"interval {-size.log_loss_high:+z.3f} to {-size.log_loss_low:+z.3f})."
     )
-    advice = "Judge the value of more data by the learning curve, and not by this uncertainty."
-    if size.verdict == "right":
-        return f"The epistemic uncertainty is of about the right size. {measured}"
-    if size.verdict == "unknown":
-        return (
-            f"These data cannot show whether the epistemic uncertainty is rightly sized. {measured}"
-        )
-    effect = "understates" if size.verdict == "too small" else "overstates"
-    return f"The epistemic uncertainty {effect} what more data gained. {measured} {advice}"
-
-
-def _change(fall: float) -> str:
-    return f"{'fell' if fall >= 0 else 'rose'} by {abs(fall):.3f} bits"
+    advice = " Judge the value of more data by the learning curve instead." if size.is_poor else ""
+    return f"{_SIZE_VERDICTS[size.verdict]} {measured}{advice}"

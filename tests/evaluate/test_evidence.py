@@ -24,6 +24,7 @@ def test_the_better_score_is_named_only_if_significant(rng):
         return ensunc.compare(scores, votes_for(high))
 
     assert answer(table(2, 0), table(0, 2), "dup", "e").startswith("Each is better at its own job")
+    assert "Each is better" not in answer(table(2, 0), table(-2, -0.3), "dup", "e")
     reverse = answer(table(0, 2), table(0, 1, 3), "dup", "e")
     assert (
         reverse.startswith("Disputed cases are found better by epistemic")

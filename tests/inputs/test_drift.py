@@ -73,7 +73,7 @@ def test_a_far_value_in_a_new_case_is_doubtful(model, tmp_path, scaling):
     ds = ensunc.load(tmp_path / "new.nc")
     assert ds.out_of_range.sum() == 1 and not ensunc.trust(ds).trusted.sel(case="1-7")
     case = ensunc.refer(ds, budget=1).set_index("case").loc["1-7"]
-    assert case.doubtful and (case.epistemic < 0.5) == (scaling == "robust")
+    assert case.doubtful and (case.epistemic < 0.1) == (scaling == "robust")
 
 
 @pytest.mark.parametrize("rows", [[7], range(0, 1500, 10), range(0, 1500, 3)])

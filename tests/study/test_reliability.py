@@ -1,5 +1,6 @@
 """What a study says about its own epistemic entropy, and what it then refuses to conclude."""
 
+import re
 import warnings
 
 import numpy as np
@@ -36,6 +37,7 @@ def test_a_default_study_measures_both_and_draws_its_conclusion(tmp_path, capsys
     assert list(checks.verdict) == ["good", "right"] and "epistemic" not in warned
     for text in (printed, page):
         assert "is repeatable" in text and "right size" in text and NO_CONCLUSION not in text
+    assert re.search("leads uvc_epistemic|uvc_epistemic leads", page) and "is unsure of?" in page
     curve = pd.read_csv(tmp_path / "curve.csv").query("method == 'uvc'")
     fall = curve.iloc[0, 2:] - curve.iloc[-1, 2:]
     assert checks.value["size"] == pytest.approx(fall.epistemic / fall.log_loss)
@@ -55,7 +57,8 @@ def test_plain_members_get_warnings_and_no_conclusion(tmp_path, capsys):
     rewritten = ensunc.write_report(study, out=tmp_path.parent / "again.html").read_text("utf-8")
     for text in (printed, page, rewritten):
         assert NO_CONCLUSION in text and "cases are found" not in text
-    assert "draw no conclusion from its share" in page
+    assert "draw no conclusion from its share" in page and "default `diversity`" in warned
+    assert not re.search(r"leads uvc_epistemic|uvc_epistemic leads|model is unsure of\?", page)
 
 
 @pytest.mark.parametrize("members", [5, 10, 30])
@@ -86,6 +89,7 @@ def test_members_that_were_drawn_together_are_not_judged_by_their_halves():
         (0.3, (0.1, 0.06, 0.14), "too large"),
         (0.2, (0.0, -0.02, 0.02), "too large"),
         (0.005, (0.0, -0.001, 0.001), "unknown"),
+        (0.07, (-0.08, -0.25, 0.06), "unknown"),
         (0.03, (0.03, -0.02, 0.08), "unknown"),
     ],
 )

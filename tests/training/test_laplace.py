@@ -85,13 +85,25 @@ def test_epistemic_entropy_is_high_far_away_even_where_the_networks_are_sure(met
     assert far_cases(method, None, width) > 0.97
 
 
-def test_a_panel_does_not_take_unfamiliar_cases_for_unanimous():
-    model = fitted("panel", epochs=15)
-    near, far = (
-        ensunc.decompose(model.predict(x), measure="disagree") for x in (NEW, 1.5 * NEW + 12)
-    )
-    assert far.epistemic.mean() > 3 * near.epistemic.mean()
-    assert far.between_raters.mean() > 0.5 * near.between_raters.mean()
+def test_a_rare_kind_of_training_case_keeps_its_prediction(rng):
+    x = rng.normal(size=(5000, 4))
+    x[:, 0] = np.arange(5000) % 250 == 0
+    votes = rng.multinomial(3, np.where(x[:, :1], [0.02, 0.98], [0.9, 0.1]))
+    ds = ensunc.Ensemble(members=2).fit(x, votes).predict([[1, 0.1, 0, 0]])
+    assert ds.probability.values[:, 0, 1].mean() > 0.8
+
+
+@pytest.mark.parametrize("method", ["uvc", "panel"])
+def test_far_cases_keep_their_likeliest_grade_and_their_raters_disagreement(method):
+    model, far = fitted(method, epochs=15), np.vstack([8 * NEW, NEW + 12])
+    spread = model.predict(far)
+    object.__setattr__(model._only_predictor(), "posterior", None)
+    plain = model.predict(far)
+    after, before = (ds.probability.values.mean(0) for ds in (spread, plain))
+    assert (after.argmax(1) == before.argmax(1)).all() and 0.1 < abs(after - before).max() < 0.25
+    if method == "panel":
+        after, before = (ensunc.decompose(ds, measure="disagree") for ds in (spread, plain))
+        assert (after.between_raters >= 0.75 * before.between_raters - 0.01).all()
 
 
 @pytest.mark.slow
