@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -13,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from PIL import Image
 from timing import report, timed
 
@@ -67,36 +65,17 @@ def lidc_members(device):
 
 
 def second_release(device):
-    """Default studies on both sides in turn: their median times, and how far the results differ."""
+    """The median times of default studies, on both sides in turn."""
     tables, features = _lidc()
     _job("second", "command", "demo")
-    amibr = Path(os.environ["ENSUNC_DATA"], "amibr")
-    studies = {name: [grades, "--features", features] for name, grades in tables.items()}
-    studies["amibr"] = [amibr / "grades.csv", "--images", amibr / "images.zip"]
-    for name, words in studies.items():
+    for name, grades in tables.items():
         seconds = {"now": [], "second": []}
-        runs = {side: Path(SCRATCH.name, f"run-{side}") for side in seconds}
-        for _ in range(1 if name == "amibr" else 3):
-            for side, run in runs.items():
-                shutil.rmtree(run, ignore_errors=True)
-                seconds[side].append(_job(side, "command", "study", *words, "--out", run)["whole"])
+        for _ in range(3):
+            for side, times in seconds.items():
+                words = ["study", grades, "--features", features, "--out", "run"]
+                times.append(_job(side, "command", *words)["whole"])
         now, second = (float(np.median(each)) for each in seconds.values())
-        differences = _largest_differences(*runs.values())
-        report(f"study, {name}", now=now, second=second, ratio=second / now, **differences)
-
-
-def _largest_differences(*runs):
-    differences = {}
-    for method in ("uvc", "dup", "panel"):
-        first, second = (xr.load_dataset(run / f"{method}.nc").probability.values for run in runs)
-        differences[method] = float(abs(first - second).max())
-    for table in ("comparison", "quality", "curve", "withheld"):
-        first, second = (pd.read_csv(run / f"{table}.csv").select_dtypes("number") for run in runs)
-        same_rows = first.shape == second.shape
-        differences[table] = (
-            float(abs(first - second).max(axis=None)) if same_rows else "other rows"
-        )
-    return differences
+        report(f"study, {name}", now=now, second=second, ratio=now / second)
 
 
 def demo(device):

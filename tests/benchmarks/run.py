@@ -18,6 +18,7 @@ BENCHMARKS = [
     analysis.imports,
     training.heads,
     training.study,
+    training.pipeline,
     scale.big_file,
     scale.big_table,
     release.lidc_members,

@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import time
 import zipfile
 from contextlib import redirect_stdout
 from functools import partial
@@ -15,8 +16,12 @@ from timing import report, timed
 from torch import nn
 
 import ensunc
+from ensunc.cli.check import rates
 from ensunc.config.settings import Settings
-from ensunc.models.device import autocast, autocast_dtype
+from ensunc.encoders.embedding import FrozenBackbone
+from ensunc.models.backbone import Backbone
+from ensunc.models.device import CPU, autocast, autocast_dtype
+from ensunc.models.pipeline import Pipeline
 from ensunc.models.published import load_backbone
 
 MEMBERS, EPOCHS, BATCH, RATE = 10, 3, 32, 1e-4
@@ -135,3 +140,23 @@ def study(device):
                 )
             )[0]
         report(f"image study {cases}", seconds=whole, bare_pass=bare, ratio=whole / bare)
+
+
+def _sleeping_network(seconds_an_image, batch):
+    time.sleep(seconds_an_image * len(batch))
+    return batch[:, 0, 0]
+
+
+def pipeline(device):
+    """A network that only sleeps stands in for a GPU, at several multiples of decoding's rate."""
+    with tempfile.TemporaryDirectory() as folder:
+        image, count = rates.photograph(Path(folder)), 384
+        frozen = FrozenBackbone(Backbone("test_resnet", 224, {}), CPU, "auto")
+        decoding = timed(lambda: sum(map(len, frozen.batches(image, [0] * count))), 2)[0] / count
+        for speed in (0.5, 1, 10):
+            busy = {}
+            for name, in_background in (("overlapped", True), ("in_turn", False)):
+                run = Pipeline(partial(_sleeping_network, decoding / speed), CPU, in_background).run
+                seconds = timed(partial(list, run(frozen.batches(image, [0] * count))))[0]
+                busy[f"busy_{name}"] = count * decoding / speed / seconds
+            report(f"a network at {speed} times {1 / decoding:.0f} images a second", **busy)

@@ -16,8 +16,8 @@ from ensunc.measures.reliability import Size
 
 pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 RNG = np.random.default_rng(1)
-X = RNG.normal(size=(2000, 20))
-VOTES = RNG.multinomial(3, softmax(X @ RNG.normal(0, 0.3, (20, 3)), 1))
+X = RNG.normal(size=(3000, 60))
+VOTES = RNG.multinomial(3, softmax(X @ RNG.normal(0, 0.2, (60, 3)), 1))
 NO_CONCLUSION = "No conclusion is drawn"
 
 
