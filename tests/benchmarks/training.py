@@ -1,6 +1,7 @@
 """Small heads beside torchensemble, and a whole image study beside its backbone."""
 
 import io
+import os
 import tempfile
 import time
 import zipfile
@@ -106,40 +107,35 @@ def _bare_pass(net, batches, device):
         return [net(batch.to(device)).cpu() for batch in batches]
 
 
+def _image_study(name, grades, path, device, **options):
+    images = ensunc.read_images(path)
+    backbone = load_backbone(Settings(), images)
+    net = backbone.module().eval().to(device, memory_format=torch.channels_last)
+    pixels = images.read(range(len(images)), backbone.size)
+    batches = torch.from_numpy(pixels).permute(0, 3, 1, 2).split(32)
+    _bare_pass(net, batches[:2], device)
+    bare = timed(partial(_bare_pass, net, batches, device))[0]
+    with tempfile.TemporaryDirectory() as out:
+        options |= {"images": path, "device": device, "quiet": True}
+        whole = timed(partial(ensunc.run_study, grades, out, **options))[0]
+    report(f"image study, {name}", seconds=whole, bare_pass=bare, ratio=whole / bare)
+
+
 def study(device):
-    for cases in (400, 4_000):
-        rng = np.random.default_rng(cases)
-        light = rng.random(cases)
-        with tempfile.TemporaryDirectory() as folder:
-            with zipfile.ZipFile(path := Path(folder, "images.zip"), "w") as archive:
-                for case, own in enumerate(light):
-                    with archive.open(f"{case:05d}.jpg", "w") as file:
-                        Image.fromarray(
-                            np.uint8(200 * own + rng.integers(50, size=(128, 128, 3)))
-                        ).save(file, "JPEG")
-            images = ensunc.read_images(path)
-            backbone = load_backbone(Settings(), images)
-            net = backbone.module().eval().to(device, memory_format=torch.channels_last)
-            batches = (
-                torch.from_numpy(images.read(range(cases), backbone.size))
-                .permute(0, 3, 1, 2)
-                .split(32)
-            )
-            _bare_pass(net, batches[:2], device)
-            bare = timed(partial(_bare_pass, net, batches, device))[0]
-            votes = rng.multinomial(3, np.stack([light, 1 - light], 1))
-            whole = timed(
-                partial(
-                    ensunc.run_study,
-                    votes,
-                    Path(folder, "run"),
-                    images=path,
-                    folds=0,
-                    device=device,
-                    quiet=True,
-                )
-            )[0]
-        report(f"image study {cases}", seconds=whole, bare_pass=bare, ratio=whole / bare)
+    """A default study of AMi-Br or, without ENSUNC_DATA, of as many simulated images."""
+    if data := os.environ.get("ENSUNC_DATA"):
+        folder = Path(data, "amibr")
+        return _image_study("amibr", folder / "grades.csv", folder / "images.zip", device)
+    rng = np.random.default_rng(0)
+    light = rng.random(3720)
+    with tempfile.TemporaryDirectory() as folder:
+        with zipfile.ZipFile(path := Path(folder, "images.zip"), "w") as archive:
+            for case, own in enumerate(light):
+                pixels = np.uint8(200 * own + rng.integers(50, size=(128, 128, 3)))
+                with archive.open(f"{case:05d}.jpg", "w") as file:
+                    Image.fromarray(pixels).save(file, "JPEG")
+        votes = rng.multinomial(3, np.stack([light, 1 - light], 1))
+        return _image_study("simulated", votes, path, device)
 
 
 def _sleeping_network(seconds_an_image, batch):
