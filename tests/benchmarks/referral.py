@@ -41,7 +41,7 @@ def miss(runs):
         summarise(f"{groups} simulated groups", trials)
     rng = np.random.default_rng(0)
     for name in ("lidc", "amibr", "cifar10n", "cifar10h"):
-        ds = ensunc.Study(runs / name).results["panel"]
+        ds = ensunc.Study(runs / f"{name}-0").results["panel"]
         if "fold" in ds:
             ds = ds.isel(case=ds.fold.values == 0)
         groups = group_codes(ds)
