@@ -88,3 +88,8 @@ class Reliability:
         if self.size:
             rows.append((self.method, "size", self.size.ratio, self.size.verdict))
         return pd.DataFrame(rows, columns=["method", "check", "value", "verdict"])
+
+
+def may_judge_epistemic(reliability: Reliability | None) -> bool:
+    """Whether conclusions may be drawn from the epistemic ranking. A single member has none."""
+    return reliability is not None and not reliability.ranks_poorly

@@ -15,6 +15,7 @@ from ensunc.evaluate.reliability import reliability_of
 from ensunc.evaluate.scored import FIRST_GRADE_BASELINES
 from ensunc.hints import PathLike
 from ensunc.inputs.images.collection import Images
+from ensunc.measures.reliability import may_judge_epistemic
 from ensunc.plot.scores import draw_roc
 from ensunc.report import evidence, raters, sections
 from ensunc.report.pictures import render_figure
@@ -65,7 +66,7 @@ def part_of_page(
     baselines = [name for name in (f"{classifier}_epistemic", "raters") if name in scored.scores]
     columns, further_columns = sections.choose_subgroup_columns(scored.grades, by)
     reliability = reliability_of(held_out, reseeded, curve)
-    judge_epistemic = reliability is not None and not reliability.ranks_poorly
+    judge_epistemic = may_judge_epistemic(reliability)
     content: sections.Section = {
         "judge_epistemic": judge_epistemic,
         "overview": sections.overview(comparisons, chosen),

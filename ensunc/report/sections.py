@@ -87,7 +87,7 @@ def comparison_section(table: xr.Dataset, held_out: HeldOut, judge_epistemic: bo
     pairs += [(name, "uvc") for name in held_out.models if name not in get_args(Method)]
     scores = set(table.score.values) - (set() if judge_epistemic else {"uvc_epistemic"})
     return table.attrs | {
-        "summary": describe_comparison(table),
+        "summary": describe_comparison(table, judge_epistemic),
         "best": best,
         "too_few": describe_unreliable(table),
         "rows": rows[is_headline].to_dict("records"),

@@ -11,6 +11,7 @@ from ensunc.errors import InputError, prefix_messages, warn
 from ensunc.evaluate.all_targets import default_score
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
+from ensunc.measures.reliability import may_judge_epistemic
 from ensunc.report.page import part_of_page, write_page
 from ensunc.report.sections import Section, overview
 from ensunc.report.summary import describe_data, describe_grades, describe_images
@@ -150,8 +151,9 @@ def closing_lines(results: Results) -> list[str]:
 
 def _describe_scores(results: FindingResults) -> list[str]:
     table, held_out = _main_comparison(results), results.comparisons.held_out
-    lines = as_lines(table, headline_scores(table, held_out.models, held_out.classifier))
     withheld, reliability = results.evidence.withheld, results.reliability
+    scores = headline_scores(table, held_out.models, held_out.classifier)
+    lines = as_lines(table, scores, may_judge_epistemic(reliability))
     if reliability is None:
         return lines
     if withheld is not None:

@@ -60,8 +60,11 @@ def describe_left_out(counts: Mapping[str, int]) -> str:
     return f"Left out: {'; '.join(reasons)}." if reasons else ""
 
 
-def describe_comparison(table: xr.Dataset) -> str:
+def describe_comparison(table: xr.Dataset, judge_epistemic: bool = True) -> str:
     """Name the best score, say whether its lead is significant, and count what was left out."""
+    if not judge_epistemic:
+        others = [name for name in table["score"].values if not name.endswith("_epistemic")]
+        table = table.sel(score=others, versus=others)
     return f"{_describe_best_score(table)} {describe_left_out(table.attrs)}".strip()
 
 
@@ -111,7 +114,9 @@ def headline_scores(
     return [str(name) for name in table["score"].values if name not in hidden]
 
 
-def as_lines(table: xr.Dataset, scores: Sequence[str] | None = None) -> list[str]:
+def as_lines(
+    table: xr.Dataset, scores: Sequence[str] | None = None, judge_epistemic: bool = True
+) -> list[str]:
     """Format a row for each of `scores`, by default all, and then the summary of the table."""
     if scores is None:
         scores = table["score"].values.tolist()
@@ -120,4 +125,4 @@ def as_lines(table: xr.Dataset, scores: Sequence[str] | None = None) -> list[str
     for name in scores:
         precision = value_at(table, "average_precision", score=name)
         lines.append(f"{name:<{width}}  {format_auc(table, name):<22}  {precision:.3f}")
-    return [*lines, describe_comparison(table)]
+    return [*lines, describe_comparison(table, judge_epistemic)]

@@ -38,6 +38,7 @@ def test_a_default_study_measures_both_and_draws_its_conclusion(tmp_path, capsys
     for text in (printed, page):
         assert "is repeatable" in text and "right size" in text and NO_CONCLUSION not in text
     assert re.search("leads uvc_epistemic|uvc_epistemic leads", page) and "is unsure of?" in page
+    assert re.search("Against [^\n]*_epistemic", printed)
     curve = pd.read_csv(tmp_path / "curve.csv").query("method == 'uvc'")
     fall = curve.iloc[0, 2:] - curve.iloc[-1, 2:]
     assert checks.value["size"] == pytest.approx(fall.epistemic / fall.log_loss)
@@ -57,6 +58,7 @@ def test_plain_members_get_warnings_and_no_conclusion(tmp_path, capsys):
     rewritten = ensunc.write_report(study, out=tmp_path.parent / "again.html").read_text("utf-8")
     for text in (printed, page, rewritten):
         assert NO_CONCLUSION in text and "cases are found" not in text
+        assert not re.search("Against [^\n]*_epistemic", text)
     assert "draw no conclusion from its share" in page and "default `diversity`" in warned
     assert not re.search(r"leads uvc_epistemic|uvc_epistemic leads|model is unsure of\?", page)
 
