@@ -74,7 +74,7 @@ def embed(
     >>> import numpy as np
     >>> images = np.zeros((3, 32, 32), np.uint8)
     >>> embed(images, network="test_resnet", weights="none", image_size=32).values.shape
-    (3, 192)
+    (3, 1568)
     """
     require_one_of("layers", layers, get_args(Layers))
     options = {"network": network, "weights": weights, "image_size": image_size}

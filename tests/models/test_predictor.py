@@ -42,6 +42,8 @@ def test_images_train_save_and_explain(pictures, tmp_path, settings):
     np.testing.assert_allclose(ds.probability, model.predict(few).probability, atol=1e-6)
     assert ds.attrs["shared_backbone"] == (not settings)
     maps = ensunc.saliency({"a": model}, few, samples=400)
+    # The maps leave out the doubt that a black image gets for being unlike the training data.
+    object.__setattr__(model._only_predictor(), "posterior", None)
     change = ensunc.score(ds) - ensunc.score(model.predict(np.zeros((1, 32, 32, 3)))).item()
     np.testing.assert_allclose(maps.integrated.sum(["x", "y"])[0], change, rtol=0.1, atol=2e-3)
     assert maps.smoothgrad.min() >= 0 and maps.smoothgrad.max() > 0
