@@ -31,7 +31,7 @@ from ensunc.version import __version__
 from ensunc.wording.tables import write_table
 
 if TYPE_CHECKING:
-    from ensunc import plot
+    from ensunc import nn, plot
     from ensunc.encoders.embed import embed
     from ensunc.inputs.feature_files import read_features
     from ensunc.inputs.images.read import read_images
@@ -74,6 +74,7 @@ __all__ = [
     "from_arrays",
     "from_models",
     "load",
+    "nn",
     "plot",
     "quality",
     "rank",
@@ -96,8 +97,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "plot":
-        return import_module("ensunc.plot")
+    if name in ("nn", "plot"):
+        return import_module(f"ensunc.{name}")
     if name in _LAZY:
         return getattr(import_module(f"ensunc.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'ensunc' has no attribute {name!r}")

@@ -16,8 +16,8 @@ from conftest import ROOT
 
 import ensunc
 from ensunc import hints
-from ensunc.cli.flags import RECIPES
 from ensunc.cli.parser import build_parser
+from ensunc.cli.recipes import REPRODUCTIONS, TRAINING_RECIPES
 from ensunc.config.settings import TRAINING_OPTIONS
 from ensunc.config.variants import VARIANTS
 
@@ -31,10 +31,10 @@ LAYERS = [
     "grades predictions wording",
     "inputs analysis",
     "config compat evaluate referral",
-    "objectives runs plot",
-    "models encoders report",
+    "losses objectives runs plot",
+    "models encoders export report",
     "training",
-    "study",
+    "study nn",
     "__init__",
     "cli __main__",
 ]
@@ -44,6 +44,8 @@ ROW = {part: row for row, parts in enumerate(LAYERS) for part in parts.split()}
 def public_things():
     things = {name: getattr(ensunc, name) for name in ensunc.__all__}
     things |= {f"plot.{name}": getattr(ensunc.plot, name) for name in ensunc.plot.__all__}
+    things |= {f"nn.{name}": getattr(ensunc.nn, name) for name in ensunc.nn.__all__}
+    things["recipes.read_config"] = importlib.import_module("ensunc.recipes").read_config
     for name in ("Ensemble", "Study", "GaussianMixture"):
         things |= {
             f"{name}.{key}": getattr(things[name], key)
@@ -58,8 +60,9 @@ def command_parsers():
     for several_findings in (False, True):
         actions = build_parser(several_findings)._actions
         yield from next(action for action in actions if action.dest == "command").choices.items()
-    for name in RECIPES:
-        main = importlib.import_module(f"ensunc.recipes.{name}").main
+    for name in (*REPRODUCTIONS, *TRAINING_RECIPES):
+        folder = "reproductions" if name in REPRODUCTIONS else "training"
+        main = importlib.import_module(f"ensunc.recipes.{folder}.{name}").main
         with (
             mock.patch.object(
                 argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit

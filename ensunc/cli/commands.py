@@ -1,6 +1,7 @@
 """Each command is one function here. Only those that need torch import it."""
 
 import argparse
+import json
 import subprocess
 import sys
 from importlib import import_module
@@ -30,13 +31,16 @@ from ensunc.cli.output import (
     votes_table,
     write_result,
 )
-from ensunc.cli.topics import PREDICTIONS, ROWS, TABLE
+from ensunc.cli.recipes import REPRODUCTIONS, list_recipes, run_recipe
+from ensunc.cli.topics import OPENING, PREDICTIONS, ROWS, TABLE
 from ensunc.config.study import keywords_from_flags
 from ensunc.data.findings import datasets_of
 from ensunc.errors import InputError
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.measures.spread import threshold_for
 from ensunc.measures.threads import threads
+from ensunc.runs.folder import RunFolder
+from ensunc.storage.files import existing
 from ensunc.wording.comparison import as_lines, caveat
 from ensunc.wording.grades import rater_frame, summarise
 
@@ -65,17 +69,17 @@ def study(args: Args) -> None:
 
 
 def train(args: Args) -> None:
-    ensunc.Study(args.pop("run"), **take(args, ["device"])).train(**args)
+    ensunc.Study(args.pop("run"), **take(args, OPENING)).train(**args)
 
 
 def gather(args: Args) -> None:
     print_device(args)
-    ensunc.Study(args.pop("run"), **take(args, ["device"])).gather(**args)
+    ensunc.Study(args.pop("run"), **take(args, OPENING)).gather(**args)
 
 
 def predict(args: Args) -> None:
     print_device(args)
-    run = ensunc.Study(args.pop("run"), **take(args, ["device"]))
+    run = ensunc.Study(args.pop("run"), **take(args, OPENING))
     read_inputs(args, take(args, ROWS))
     print("Wrote", ", ".join(map(str, run.predict(args.pop("out"), **args).values())))
 
@@ -160,6 +164,19 @@ def embed(args: Args) -> None:
     print(f"Wrote {n_features:,} features for each of {n_images:,} images to {out}")
 
 
+def export(args: Args) -> None:
+    folder, out, opening = existing(args.pop("run")), args.pop("out"), take(args, OPENING)
+    if RunFolder(folder).is_run():
+        beside = ensunc.Study(folder, **opening).export(out, **args)
+    elif "method" in args:
+        raise InputError(f"{folder} is no study, so it has only one method. Leave `method` out.")
+    else:
+        beside = ensunc.Ensemble.load(folder, **opening).export(out, **args)
+    described = json.loads(beside.read_text(encoding="utf-8"))
+    print(f"Wrote the {described['method']} ensemble to {out}.")
+    print(f"Its inputs, its classes and its referral threshold are described in {beside}.")
+
+
 def report(args: Args) -> None:
     print("Report:", ensunc.write_report(args.pop("run"), **args))
 
@@ -169,8 +186,12 @@ def check(args: Args) -> None:
 
 
 def recipe(args: Args) -> None:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--device")
-    if "--help" not in args.get("flags", []):
-        print_device(vars(parser.parse_known_args(args.get("flags", []))[0]))
-    import_module(f"ensunc.recipes.{args['name']}").main(args.get("flags", []))
+    name, flags = args["name"], args.get("flags", [])
+    if name is None:
+        list_recipes()
+        return
+    if name in REPRODUCTIONS and "--help" not in flags:
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--device")
+        print_device(vars(parser.parse_known_args(flags)[0]))
+    run_recipe(name, flags)

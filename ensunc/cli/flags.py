@@ -3,6 +3,7 @@
 import argparse
 from typing import NamedTuple, get_args
 
+from ensunc.cli.recipes import REPRODUCTIONS, TRAINING_RECIPES
 from ensunc.cli.topics import (
     CUTOFF,
     DEVICE,
@@ -10,6 +11,7 @@ from ensunc.cli.topics import (
     HARDWARE,
     IMAGES,
     NEW_CASES,
+    OPENING,
     PREDICTIONS,
     ROWS,
     SEED,
@@ -27,8 +29,6 @@ from ensunc.evaluate.targets import TARGETS
 from ensunc.hints import Goal
 from ensunc.measures.spread import DISTANCES, MEASURES
 from ensunc.objectives import method_names
-
-RECIPES = ("gaussians", "blur", "retina", "entropy")
 
 
 class Command(NamedTuple):
@@ -89,7 +89,7 @@ _REFER_FLAGS: Flags = {
     "--validation": flag("Validation predictions, for --rate or --miss with a file.", "FILE"),
     **_GRADES_FLAG,
     **CUTOFF,
-    **DEVICE,
+    **OPENING,
 }
 _CONSENSUS_FLAGS: Flags = {
     **_GRADES_ARGUMENT,
@@ -104,7 +104,7 @@ _CONSENSUS_FLAGS: Flags = {
         action=argparse.BooleanOptionalAction,
     ),
     **NEW_CASES,
-    **DEVICE,
+    **OPENING,
 }
 _AUDIT_FLAGS: Flags = {
     "labels": flag("The file of labels that `ensunc consensus` wrote.", "LABELS"),
@@ -194,9 +194,29 @@ _REPORT_FLAGS: Flags = {
     **_out("Where to write it. A .md or .tex file gets its tables.", "FILE.html", required=False),
     "--by": flag("The case columns to break the results down by.", "A,B", type=LIST.parse),
 }
+_EXPORT_FLAGS: Flags = {
+    "run": flag("A run folder, or a folder that Ensemble.save wrote.", "RUN"),
+    **_out("The file to write. Its description goes beside it, as JSON.", "FILE.pt2|.onnx"),
+    "--method": flag("Export this method, and not the study's choice.", choices=method_names()),
+    "--finding": flag("The finding to export, if there are several.", "NAME"),
+    "--score": flag("Add each case's score for referral as a second output.", action="store_true"),
+    "--rate": flag(
+        "The referral threshold is the score that this share of validation cases exceeds. The "
+        "default is 10%%.",
+        "10%",
+    ),
+    **pick(OPENING, "network"),
+}
 _RECIPE_FLAGS: Flags = {
-    "name": flag("`ensunc recipe NAME --help` lists a recipe's flags.", choices=RECIPES),
-    "flags": flag("--out DIR [--quick] ...", nargs=argparse.REMAINDER),
+    "name": flag(
+        "Without a name, the recipes are listed. `ensunc recipe NAME --help` lists one's flags.",
+        choices=[*TRAINING_RECIPES, *REPRODUCTIONS],
+        nargs="?",
+        default=None,
+    ),
+    "flags": flag(
+        "The recipe's flags, or --copy DIR to copy it for editing.", nargs=argparse.REMAINDER
+    ),
 }
 _MEMBER: Flags = {"--member": flag("Train only this member, counted from 0.", "K", type=int)}
 
@@ -211,11 +231,11 @@ COMMANDS = {
         _STUDY_FLAGS,
         {"reading the table": TABLE, "training": TRAINING, "hardware": HARDWARE},
     ),
-    "train": Command("train a prepared study's members", _RUN | _MEMBER | HARDWARE, {}),
-    "gather": Command("write a trained study's results and report", _RUN | DEVICE | THUMBNAILS, {}),
+    "train": Command("train a prepared study's members", _RUN | _MEMBER | OPENING | HARDWARE, {}),
+    "gather": Command("write a study's results and report", _RUN | OPENING | THUMBNAILS, {}),
     "predict": Command(
         "predict new cases",
-        _RUN | NEW_CASES | _out("A folder for the NetCDF files.", "DIR") | ROWS | DEVICE,
+        _RUN | NEW_CASES | _out("A folder for the NetCDF files.", "DIR") | ROWS | OPENING,
         {},
     ),
     "refer": Command("list the cases that need a second reading", _REFER_FLAGS, _READERS),
@@ -234,7 +254,8 @@ COMMANDS = {
         {"reading the table": TABLE},
     ),
     "embed": Command("turn images into a file of features, once", _EMBED_FLAGS, {}),
+    "export": Command("write a trained ensemble for torch or ONNX", _EXPORT_FLAGS, {}),
     "report": Command("write a study's report again", _REPORT_FLAGS, {}),
     "check": Command("test this machine's device against its CPU, and time it", DEVICE, {}),
-    "recipe": Command("rerun a published experiment", _RECIPE_FLAGS, {}),
+    "recipe": Command("list, run or copy the recipes", _RECIPE_FLAGS, {}),
 }

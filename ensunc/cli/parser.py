@@ -8,6 +8,7 @@ from typing import Any
 
 from ensunc.cli.flags import COMMANDS
 from ensunc.cli.topics import FINDINGS, Flags, flag
+from ensunc.config.code import names_code
 from ensunc.config.options import declarations
 from ensunc.config.table import TableOptions
 from ensunc.config.toml import read_config
@@ -95,6 +96,11 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
                 f"{config_file} gives the {name} as {absent[0]}, which does not exist. Its paths "
                 f"count from its own folder. Correct it, or give the {name} on the command line."
             )
+    if names_code(stored.get("network")) and "network" not in typed:
+        raise InputError(
+            f"{config_file} names the code {stored['network']}, and a file is never allowed to run "
+            f"code. If you trust it, add --network {stored['network']} to the command."
+        )
     args = stored | typed
     if lacking := [name for name in ("grades", "out") if name not in args]:
         raise InputError(

@@ -19,7 +19,7 @@ from ensunc.cli.arguments import (
     take,
 )
 from ensunc.cli.output import Result, print_each, write_referrals, write_result
-from ensunc.cli.topics import PREDICTIONS, TABLE
+from ensunc.cli.topics import OPENING, PREDICTIONS, TABLE
 from ensunc.data.findings import as_result, select_findings
 from ensunc.data.netcdf import load_dataset
 from ensunc.errors import InputError
@@ -28,7 +28,7 @@ from ensunc.storage.files import existing
 from ensunc.tables.read import conditions
 from ensunc.wording.replay import error_table
 
-_ONLY_FOR_A_RUN = ["images", "features", "method", "device", "case_level"]
+_ONLY_FOR_A_RUN = ["images", "features", "method", "device", "network", "case_level"]
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class _Source:
             raise InputError(
                 f"To count only some findings, give --findings, not --where {column}=."
             )
-        return ensunc.Study(self.run.path, **take(args, ["device"]))
+        return ensunc.Study(self.run.path, **take(args, OPENING))
 
 
 def refer(args: Args) -> None:

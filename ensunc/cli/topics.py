@@ -78,6 +78,13 @@ FINDINGS = pick(TABLE, "finding", "findings")
 DEVICE = pick(HARDWARE, "device")
 SEED = pick(TRAINING, "seed")
 THUMBNAILS = pick(STUDY, "thumbnails")
+# What it takes to open a run's trained networks.
+OPENING: Flags = DEVICE | {
+    "--network": flag(
+        "Your own network, if the run has one. Code is never stored, so name it again.",
+        "MODULE:FUNCTION",
+    )
+}
 IMAGES: Flags = {
     "--images": flag(
         "Folders, zips or NPZ files of images or scans, or a table of case and path.",

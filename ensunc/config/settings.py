@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Literal
 
+from ensunc.config.code import CUSTOM, STEP_FUNCTIONS, names_code
 from ensunc.config.options import declarations
 from ensunc.config.training import TrainingOptions
 from ensunc.config.variants import VARIANTS
 from ensunc.data.labels import cell_text
 from ensunc.errors import InputError, require_at_least, require_one_of, warn
-from ensunc.hints import Augment, ClassWeights, Grade
+from ensunc.hints import Augment, ClassWeights, Grade, Optimizer, Schedule
 from ensunc.measures.spread import threshold_for
 
 TRAINING_OPTIONS = declarations(TrainingOptions)
-# Code is never stored, so this word stands for a network or an augmentation of the user's own.
-CUSTOM = "custom"
 # A head on this many features or more gets the defaults that suit a backbone's embedding.
 WIDE = 128
 
@@ -32,6 +31,8 @@ class Settings(TrainingOptions):
     weights: str | None = None
     hidden: tuple[int, ...] | None = None
     augment: Augment | Literal["custom"] | None = None  # type: ignore[assignment]
+    optimizer: Optimizer | Literal["custom"] = "adam"  # type: ignore[assignment]
+    schedule: Schedule | Literal["custom"] = "constant"  # type: ignore[assignment]
 
     @classmethod
     def from_options(cls, method: str, options: Mapping[str, Any]) -> "Settings":
@@ -39,8 +40,15 @@ class Settings(TrainingOptions):
         given = {name: options[name] for name in TRAINING_OPTIONS if options.get(name) is not None}
         if "network" in given:
             given["network"] = _network_name(given["network"])
-        if callable(given.get("augment")):
-            given["augment"] = CUSTOM
+        for name in STEP_FUNCTIONS:
+            if callable(given.get(name)):
+                given[name] = CUSTOM
+            elif hasattr(given.get(name), "state_dict"):
+                raise InputError(
+                    f"`{name}` is an object, but each member needs its own. Pass a function that "
+                    "builds one, such as lambda parameters: torch.optim.Adam(parameters) or "
+                    "lambda optimizer, steps: CosineAnnealingLR(optimizer, steps)."
+                )
         if "weights" in given:
             given["weights"] = os.fspath(given["weights"])
         preset: dict[str, Any] = {"method": method}
@@ -57,7 +65,7 @@ class Settings(TrainingOptions):
                 require_at_least("A hidden width", width, 1)
         object.__setattr__(self, "class_weights", _as_json_weights(self.class_weights))
         for name, declaration in TRAINING_OPTIONS.items():
-            if (name, getattr(self, name)) != ("augment", CUSTOM):
+            if name not in STEP_FUNCTIONS or getattr(self, name) != CUSTOM:
                 declaration.check(getattr(self, name))
 
     @property
@@ -125,7 +133,7 @@ class Settings(TrainingOptions):
         if not images and (self.network not in (None, "mlp") or self.weights or finetuned):
             raise InputError(
                 "`network`, `weights` and `finetune` are for images, and these are features. "
-                "Leave them out."
+                "Leave them out, or name a network of your own as package.module:function."
             )
 
     def check_diversity(self, two_stage: bool) -> None:
@@ -142,6 +150,8 @@ class Settings(TrainingOptions):
             reasons["image_size"] = "the inputs are not images"
         if self.optimizer == "sgd":
             reasons["weight_decay"] = "sgd has no decay"
+        if self.optimizer == CUSTOM:
+            reasons |= dict.fromkeys(("learning_rate", "weight_decay"), "the optimiser is your own")
         if self.is_custom:
             reasons["weights"] = "the network is your own"
         if self.is_custom and not has_heads and not self.variant:
@@ -156,7 +166,7 @@ def _network_name(network: Any) -> str:
             "network is a module, but each member needs its own. Pass its class, or a function "
             "that builds one, such as lambda outputs: MyNet(outputs)."
         )
-    return CUSTOM if callable(network) else os.fspath(network)
+    return CUSTOM if callable(network) or names_code(network) else os.fspath(network)
 
 
 def _last_part(name: str | None) -> str | None:

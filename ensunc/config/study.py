@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated, Any, get_args
 
+from ensunc.config.code import UserCode
 from ensunc.config.options import Option, check_options, declarations
 from ensunc.config.settings import Settings
 from ensunc.config.table import GradeTable, TableOptions
@@ -49,6 +50,15 @@ class StudyConfig(TrainingOptions, HardwareOptions):
             "of arrays reaches your own network unchanged.",
             PATH,
             python_type="path, DataFrame, array, dict or the result of read_features",
+        ),
+    ] = None
+    validation: Annotated[
+        tuple[InputsLike, Grades] | None,
+        Option(
+            "A separate validation set as (inputs, grades), such as a Dataset without random "
+            "transforms. If the study has both images and features, its inputs are a dict with "
+            'those two keys. Any of its cases whose split is "test" are test cases.',
+            ValueType("tuple"),
         ),
     ] = None
     crop: Annotated[
@@ -137,6 +147,11 @@ class StudyConfig(TrainingOptions, HardwareOptions):
         check_options(self)
         if not self.method_names:
             raise InputError("No method was asked for. Name one.")
+        if self.validation is not None and self.folds:
+            raise InputError(
+                "Cross-validation chooses its own validation cases. Give either `folds` or "
+                "`validation`."
+            )
         if self.withhold is not None and self.evidence is False:
             raise InputError(
                 "`withhold` is part of the evidence, which `evidence=False` turns off. Give one."
@@ -147,6 +162,10 @@ class StudyConfig(TrainingOptions, HardwareOptions):
     @cached_property
     def settings(self) -> Settings:
         return Settings.from_options("uvc", vars(self))
+
+    @cached_property
+    def code(self) -> UserCode:
+        return UserCode.among(vars(self))
 
     @property
     def method_names(self) -> list[str]:

@@ -40,7 +40,7 @@ def read_config(path: PathLike, several_findings: bool = False) -> dict[str, obj
         raise InputError(f"{file} is a folder. Give a TOML file, such as {file / 'study.toml'}.")
     if file.resolve().with_name("settings.json").exists():
         file = file.resolve()  # A run wrote its paths from its own folder, not from that of a link.
-    stored = _load(file)
+    stored = load_toml(file)
     if missing := stored.pop(_NEEDS_PYTHON, None):
         raise InputError(
             f"The study of {file} got its {format_list(as_list(missing))} from Python, which a "
@@ -69,13 +69,13 @@ def read_config(path: PathLike, several_findings: bool = False) -> dict[str, obj
 def input_paths(file: Path) -> list[Path]:
     """Return the files and folders that a study's own `study.toml` names as its inputs."""
     paths = []
-    for key, value in _load(file).items():
+    for key, value in load_toml(file).items():
         if key != "out" and key in _OPTIONS and _OPTIONS[key].value_type.path:
             paths += [file.parent / path for path in paths_in(value)]
     return paths
 
 
-def _load(file: Path) -> dict[str, object]:
+def load_toml(file: Path) -> dict[str, object]:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -132,7 +132,7 @@ def write_config(config: StudyConfig, file: Path) -> None:
     if isinstance(config.features, FeatureTable):
         values["features"] = config.features.path
     stored: dict[str, object] = {}
-    needs_python = []
+    needs_python = [] if config.validation is None else ["validation"]
     for key, declaration in _OPTIONS.items():
         value, is_path = values.get(key), declaration.value_type.path
         if value is None or not declaration.option.recorded:

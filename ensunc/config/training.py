@@ -5,12 +5,12 @@ Stored members are recognised by the settings that differ from the defaults here
 default never changes, and the default of a new setting must do what was done without it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from ensunc.config.options import ByNetwork, Option
-from ensunc.config.values import CLASS_WEIGHTS, INTS, NAME_OR_PATH, TEXT
+from ensunc.config.values import CLASS_WEIGHTS, INTS, NAME_OR_PATH, TEXT, ValueType
 from ensunc.hints import (
     Augment,
     AugmentFunction,
@@ -21,11 +21,13 @@ from ensunc.hints import (
     Measure,
     NetworkFactory,
     Optimizer,
+    OptimizerFactory,
     PathLike,
     Precision,
     Reads,
     Scaling,
     Schedule,
+    ScheduleFactory,
 )
 
 _BY_NETWORK = " The default depends on the network (see Networks and training in the manual)."
@@ -75,8 +77,9 @@ class TrainingOptions:
         PathLike | NetworkFactory | None,
         Option(
             "The backbone for images: a timm name, a model hub id or a folder. The default is "
-            "DINOv2-small, or ResNet-18 if it is fine-tuned. In Python it may also be a module's "
-            "class, or a function, that takes the number of outputs and returns a new module.",
+            "DINOv2-small, or ResNet-18 if it is fine-tuned. It may also be your own class or "
+            "function, which takes the number of outputs and returns a new module. Name that as "
+            "package.module:function, or pass it itself in Python.",
             NAME_OR_PATH,
             python_type="str, path or callable",
             stage="first",
@@ -175,12 +178,23 @@ class TrainingOptions:
         ),
     ] = None
     optimizer: Annotated[
-        Optimizer,
-        Option('"adam" is AdamW, and "sgd" has a momentum of 0.9 and no decay.', stage="first"),
+        Optimizer | OptimizerFactory,
+        Option(
+            '"adam" is AdamW, and "sgd" has a momentum of 0.9 and no decay. In Python it may also '
+            "be a function from a list of one member's parameters to a torch optimiser.",
+            python_type='{"adam", "sgd"} or callable',
+            stage="first",
+        ),
     ] = "adam"
     schedule: Annotated[
-        Schedule,
-        Option('With "cosine", the learning rate falls to 0 by the last epoch.', stage="first"),
+        Schedule | ScheduleFactory,
+        Option(
+            'With "cosine", the learning rate falls to 0 by the last epoch. In Python it may also '
+            "be a function from the optimiser and the number of steps in all the epochs to a torch "
+            "scheduler, which is then advanced after every step.",
+            python_type='{"constant", "cosine"} or callable',
+            stage="first",
+        ),
     ] = "constant"
     class_weights: Annotated[
         ClassWeights | None,
@@ -270,4 +284,13 @@ class HardwareOptions:
     ] = None
     scheduler: Annotated[
         str | None, Option("The address of a Dask scheduler to train on.", recorded=False)
+    ] = None
+    loader: Annotated[
+        Mapping[str, object] | None,
+        Option(
+            "The options of the DataLoader that reads a torch Dataset in training, such as "
+            '{"num_workers": 4}. Without them, the Dataset is read in the training process.',
+            ValueType("dict"),
+            recorded=False,
+        ),
     ] = None

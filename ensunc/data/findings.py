@@ -120,6 +120,19 @@ def select_findings(
     return {name: value for name, value in by_name.items() if finding_key(name) in keys}
 
 
+def choose_finding(names: Iterable[str], finding: str | None) -> str:
+    """Return the name of the one finding that is meant, which must be named among several."""
+    names = list(names)
+    if finding is None and len(names) == 1:
+        return names[0]
+    if UNNAMED in names:
+        raise InputError("There is only one finding, which has no name. Leave `finding` out.")
+    for name in names:
+        if finding is not None and finding_key(name) == finding_key(finding):
+            return name
+    raise InputError(f"Choose one of the findings with `finding`: {format_list(names, 30)}.")
+
+
 def _trees_in(value: object) -> list[xr.DataTree]:
     if isinstance(value, xr.DataTree):
         return [value]

@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import nn
 
 from ensunc.compat import decode_options_in
 from ensunc.encoders.blocks import Block
-from ensunc.encoders.embedding import embed_images, pool_frames
+from ensunc.encoders.embedding import FrozenBackbone, embed_images, pool_frames
 from ensunc.encoders.identity import check_frames
+from ensunc.encoders.modules import Embedding, Scaling
 from ensunc.encoders.table import FeatureEncoder, ScaledFeatures, typical_mean_square
 from ensunc.errors import InputError
 from ensunc.inputs.adapt import features_or_images
@@ -20,8 +22,10 @@ from ensunc.inputs.images.collection import Images
 from ensunc.inputs.multimodal import require_one_part
 from ensunc.inputs.scaling import FeatureScaler
 from ensunc.models.backbone import Backbone
-from ensunc.models.encoder import EncodedInputs, OnPixels
+from ensunc.models.device import CPU
+from ensunc.models.encoder import EncodedInputs, ModuleInput
 from ensunc.models.pooling import PooledLayers
+from ensunc.models.spec import Shapes
 
 # What an embedding records, and the argument of `embed` that decides it.
 _ARGUMENTS = {
@@ -120,12 +124,21 @@ class BackboneEncoder(FeatureEncoder):
         assert isinstance(inputs, Features)
         return ScaledFeatures(inputs, self.scaler, self._gains)
 
-    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
-        assert self.backbone is not None
-        network = PooledLayers(self.backbone.module()).eval().requires_grad_(False).to(device)
-        centre = torch.tensor(self.scaler.centre, device=device)
-        scale = torch.tensor(self.scaler.scale / self._gains, dtype=torch.float32, device=device)
-        return lambda pixels: (network(pixels)[None, :, self.scaler.numeric] - centre) / scale
+    def module(self, members: Sequence[int]) -> nn.Module:
+        scaling = Scaling(self.scaler, self._gains)
+        if self.backbone is None:
+            return scaling
+        last_layer = FrozenBackbone(self.backbone, CPU, self.precision).last_layer
+        return Embedding(PooledLayers(self.backbone.module()), last_layer, scaling)
+
+    def module_inputs(self, shapes: Shapes) -> list[ModuleInput]:
+        (name,) = shapes
+        if self.backbone is None:
+            description = "The images' features, as `embed` made them for training."
+            return [ModuleInput(name, (self.scaler.width,), description)]
+        frames = "frame" if self.embedding.get("pooled") else None
+        options = decode_options_in(self.embedding)
+        return [ModuleInput.of_images(name, self.backbone.size, options, frames)]
 
     def _as_in_training(self, features: Features) -> Features:
         """Give features the layers, and the pooling over frames, that those of training had."""

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
+from torch import nn
 
+from ensunc.encoders.modules import Unchanged
 from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import features_or_images
 from ensunc.inputs.base import Inputs
@@ -13,7 +15,8 @@ from ensunc.inputs.images.collection import Images, Stacking
 from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.multimodal import require_one_part
 from ensunc.models.batches import Batches, SharedBatches
-from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
+from ensunc.models.encoder import EncodedInputs, Encoder, ModuleInput
+from ensunc.models.spec import Shapes
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,20 @@ class IdentityEncoder(Encoder):
             check_frames(len(inputs), inputs.most_frames() > 1, self.stacking is not None)
         return UnchangedInputs(inputs)
 
-    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
-        return lambda pixels: pixels[None]
+    def module(self, members: Sequence[int]) -> nn.Module:
+        return Unchanged()
+
+    def module_inputs(self, shapes: Shapes) -> list[ModuleInput]:
+        return [self._module_input(name, shape) for name, shape in shapes.items()]
+
+    def _module_input(self, name: str, shape: tuple[int, ...]) -> ModuleInput:
+        options = self.decode_options
+        # The user's own network may have been given arrays, which nothing was done to.
+        was_resized = len(shape) > 2 and (shape[0], *shape[-2:]) == (3, self.size, self.size)
+        if not was_resized and options.crop in (None, "any") and options.window is None:
+            return ModuleInput(name, shape, "The values that the network was given in training.")
+        frames = self.stacking.depth if self.stacking else None
+        return ModuleInput.of_images(name, self.size, options, frames)
 
     def to_json(self) -> dict[str, object]:
         return asdict(self.decode_options) | {"stacking": self.stacking}

@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import nn
 
 from ensunc.encoders.identity import UnchangedInputs
+from ensunc.encoders.modules import EachPart
 from ensunc.errors import InputError, format_list
 from ensunc.inputs.arrays import Arrays
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.inputs.multimodal import MultimodalInputs
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches, SharedBatches
-from ensunc.models.encoder import EncodedInputs, Encoder
+from ensunc.models.encoder import EncodedInputs, Encoder, ModuleInput
 from ensunc.models.networks import gains_of
 from ensunc.models.seen import Contents
+from ensunc.models.spec import Shapes
 from ensunc.storage.files import digest
 
 
@@ -67,6 +70,17 @@ class MultimodalEncoder(Encoder):
             assert isinstance(encoded, UnchangedInputs)
             parts[name] = encoded
         return EncodedParts(parts, self.concatenate)
+
+    def module(self, members: Sequence[int]) -> nn.Module:
+        modules = {name: encoder.module(members) for name, encoder in self.encoders.items()}
+        return EachPart(modules, self.concatenate)
+
+    def module_inputs(self, shapes: Shapes) -> list[ModuleInput]:
+        return [
+            each
+            for name, encoder in self.encoders.items()
+            for each in encoder.module_inputs({name: shapes.get(name, ())})
+        ]
 
     def to_json(self) -> dict[str, object]:
         return {"joint": {name: encoder.to_json() for name, encoder in self.encoders.items()}}

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import nn
 
 from ensunc.encoders.cache import recall, remember
+from ensunc.encoders.modules import AsOnePart
 from ensunc.inputs.base import Inputs
 from ensunc.models.batches import Batches, MemberBatches
-from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
+from ensunc.models.encoder import EncodedInputs, Encoder, ModuleInput
 from ensunc.models.predictor import Predictor
 from ensunc.models.seen import Contents, Seen
+from ensunc.models.spec import Shapes
 from ensunc.storage.files import digest
 
 
@@ -61,8 +64,11 @@ class ParentEncoder(Encoder):
     def to_json(self) -> dict[str, object]:
         return {}  # The parent has a folder of its own.
 
-    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
-        return self.parent.on_pixels(members, device, self.prelogits)
+    def module(self, members: Sequence[int]) -> nn.Module:
+        return AsOnePart(self.parent.module(members, self.prelogits))
+
+    def module_inputs(self, shapes: Shapes) -> list[ModuleInput]:
+        return self.parent.module_inputs()
 
     @property
     def image_size(self) -> int | None:

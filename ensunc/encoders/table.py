@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
+from torch import nn
 
 from ensunc.analysis.cutoffs import warn_if_unlike
 from ensunc.encoders.identity import UnchangedInputs
+from ensunc.encoders.modules import Scaling
 from ensunc.errors import InputError, warn
 from ensunc.inputs import drift
 from ensunc.inputs.adapt import features_or_images
@@ -16,8 +18,9 @@ from ensunc.inputs.base import Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.multimodal import require_one_part
 from ensunc.inputs.scaling import FeatureScaler
-from ensunc.models.encoder import EncodedInputs, Encoder
+from ensunc.models.encoder import EncodedInputs, Encoder, ModuleInput
 from ensunc.models.seen import Contents
+from ensunc.models.spec import Shapes
 
 _UNUSUAL_SHARE = 0.01
 # New cases are shifted if the root mean square of their mean features is above this many training
@@ -50,6 +53,19 @@ class FeatureEncoder(Encoder):
 
     def to_json(self) -> dict[str, object]:
         return {"encoder": asdict(self.scaler), "typical": self.typical, "embedding": None}
+
+    def module(self, members: Sequence[int]) -> nn.Module:
+        return Scaling(self.scaler)
+
+    def module_inputs(self, shapes: Shapes) -> list[ModuleInput]:
+        (name,), scaler = shapes, self.scaler
+        description = "The columns of training, in order and not standardised. A blank is NaN."
+        if scaler.columns:
+            description += " A word is its position among the categories, from 0, or else -1."
+        dtype = torch.float64 if scaler.precise else torch.float32
+        return [
+            ModuleInput(name, (scaler.width,), description, dtype, scaler.columns, scaler.levels)
+        ]
 
     def case_hashes(self, inputs: Inputs) -> Contents:
         of_pixels = inputs.pixel_hashes()

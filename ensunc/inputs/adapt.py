@@ -68,7 +68,7 @@ def _convert(x: InputsLike, categorical: Collection[str]) -> Inputs:
         return DatasetItems(x, np.arange(len(x)), *find_item_ids(x))
     raise InputError(
         f"Inputs cannot be a {type(x).__name__}. Pass an array, a tensor, a DataFrame, a path or "
-        "an indexable Dataset (not a DataLoader)."
+        "an indexable Dataset. For a DataLoader, pass its dataset, and its options as `loader`."
     )
 
 
@@ -98,6 +98,11 @@ def with_cases(inputs: _Inputs, cases: ArrayLike | None) -> _Inputs:
     if len(ids) != len(inputs):
         raise InputError(f"There are {len(ids):,} ids for {len(inputs):,} inputs. Give one each.")
     return inputs.with_ids(ids)
+
+
+def categorical_columns(inputs: Inputs) -> list[str]:
+    parts = inputs.parts.values() if isinstance(inputs, MultimodalInputs) else [inputs]
+    return [name for part in parts if isinstance(part, Features) for name in part.categories]
 
 
 def for_built_in_networks(inputs: Inputs) -> Inputs:
@@ -150,6 +155,15 @@ def match_to_grades(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
     """Select the inputs of the graded cases in their order, and drop columns that leak grades."""
     if isinstance(inputs, MultimodalInputs):
         return cast(_Inputs, inputs.map_parts(lambda part: match_to_grades(part, grades)))
+    inputs = select_graded(inputs, grades)
+    if isinstance(inputs, Features):
+        return cast(_Inputs, drop_leaking_columns(inputs, grades))
+    return inputs
+
+
+def select_graded(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
+    if isinstance(inputs, MultimodalInputs):
+        return cast(_Inputs, inputs.map_parts(lambda part: select_graded(part, grades)))
     inputs = with_labels_as_ids(inputs, label_form(inputs, grades))
     if inputs.ids is None and inputs.row_labels is not None and "case" in grades.coords:
         _warn_if_labels_differ(inputs.row_labels, grades)
@@ -160,8 +174,6 @@ def match_to_grades(inputs: _Inputs, grades: xr.Dataset) -> _Inputs:
             f"There are {len(inputs):,} inputs and {grades.sizes['case']:,} graded cases. Without "
             "ids they are matched by position: give ids to both, or the same cases."
         )
-    if isinstance(inputs, Features):
-        return cast(_Inputs, drop_leaking_columns(inputs, grades))
     return inputs
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ensunc.errors import InputError
 from ensunc.hints import Indexable, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts, hash_rows
-from ensunc.inputs.items import fixed_torch_seed, item
+from ensunc.inputs.items import fixed_torch_seed, item, reads_differ
 from ensunc.storage.files import digest
 
 
@@ -58,6 +58,9 @@ class DatasetItems(Inputs):
         if len({values.shape for values in items}) > 1:
             raise InputError("The Dataset's items differ in shape. Resize them to one shape.")
         return {SOLE_PART: np.stack(items)}
+
+    def varies(self, row: int) -> bool:
+        return reads_differ(lambda: self[row])
 
     def row_hashes(self) -> list[str]:
         hashes = []

@@ -105,6 +105,10 @@ class Inputs(Protocol):
         """Whether the cases differ in shape, so that each needs a batch of its own."""
         return False
 
+    def varies(self, row: int) -> bool:
+        """Whether this case was seen to change from one reading to the next, as if augmented."""
+        return False
+
     @property
     def repeatable(self) -> bool:
         """Whether a case is the same each time it is read, and threads may read at once."""

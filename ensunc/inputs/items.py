@@ -1,7 +1,7 @@
 """Find the input, and any case id, among the parts of a torch Dataset's items."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ensunc.hints import Indexable
 from ensunc.predictions.dataset import to_numpy
 
 ID_KEYS = ("case", "case_id")
-_INPUT_KEYS = ("image", "pixel_values", "x")
+INPUT_KEYS = ("image", "pixel_values", "x")
 _LABEL_KEY = re.compile(r"label|target|grade|vote|^y$")
 
 
@@ -26,14 +26,15 @@ def item(data: Indexable, index: int) -> np.ndarray:
 def input_of(entry: object) -> object:
     """Pick the input out of an item or a batch of items, leaving the labels and ids."""
     if isinstance(entry, Mapping):
-        entry = next((entry[key] for key in _INPUT_KEYS if key in entry), None)
+        entry = next((entry[key] for key in INPUT_KEYS if key in entry), None)
         if entry is None:
             raise InputError(
                 "The Dataset's items are dicts with no 'image' or 'x'. Give the input one of "
-                "those keys, or return it alone."
+                "those keys, or return it alone. For text, pass the tokenizer's dict of all the "
+                "cases in place of the Dataset."
             )
     elif isinstance(entry, tuple | list):
-        entry = next((part for part in entry if not _is_text(part)), entry)
+        entry = next((part for part in entry if not is_text(part)), entry)
     return entry
 
 
@@ -45,8 +46,13 @@ def fields_of(entry: object) -> Mapping[object, object]:
     return entry if isinstance(entry, Mapping) else {}
 
 
-def _is_text(part: object) -> bool:
-    if isinstance(part, tuple | list) and part:  # A DataLoader collates strings into a sequence.
+def is_label_key(key: object) -> bool:
+    return bool(_LABEL_KEY.search(str(key).lower()))
+
+
+def is_text(part: object) -> bool:
+    # A batch holds its strings in a sequence.
+    if isinstance(part, tuple | list | np.ndarray) and np.iterable(part) and len(part):
         part = part[0]
     return isinstance(part, str)
 
@@ -103,9 +109,7 @@ def _warn_of_unused_parts(entry: object) -> None:
     unused = [
         key
         for key, part in fields.items()
-        if part is not used
-        and len(getattr(part, "shape", ())) > 0
-        and not _LABEL_KEY.search(str(key).lower())
+        if part is not used and len(getattr(part, "shape", ())) > 0 and not is_label_key(key)
     ]
     if unused:
         warn(
@@ -123,3 +127,12 @@ def fixed_torch_seed() -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         yield
+
+
+def reads_differ(read: Callable[[], np.ndarray]) -> bool:
+    """Read an item a few times, and leave the random states of torch and NumPy as they were."""
+    numpy_state = np.random.get_state()
+    with fixed_torch_seed():
+        readings = {read().tobytes() for _ in range(4)}
+    np.random.set_state(numpy_state)
+    return len(readings) > 1

@@ -91,6 +91,9 @@ class MultimodalInputs(Inputs):
     def with_fitted_window(self, progress: bool = False) -> "MultimodalInputs":
         return self.map_parts(lambda part: part.with_fitted_window(progress))
 
+    def varies(self, row: int) -> bool:
+        return any(part.varies(row) for part in self.parts.values())
+
     def digest(self) -> str:
         return digest({name: part.digest() for name, part in self.parts.items()})
 

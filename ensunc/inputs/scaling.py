@@ -143,14 +143,21 @@ class FeatureScaler:
         """
         centre = np.array(self.centre)
         scale = np.array(self.scale)
+        lowest, highest, has_codes = self.limits(ranges)
+        numbers = self._standardise(features)
+        too_low = numbers < (lowest - centre) / scale
+        too_high = numbers > (highest - centre) / scale
+        is_code = np.isin(self._numeric_values(features), NEGATIVE_CODES)
+        return too_low | too_high | (is_code & has_codes)
+
+    def limits(self, ranges: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each numeric column's widened range, and whether it was never negative."""
+        centre = np.array(self.centre)
+        scale = np.array(self.scale)
         low = centre - _ASSUMED_RANGE * scale if self.low is None else np.array(self.low)
         high = centre + _ASSUMED_RANGE * scale if self.high is None else np.array(self.high)
         allowance = ranges * _range_widths(low, high, is_unnamed=self.columns is None)
-        numbers = self._standardise(features)
-        too_low = numbers < (low - allowance - centre) / scale
-        too_high = numbers > (high + allowance - centre) / scale
-        is_code = np.isin(self._numeric_values(features), NEGATIVE_CODES)
-        return too_low | too_high | (is_code & (low >= 0))
+        return low - allowance, high + allowance, low >= 0
 
     def read_categories(self, features: Features, name: str) -> np.ndarray:
         """Each case's category in a column that was categorical in training. A blank is ""."""

@@ -20,9 +20,15 @@ _DRAWS = 2_000
 _TINY = 1e-300
 
 
-def _histograms(panel_size: int, grades: int) -> np.ndarray:
+def high_histograms(
+    panel_size: int, grades: int, measure: str, threshold: float, values: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """List the votes (histogram, grade) with a high measure, and each one's log of orderings."""
     picks = combinations_with_replacement(range(grades), panel_size)
-    return np.array([np.bincount(pick, minlength=grades) for pick in picks])
+    possible = np.array([np.bincount(pick, minlength=grades) for pick in picks])
+    high = possible[is_high(spread(possible / panel_size, measure, values), threshold)]
+    log_factorial = np.array([lgamma(count + 1) for count in range(panel_size + 1)])
+    return high, log_factorial[panel_size] - log_factorial[high].sum(-1)
 
 
 def chance_high(
@@ -62,10 +68,7 @@ def _sum_over_histograms(
 ) -> np.ndarray:
     cases, components, grades = p.shape
     chance = np.empty(cases)
-    possible = _histograms(panel_size, grades)
-    high = possible[is_high(spread(possible / panel_size, measure, values), threshold)]
-    log_factorial = np.array([lgamma(count + 1) for count in range(panel_size + 1)])
-    log_ways = log_factorial[panel_size] - log_factorial[high].sum(-1)
+    high, log_ways = high_histograms(panel_size, grades, measure, threshold, values)
     for block in blocks(cases, components * max(len(high), grades)):
         log_p = np.log(np.maximum(p[block].astype(float), _TINY))
         chance[block] = (weight[block] * np.exp(log_p @ high.T + log_ways).sum(-1)).sum(-1)

@@ -1,13 +1,17 @@
 """The three measures of a distribution's spread, and when one counts as high."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 import numpy as np
 
 from ensunc.errors import InputError, require_one_of
 from ensunc.hints import Distance, Measure
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_Values = TypeVar("_Values", np.ndarray, "Tensor")
 THRESHOLDS = {"disagree": 0.3, "variance": 2 / 9, "entropy": 0.7}
 MEASURES = get_args(Measure)
 DISTANCES = get_args(Distance)
@@ -72,7 +76,7 @@ def pair_share(votes: np.ndarray) -> np.ndarray:
     return np.minimum(unbiased_spread(votes, "disagree", None), 1).round(12)
 
 
-def is_high(measured: np.ndarray, threshold: float) -> np.ndarray:
+def is_high(measured: _Values, threshold: float) -> _Values:
     return measured > threshold + _ROUNDING * max(1, threshold)
 
 

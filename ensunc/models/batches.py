@@ -1,7 +1,8 @@
 """Serve inputs as batches on a device, from its memory if they fit, or else by prefetching."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from ensunc.inputs.prefetch import prefetch
 from ensunc.measures.spread import blocks
 from ensunc.models.backbone import filled_positions, is_filled
 from ensunc.models.device import fits_in_memory
+from ensunc.models.loader import BatchLoader
 from ensunc.models.spec import Shapes
 from ensunc.models.tensors import FILLED, Batch
 
@@ -58,11 +60,17 @@ class SharedBatches:
         self.on_device: Batch | None = None
         # For stacks of frames that are held on the device, which frames (case, frame) are filled.
         self._filled: torch.Tensor | None = None
+        self._loader: BatchLoader | None = None
         arrays = inputs.in_memory()
         if arrays is not None:
             self.on_device = self._hold_arrays(arrays)
         elif reread and inputs.repeatable and inputs.from_images and device.type == "cuda":
             self.on_device = self._hold_images()
+
+    def use_loader(self, options: Mapping[str, object]) -> None:
+        """Read a user's Dataset through a DataLoader. Image files are read by threads already."""
+        if not self.inputs.repeatable:
+            self._loader = BatchLoader(partial(_read_with_positions, self.inputs), options)
 
     def _hold_arrays(self, arrays: Parts) -> Batch | None:
         if self.device.type == "cpu":
@@ -93,14 +101,7 @@ class SharedBatches:
         return {SOLE_PART: held}
 
     def _read_all(self) -> Batch:
-        return self._read(np.arange(len(self.inputs)))
-
-    def _read(self, rows: np.ndarray) -> Batch:
-        """Read the parts on the host. Their first axes have the shape of `rows`."""
-        return {
-            name: torch.from_numpy(_cast(part)).unflatten(0, rows.shape)
-            for name, part in self.inputs.batch(rows.ravel()).items()
-        }
+        return _read(self.inputs, np.arange(len(self.inputs)))
 
     def shapes(self) -> Shapes:
         return {name: part.shape[1:] for name, part in self.inputs.batch(np.arange(1)).items()}
@@ -111,17 +112,15 @@ class SharedBatches:
 
     def _read_ahead(self, row_blocks: Sequence[np.ndarray]) -> Iterator[Batch]:
         """Read blocks of rows on the host, in background threads where that helps."""
+        if self._loader:
+            return map(self._pinned, self._loader(row_blocks))
         # A CPU's cores are busy with the network, and a user's Dataset may not be thread-safe.
         if self.device.type == "cpu" or not self.inputs.repeatable:
             return map(self._read_for_device, row_blocks)
         return prefetch(self._read_for_device, row_blocks, _READERS)
 
     def _read_for_device(self, rows: np.ndarray) -> Batch:
-        batch = self._read(rows)
-        stacks = [part[0] for part in batch.values() if part.ndim == 6]
-        if self.inputs.from_images and len(stacks) == 1:
-            batch[FILLED] = filled_positions(is_filled(stacks[0]))
-        return self._pinned(batch)
+        return self._pinned(_read_with_positions(self.inputs, rows))
 
     def _pinned(self, batch: Batch) -> Batch:
         if self.device.type != "cuda":
@@ -157,6 +156,23 @@ class SharedBatches:
             batches = map(self._gather, row_blocks, host_blocks)
         for batch, rows in zip(batches, row_blocks, strict=True):
             yield {name: x.expand(len(members), *x.shape[1:]) for name, x in batch.items()}, rows
+
+
+def _read(inputs: Inputs, rows: np.ndarray) -> Batch:
+    """Read the parts on the host. Their first axes have the shape of `rows`."""
+    return {
+        name: torch.from_numpy(_cast(part)).unflatten(0, rows.shape)
+        for name, part in inputs.batch(rows.ravel()).items()
+    }
+
+
+def _read_with_positions(inputs: Inputs, rows: np.ndarray) -> Batch:
+    """Read the parts and, for stacks of frames, the positions of those that are no padding."""
+    batch = _read(inputs, rows)
+    stacks = [part[0] for part in batch.values() if part.ndim == 6]
+    if inputs.from_images and len(stacks) == 1:
+        batch[FILLED] = filled_positions(is_filled(stacks[0]))
+    return batch
 
 
 def pack_pixels(images: Batch) -> torch.Tensor:

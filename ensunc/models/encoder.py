@@ -4,21 +4,52 @@ The encoders themselves are in `ensunc/encoders/`.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import torch
+from torch import nn
 
-from ensunc.errors import InputError
 from ensunc.inputs.base import Inputs
+from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches
 from ensunc.models.seen import Contents, Seen
+from ensunc.models.spec import Shapes
 
-# This function turns pixels (case, 3, height, width) into the members' inputs
-# (member or 1, case, ...). Gradients pass through it.
-OnPixels = Callable[[torch.Tensor], torch.Tensor]
+
+@dataclass(frozen=True)
+class ModuleInput:
+    """One of the tensors that an ensemble takes as a torch module."""
+
+    name: str
+    # The shape of one case. An axis that has a name in place of a size may be of any size.
+    shape: tuple[int | str, ...]
+    description: str
+    dtype: torch.dtype = torch.float32
+    # For a table.
+    columns: Sequence[str] | None = None
+    categories: Mapping[str, Sequence[str]] | None = None
+    # For images.
+    decode_options: DecodeOptions | None = None
+    image_size: int | None = None
+
+    @classmethod
+    def of_images(
+        cls, name: str, size: int | None, options: DecodeOptions, frames: int | str | None
+    ) -> "ModuleInput":
+        shape = (3, "height", "width") if frames is None else (3, frames, "height", "width")
+        description = "Red, green and blue from 0 to 1. Repeat a grey image in all three."
+        if isinstance(frames, int):
+            description += " Pad a case's frames with black ones."
+        return cls(name, shape, description, decode_options=options, image_size=size)
+
+    def accepts(self, shape: Sequence[int]) -> bool:
+        if len(shape) != len(self.shape):
+            return False
+        return all(isinstance(b, str) or a == b for a, b in zip(shape, self.shape, strict=True))
 
 
 class EncodedInputs(Protocol):
@@ -53,9 +84,13 @@ class Encoder(Protocol):
     def to_json(self) -> dict[str, object]:
         """Return the keys that it adds to `ensemble.json`."""
 
-    def on_pixels(self, members: Sequence[int], device: torch.device) -> OnPixels:
-        """Return the encoding as a differentiable function, for saliency maps."""
-        raise InputError("saliency is for ensembles that read images alone. Pass such ensembles.")
+    @abstractmethod
+    def module(self, members: Sequence[int]) -> nn.Module:
+        """Return the encoding as a differentiable module; see `encoders/modules.py`."""
+
+    @abstractmethod
+    def module_inputs(self, shapes: Shapes) -> list[ModuleInput]:
+        """Describe what that module takes. `shapes` are those of the parts that it gives."""
 
     @property
     def image_size(self) -> int | None:

@@ -1,15 +1,14 @@
 """Make a dataset of predictions from torch modules that were trained elsewhere."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import get_args
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import nn
-from torch.nn.modules.dropout import _DropoutNd
 from torch.utils.data import (
     DataLoader,
     IterableDataset,
@@ -19,27 +18,38 @@ from torch.utils.data import (
 )
 
 from ensunc.data.labels import as_text
-from ensunc.errors import InputError, require_at_least, warn
-from ensunc.hints import Array, ArrayLike, Device, Indexable
-from ensunc.inputs.items import ID_KEYS, fields_of, input_of
+from ensunc.errors import InputError, format_list, require_at_least, require_one_of, warn
+from ensunc.hints import Array, ArrayLike, Device, Indexable, Outputs
+from ensunc.inputs.items import ID_KEYS, fields_of
+from ensunc.losses.base import VoteLoss, as_scale
+from ensunc.measures.checks import row_sums
+from ensunc.models.calling import Arguments, arguments_for, device_of, outputs_of
 from ensunc.models.device import CPU, choose_device
+from ensunc.models.dropout import prediction_mode
 from ensunc.models.seeds import seeded
 from ensunc.predictions.arrays import from_arrays
-from ensunc.predictions.dataset import to_numpy
+from ensunc.predictions.dataset import build_coords, to_numpy
+from ensunc.predictions.layout import predictions_dataset
 
+_Cases = Array | Indexable | DataLoader | Mapping[str, ArrayLike]
 _BATCH_SIZE = 64
+_DROPOUT_TRIES = 20
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
 def from_models(
     models: nn.Module | Sequence[nn.Module],
-    x: Array | Indexable | DataLoader,
+    x: _Cases,
     cases: ArrayLike | None = None,
     classes: ArrayLike | None = None,
     dropout: int = 0,
     device: Device | None = None,
     *,
     findings: Sequence[str] | None = None,
+    loss: VoteLoss | None = None,
+    outputs: Outputs | None = None,
+    inputs: int | Sequence[str] | None = None,
+    members: int | None = None,
 ) -> xr.Dataset | xr.DataTree:
     """Predict with trained torch modules, each of which is one member of an ensemble.
 
@@ -48,22 +58,36 @@ def from_models(
     Parameters
     ----------
     models : torch.nn.Module or sequence of them
-        Each returns logits (case, class), or one logit per case for two classes. Outputs that are
-        already distributions, or that come from a final `nn.Sigmoid`, are used as they are.
-    x : tensor, array, Dataset or DataLoader
-        The inputs, with cases along the first axis. If an item is a tuple, its first tensor is the
-        input. If it is a dict, `image`, `pixel_values` or `x` is the input and `case` is its id.
+        Each returns logits (case, class), or one logit per case for two classes.
+    x : tensor, array, dict, Dataset or DataLoader
+        The inputs, with cases along the first axis. Of a tuple, the module gets the first tensor.
+        Of a dict, such as a tokenizer's, it gets `image`, `pixel_values` or `x`, and as keywords
+        the parts that its `forward` names, except for labels. A dict's `case` is the id.
     cases : array_like, optional
         The ids of the cases. Without ids, cases are matched with grades by position.
     classes : array_like, optional
         The names of the classes. Without names, classes are matched by position.
     dropout : int, default 0
-        Sample this many members from each module, with only its dropout layers in training mode.
-        The samples are the same in every call.
+        Sample this many members from each module, with its dropout layers and its calls of
+        `F.dropout` switched on. All else, such as batch normalisation, is in evaluation mode. The
+        samples are the same in every call.
     device : str or torch.device, optional
         Where to run. By default, each module runs where it is.
     findings : sequence of str, optional
-        The names of a multi-label module's outputs, each a logit or from a final `nn.Sigmoid`.
+        The names of a multi-label module's outputs, each of which is for one finding.
+    loss : UVCLoss, DUPLoss or PanelLoss, optional
+        The loss from `ensunc.nn` that the modules were trained with. The result is then a dataset
+        of that method, as `Ensemble` gives it.
+    outputs : {"logits", "probabilities"}, optional
+        What the modules return. By default, outputs are logits unless they sum to 1 or come from
+        a final `nn.Sigmoid`, and there is a warning if they all lie between 0 and 1.
+    inputs : int or list of str, optional
+        The parts of a batch that the modules get: the number of leading parts of a tuple, such as
+        2 for (x, mask, y), or the keys of a dict.
+    members : int, optional
+        The number of members in each module, if it returns them all together. They may be a list
+        of tensors, be stacked before or after the cases, or be concatenated along the cases.
+        Members that are concatenated along the classes must come one after the other.
 
     Returns
     -------
@@ -77,42 +101,104 @@ def from_models(
     {'member': 5, 'case': 10, 'class': 3}
     """
     require_at_least("`dropout`, the number of samples from each module,", dropout, 0)
+    require_one_of("outputs", outputs, (None, *get_args(Outputs)))
+    if members is not None:
+        require_at_least("members", members, 2)
+    if loss is not None:
+        _check_loss(loss, findings, outputs)
     modules = [_on_device(module, device) for module in _as_module_list(models)]
-    members = [module for module in modules for _ in range(max(1, dropout))]
-    outputs: list[list[torch.Tensor]] = [[] for _ in members]
-    ids: list[str] = []
-    with ExitStack() as restore, torch.no_grad():
-        for module in modules:
-            restore.enter_context(_prediction_mode(module, bool(dropout)))
-        for used_device in {CPU, *map(_device_of, modules)}:
-            restore.enter_context(seeded(0, used_device))
-        for batch in _batches(x):
-            ids += _ids_in(batch)
-            for member_outputs, module in zip(outputs, members, strict=True):
-                member_outputs.append(_forward(module, input_of(batch)))
-    if not outputs[0]:
-        raise InputError("The inputs hold no cases. Pass at least one.")
-    if dropout > 1:
-        _require_variation(modules, outputs[::dropout], outputs[1::dropout])
+    by_member, ids = _predict(modules, x, dropout, inputs, members)
     if not ids:
-        _require_order(x, n_cases=sum(map(len, outputs[0])))
+        _require_order(x, n_cases=len(by_member[0][0]))
     elif cases is not None and list(as_text(to_numpy(cases))) != ids:
         raise InputError(
             "The inputs carry other ids than `cases`, or in another order. Leave `cases` out."
         )
-    cases = ids or cases
-    member_ids = range(len(members))
-    by_member = list(zip(map(torch.cat, outputs), members, strict=True))
+    cases, member_ids = ids or cases, range(len(by_member))
     if findings is not None:
-        positive = [out if _ends_in_sigmoid(module) else out.sigmoid() for out, module in by_member]
+        positive = [
+            out if _are_sigmoids(out, module, outputs) else out.sigmoid()
+            for out, module in by_member
+        ]
         return from_arrays(
             positive=positive, findings=findings, cases=cases, classes=classes, members=member_ids
         )
-    logits = [_as_logits(out, module) for out, module in by_member]
-    ds = from_arrays(logits=logits, cases=cases, classes=classes, members=member_ids)
+    if loss is None:
+        logits = [_as_logits(out, module, outputs) for out, module in by_member]
+        ds = from_arrays(logits=logits, cases=cases, classes=classes, members=member_ids)
+    else:
+        ds = _dataset_of_method(loss, [out for out, _ in by_member], cases, classes)
     if dropout:
         ds.attrs["dropout"] = dropout
     return ds
+
+
+def _predict(
+    modules: list[nn.Module],
+    x: _Cases,
+    dropout: int,
+    inputs: int | Sequence[str] | None,
+    members: int | None,
+) -> tuple[list[tuple[torch.Tensor, nn.Module]], list[str]]:
+    """Return each member's outputs (case, output) with its module, and any ids of the cases."""
+    samples = [module for module in modules for _ in range(max(1, dropout))]
+    pieces: list[list[torch.Tensor]] = [[] for _ in samples]
+    ids: list[str] = []
+    arguments: dict[nn.Module, Arguments] = {}
+    with ExitStack() as restore, torch.no_grad():
+        for used_device in {CPU, *map(device_of, modules)}:
+            restore.enter_context(seeded(0, used_device))
+        for batch in _batches(x):
+            ids += _ids_in(batch)
+            arguments = {module: arguments_for(module, batch, inputs) for module in modules}
+            with prediction_mode(modules, bool(dropout)):
+                for piece, module in zip(pieces, samples, strict=True):
+                    piece.append(outputs_of(module, arguments[module], members))
+        if not arguments:
+            raise InputError("The inputs hold no cases. Pass at least one.")
+        if dropout:
+            for module in modules:
+                _require_dropout(module, arguments[module], members)
+    joined = zip((torch.cat(piece, dim=1) for piece in pieces), samples, strict=True)
+    return [(out, module) for of_module, module in joined for out in of_module], ids
+
+
+def _check_loss(loss: object, findings: Sequence[str] | None, outputs: Outputs | None) -> None:
+    if not isinstance(loss, VoteLoss):
+        raise InputError(
+            "`loss` must be the UVCLoss, DUPLoss or PanelLoss object from ensunc.nn that the "
+            "networks were trained with. For any other classifier, leave it out."
+        )
+    if findings is not None or outputs == "probabilities":
+        raise InputError(
+            "A loss reads a network's raw outputs for one finding. With `loss`, leave out "
+            "`findings` and `outputs`."
+        )
+
+
+def _dataset_of_method(
+    loss: VoteLoss, outputs: list[torch.Tensor], cases: ArrayLike | None, classes: ArrayLike | None
+) -> xr.Dataset:
+    for out in outputs:
+        loss.check_outputs(out)
+    scale = loss.scale
+    if classes is not None:
+        named = as_scale(classes)
+        if named.size != scale.size or scale.labels not in (None, named.labels):
+            raise InputError(
+                f"`classes` are not the loss's own ({format_list(scale.labels or [scale.size])}). "
+                "Leave them out."
+            )
+        scale = scale if scale.labels else named
+    predicted = {name: p.numpy() for name, p in loss.predict(torch.stack(outputs)).items()}
+    shape = predicted["probability"].shape
+    labels = {"member": np.arange(len(outputs))}
+    if cases is not None:
+        labels["case"] = to_numpy(cases)
+    coords = build_coords(labels, shape)
+    row_sums(predicted["probability"], coords["member"], coords.get("case"))
+    ds = predictions_dataset(predicted, loss.layout, scale)
+    return ds.assign_coords(coords).assign_attrs(loss.attributes)
 
 
 def _as_module_list(models: nn.Module | Sequence[nn.Module]) -> list[nn.Module]:
@@ -123,49 +209,37 @@ def _as_module_list(models: nn.Module | Sequence[nn.Module]) -> list[nn.Module]:
     return checked
 
 
-def _device_of(module: nn.Module) -> torch.device:
-    tensor = next(chain(module.parameters(), module.buffers()), None)
-    return CPU if tensor is None else tensor.device
-
-
 def _on_device(module: nn.Module, requested: Device | None) -> nn.Module:
     """Return the module on the device. Moving a module changes it, so a copy is moved."""
     if requested is None:
         return module
     # A tensor's device has an index, as the module's has: "cuda" becomes "cuda:0".
     device = torch.empty(0, device=choose_device(requested)).device
-    return module if device == _device_of(module) else copy.deepcopy(module).to(device)
+    return module if device == device_of(module) else copy.deepcopy(module).to(device)
 
 
-@contextmanager
-def _prediction_mode(module: nn.Module, dropout: bool) -> Iterator[None]:
-    modes = {layer: layer.training for layer in module.modules()}
-    dropout_layers = [layer for layer in modes if isinstance(layer, _DropoutNd) and layer.p > 0]
-    if dropout and not dropout_layers:
-        raise InputError(
-            f"{type(module).__name__} has no nn.Dropout layer with p above 0 that can be switched "
-            "on. Pass it uncompiled, or leave `dropout` out and pass several modules."
-        )
-    # The fast path of torch's transformer layers would skip their dropout.
-    fast_path = torch.backends.mha.get_fastpath_enabled()
-    try:
-        torch.backends.mha.set_fastpath_enabled(fast_path and not dropout)
-        for layer in modes:
-            layer.training = dropout and layer in dropout_layers
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
-        for layer, training in modes.items():
-            layer.training = training
-
-
-def _batches(x: Array | Indexable | DataLoader) -> Iterable[object]:
+def _batches(x: _Cases) -> Iterable[object]:
     if isinstance(x, DataLoader):
         return x
+    if isinstance(x, Mapping) and all(isinstance(key, str) for key in x):
+        return _batches_of_dict(x)
     if hasattr(x, "shape"):
         values = x if isinstance(x, torch.Tensor) else np.asarray(x)
         return (values[start : start + _BATCH_SIZE] for start in range(0, len(values), _BATCH_SIZE))
     return DataLoader(x, _BATCH_SIZE)  # type: ignore[arg-type]
+
+
+def _batches_of_dict(x: Mapping[str, ArrayLike]) -> list[dict[str, object]]:
+    try:
+        parts = {key: to_numpy(part) for key, part in x.items()}
+        (cases,) = {len(part) for part in parts.values()}
+    except (ValueError, TypeError):
+        raise InputError(
+            "Each part of a dict must be an array with a row for each case. For a tokenizer's "
+            "dict, call it with padding=True."
+        ) from None
+    starts = range(0, cases, _BATCH_SIZE)
+    return [{key: part[i : i + _BATCH_SIZE] for key, part in parts.items()} for i in starts]
 
 
 def _ids_in(batch: object) -> list[str]:
@@ -197,64 +271,54 @@ def _is_in_order(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
     return bool((np.diff(order) > 0).all())
 
 
-def _require_variation(
-    modules: list[nn.Module], firsts: list[list[torch.Tensor]], seconds: list[list[torch.Tensor]]
-) -> None:
-    for module, first, second in zip(modules, firsts, seconds, strict=True):
-        if all(map(torch.equal, first, second)):
-            raise InputError(
-                f"The samples of {type(module).__name__} are all the same, so none of its "
-                "nn.Dropout layers is in use. Replace any F.dropout by such a layer."
-            )
+def _require_dropout(module: nn.Module, arguments: Arguments, members: int | None) -> None:
+    with prediction_mode([module], dropout=True):
+        # Two samples of a small batch can be equal by chance.
+        first = outputs_of(module, arguments, members)
+        others = (outputs_of(module, arguments, members) for _ in range(_DROPOUT_TRIES))
+        if not all(torch.equal(first, other) for other in others):
+            return
+    raise InputError(
+        f"The samples of {type(module).__name__} are all the same, since it uses no nn.Dropout "
+        "layer and no F.dropout with p above 0. Pass it uncompiled, or leave `dropout` out and "
+        "pass several modules."
+    )
 
 
-def _forward(module: nn.Module, batch: object) -> torch.Tensor:
-    x = batch if isinstance(batch, torch.Tensor) else torch.tensor(to_numpy(batch))
-    dtype = x.dtype
-    if x.is_floating_point():
-        dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), dtype)
-    out = module(x.to(_device_of(module), dtype, copy=True))  # The module may change its input.
-    if isinstance(out, Mapping):
-        out = out.get("logits")
-    if isinstance(out, tuple | list):
-        out = out[0]
-    if not isinstance(out, torch.Tensor) or out.ndim not in (1, 2) or len(out) != len(x):
-        raise InputError(
-            f"{type(module).__name__} returned {getattr(out, 'shape', type(out))} for {len(x)} "
-            "cases. Wrap it so that it returns logits (case, class)."
-        )
-    return out.reshape(len(x), -1).cpu().double()
-
-
-def _as_logits(out: torch.Tensor, module: nn.Module) -> torch.Tensor:
+def _as_logits(out: torch.Tensor, module: nn.Module, outputs: Outputs | None) -> torch.Tensor:
     """Convert outputs (case, output) to logits (case, class), whether or not they are logits."""
-    in_unit_interval = bool(((out >= 0) & (out <= 1)).all())
-    is_sigmoid = in_unit_interval and _ends_in_sigmoid(module)
-    # The logits of a few cases may all lie between 0 and 1 by chance.
-    is_suspicious = in_unit_interval and len(out) >= 20
-    if out.shape[1] > 1:
-        if in_unit_interval and bool(((out.sum(1) - 1).abs() < 0.01).all()):
-            return out.log()
-        if is_sigmoid:
-            raise InputError(
-                f"{type(module).__name__} gives a sigmoid for each output, which a softmax would "
-                "distort. Name them with `findings`."
-            )
-        if is_suspicious:
-            warn(
-                f"Every output of {type(module).__name__} lies between 0 and 1, and they are "
-                "taken for logits. If they are sigmoids, end it in nn.Sigmoid and give `findings`."
-            )
-        return out
-    if is_sigmoid:
-        return torch.cat([1 - out, out], dim=1).log()
-    if is_suspicious:
-        warn(
-            f"Every output of {type(module).__name__} lies between 0 and 1, and is taken for a "
-            "logit. If it is a probability, end the module with nn.Sigmoid, or return the logit."
+    if out.shape[1] == 1:
+        if _are_sigmoids(out, module, outputs):
+            return torch.cat([1 - out, out], dim=1).log()
+        return torch.cat([torch.zeros_like(out), out], dim=1)
+    sums_to_one = bool(((out.sum(1) - 1).abs() < 0.01).all())
+    if outputs != "logits" and sums_to_one and _in_unit_interval(out):
+        return out.log()
+    if _are_sigmoids(out, module, outputs):
+        raise InputError(
+            f"{type(module).__name__} gives a sigmoid for each output, which a softmax would "
+            "distort. Name them with `findings`."
         )
-    return torch.cat([torch.zeros_like(out), out], dim=1)
+    return out
 
 
-def _ends_in_sigmoid(module: nn.Module) -> bool:
-    return isinstance(list(module.modules())[-1], nn.Sigmoid)
+def _are_sigmoids(out: torch.Tensor, module: nn.Module, outputs: Outputs | None) -> bool:
+    name = type(module).__name__
+    if outputs == "probabilities" and not _in_unit_interval(out):
+        raise InputError(
+            f"Some outputs of {name} are not between 0 and 1, so they are no probabilities. If "
+            "they are logits or log-probabilities, give `outputs='logits'`."
+        )
+    if outputs is not None or not _in_unit_interval(out):
+        return outputs == "probabilities"
+    if isinstance(list(module.modules())[-1], nn.Sigmoid):
+        return True
+    warn(
+        f"Every output of {name} lies between 0 and 1, and they are taken for logits. If they are "
+        "sigmoids, give `outputs='probabilities'`. Otherwise give `outputs='logits'`."
+    )
+    return False
+
+
+def _in_unit_interval(out: torch.Tensor) -> bool:
+    return bool(((out >= 0) & (out <= 1)).all())

@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor
 
-TINY = 1e-300
 # The epistemic part may always take this share of the total, even if less than that was hidden.
 _LEAST_ROOM = 0.25
 
 
+def above_zero(x: Tensor) -> Tensor:
+    return x.clamp(min=1e-300 if x.dtype == torch.float64 else 1e-30)
+
+
 def safe_log(p: Tensor) -> Tensor:
-    return p.clamp(min=TINY).log()
+    return above_zero(p).log()
 
 
 def disagreement_of(p: Tensor) -> Tensor:
@@ -17,7 +20,7 @@ def disagreement_of(p: Tensor) -> Tensor:
     return 1 - p.square().sum(-1)
 
 
-def _between_raters(mixture: dict[str, Tensor]) -> Tensor:
+def between_raters(mixture: dict[str, Tensor]) -> Tensor:
     """Return each case's chance that two raters differ, as the mean over the members."""
     of_components = disagreement_of(mixture["component_probability"])
     return (mixture["component_weight"] * of_components).sum(-1).mean(0)
@@ -30,14 +33,14 @@ def move_mixture(mixture: dict[str, Tensor], probability: Tensor) -> dict[str, T
     by little more than was hidden, and each member's components move towards its mean by as much
     as keeps that from being counted twice.
     """
-    disagreement, mean = _between_raters(mixture), probability.mean(0)
+    disagreement, mean = between_raters(mixture), probability.mean(0)
     total = disagreement_of(mean)
     room = torch.maximum(total - disagreement, _LEAST_ROOM * total)
     epistemic = (probability - mean).square().sum(-1).mean(0)
     moved = _tilt(mixture, mean.lerp(probability, _share_to_keep(room, epistemic)[:, None]))
 
     aleatoric = disagreement_of(moved["probability"]).mean(0)
-    hidden = aleatoric - _between_raters(moved)
+    hidden = aleatoric - between_raters(moved)
     kept = _share_to_keep(aleatoric - disagreement, hidden)[:, None, None]
     components = moved["probability"][..., None, :].lerp(moved["component_probability"], kept)
     return moved | {"component_probability": components}
@@ -58,4 +61,4 @@ def _tilt(mixture: dict[str, Tensor], probability: Tensor) -> dict[str, Tensor]:
 
 def _share_to_keep(allowed: Tensor, variance: Tensor) -> Tensor:
     """Return the factor on deviations, at most 1, that brings their variance within the allowed."""
-    return (allowed / variance.clamp(min=TINY)).clamp(0, 1).sqrt()
+    return (allowed / above_zero(variance)).clamp(0, 1).sqrt()

@@ -149,6 +149,8 @@ class SingleMember(nn.Module):
 
     def _logits(self, parts: Mapping[str, object], cases: int) -> torch.Tensor:
         out = call_module(self.module, parts)
+        if isinstance(out, Mapping):  # As Hugging Face models return them.
+            out = out.get("logits", out)
         expected = (cases, self.outputs)
         if not isinstance(out, torch.Tensor) or out.shape != expected:
             raise InputError(
@@ -177,6 +179,33 @@ class SingleMember(nn.Module):
 
 
 Network = BatchedMLP | SingleMember
+
+
+class MemberOutputs(nn.Module):
+    """An encoder's module and the members behind it. Network i holds `sizes[i]` members."""
+
+    def __init__(
+        self, encoder: nn.Module, nets: Sequence[Network], sizes: list[int], prelogits: bool
+    ) -> None:
+        super().__init__()
+        self.encoder, self.nets = encoder, nn.ModuleList(nets)
+        self.sizes, self.prelogits = sizes, prelogits
+
+    def forward(self, parts: Batch) -> torch.Tensor:
+        return self.read(self.encoder(parts))
+
+    def read(self, batch: Batch) -> torch.Tensor:
+        """Return the outputs (member, case, output) for a batch that is encoded already."""
+        members = sum(self.sizes)
+        shares = {
+            name: x.expand(members, *x.shape[1:]).split(self.sizes) for name, x in batch.items()
+        }
+        # Each gets a copy, since a user's network may change its input in place.
+        outputs = [
+            net({name: x[i].clone() for name, x in shares.items()}, self.prelogits)
+            for i, net in enumerate(self.nets)
+        ]
+        return torch.cat(outputs)
 
 
 def call_module(module: nn.Module, parts: Mapping[str, object]) -> object:

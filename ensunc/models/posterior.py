@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ensunc.config.settings import WIDE
 from ensunc.measures.spread import blocks
-from ensunc.models.mixtures import TINY, disagreement_of, move_mixture, safe_log
-from ensunc.models.tensors import read_state, write_state
+from ensunc.models.mixtures import above_zero, disagreement_of, move_mixture, safe_log
+from ensunc.models.tensors import State, read_state, write_state
 from ensunc.storage.files import damaged
 
 # A logit with this variance already makes each member nearly certain of a different class.
@@ -46,10 +46,10 @@ class Basis:
     phases: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        folded = x.new_zeros(len(x), len(self.frequencies))
-        folded = folded.index_add(1, self.columns, x * self.factors).double()
-        waves = torch.cos(folded @ self.frequencies.double() + self.phases)
-        constant = folded.new_ones(len(x), 1)
+        folded = x.new_zeros(x.shape[0], len(self.frequencies))
+        folded = folded.scatter_add(1, self.columns.expand_as(x), x * self.factors)
+        waves = torch.cos(folded @ self.frequencies.to(x) + self.phases)
+        constant = folded.new_ones(x.shape[0], 1)
         return torch.cat([constant, folded, waves * (2 / len(self.phases)) ** 0.5], dim=1)
 
 
@@ -60,7 +60,7 @@ class Distance:
     It is the logarithm of the mean square of the leading `width` inputs, standardised.
     """
 
-    width: Tensor
+    width: int
     median: Tensor
     spread: Tensor
     # All but a few of the training cases are nearer than this.
@@ -78,10 +78,10 @@ class Distance:
         # With few inputs, the process itself grows unsure away from the data. With many, every case
         # is far from all the others, and the process can hardly tell an unusual one from the rest.
         onset = edge.new_tensor(-1) if x.shape[1] >= WIDE else edge.clone()
-        return cls(torch.tensor(width), median, spread, edge, onset)
+        return cls(width, median, spread, edge, onset)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return (_log_mean_square(x[:, : int(self.width)]) - self.median) / self.spread
+        return (_log_mean_square(x[:, : self.width]) - self.median) / self.spread
 
     def factor(self, distance: Tensor) -> Tensor:
         """What the variance of a case at this distance is multiplied by."""
@@ -89,7 +89,7 @@ class Distance:
 
 
 def _log_mean_square(x: Tensor) -> Tensor:
-    return (x.double().square().mean(1) + 0.01).log()
+    return (x.square().mean(1) + 0.01).log()
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,14 @@ class Posterior:
         """Change the variables (member, case, ...) that were predicted for the inputs `x`."""
         per_case = len(self.root) + sum(each[:, :1].numel() for each in predicted.values())
         pieces = [
-            self._spread({name: each[:, rows] for name, each in predicted.items()}, x[rows])
+            self.spread_block({name: each[:, rows] for name, each in predicted.items()}, x[rows])
             for rows in blocks(len(x), per_case, 1 << 21)
         ]
         return {name: torch.cat([piece[name] for piece in pieces], dim=1) for name in predicted}
 
-    def _spread(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
+    def spread_block(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
+        """Do so for cases that fit in memory together, in the precision of the predictions."""
+        x = x.to(predicted["probability"])
         distance = self.distance(x)[:, None]
         # Members cannot differ around a mean that is certain, which far from the data it often is.
         doubt = _MOST_DOUBT * (1 - (self.distance.edge - distance).clamp(max=0).exp())
@@ -118,32 +120,39 @@ class Posterior:
         p = (1 - doubt) * p + doubt / p.shape[-1]
         logits, mean = safe_log(p), p.mean(0)
 
-        loadings = self.basis(x) @ self.root.double()
+        loadings = self.basis(x) @ self.root.to(x)
         deviation = loadings.norm(dim=1, keepdim=True)
         variance = (deviation**2 * self.distance.factor(distance)).clamp(max=_MOST_VARIANCE)
-        drawn = (loadings / deviation * variance.sqrt()) @ self.draws.double()
+        drawn = (loadings / deviation * variance.sqrt()) @ self.draws.to(x)
         # A few draws would give each case too much or too little spread, by chance. So their
         # spread is scaled to what very many would have.
         expected = _spread_of(logits, mean) + variance * disagreement_of(mean)[:, None]
         moved = logits + drawn
-        scale = (expected / _spread_of(moved, mean).clamp(min=TINY)).sqrt()
+        scale = (expected / above_zero(_spread_of(moved, mean))).sqrt()
         scale = scale.clamp(max=_MOST_SCALE)
         probability = _with_mean((moved - moved.mean(0)) * scale, mean)
         if "component_weight" not in predicted:
             return {"probability": probability}
         return move_mixture(predicted, probability)
 
+    def tensors(self) -> State:
+        named = {"root": self.root, "draws": self.draws} | vars(self.basis) | vars(self.distance)
+        return {name: tensor for name, tensor in named.items() if name != "width"}
+
+    @classmethod
+    def from_tensors(cls, state: State, width: int) -> "Posterior":
+        basis = Basis(*(state[field.name] for field in fields(Basis)))
+        distance = Distance(width, *(state[field.name] for field in fields(Distance)[1:]))
+        return cls(basis, distance, state["root"], state["draws"])
+
     def save(self, path: Path) -> None:
-        state = {"root": self.root, "draws": self.draws}
-        write_state(path, state | vars(self.basis) | vars(self.distance), {})
+        write_state(path, self.tensors() | {"width": torch.tensor(self.distance.width)}, {})
 
     @classmethod
     def load(cls, path: Path) -> "Posterior":
         state, _ = read_state(path)
         try:
-            basis = Basis(*(state[field.name] for field in fields(Basis)))
-            distance = Distance(*(state[field.name] for field in fields(Distance)))
-            return cls(basis, distance, state["root"], state["draws"])
+            return cls.from_tensors(state, int(state["width"]))
         except KeyError as error:
             raise damaged(path, f"it has no {error}") from error
 
@@ -162,6 +171,6 @@ def _with_mean(deviations: Tensor, mean: Tensor) -> Tensor:
     """
     p = (safe_log(mean) + deviations).softmax(-1)
     for _ in range(_BALANCING_STEPS):
-        p = p * (mean / p.mean(0).clamp(min=TINY))
+        p = p * (mean / above_zero(p.mean(0)))
         p = p / p.sum(-1, keepdim=True)
     return p

@@ -1,7 +1,7 @@
 """`Predictor`: a trained ensemble, from inputs to a dataset."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
@@ -19,14 +19,15 @@ from ensunc.data.marks import (
 )
 from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import with_labels_as_ids
-from ensunc.inputs.base import SOLE_PART, Inputs
+from ensunc.inputs.base import Inputs
 from ensunc.inputs.multimodal import images_in
 from ensunc.measures.checks import row_sums
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches
-from ensunc.models.encoder import EncodedInputs, Encoder, OnPixels
+from ensunc.models.device import CPU
+from ensunc.models.encoder import EncodedInputs, Encoder, ModuleInput
 from ensunc.models.infer import infer
-from ensunc.models.networks import Network
+from ensunc.models.networks import MemberOutputs, Network
 from ensunc.models.posterior import Posterior
 from ensunc.models.seeds import member_seed
 from ensunc.models.seen import USES, Seen
@@ -172,25 +173,20 @@ class Predictor:
         half = self.spec.half(batches.device)
         return infer(forward, batches, np.arange(cases), members, half).cpu()
 
-    def on_pixels(
-        self, members: Sequence[int], device: torch.device, prelogits: bool = False
-    ) -> OnPixels:
-        """Return the members' outputs as a function of pixels, with gradients."""
-        encode = self.encoder.on_pixels(members, device)
+    def module(self, members: Sequence[int], prelogits: bool = False) -> MemberOutputs:
+        """Return the members' outputs as a differentiable function of the inputs, on the CPU."""
         stacks = self.spec.stacks(members)
-        nets = [self._network(stack, device) for stack in stacks]
+        nets = [self._network(stack, CPU) for stack in stacks]
+        module = MemberOutputs(
+            self.encoder.module(members), nets, list(map(len, stacks)), prelogits
+        )
+        return module.eval().requires_grad_(False)
 
-        def forward(pixels: torch.Tensor) -> torch.Tensor:
-            x = encode(pixels)
-            shares = x.expand(len(members), *x.shape[1:]).split([len(stack) for stack in stacks])
-            return torch.cat(
-                [
-                    net({SOLE_PART: share}, prelogits)
-                    for net, share in zip(nets, shares, strict=True)
-                ]
-            )
-
-        return forward
+    def module_inputs(self) -> list[ModuleInput]:
+        return [
+            replace(each, dtype=torch.int64) if each.name in self.spec.integers else each
+            for each in self.encoder.module_inputs(self.spec.shapes)
+        ]
 
     def _network(self, members: Sequence[int], device: torch.device) -> Network:
         return self.spec.restore({member: self.members[member].state for member in members}, device)

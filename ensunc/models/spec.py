@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from ensunc.config.settings import CUSTOM, Settings
-from ensunc.errors import InputError
+from ensunc.config.code import CUSTOM
+from ensunc.config.settings import Settings
+from ensunc.errors import InputError, warn
 from ensunc.hints import NetworkFactory
 from ensunc.models.backbone import Backbone
 from ensunc.models.device import CPU, autocast_dtype, image_layout
@@ -149,6 +150,13 @@ class NetworkSpec:
                 "network returns the same weights on every call, so members would share them. "
                 "Build a new module each time."
             )
+        if hasattr(first.module, "training_step"):
+            warn(
+                f"{type(first.module).__name__} is a LightningModule, and only its forward is "
+                "used. Its training_step and configure_optimizers are ignored. Give `optimizer` "
+                "and `schedule` here, or train it in Lightning with a loss from ensunc.nn and "
+                "pass it to from_models."
+            )
         indented = repr(first.module).replace("\n", "\n  ")
         return f"Single(\n  (module): {indented}\n)"
 
@@ -160,7 +168,7 @@ def network_source(
         return None
     if settings.network == CUSTOM and factory is None:
         raise InputError(
-            "This ensemble has your own network, and code is never saved. Pass its function as "
-            "network=."
+            "This ensemble has your own network, and code is never saved. Name its function again "
+            "with `network`."
         )
     return factory if settings.network == CUSTOM else backbone

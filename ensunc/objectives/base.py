@@ -9,6 +9,7 @@ import xarray as xr
 
 from ensunc.config.settings import Settings
 from ensunc.errors import InputError, NothingToLearn
+from ensunc.losses.base import cross_entropy
 from ensunc.predictions.layout import GradeScale, Layout
 
 _TEMPERATURES = (0.05, 20.0)
@@ -105,10 +106,6 @@ class Objective(Protocol):
 
 def shares(votes: np.ndarray) -> np.ndarray:
     return votes / np.maximum(votes.sum(1, keepdims=True), 1)
-
-
-def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    return -(target * logits.log_softmax(-1)).sum(-1)
 
 
 def weighted_cross_entropy(

@@ -1,15 +1,18 @@
 """`dup`: a network that predicts directly whether a case's disagreement is high."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 import xarray as xr
 
 from ensunc.errors import InputError, NothingToLearn
+from ensunc.losses.base import cross_entropy
+from ensunc.losses.dup import DUPLoss
 from ensunc.measures.spread import is_high, largest, vote_spread
 from ensunc.objectives.base import (
     CompiledLoss,
     Objective,
-    cross_entropy,
     fit_temperature,
     shares,
     weighted_cross_entropy,
@@ -26,6 +29,10 @@ class DirectPrediction(Objective):
 
     layout = Layout.LOW_HIGH
     options = ("target", "regression", "second_head")
+
+    @cached_property
+    def _loss(self) -> DUPLoss:
+        return DUPLoss(self.scale, self.settings.measure, self.settings.threshold)
 
     @property
     def outputs(self) -> int:
@@ -61,7 +68,7 @@ class DirectPrediction(Objective):
         if settings.target == "soft":
             high = spread / largest(settings.measure, self.scale.size, self.scale.value_array)
         else:
-            high = is_high(spread, self.settings.high_threshold)
+            high = self._loss.targets(torch.tensor(votes))[:, 1].numpy()
         # Zero at the threshold, so that a regression's output reads as a logit of `high`.
         raw = (spread - self.settings.high_threshold) / np.nanstd(spread[train])
         columns = np.nan_to_num(np.stack([1 - high, high, raw, known], axis=1)) * known[:, None]
@@ -70,7 +77,7 @@ class DirectPrediction(Objective):
     def validation_loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         if self.settings.target == "raw":
             return (out[..., 1] - out[..., 0] - target[..., 2]) ** 2 * target[..., 3]
-        return cross_entropy(out[..., :2], target[..., :2])
+        return self._loss.per_case(out[..., :2], target[..., :2])
 
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         loss = self.validation_loss(out, target)
@@ -100,7 +107,7 @@ class DirectPrediction(Objective):
         return fit_temperature(out[:, :2], target[:, :2] * weights[:, None])
 
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {"probability": out[..., :2].softmax(-1)}
+        return self._loss.predict(out[..., :2])
 
     def differentiable_score(self, probability: torch.Tensor) -> torch.Tensor:
         return probability[:, 1]

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 import xarray as xr
 
-from ensunc.objectives.base import Objective, cross_entropy, shares, weighted_cross_entropy
+from ensunc.losses.base import cross_entropy
+from ensunc.objectives.base import Objective, shares, weighted_cross_entropy
 
 
 def concatenate_votes(findings: Sequence[xr.Dataset]) -> xr.Dataset:

@@ -1,14 +1,17 @@
 """`uvc`: a classifier, trained by cross-entropy with each case's histogram of grades."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 import xarray as xr
 
+from ensunc.losses.base import spread_of
+from ensunc.losses.uvc import UVCLoss
 from ensunc.measures.spread import need_order
 from ensunc.objectives.base import (
     CompiledLoss,
     Objective,
-    cross_entropy,
     fit_temperature,
     shares,
     weighted_cross_entropy,
@@ -16,15 +19,19 @@ from ensunc.objectives.base import (
 
 
 class Classifier(Objective):
+    @cached_property
+    def _loss(self) -> UVCLoss:
+        return UVCLoss(self.scale)
+
     @property
     def outputs(self) -> int:
-        return self.scale.size
+        return self._loss.outputs
 
     def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:
         return shares(grades.votes.values)
 
     def loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return cross_entropy(out, target)
+        return self._loss.per_case(out, target)
 
     @property
     def compiled_loss(self) -> CompiledLoss | None:
@@ -42,15 +49,13 @@ class Classifier(Objective):
         return fit_temperature(out, target * weights[:, None])
 
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {"probability": out.softmax(-1)}
+        return self._loss.predict(out)
 
     def differentiable_score(self, probability: torch.Tensor) -> torch.Tensor:
-        if self.settings.measure == "variance":
-            values = probability.new_tensor(need_order(self.scale.value_array, "variance"))
-            return probability @ values**2 - (probability @ values) ** 2
-        if self.settings.measure == "disagree":
-            return 1 - (probability**2).sum(1)
-        return -(probability * probability.clamp(min=1e-30).log2()).sum(1)
+        measure, values = self.settings.measure, None
+        if measure == "variance":
+            values = probability.new_tensor(need_order(self.scale.value_array, measure))
+        return spread_of(probability, measure, values)
 
 
 OBJECTIVE = Classifier

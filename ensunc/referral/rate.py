@@ -28,12 +28,16 @@ def rate_cutoff(requests: Requests, rate: float) -> float:
         sums = sum_over_findings(map_findings(_validation_scores, requests))
         cutoff = float(np.quantile(sums["score"], 1 - rate, method="inverted_cdf"))
         n_cases = len(sums) // DRAWS
+    warn_if_few_cases(n_cases, rate)
+    return cutoff
+
+
+def warn_if_few_cases(n_cases: int, rate: float) -> None:
     if 0 < rate * n_cases < 20:
         warn(
             f"The cut-off rests on {n_cases:,} validation cases, so the share referred may be far "
             f"from {rate:.0%}."
         )
-    return cutoff
 
 
 def _cutoff_of_one_finding(request: Request, rate: float) -> tuple[float, int]:

@@ -31,6 +31,7 @@ from ensunc.study.experiments import evidence_splits, why_not_withheld
 from ensunc.study.inputs import training_inputs
 from ensunc.study.splits import count_folds, each_split, is_split_given, split_findings
 from ensunc.study.stages import stage_settings
+from ensunc.study.validation import add_validation_set, warn_if_held_out_vary
 from ensunc.study.withhold import as_points, cases_meeting
 from ensunc.training.targets import Votes
 
@@ -60,6 +61,8 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
     """
     check_method_options(config.settings, config.method_names)
     findings, inputs = _read_findings(config), training_inputs(config)
+    if config.validation is not None:
+        inputs, findings = add_validation_set(config, inputs, findings)
     images = images_in(inputs)
     earlier = folder.earlier_plan()
     first_format = earlier.first_format if earlier else compat.RUN_FORMAT
@@ -81,6 +84,7 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
     has_ids = "case" in given.coords or inputs.ids is not None
     findings, inputs = _with_labels(findings, inputs)
     findings = split_findings(findings, config.folds, settings)
+    warn_if_held_out_vary(inputs, next(iter(findings.values())))
 
     plan = StudyPlan(
         settings=settings.without_paths(),

@@ -53,9 +53,7 @@ def prepare(draft: Draft, folder: RunFolder, workers: Workers) -> PreparedStudy:
     folder.write_plan(draft.plan)
     config = draft.config
     write_config(_repeatable(config, folder), folder.config_file)
-    network = config.network if callable(config.network) else None
-    augment = config.augment if callable(config.augment) else None
-    return PreparedStudy(folder, network, augment, draft.inputs)
+    return PreparedStudy(folder, config.code, draft.inputs)
 
 
 def _prepare_images(

@@ -6,12 +6,12 @@ from functools import cached_property
 
 from ensunc import compat
 from ensunc.analysis.rater_model import rater_model
+from ensunc.config.code import UserCode
 from ensunc.config.routing import BASE
 from ensunc.data.labels import as_text
 from ensunc.data.netcdf import open_lazily
 from ensunc.errors import InputError, warn
 from ensunc.grades.shared_split import Findings
-from ensunc.hints import AugmentFunction, NetworkFactory
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import read_features
 from ensunc.inputs.images.collection import Images
@@ -35,9 +35,7 @@ _CACHING_SECONDS = 4 * 3600
 @dataclass(frozen=True)
 class PreparedStudy:
     folder: RunFolder
-    # The user's own code, which is never stored.
-    network: NetworkFactory | None = None
-    augment: AugmentFunction | None = None
+    code: UserCode
     # The inputs that the study has just been called with, which need not be in any file.
     given: Inputs | None = None
 
@@ -107,8 +105,7 @@ class PreparedStudy:
             self.inputs,
             ids=as_text(cases) if plan.has_ids else None,
             backbone=None if self.has_features else self.backbone,
-            network=self.network,
-            augment=self.augment,
+            code=self.code,
             first_format=plan.first_format,
         )
 
@@ -116,7 +113,7 @@ class PreparedStudy:
     def _first_stage(self) -> Predictor | None:
         if not self.folder.plan.two_stage:
             return None
-        return load_predictor(self.folder.ensemble(BASE, 0), self.network, None, self.backbone)
+        return load_predictor(self.folder.ensemble(BASE, 0), self.code.network, None, self.backbone)
 
     def load_predictors(self, finding: str, methods: Sequence[str]) -> dict[str, Predictor]:
         """Load the ensembles that predict new cases. With folds, these are the first fold's."""
@@ -125,7 +122,7 @@ class PreparedStudy:
         predictors = {}
         for method in methods:
             path = folder.ensemble(method, 0)
-            predictor = load_predictor(path, self.network, self._first_stage, self.backbone)
+            predictor = load_predictor(path, self.code.network, self._first_stage, self.backbone)
             _check_members(folder, method, predictor)
             seen = predictor.seen or self._seen_cases(folder, predictor)
             predictors[method] = replace(predictor, seen=seen)

@@ -1,5 +1,7 @@
 """Choose the method, and the study's own cases, from which a referral takes its cut-off."""
 
+from typing import Literal
+
 import numpy as np
 import xarray as xr
 
@@ -26,6 +28,11 @@ def choose_method(folder: RunFolder, asked: str | None, read: bool, for_miss: bo
         classifiers = [m for m in methods if objective_class(m).layout is not Layout.LOW_HIGH]
         return default_score(classifiers if read and classifiers else methods)
     return folder.choice().method(read)
+
+
+def default_measure(folder: RunFolder) -> Literal["pairs"] | None:
+    """Return the measure by which unread cases are referred, or None for that of training."""
+    return "pairs" if folder.choice().target == "pairs" else None
 
 
 def untrained_cases(folder: RunFolder, method: str, for_new_cases: bool) -> xr.Dataset:

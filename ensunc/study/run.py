@@ -43,6 +43,7 @@ def run_study(grades: Grades, out: PathLike, **options: Any) -> Study:
     config = StudyConfig(grades, out, **options)
     workers = Workers(config.device, config.jobs, config.scheduler, progress=not config.quiet)
     workers.local_device()  # A missing device is an error now, and not after reading the data.
+    _ = config.code  # So is a network that cannot be imported.
     check_run_folder(out)
     folder = RunFolder(out)
     draft = draft_study(config, folder)

@@ -6,11 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 import xarray as xr
+from torch import nn
 
 from ensunc.analysis.consensus import consensus_beside
+from ensunc.config.code import UserCode
 from ensunc.data.findings import UNNAMED, as_result, for_finding, select_findings
 from ensunc.data.netcdf import load, load_dataset
-from ensunc.errors import InputError, require_at_least, require_one_of
+from ensunc.errors import InputError, require_at_least, require_one_of, warn
+from ensunc.export.files import check_export_path, export
+from ensunc.export.module import EnsembleModule
 from ensunc.hints import (
     AugmentFunction,
     Device,
@@ -20,7 +24,9 @@ from ensunc.hints import (
     MeasureOrPairs,
     Method,
     NetworkFactory,
+    OptimizerFactory,
     PathLike,
+    ScheduleFactory,
 )
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.images.read import ImagesLike
@@ -30,7 +36,7 @@ from ensunc.referral.refer import check_request, refer
 from ensunc.runs.folder import RunFolder
 from ensunc.runs.outputs import check_output
 from ensunc.storage.files import paths_in
-from ensunc.study import new_cases, reference
+from ensunc.study import deploy, new_cases, reference
 from ensunc.study.finish import finish_study, train_members
 from ensunc.study.held_out import join_cases
 from ensunc.study.inputs import read_inputs
@@ -45,10 +51,11 @@ class Study:
     ----------
     folder : path
         The `out` of a study.
-    network : callable, optional
-        The network of your own that the study was made with, if any. Code is never stored.
-    augment : callable, optional
-        The augmentation function of your own that the study was made with, if any.
+    network : callable or str, optional
+        The network of your own that the study was made with, if any: itself, or its name as
+        "package.module:function". Code is never stored.
+    augment, optimizer, schedule : callable, optional
+        Any functions of your own that the study was made with. Only `train` and `gather` need them.
     device : str or torch.device, optional
         The default is a GPU if there is one.
     quiet : bool, default False
@@ -73,14 +80,19 @@ class Study:
         self,
         folder: PathLike,
         *,
-        network: NetworkFactory | None = None,
+        network: NetworkFactory | str | None = None,
         augment: AugmentFunction | None = None,
+        optimizer: OptimizerFactory | None = None,
+        schedule: ScheduleFactory | None = None,
         device: Device | None = None,
         quiet: bool = False,
     ) -> None:
         self._run = RunFolder(folder)
         self._methods = self._run.plan.methods
-        self._prepared = PreparedStudy(self._run, network, augment)
+        steps = {"augment": augment, "optimizer": optimizer, "schedule": schedule}
+        if network is not None and not self._run.plan.settings.is_custom:
+            warn("`network` has no effect, since this study has no network of your own.")
+        self._prepared = PreparedStudy(self._run, UserCode.among({"network": network, **steps}))
         self._device, self._progress = device, not quiet
         self.folder: Path = self._run.path
 
@@ -236,8 +248,7 @@ class Study:
         for name, folder in folders.items():
             read = goal == "label" or given is not None or for_finding(cutoff, name) is not None
             methods[name] = reference.choose_method(folder, method, read, for_miss=miss is not None)
-            is_pairs = folder.choice().target == "pairs" and not read and measure is None
-            measures[name] = "pairs" if is_pairs else measure
+            measures[name] = measure if read or measure else reference.default_measure(folder)
             if goal == "label":
                 references[name] = reference.all_cases(folder, methods[name])
             elif miss is not None:
@@ -303,6 +314,62 @@ class Study:
         return consensus_beside(
             grades, as_result(predicted), as_result(study_cases), use_adjudicated
         )
+
+    def module(
+        self, method: Method | None = None, *, finding: str | None = None, score: bool = False
+    ) -> nn.Module:
+        """Build one torch module that predicts as `predict` does, like `Ensemble.module`.
+
+        Parameters
+        ----------
+        method : {"uvc", "dup", "panel"}, optional
+            Whose ensemble to use. The default is the study's choice for unread cases.
+        finding : str, optional
+            Which finding to predict, if there are several.
+        score : bool, default False
+            Also return each case's score for referral, as a second output.
+
+        Returns
+        -------
+        torch.nn.Module
+            It maps a tensor of inputs to `probability` (member, case, class).
+        """
+        chosen = deploy.choose_ensemble(self._prepared, method, finding)
+        return EnsembleModule(chosen.predictor, chosen.measure if score else None)
+
+    def export(
+        self,
+        out: PathLike,
+        method: Method | None = None,
+        *,
+        finding: str | None = None,
+        score: bool = False,
+        rate: Amount = "10%",
+    ) -> Path:
+        """Write `module` to a file that torch or ONNX Runtime can run without ensunc.
+
+        Parameters
+        ----------
+        out : path
+            The file to write, ending in .pt2 for `torch.export.load`, or in .onnx.
+        method : {"uvc", "dup", "panel"}, optional
+            Whose ensemble to use. The default is the study's choice for unread cases.
+        finding : str, optional
+            Which finding to predict, if there are several.
+        score : bool, default False
+            Also return each case's score for referral, as a second output.
+        rate : str or float, default "10%"
+            The referral threshold is the score that this share of the validation cases exceeds.
+
+        Returns
+        -------
+        pathlib.Path
+            A JSON file beside the model, with the class names, the form of the inputs and the
+            referral threshold.
+        """
+        path = check_export_path(out)
+        chosen = deploy.choose_ensemble(self._prepared, method, finding)
+        return export(chosen.predictor, path, chosen.finding, chosen.referral_rule(rate), score)
 
     def _whole_study(self) -> PreparedStudy:
         """The folder of one of several findings is trained together with the others."""

@@ -1,21 +1,26 @@
 """`Ensemble`: the public class that trains, saves, loads and applies one method's ensemble."""
 
+from collections.abc import Collection
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import xarray as xr
+from torch import nn
 
+from ensunc.config.code import UserCode
 from ensunc.config.options import Option
 from ensunc.config.settings import Settings
 from ensunc.config.signatures import describe_parameters, init_takes_options
 from ensunc.config.training import HardwareOptions, TrainingOptions
 from ensunc.config.values import ValueType
 from ensunc.config.variants import VARIANTS
-from ensunc.data.findings import UNNAMED, as_result
+from ensunc.data.findings import UNNAMED, as_result, choose_finding
 from ensunc.data.labels import as_text
 from ensunc.data.marks import without_empty_marks
 from ensunc.errors import InputError, require_one_of, warn
+from ensunc.export.files import ReferralRule, check_export_path, export
+from ensunc.export.module import EnsembleModule
 from ensunc.grades.shared_split import as_findings
 from ensunc.hints import (
     ArrayLike,
@@ -30,13 +35,17 @@ from ensunc.hints import (
 from ensunc.inputs.adapt import (
     InputsLike,
     as_inputs,
+    categorical_columns,
     for_built_in_networks,
     label_form,
     match_to_grades,
     with_cases,
 )
+from ensunc.inputs.base import Inputs
+from ensunc.inputs.validation import require_pair, warn_if_random, with_validation_set
 from ensunc.models.predictor import Predictor
 from ensunc.objectives import check_method_options, method_names
+from ensunc.referral.request import Amount, parse_amount
 from ensunc.storage.files import existing
 from ensunc.training.fit import fit_ensembles
 from ensunc.training.history import history_of
@@ -107,8 +116,7 @@ class Ensemble:
         check_method_options(settings, [settings.method])
         self._settings = settings
         self._base = options.base
-        self._network = options.network if callable(options.network) else None
-        self._augment = options.augment if callable(options.augment) else None
+        self._code = UserCode.among(given)
         self._workers = Workers(options.device, options.jobs, options.scheduler, options.progress)
         self._workers.local_device()  # A missing device is an error now, and not after reading.
         # Each finding's trained ensemble, and the names of all findings, trained or left out.
@@ -144,6 +152,7 @@ class Ensemble:
         cases: ArrayLike | None = None,
         folder: PathLike | None = None,
         callback: Callback | None = None,
+        validation: tuple[InputsLike, Grades] | None = None,
     ) -> "Ensemble":
         """Train on inputs and their grades, matched by case id or, without ids, by position.
 
@@ -166,6 +175,9 @@ class Ensemble:
             Called after each epoch of each member, with a dict of `method`, `member`, `epoch`,
             `train_loss` and `validation_loss`, and for several findings the `finding`. For
             members that are trained in other processes, the calls come when they finish.
+        validation : tuple, optional
+            A separate validation set as (inputs, grades), each in the form of `x` and `grades`.
+            No training case is then set aside. Use it if `x` is a Dataset with random transforms.
 
         Returns
         -------
@@ -174,18 +186,20 @@ class Ensemble:
         """
         base = self._base_predictor()
         findings = as_findings(grades)
-        inputs = with_cases(as_inputs(x, base.encoder.categorical_columns if base else ()), cases)
-        if base:
-            inputs = base.encoder.accept(inputs)
-        elif self._network is None:
-            inputs = for_built_in_networks(inputs)
+        inputs = self._read(x, cases, base.encoder.categorical_columns if base else ())
         self._settings.warn_of_ignored(inputs.from_images, self._settings.reads_base)
-        first = next(iter(findings.values()))
-        form = label_form(inputs, first)
+        form = label_form(inputs, next(iter(findings.values())))
+        if validation is not None:
+            require_pair(validation)
+            held_out = self._read(validation[0], None, categorical_columns(inputs))
+            inputs, findings = with_validation_set(
+                inputs, findings, held_out, as_findings(validation[1])
+            )
         for finding in findings.values():
             inputs = match_to_grades(inputs, finding)
+        first = next(iter(findings.values()))
         ids = as_text(first.case.values) if "case" in first.coords else inputs.ids
-        data = TrainingInputs(inputs, ids, None, self._network, self._augment, form)
+        data = TrainingInputs(inputs, ids, None, self._code, form)
         path = None if folder is None else Path(folder).expanduser()
         if path:
             require_same_findings(path, list(findings))
@@ -223,11 +237,66 @@ class Ensemble:
         device, progress = self._workers.local_device(), self._workers.progress
         inputs = with_cases(as_inputs(x, first.encoder.categorical_columns), cases)
         inputs = first.accept(inputs, progress)
+        warn_if_random(inputs, range(len(inputs)), "Predict from one without random transforms.")
         results = {}
         for finding, predictor in predictors.items():
             predictions = predictor.predict(inputs, device, progress, check=predictor is first)
             results[finding] = without_empty_marks(predictions)
         return as_result(results)
+
+    def module(self, *, finding: str | None = None, score: bool = False) -> nn.Module:
+        """Build one torch module with the preprocessing, the members and their temperatures.
+
+        Parameters
+        ----------
+        finding : str, optional
+            Which finding to predict, if there are several.
+        score : bool, default False
+            Also return each case's score for referral, as a second output.
+
+        Returns
+        -------
+        torch.nn.Module
+            It maps a tensor of inputs to `probability` (member, case, class), in float32. It is in
+            evaluation mode, on the CPU. Features are (case, feature), as they were in the table.
+            Images are (case, 3, height, width), of any size, in uint8 or from 0 to 1. Several
+            kinds of input are several tensors. See Exporting a model in the manual.
+        """
+        predictors = self._trained_predictors()
+        predictor = predictors[choose_finding(predictors, finding)]
+        return EnsembleModule(predictor, predictor.settings.measure if score else None)
+
+    def export(
+        self,
+        out: PathLike,
+        *,
+        finding: str | None = None,
+        score: bool = False,
+        rate: Amount = "10%",
+    ) -> Path:
+        """Write `module` to a file that torch or ONNX Runtime can run without ensunc.
+
+        Parameters
+        ----------
+        out : path
+            The file to write, ending in .pt2 for `torch.export.load`, or in .onnx.
+        finding : str, optional
+            Which finding to predict, if there are several.
+        score : bool, default False
+            Also return each case's score for referral, as a second output.
+        rate : str or float, default "10%"
+            The referral threshold is the score that this share of the validation cases exceeds.
+
+        Returns
+        -------
+        pathlib.Path
+            A JSON file beside the model, with the class names, the form of the inputs and the
+            referral threshold.
+        """
+        path, predictors = check_export_path(out), self._trained_predictors()
+        name = choose_finding(predictors, finding)
+        rule = ReferralRule.from_saved_quantiles(predictors[name], parse_amount(None, rate))
+        return export(predictors[name], path, name, rule, score)
 
     def save(self, folder: PathLike) -> None:
         """Write the settings as JSON, and the weights of members and backbone as safetensors.
@@ -247,7 +316,7 @@ class Ensemble:
         cls,
         folder: PathLike,
         *,
-        network: NetworkFactory | None = None,
+        network: NetworkFactory | str | None = None,
         device: Device | None = None,
     ) -> "Ensemble":
         """Read a saved ensemble.
@@ -256,8 +325,9 @@ class Ensemble:
         ----------
         folder : path
             A folder that `save` or `fit` wrote.
-        network : callable, optional
-            Code is never saved, so a network of your own has to be passed again.
+        network : callable or str, optional
+            Code is never saved, so a network of your own has to be passed again, itself or as
+            "package.module:function".
         device : str or torch.device, optional
             Where to predict. The default is a GPU if there is one.
 
@@ -267,7 +337,9 @@ class Ensemble:
             The trained ensemble.
         """
         ensemble = cls(network=network, device=device)
-        ensemble._predictors, ensemble._graded = load_ensembles(existing(folder), network)
+        ensemble._predictors, ensemble._graded = load_ensembles(
+            existing(folder), ensemble._code.network
+        )
         first = next(iter(ensemble._predictors.values()))
         ensemble._settings = first.settings
         if first.seen is None:
@@ -277,6 +349,13 @@ class Ensemble:
                 "and the same data, which adds the record and trains nothing."
             )
         return ensemble
+
+    def _read(self, x: InputsLike, cases: ArrayLike | None, categorical: Collection[str]) -> Inputs:
+        """Read inputs for training, in the form that the members or their base take."""
+        inputs = with_cases(as_inputs(x, categorical), cases)
+        if base := self._base_predictor():
+            return base.encoder.accept(inputs)
+        return inputs if self._code.network else for_built_in_networks(inputs)
 
     def _trained_predictors(self) -> dict[str, Predictor]:
         if not self._predictors:

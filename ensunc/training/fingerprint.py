@@ -16,6 +16,7 @@ from ensunc.models.encoder import Encoder
 from ensunc.models.predictor import Predictor
 from ensunc.storage.files import digest
 from ensunc.training.augment import augment_identity
+from ensunc.training.optimizers import describe_optimizer
 from ensunc.training.targets import Targets
 from ensunc.training.task import Task
 
@@ -47,8 +48,10 @@ def fingerprints(
     further: list[object] = []
     if task.groups is not None:
         further.append(task.groups.astype(np.int64))
-    if task.augment is not None:
-        further.append(augment_identity(task.augment))
+    if task.code.augment is not None:
+        further.append(augment_identity(task.code.augment))
+    if task.code.controls_steps:
+        further.append(describe_optimizer(task))
     if 0 in task.spec.gains:  # Formats 1 and 2 took `mixture_gain=0` for 1, under that setting.
         further.append(task.spec.gains)
     return [

@@ -22,6 +22,7 @@ from ensunc.grades.votes import group_codes
 from ensunc.hints import Callback
 from ensunc.inputs.images.pixel_cache import PIXELS
 from ensunc.inputs.multimodal import images_in, with_images
+from ensunc.inputs.validation import warn_if_random
 from ensunc.measures.spread import THRESHOLDS
 from ensunc.models.predictor import Predictor
 from ensunc.training.images import fetch_backbone, prepare_images
@@ -43,6 +44,13 @@ def fit_ensembles(
 ) -> dict[str, Predictor]:
     """Return a trained ensemble for each finding that has something to learn."""
     findings = split_together(findings, partial(_add_validation, seed=settings.seed))
+    is_validation = next(iter(findings.values()))["split"].values == "validation"
+    warn_if_random(
+        data.inputs,
+        np.flatnonzero(is_validation),
+        "The validation cases are then transformed too, which disturbs early stopping and "
+        "calibration. Give a set without random transforms as `validation`.",
+    )
     several = UNNAMED not in findings
     on_images = images_in(data.inputs) is not None
     two_stage = base is None and needs_two_stages(settings, several and on_images)

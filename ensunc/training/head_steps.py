@@ -16,7 +16,8 @@ from ensunc.measures.threads import threads
 from ensunc.models.batches import Batches
 from ensunc.models.networks import DAMPING, BatchedMLP
 from ensunc.models.tensors import State
-from ensunc.training.steps import EpochPlan, Steps, weights_and_biases
+from ensunc.training.optimizers import weights_and_biases
+from ensunc.training.steps import EpochPlan, Steps
 from ensunc.training.task import Progress, Task
 
 # The most multiplications in a batch's forward pass. Above this, torch's dispatch costs little,
@@ -43,6 +44,8 @@ def can_compile(task: Task) -> bool:
     """Whether `HeadSteps` can train these members on a CPU. If not, `TorchSteps` does."""
     settings = task.spec.settings
     if not settings.is_head or task.objective.compiled_loss is None:
+        return False
+    if task.code.controls_steps:
         return False
     if compat.trains_as_in_format_1(settings) or 0 in task.spec.gains:  # It divides by the gains.
         return False
@@ -168,12 +171,12 @@ class HeadSteps(Steps):
     def train_epoch(self, plan: EpochPlan) -> torch.Tensor:
         """The same call of the kernel also computes the losses that `validate` returns."""
         task = self.task
-        n_steps, n_members = len(plan.rates), len(plan.order)
+        n_steps, n_members = len(plan.rate_factors), len(plan.order)
         self.order[:, : len(task.train)] = plan.order
         schedule = self.kernels.Schedule(
             order=self.order,
             edges=self.edges,
-            rates=np.array(plan.rates, float),
+            rates=np.multiply(plan.rate_factors, task.spec.settings.learning_rate or 0.0),
             ema_weights=np.array(plan.ema_weights),
             decay=float(task.spec.settings.weight_decay or 0),
             steps_taken=self._steps_taken,

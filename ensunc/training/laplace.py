@@ -51,13 +51,14 @@ def fit_posterior(
 ) -> Posterior:
     """`train` are up to `MOST_CASES` of the `total` number of training cases."""
     basis = _random_basis(train.x)
-    values = basis(train.x)
+    x = train.x.double()
+    values = basis(x)
     root = _best_fit(Regression(values[:, 1:], train, total)).root
 
     # The factor for distance moves variance between the training cases, and adds none to them.
-    distance = Distance.fit(train.x, overview_width or train.x.shape[1])
+    distance = Distance.fit(x, overview_width or x.shape[1])
     variances = (values @ root).square().sum(1)
-    factors = distance.factor(distance(train.x).clamp(max=2))
+    factors = distance.factor(distance(x).clamp(max=2))
     root *= (_INFLATION * variances.sum() / (variances @ factors)).sqrt()
 
     shape = (len(root), train.observed.shape[1])

@@ -105,5 +105,7 @@ def train(
         if failure:
             raise TrainingError(failure)
         remaining = [row for row in range(len(progress.members)) if row not in done]
+        if not remaining:
+            break
         state, progress = trainer.snapshot(remaining), progress.select(remaining)
     checkpoint.remove()

@@ -22,6 +22,7 @@ from ensunc.objectives import TRUNK
 from ensunc.training.members import load_or_fit_posterior, load_or_train
 from ensunc.training.setup import set_up
 from ensunc.training.stages import MAIN, Stage, TrainingInputs
+from ensunc.training.task import Task
 from ensunc.training.workers import Job, Workers
 
 _Kept = TypeVar("_Kept")
@@ -128,6 +129,11 @@ def _train_stage(
         setup.predictor.encoder.warn_of_outliers(data.inputs)
         if parent:
             _warn_if_parent_saw_validation(stage, data, parent)
+        elif data.code.loader and not _reads_a_dataset(setup.task, data):
+            warn(
+                "`loader` has no effect, since it is for a torch Dataset that is read in every "
+                "epoch. Arrays, features and image files need none. Leave it out."
+            )
     store = MemberStore(stage.folder, setup.predictor.fingerprint) if stage.folder else None
     job = Job(setup.task, setup.encoded, store)
     members = load_or_train(job, wanted, workers, callback, may_train)
@@ -141,6 +147,10 @@ def _train_stage(
     if store:
         store.remove_checkpoints()
     return _with_cutoffs(trained) if stage.predicts_new_cases else trained
+
+
+def _reads_a_dataset(task: Task, data: TrainingInputs) -> bool:
+    return not (task.spec.settings.is_head or data.inputs.repeatable or data.inputs.in_memory())
 
 
 def _with_cutoffs(trained: TrainedStage) -> TrainedStage:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ensunc.errors import InputError, require_at_least
 from ensunc.inputs.adapt import InputsLike, as_inputs
-from ensunc.inputs.base import Inputs
+from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.models.predictor import Predictor
 from ensunc.models.seeds import seeded
 from ensunc.training.ensemble import Ensemble
@@ -113,10 +113,10 @@ def _attributions(
         raise InputError(
             "saliency needs Captum. Install ensunc with the extra [saliency]."
         ) from error
-    outputs = predictor.on_pixels(sorted(predictor.members), pixels.device)
+    outputs = predictor.module(sorted(predictor.members)).to(pixels.device)
 
     def score(x: torch.Tensor) -> torch.Tensor:
-        probability = predictor.probabilities(outputs(x))["probability"].mean(0)
+        probability = predictor.probabilities(outputs({SOLE_PART: x}))["probability"].mean(0)
         return predictor.objective.differentiable_score(probability)
 
     maps = []

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ensunc import compat
+from ensunc.config.code import CUSTOM
 from ensunc.config.routing import BASE
 from ensunc.config.settings import Settings
 from ensunc.data.findings import UNNAMED, folder_of
@@ -50,6 +51,7 @@ _MANIFEST_TYPES = {
 def build_manifest(predictor: Predictor) -> dict[str, object]:
     scale, settings = predictor.objective.scale, predictor.settings
     is_new = settings.mixture_gain == 0 or settings.diversity == "laplace"
+    is_new |= CUSTOM in (settings.optimizer, settings.schedule)
     return {
         # The lowest format that is read correctly, so that older versions open what they can.
         "format": FORMAT if is_new or predictor.encoder.fingerprinted else 2,
@@ -172,7 +174,7 @@ def load_predictor(
     if has_changed(spec, first.state, first.probe_outputs, training=False):
         warn(
             f"With the weights in {folder}, this network computes something else than it did in "
-            "training. Pass the same code as network=."
+            "training. Give the same code as `network`."
         )
     provenance = manifest["provenance"]
     predictor = Predictor(objective, encoder, spec, members, store.fingerprint, provenance, seen)

@@ -7,13 +7,11 @@ import torch
 import xarray as xr
 
 from ensunc import compat
-from ensunc.config.settings import CUSTOM, Settings
 from ensunc.encoders.blocks import Answers
 from ensunc.encoders.build import fit_encoder
 from ensunc.encoders.embedding import embed_images
 from ensunc.errors import InputError
 from ensunc.grades.votes import group_codes
-from ensunc.hints import AugmentFunction
 from ensunc.inputs.multimodal import images_in, with_images
 from ensunc.models.device import CPU
 from ensunc.models.encoder import EncodedInputs
@@ -70,7 +68,12 @@ def _set_up_as(
     settings, targets = beginning.settings, stage.targets
     device = workers.local_device()
     train, validation = targets.usable_rows(settings)
-    augment = _augment_function(settings, data)
+    code = data.code.for_stage(settings)
+    if code.augment and settings.is_head and data.inputs.from_images:
+        raise InputError(
+            "Heads read images that are embedded once, which cannot be augmented. Add "
+            "`finetune=True`, or leave `augment` out."
+        )
 
     inputs = data.inputs
     images = images_in(inputs)
@@ -92,7 +95,7 @@ def _set_up_as(
     settings = settings.with_network_defaults(int(np.prod(next(iter(shapes.values())))))
     objective = targets.objective(settings)
     _check_layout(objective)
-    source = network_source(settings, data.network, backbone)
+    source = network_source(settings, code.network, backbone)
     spec = NetworkSpec(settings, shapes, objective.gains(), source)
     if spec.is_custom:
         spec = with_integer_parts(spec, inputs.batch(train[:2]))
@@ -100,7 +103,7 @@ def _set_up_as(
     rows = objective.targets(targets.cases, train)
     class_weights = targets.class_weights(objective, rows[train])
     task_groups = None if settings.diversity == "seeds" else groups
-    task = Task(spec, objective, rows, train, validation, task_groups, class_weights, augment)
+    task = Task(spec, objective, rows, train, validation, task_groups, class_weights, code)
 
     data_digest = digest_data(data.digest, targets, encoder, inputs)
     possible = fingerprints(data_digest, task, parent or backbone, beginning.fingerprinted)
@@ -126,22 +129,6 @@ def _holds_other_members(stage: Stage, fingerprint: str) -> bool:
     return stage.folder is not None and bool(
         MemberStore(stage.folder, fingerprint).mismatched_files()
     )
-
-
-def _augment_function(settings: Settings, data: TrainingInputs) -> AugmentFunction | None:
-    if settings.augment != CUSTOM:
-        return None
-    if data.augment is None:
-        raise InputError(
-            "These members train with your own function, and code is never saved. Pass it as "
-            "augment=."
-        )
-    if settings.is_head and data.inputs.from_images:
-        raise InputError(
-            "Heads read images that are embedded once, which cannot be augmented. Add "
-            "`finetune=True`, or leave `augment` out."
-        )
-    return data.augment
 
 
 def _check_layout(objective: Objective) -> None:

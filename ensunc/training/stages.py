@@ -1,18 +1,18 @@
 """`Stage`: one ensemble to train. Whatever is asked for becomes a list of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ensunc.compat import RUN_FORMAT
+from ensunc.config.code import UserCode
 from ensunc.config.routing import BASE, StageSettings
 from ensunc.config.settings import Settings
 from ensunc.data.findings import UNNAMED
 from ensunc.grades.shared_split import Findings
-from ensunc.hints import AugmentFunction, NetworkFactory
 from ensunc.inputs.adapt import LabelForm
 from ensunc.inputs.base import Inputs
 from ensunc.models.backbone import Backbone
@@ -32,9 +32,7 @@ class TrainingInputs:
     # The ids by which the cases are recognised later. None if the user gave none.
     ids: np.ndarray | None
     backbone: Backbone | None = None
-    # The user's own code, which is never stored.
-    network: NetworkFactory | None = None
-    augment: AugmentFunction | None = None
+    code: UserCode = field(default_factory=UserCode)
     # How the ids were taken from text that came with the inputs, if they were.
     label_form: LabelForm | None = None
     # The format that a resumed study was begun in.

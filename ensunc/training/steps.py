@@ -1,6 +1,5 @@
 """The plan of an epoch's steps, and their implementation in torch for any network and device."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,7 +8,6 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ensunc.config.settings import Settings
 from ensunc.models.batches import Batches
 from ensunc.models.device import autocast
 from ensunc.models.infer import infer
@@ -17,6 +15,7 @@ from ensunc.models.networks import Network
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
 from ensunc.training.augment import augmented
+from ensunc.training.optimizers import ScheduledOptimizer, rate_factor
 from ensunc.training.task import Progress, Task
 
 # Validation and prediction use a running average of the weights, which smooths out the noise of
@@ -30,13 +29,14 @@ class EpochPlan:
     """The batches and learning rates of one epoch.
 
     `order` holds the shuffled training rows (member, case), and `seed` is for augmentation and
-    dropout. After each step, the moving average moves towards the weights by that step's share in
-    `ema_weights`, which is 0 for most steps.
+    dropout. Each step's learning rate is multiplied by its entry in `rate_factors`. After each
+    step, the moving average moves towards the weights by that step's share in `ema_weights`, which
+    is 0 for most steps.
     """
 
     order: np.ndarray
     seed: int
-    rates: list[float]
+    rate_factors: list[float]
     ema_weights: list[float]
 
     @classmethod
@@ -53,21 +53,14 @@ class EpochPlan:
         for step in range(n_steps - 1, -1, -_AVERAGE_EVERY):
             horizon = min(_AVERAGE_EPOCHS * n_steps, (epoch * n_steps + step + 1) / 2)
             ema_weights[step] = min(1.0, _AVERAGE_EVERY / horizon)
-        rates = [_learning_rate(settings, epoch + step / n_steps) for step in range(n_steps)]
-        return cls(order, seeds[0], rates, ema_weights)
+        factors = [rate_factor(settings, epoch + step / n_steps) for step in range(n_steps)]
+        return cls(order, seeds[0], factors, ema_weights)
 
 
 # The ensembles of a study use the same seeds, and seeding is slower than shuffling.
 @lru_cache(1 << 14)
 def _seeded_state(seed: int) -> Mapping[str, object]:
     return np.random.default_rng(seed).bit_generator.state
-
-
-def _learning_rate(settings: Settings, epochs_done: float) -> float:
-    assert settings.learning_rate is not None and settings.epochs
-    if settings.schedule != "cosine":
-        return settings.learning_rate
-    return settings.learning_rate * ((1 + math.cos(math.pi * epochs_done / settings.epochs)) / 2)
 
 
 class Steps(Protocol):
@@ -91,33 +84,6 @@ class Steps(Protocol):
     def load_optimizer_state(self, moments: dict[int, State]) -> None: ...
 
 
-def weights_and_biases(net: Network) -> tuple[list[torch.nn.Parameter], list[torch.nn.Parameter]]:
-    """Split the trainable parameters. Weight decay on a bias would spoil the calibration."""
-    trainable = {name: p for name, p in net.named_parameters() if p.requires_grad}
-    weights = [p for name, p in trainable.items() if "bias" not in name]
-    return weights, [p for name, p in trainable.items() if "bias" in name]
-
-
-def _build_optimizer(
-    net: Network, settings: Settings, device: torch.device
-) -> torch.optim.Optimizer:
-    assert settings.learning_rate is not None
-    rate = settings.learning_rate
-    fused = device.type in ("cpu", "cuda")
-    if settings.optimizer == "sgd":
-        trainable = [p for p in net.parameters() if p.requires_grad]
-        sgd = torch.optim.SGD(trainable, rate, momentum=0.9, fused=fused)
-        for p in trainable:  # Fused SGD leaves these unwritten if a scaler skips the first step.
-            sgd.state[p]["momentum_buffer"] = torch.zeros_like(p)
-        return sgd
-    weights, biases = weights_and_biases(net)
-    groups: list[dict[str, object]] = [
-        {"params": weights, "weight_decay": settings.weight_decay},
-        {"params": biases, "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, rate, fused=fused)
-
-
 def _as_float32(values: np.ndarray, device: torch.device) -> torch.Tensor:
     return torch.as_tensor(values.astype(np.float32), device=device)
 
@@ -128,7 +94,7 @@ class TorchSteps(Steps):
     ) -> None:
         self.task, self.batches, self.progress = task, batches, progress
         self.net, self.average, self.members = net, average, progress.members
-        settings, device = task.spec.settings, batches.device
+        device = batches.device
         self.targets = _as_float32(task.targets, device)
         self.weights = _as_float32(
             np.stack([task.weights(member) for member in self.members]), device
@@ -140,7 +106,9 @@ class TorchSteps(Steps):
         self.scaler = torch.GradScaler(
             device.type, progress.scale, enabled=self.half == torch.float16
         )
-        self.optimizer = _build_optimizer(net, settings, device)
+        self.scheduled = ScheduledOptimizer(task, net, device)
+        self.scheduled.replay([validation_loss for _, validation_loss in progress.history[0]])
+        self.optimizer = self.scheduled.optimizer
 
     def train_epoch(self, plan: EpochPlan) -> torch.Tensor:
         """No line here reads from the device, so a GPU never waits for the host."""
@@ -154,20 +122,20 @@ class TorchSteps(Steps):
         ]
         self.net.train()
         with seeded(plan.seed, device):
-            batches = self.batches.iterate(plan.order, len(plan.rates), self.members)
-            for (batch, rows), rate, ema_weight in zip(
-                batches, plan.rates, plan.ema_weights, strict=True
+            batches = self.batches.iterate(plan.order, len(plan.rate_factors), self.members)
+            for (batch, rows), factor, ema_weight in zip(
+                batches, plan.rate_factors, plan.ema_weights, strict=True
             ):
-                batch = augmented(batch, task.augment or task.spec.settings.augment)
+                batch = augmented(batch, task.code.augment or task.spec.settings.augment)
                 with autocast(device, self.half):
                     out = self.net(batch)
                 loss = (self._loss(out, self.targets[rows]) * self.weights.gather(1, rows)).mean(1)
-                for group in self.optimizer.param_groups:
-                    group["lr"] = rate
+                self.scheduled.before_step(factor)
                 self.scaler.scale(loss.sum()).backward()
                 self.scaler.step(self.optimizer)
                 self.scaler.update()
-                self.optimizer.zero_grad()
+                self.scheduled.after_step()
+                self.net.zero_grad()
                 losses.append(loss.detach())
                 if ema_weight:
                     for average, current in averaged:
@@ -186,7 +154,9 @@ class TorchSteps(Steps):
         with seeded(0, self.batches.device):
             out = infer(self.average, self.batches, rows, self.members, self.half)
         losses = self.task.objective.validation_loss(out, self.targets[rows])
-        return (losses * self.weights[:, rows]).mean(1)
+        means = (losses * self.weights[:, rows]).mean(1)
+        self.scheduled.after_epoch(means[0])
+        return means
 
     def copy_average(self, best: State, rows: list[int]) -> None:
         for name, tensor in self.net.stacked(self.average.state_dict()).items():

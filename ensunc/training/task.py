@@ -1,13 +1,13 @@
 """What members are trained on (`Task`), and how far their training has come (`Progress`)."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from ensunc.config.code import UserCode
 from ensunc.config.settings import WIDE
-from ensunc.hints import AugmentFunction
 from ensunc.models.spec import NetworkSpec
 from ensunc.objectives.base import Objective
 from ensunc.training.bootstrap import case_weights
@@ -34,7 +34,7 @@ class Task:
     validation: np.ndarray
     groups: np.ndarray | None = None
     class_weights: np.ndarray | None = None
-    augment: AugmentFunction | None = None
+    code: UserCode = field(default_factory=UserCode)
 
     @cached_property
     def has_noisy_validation(self) -> bool:
@@ -46,6 +46,12 @@ class Task:
     def fewest_steps(self) -> int:
         """Early stopping begins after this many steps."""
         return _FEWEST_STEPS[str(self.spec.settings.diversity)] if self.has_noisy_validation else -1
+
+    def stacks(self, members: list[int]) -> list[list[int]]:
+        """Group members that train together. The user's optimiser might mix their gradients."""
+        if self.code.controls_steps:
+            return [[member] for member in members]
+        return self.spec.stacks(members)
 
     def temperature_shrinkage(self) -> float:
         """The exponent, from 0 to 1, that pulls a fitted temperature towards 1."""

@@ -14,8 +14,11 @@ from ensunc.models.seeds import seeded
 from ensunc.models.store import Member
 from ensunc.models.tensors import State
 from ensunc.training.head_steps import HeadSteps, can_compile
+from ensunc.training.optimizers import ScheduledOptimizer
 from ensunc.training.steps import EpochPlan, Steps, TorchSteps
 from ensunc.training.task import Progress, Task
+
+_WHOLE_OPTIMIZER = "whole optimizer"
 
 
 def state_section(state: State, name: str) -> State:
@@ -52,22 +55,32 @@ class Trainer:
             return HeadSteps(task, batches, self.progress, net, average)
         return TorchSteps(task, batches, self.progress, net, average)
 
+    @property
+    def _users_optimizer(self) -> ScheduledOptimizer | None:
+        if self.task.code.controls_steps and isinstance(self.stepper, TorchSteps):
+            return self.stepper.scheduled
+        return None
+
     def snapshot(self, rows: Rows = slice(None)) -> State:
         """The state of the members at `rows`. Except in step counts, `member` is the first axis."""
-        state: State = {}
-        moments: State = {}
-        for index, parameter_state in self.stepper.optimizer_state().items():
-            for key, tensor in parameter_state.items():
-                if key == "step":
-                    state[f"optimizer/{index}/step"] = tensor
-                else:
-                    moments[f"{index}/{key}"] = tensor
         sections = {
             "net": self.net.stacked(self.net.state_dict()),
             "average": self.net.stacked(self.average.state_dict()),
-            "optimizer": self.net.stacked(moments),
             "best": self.best,
         }
+        state: State = {}
+        if self._users_optimizer:  # Its stack is one member, and its state may be of any shape.
+            whole = self._users_optimizer.whole_state()
+            state = {f"{_WHOLE_OPTIMIZER}/{name}": tensor for name, tensor in whole.items()}
+        else:
+            moments: State = {}
+            for index, parameter_state in self.stepper.optimizer_state().items():
+                for key, tensor in parameter_state.items():
+                    if key == "step":
+                        state[f"optimizer/{index}/step"] = tensor
+                    else:
+                        moments[f"{index}/{key}"] = tensor
+            sections["optimizer"] = self.net.stacked(moments)
         for part, tensors in sections.items():
             state |= {f"{part}/{name}": tensor[rows] for name, tensor in tensors.items()}
         return state
@@ -78,6 +91,9 @@ class Trainer:
         self.best = {
             name: t.to(self.batches.device) for name, t in state_section(state, "best").items()
         }
+        if self._users_optimizer:
+            self._users_optimizer.load_whole_state(state_section(state, _WHOLE_OPTIMIZER))
+            return
         moments: dict[int, State] = {}
         for name, tensor in state_section(state, "optimizer").items():
             index, key = name.split("/")

@@ -16,6 +16,7 @@ import torch
 from ensunc.errors import require_at_least
 from ensunc.hints import Callback, Device
 from ensunc.models.backbone import Backbone
+from ensunc.models.batches import SharedBatches
 from ensunc.models.device import choose_device, describe_device, is_automatic
 from ensunc.models.encoder import EncodedInputs
 from ensunc.models.store import Member, MemberStore
@@ -46,6 +47,8 @@ class Job:
 
 def _train(job: Job, stacks: Stacks, device: Device | None, callback: Callback) -> Iterator[Member]:
     batches = job.inputs.batches(choose_device(device), reread=True)
+    if job.task.code.loader is not None and isinstance(batches, SharedBatches):
+        batches.use_loader(job.task.code.loader)
     # A cluster's worker may not see the folder. Its members then come back without checkpoints.
     store = job.store if job.store and job.store.folder.is_dir() else None
     with ONE_BLAS_THREAD if can_compile(job.task) else nullcontext():
@@ -204,7 +207,7 @@ def _plan_stacks(job: Job, wanted: Sequence[int], workers: int) -> Stacks:
                 remaining -= set(members)
     unassigned = np.array(sorted(remaining), dtype=int)
     for share in np.array_split(unassigned, max(1, workers - len(stacks))):
-        for members in job.task.spec.stacks(share.tolist()):
+        for members in job.task.stacks(share.tolist()):
             checkpoint = store.checkpoint(members) if store else None
             if checkpoint:  # One that was not resumed above is of no use to these members.
                 checkpoint.unlink(missing_ok=True)

@@ -24,7 +24,7 @@ from ensunc.models.batches import SharedBatches
 from ensunc.models.seeds import seeded
 from ensunc.models.spec import NetworkSpec
 from ensunc.training.gpus import GpuProcesses
-from ensunc.training.steps import _build_optimizer
+from ensunc.training.optimizers import _built_in_optimizer
 from ensunc.training.task import Progress, Task
 from ensunc.training.trainer import Trainer
 from ensunc.training.workers import Job, Workers
@@ -179,7 +179,7 @@ def test_sgd_survives_a_skipped_first_step(rng, monkeypatch):
     net = torch.nn.Linear(300, 300)
     before, optimizer = (
         net.weight.clone(),
-        _build_optimizer(net, Settings(optimizer="sgd").with_network_defaults(3), CPU),
+        _built_in_optimizer(net, Settings(optimizer="sgd").with_network_defaults(3), CPU),
     )
     monkeypatch.setattr(torch, "empty_like", lambda x, **_: torch.full_like(x, 1e6))
     scaler = torch.GradScaler("cpu")

@@ -68,7 +68,8 @@ def test_the_cosine_schedule_and_the_history_survive_a_restart(tmp_path, monkeyp
 
     def watch(epoch):
         task, progress = count_epochs[-1].task, count_epochs[-1].progress
-        rates.append(EpochPlan.of(task, replace(progress, epoch=progress.epoch - 1)).rates[-1])
+        plan = EpochPlan.of(task, replace(progress, epoch=progress.epoch - 1))
+        rates.append(0.003 * plan.rate_factors[-1])
         if len(rates) == 9:
             raise KeyboardInterrupt
 

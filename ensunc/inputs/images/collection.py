@@ -21,6 +21,7 @@ from ensunc.inputs.images.pixel_cache import PixelCache, are_current, read_summa
 from ensunc.inputs.images.pixels import DecodedImage, resize
 from ensunc.inputs.images.stores import CaseFiles
 from ensunc.inputs.images.windows import FULL, STORED, Windows, fit_window
+from ensunc.inputs.items import reads_differ
 from ensunc.measures.spread import blocks
 from ensunc.storage.files import digest
 
@@ -194,6 +195,11 @@ class Images(Inputs):
     def repeatable(self) -> bool:
         return self.grouping.repeatable
 
+    def varies(self, row: int) -> bool:
+        store, index = self.grouping.files[row][0]
+        source = self.grouping.stores[store]
+        return not source.repeatable and reads_differ(lambda: np.asarray(source.read(index)))
+
     def _summary_keys(self) -> list[_SummaryKey]:
         window = self.decode_options.window
         prefers_header = window is None or window.startswith(STORED)
@@ -347,7 +353,7 @@ class Images(Inputs):
     def locations(self) -> list[str] | None:
         """The paths that the images were read from, or None if any of them are in memory."""
         paths = [str(store.location) for store in self.grouping.stores if store.location]
-        return paths if len(paths) == len(self.grouping.stores) else None
+        return list(dict.fromkeys(paths)) if len(paths) == len(self.grouping.stores) else None
 
 
 def _require_one_size(stacks: Sequence[np.ndarray]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from ensunc.recipes import common
+from ensunc.recipes.reproductions import common
 
 import ensunc
 

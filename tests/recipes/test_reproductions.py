@@ -50,7 +50,7 @@ def test_blur_finds_the_disputes_that_blur_causes(quick, tmp_path):
 
 @pytest.mark.slow
 def test_retina_reports_the_figures_of_its_held_out_predictions(quick, tmp_path):
-    from ensunc.recipes import cohort
+    from ensunc.recipes.reproductions import cohort
 
     table = quick("retina", ["figure2", "figure5"]).set_index(["target", "score"]).value
     grades = ensunc.split_cases(cohort.cohort(150, (1, 3), 0)[1])
@@ -82,7 +82,7 @@ def test_entropy_gives_the_posts_table_and_the_aucs_of_its_file(quick, tmp_path)
 
 
 def test_recipes_use_only_the_public_api():
-    for path in (ROOT / "recipes").glob("*.py"):
+    for path in (ROOT / "recipes").glob("*/*.py"):
         assert set(re.findall(r"\bensunc\.(\w+)", text := path.read_text())) <= {
             *ensunc.__all__,
             "recipes",
@@ -90,14 +90,14 @@ def test_recipes_use_only_the_public_api():
         assert not [
             node
             for node in ast.walk(ast.parse(text))
-            if isinstance(node, ast.Attribute) and node.attr[0] == "_"
+            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)
         ]
 
 
 def test_without_a_data_folder_torchvision_downloads(tmp_path, monkeypatch):
     from types import SimpleNamespace
 
-    from ensunc.recipes import small_images
+    from ensunc.recipes.reproductions import small_images
     from torchvision import datasets
 
     def cifar(root, train, download):

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import pandas as pd
 import xarray as xr
-from ensunc.recipes import cohort, common, retina_figures
+from ensunc.recipes.reproductions import cohort, common, retina_figures
 
 import ensunc
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import xarray as xr
-from ensunc.recipes import common, small_images
+from ensunc.recipes.reproductions import common, small_images
 from scipy.ndimage import gaussian_filter
 
 import ensunc

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from ensunc.recipes import common
+from ensunc.recipes.reproductions import common
 
 import ensunc
 

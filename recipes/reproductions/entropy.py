@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from ensunc.recipes import common, small_images
+from ensunc.recipes.reproductions import common, small_images
 
 import ensunc
 

@@ -1,0 +1,1 @@
+"""A trained ensemble as one torch module, and as a file that runs without ensunc."""

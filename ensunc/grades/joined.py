@@ -1,0 +1,104 @@
+"""Put the grades of a separate validation set after those of training."""
+
+import numpy as np
+import xarray as xr
+
+from ensunc.data.labels import as_text, locate_grades, positions
+from ensunc.errors import InputError, format_list
+from ensunc.grades.shared_split import Findings
+
+
+def join_findings(training: Findings, validation: Findings) -> Findings:
+    """Both have their `split` already."""
+    if missing := [name or "the finding" for name in training if name not in validation]:
+        raise InputError(
+            f"The grades of `validation` lack {format_list(missing)}. Read them as those of "
+            "training were read."
+        )
+    return {name: _join(grades, validation[name]) for name, grades in training.items()}
+
+
+def _join(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
+    if any((dim in first.coords) != (dim in second.coords) for dim in ("case", "grade")):
+        raise InputError(
+            "Only one of training and `validation` names its cases and grades. Give both sets of "
+            "grades in the same form: from read_grades, or as arrays of votes."
+        )
+    joined = first.drop_dims(["case", "reading"], errors="ignore")
+    if "case" in first.coords:
+        joined = joined.assign_coords(case=joined_ids(first["case"].values, second["case"].values))
+    places = _places_on_scale(second, first)
+    votes = np.zeros((second.sizes["case"], first.sizes["grade"]), first["votes"].dtype)
+    votes[:, places[places >= 0]] = second["votes"].values[:, places >= 0]
+    joined["votes"] = (("case", "grade"), np.concatenate([first["votes"].values, votes]))
+    for name, variable in {**second.data_vars, **first.data_vars}.items():
+        if variable.dims == ("case",) and name != "fold":
+            joined[name] = ("case", _join_column(str(name), first, second), variable.attrs)
+    sources = [*first.attrs.get("sources", ()), *second.attrs.get("sources", ())]
+    joined = joined.assign(_join_readings(first, second, places))
+    return joined.assign_attrs(sources=sources) if sources else joined
+
+
+def joined_ids(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    first, second = as_text(first), as_text(second)
+    shared = second[positions(second, first) >= 0]
+    if shared.size:
+        raise InputError(
+            f"Cases {format_list(shared)} are both in training and in `validation`. Put each in "
+            "one, or give different cases different ids."
+        )
+    return np.concatenate([first, second])
+
+
+def _places_on_scale(grades: xr.Dataset, training: xr.Dataset) -> np.ndarray:
+    """Return each grade's position on the scale of training, or -1 if nobody gave it."""
+    if "grade" not in training.coords:
+        if grades.sizes["grade"] != training.sizes["grade"]:
+            raise InputError(
+                f"The votes of `validation` have {grades.sizes['grade']} columns, and those of "
+                f"training {training.sizes['grade']}. Give both a column for each grade."
+            )
+        return np.arange(grades.sizes["grade"])
+    is_used = grades["votes"].values.any(0)
+    places = np.full(grades.sizes["grade"], -1)
+    scale = training["grade"].values
+    places[is_used] = locate_grades(grades["grade"].values[is_used], scale, "the training grades")
+    return places
+
+
+def _join_column(name: str, first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+    """A set that lacks the column gets blanks or, for `group`, a group for each of its cases."""
+    given = [grades[name].values for grades in (first, second) if name in grades]
+    is_text = name == "group" or any(values.dtype.kind in "OU" for values in given)
+    columns = []
+    for side, grades in (("training", first), ("validation", second)):
+        cases = range(grades.sizes["case"])
+        if name in grades:
+            columns.append(grades[name].values)
+        elif name == "group":
+            columns.append(np.array([f"{side} case {row}" for row in cases]))
+        else:
+            columns.append(np.full(len(cases), "" if is_text else np.nan))
+    return np.concatenate([as_text(values) if is_text else values for values in columns])
+
+
+def _join_readings(
+    first: xr.Dataset, second: xr.Dataset, places: np.ndarray
+) -> dict[str, tuple[str, np.ndarray]]:
+    """Keep what both sets record of their single readings."""
+    names = [str(name) for name, each in first.data_vars.items() if each.dims == ("reading",)]
+    if not names or "reading_case" not in second:
+        return {}
+    first, second = _own_readings(first), _own_readings(second)
+    on_scale = places[positions(second["reading_grade"].values, second["grade"].values)]
+    second["reading_grade"] = ("reading", first["grade"].values[on_scale])
+    return {
+        name: ("reading", np.concatenate([first[name].values, second[name].values]))
+        for name in names
+        if name in second
+    }
+
+
+def _own_readings(grades: xr.Dataset) -> xr.Dataset:
+    """Selecting cases leaves the other cases' readings in a dataset."""
+    return grades.isel(reading=positions(grades["reading_case"].values, grades["case"].values) >= 0)

@@ -1,0 +1,1 @@
+"""Published experiments, each rerun by a short script on the public API."""
