@@ -34,7 +34,8 @@ def embed(tokens: dict[str, torch.Tensor], config: Namespace) -> np.ndarray:
     encoder = transformers.AutoModel.from_pretrained(config.encoder).to(config.device).eval()
     means = []
     for rows in torch.arange(len(tokens["input_ids"])).split(config.batch_size):
-        batch = {name: part[rows].to(config.device) for name, part in tokens.items()}
+        used = tokens["attention_mask"][rows].bool().any(0)  # Further padding only costs time.
+        batch = {name: part[rows][:, used].to(config.device) for name, part in tokens.items()}
         with torch.no_grad():
             states = encoder(**batch).last_hidden_state
         mask = batch["attention_mask"][..., None]
