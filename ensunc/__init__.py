@@ -25,6 +25,7 @@ from ensunc.predictions.arrays import from_arrays
 from ensunc.predictions.combine import combine
 from ensunc.predictions.read import read_predictions
 from ensunc.referral.refer import refer
+from ensunc.referral.worklists import worklists
 from ensunc.simulate import GaussianMixture
 from ensunc.tables.write import write_csv
 from ensunc.version import __version__
@@ -90,6 +91,7 @@ __all__ = [
     "score",
     "split_cases",
     "trust",
+    "worklists",
     "write_csv",
     "write_report",
     "write_table",

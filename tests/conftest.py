@@ -139,7 +139,6 @@ def stub_report_figures_replay_and_rater_intervals(monkeypatch):
 
     Shared fixtures, such as `run`, are built before this one, so their reports are whole.
     """
-    for module in ("evidence", "page", "raters", "sections"):
-        monkeypatch.setattr(f"ensunc.report.{module}.render_figure", lambda *_, **__: "")
+    monkeypatch.setattr("ensunc.report.page.render_figure", lambda picture: "")
     monkeypatch.setattr(report_raters, "_MOST_CELLS", 0)
-    monkeypatch.setattr(report_raters, "agreement", partial(ensunc.agreement, resamples=0))
+    monkeypatch.setattr("ensunc.report.finding.agreement", partial(ensunc.agreement, resamples=0))

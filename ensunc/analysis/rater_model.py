@@ -24,7 +24,7 @@ from ensunc.grades.votes import names_raters
 from ensunc.hints import Grade, Measure, Predictions
 from ensunc.measures.decomposition import decompose_array
 from ensunc.measures.mixture import chance_high, mean_spread
-from ensunc.measures.spread import spread, threshold_for
+from ensunc.measures.spread import can_be_high, spread, threshold_for
 from ensunc.predictions.dataset import as_predictions, class_values, components, mean_prediction
 from ensunc.predictions.layout import Layout, layout_of
 
@@ -205,10 +205,19 @@ class PanelModel(GradeModel):
             threshold = self.record.threshold
         options = (self._panel_size(panel_size), measure, threshold_for(measure, threshold))
         if (*options, seed) not in self._score_cache:
+            self._warn_if_never_high(*options)
             self._score_cache[*options, seed] = chance_high(
                 self.mixture.weight, self.mixture.p, *options, class_values(self.ds), seed
             )
         return self._score_cache[*options, seed]
+
+    def _warn_if_never_high(self, panel_size: int, measure: Measure, threshold: float) -> None:
+        grades, values = self.ds.sizes["class"], class_values(self.ds)
+        if not can_be_high(panel_size, grades, measure, threshold, values):
+            warn(
+                f"On this scale, the {measure} of {panel_size} raters' grades can never be above "
+                f"{threshold:.3g}, so every case scores 0. Lower `threshold`."
+            )
 
     def chance_high_with(
         self, cases: np.ndarray, panel_size: np.ndarray, measure: Measure, threshold: float

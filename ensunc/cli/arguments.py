@@ -22,6 +22,7 @@ _INPUT_FLAGS = (
     "files",
     "grades",
     "adjudicated",
+    "case_table",
     "features",
     "images",
     "validation",

@@ -28,6 +28,7 @@ from ensunc.cli.output import (
     comparison_table,
     print_each,
     ranking_lines,
+    subgroup_lines,
     votes_table,
     write_result,
 )
@@ -35,7 +36,7 @@ from ensunc.cli.recipes import REPRODUCTIONS, list_recipes, run_recipe
 from ensunc.cli.topics import OPENING, PREDICTIONS, ROWS, TABLE
 from ensunc.config.study import keywords_from_flags
 from ensunc.data.findings import datasets_of
-from ensunc.errors import InputError
+from ensunc.errors import InputError, format_list
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.measures.spread import threshold_for
 from ensunc.measures.threads import threads
@@ -43,6 +44,7 @@ from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.wording.comparison import as_lines, caveat
 from ensunc.wording.grades import rater_frame, summarise
+from ensunc.wording.names import UNCERTAINTY_PARTS
 
 # With more readings, intervals take longer than reading the table, so they need --by-rater.
 _MAX_READINGS_FOR_INTERVALS = 60_000
@@ -81,7 +83,8 @@ def predict(args: Args) -> None:
     print_device(args)
     run = ensunc.Study(args.pop("run"), **take(args, OPENING))
     read_inputs(args, take(args, ROWS))
-    print("Wrote", ", ".join(map(str, run.predict(args.pop("out"), **args).values())))
+    files = run.predict(args.pop("out"), **args).values()
+    print(f"The predictions are in {format_list(files)}.")
 
 
 def compare(args: Args) -> None:
@@ -107,7 +110,7 @@ def compare(args: Args) -> None:
         write_result(result, lambda ds: ds.drop_dims("raters").to_dataframe().reset_index(), out)
     else:
         result = ensunc.compare(scores, grades, **args)
-        print_each(result, as_lines)
+        print_each(result, subgroup_lines if "by" in args else as_lines)
         write_result(result, comparison_table, out)
     print(caveat(next(iter(datasets_of(result).values()))))
 
@@ -123,7 +126,9 @@ def decompose(args: Args) -> None:
         print(f"{title}:", pd.DataFrame(by_finding).T.round(6).to_string(), sep="\n")
         return
     n_cases, means = decompose_files(files, out, measure, **args)
-    print(f"{title} over {n_cases:,} cases:", means.round(6).to_string(), sep="\n")
+    print(f"{title} over {n_cases:,} cases:")
+    for name, mean in means.items():
+        print(f"{name:<15}{mean:<10.6f}{UNCERTAINTY_PARTS[str(name)]}")
 
 
 def grades(args: Args) -> None:
@@ -161,7 +166,7 @@ def embed(args: Args) -> None:
     check_outputs(args)
     print_device(args)
     n_images, n_features = ensunc.embed(args.pop("images"), **args).values.shape
-    print(f"Wrote {n_features:,} features for each of {n_images:,} images to {out}")
+    print(f"Wrote {n_features:,} features for each of {n_images:,} images to {out}.")
 
 
 def export(args: Args) -> None:
@@ -178,7 +183,7 @@ def export(args: Args) -> None:
 
 
 def report(args: Args) -> None:
-    print("Report:", ensunc.write_report(args.pop("run"), **args))
+    print(f"The report is in {ensunc.write_report(args.pop('run'), **args)}.")
 
 
 def check(args: Args) -> None:

@@ -24,6 +24,7 @@ from ensunc.cli.topics import (
     flag,
     pick,
 )
+from ensunc.cli.worklists import parse_readers
 from ensunc.config.values import FLOATS, LIST
 from ensunc.evaluate.targets import TARGETS
 from ensunc.hints import Goal
@@ -89,6 +90,38 @@ _REFER_FLAGS: Flags = {
     "--validation": flag("Validation predictions, for --rate or --miss with a file.", "FILE"),
     **_GRADES_FLAG,
     **CUTOFF,
+    "--readers": flag(
+        "Deal the referred cases to these readers, each with the most cases that they can take. "
+        "Nobody gets a case that they have read.",
+        "Ann=50,Bo=30",
+        type=parse_readers,
+    ),
+    "--worklists": flag("A folder for each reader's list, which shows no earlier grades.", "DIR"),
+    **OPENING,
+}
+_BY: Flags = {
+    "--by": flag("The case columns, such as site, that define subgroups.", "A,B", type=LIST.parse)
+}
+_POSITIVE: Flags = {
+    "--cutoff": flag(
+        "The lowest grade that counts as positive, for sensitivity and specificity. With several "
+        "findings, put FINDING= in front to set it for one.",
+        "GRADE",
+    )
+}
+_VALIDATE_FLAGS: Flags = {
+    **_RUN,
+    "--grades": _GRADES_FLAG["--grades"] | {"required": True},
+    **NEW_CASES,
+    **_out("A folder for the report and the predictions.", "DIR"),
+    "--rate": flag(
+        "Test the threshold that refers this share of the study's validation cases. The default is "
+        "10%%.",
+        "10%",
+    ),
+    **_POSITIVE,
+    **_BY,
+    **THUMBNAILS,
     **OPENING,
 }
 _CONSENSUS_FLAGS: Flags = {
@@ -134,7 +167,7 @@ _REPLAY_FLAGS: Flags = {
     "source": flag("A run folder, or a file of predictions.", "RUN|FILE"),
     **_GRADES_FLAG,
     "--budgets": flag(
-        "The mean numbers of readings for a case.", "1,1.25,1.5,2,3", type=converter(FLOATS)
+        "The mean numbers of readings per case.", "1,1.25,1.5,2,3", type=converter(FLOATS)
     ),
     "--reference-raters": flag(
         "The raters who voted in the reference, whose readings are not used.",
@@ -160,6 +193,7 @@ _COMPARE_FLAGS: Flags = {
     "--distance": flag("Rank against this distance to the adjudicated grade.", choices=DISTANCES),
     **pick(TRAINING, "threshold"),
     **CUTOFF,
+    "--by": flag("Give the results for each value of this case column, such as site.", "COLUMN"),
     **SEED,
     **_out("Also write the table.", "FILE.csv|.nc|.md|.tex", required=False),
 }
@@ -172,7 +206,7 @@ _GRADES_FLAGS: Flags = {
     **_GRADES_ARGUMENT,
     **pick(TRAINING, "measure", "threshold"),
     **_out("Also write the votes.", "FILE.nc|.csv", required=False),
-    "--by-rater": flag("Also write each rater's accuracy and lean.", "FILE.csv|.nc"),
+    "--by-rater": flag("Also write each rater's accuracy and bias.", "FILE.csv|.nc"),
 }
 _EMBED_FLAGS: Flags = {
     "--images": IMAGES["--images"] | {"required": True},
@@ -192,7 +226,8 @@ _REPORT_FLAGS: Flags = {
     **IMAGES,
     **THUMBNAILS,
     **_out("Where to write it. A .md or .tex file gets its tables.", "FILE.html", required=False),
-    "--by": flag("The case columns to break the results down by.", "A,B", type=LIST.parse),
+    **_BY,
+    **_POSITIVE,
 }
 _EXPORT_FLAGS: Flags = {
     "run": flag("A run folder, or a folder that Ensemble.save wrote.", "RUN"),
@@ -239,9 +274,14 @@ COMMANDS = {
         {},
     ),
     "refer": Command("list the cases that need a second reading", _REFER_FLAGS, _READERS),
+    "validate": Command(
+        "test a finished study on an external cohort", _VALIDATE_FLAGS, {"reading the table": TABLE}
+    ),
     "consensus": Command("give each case a final label and confidence", _CONSENSUS_FLAGS, _READERS),
     "audit": Command("measure how many final labels are wrong", _AUDIT_FLAGS, {}),
-    "replay": Command("test referral policies on recorded readings", _REPLAY_FLAGS, _READERS),
+    "replay": Command(
+        "test strategies for rereading on recorded readings", _REPLAY_FLAGS, _READERS
+    ),
     "compare": Command("compare predictions with grades", _COMPARE_FLAGS, _READERS),
     "decompose": Command(
         "split uncertainty into its sources",

@@ -14,6 +14,8 @@ from ensunc.tables.write import join_findings
 from ensunc.wording import grades as summary
 from ensunc.wording import tables as typeset
 from ensunc.wording.comparison import describe_left_out
+from ensunc.wording.names import is_source
+from ensunc.wording.subgroups import describe_subgroups, subgroup_frame
 
 Result = xr.Dataset | xr.DataTree
 _MOST_RATERS = 12
@@ -63,13 +65,32 @@ def print_each(result: Result, lines: Callable[[xr.Dataset], Iterable[str]]) -> 
 def ranking_lines(result: xr.Dataset) -> list[str]:
     return [
         result.drop_dims("raters").to_dataframe().round(3).to_string(),
-        "worth: the number of raters who rank the cases as well.",
+        "The column worth is the number of readers who would rank the cases as well as the score.",
         *filter(None, [describe_left_out(result.attrs)]),
     ]
 
 
+def subgroup_lines(result: xr.Dataset) -> list[str]:
+    """Show a table for each score that was given, and not for the parts of its entropy."""
+    lines = []
+    for score in result["score"].values:
+        if is_source(score):
+            table = subgroup_frame(result, score).to_string()
+            lines += [
+                f"{score}, with 95% confidence intervals:",
+                table,
+                describe_subgroups(result, score),
+                "",
+            ]
+    return lines
+
+
 def comparison_table(result: xr.Dataset) -> pd.DataFrame:
-    frame = result.drop_dims("versus").to_dataframe().reset_index()
+    frame = (
+        result.drop_dims([dim for dim in result.dims if str(dim).startswith("versus")])
+        .to_dataframe()
+        .reset_index()
+    )
     frame.insert(0, "target", result.attrs["target"])
     return frame
 
@@ -88,4 +109,4 @@ def agreement_lines(agreement: xr.Dataset) -> list[str]:
     raters = summary.format_raters(agreement, _MOST_RATERS)
     if not raters.empty:
         lines += [raters.rename_axis(None).to_string(), summary.describe_outliers(agreement)]
-    return ["With 95% intervals:", *lines]
+    return ["With 95% confidence intervals:", *lines]

@@ -20,7 +20,7 @@ from ensunc.tables.formats import is_table
 from ensunc.version import __version__
 
 # These commands can be given a run folder, whose findings then need no flag to name them.
-READING_COMMANDS = ("refer", "consensus", "replay")
+READING_COMMANDS = ("refer", "consensus", "replay", "validate")
 _BY_FINDING = {
     "--cutoff",
     *(f"--{name}" for name, each in declarations(TableOptions).items() if each.option.by_finding),
@@ -82,7 +82,7 @@ def _by_finding(flags: Flags) -> Flags:
 def parse(argv: Sequence[str]) -> dict[str, Any]:
     """With one finding, a grade such as "0=none" is not taken for a finding and its value."""
     several_findings = any(word.partition("=")[0] in FINDINGS for word in argv)
-    if argv and argv[0] in READING_COMMANDS:
+    if argv and argv[0] in (*READING_COMMANDS, "report"):
         several_findings |= any(os.path.isdir(f"{word}/findings") for word in argv[1:] if word)
     config_file = _find_config(argv)
     if config_file is None:

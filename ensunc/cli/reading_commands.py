@@ -20,12 +20,14 @@ from ensunc.cli.arguments import (
 )
 from ensunc.cli.output import Result, print_each, write_referrals, write_result
 from ensunc.cli.topics import OPENING, PREDICTIONS, TABLE
-from ensunc.data.findings import as_result, select_findings
+from ensunc.cli.worklists import worklist_files, write_worklists
+from ensunc.data.findings import UNNAMED, as_result, datasets_of, select_findings
 from ensunc.data.netcdf import load_dataset
 from ensunc.errors import InputError
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.tables.read import conditions
+from ensunc.wording.names import joined, score_phrase
 from ensunc.wording.replay import error_table
 
 _ONLY_FOR_A_RUN = ["images", "features", "method", "device", "network", "case_level"]
@@ -87,6 +89,8 @@ class _Source:
 
 def refer(args: Args) -> None:
     source, out = _Source.of(args), args.pop("out")
+    readers = args.pop("readers", None)
+    files = worklist_files(readers, args.pop("worklists", None))
     given = source.grades(args)
     if source.run:
         referrals = source.study(args).refer(
@@ -98,11 +102,29 @@ def refer(args: Args) -> None:
             source.predictions(source.path), given=given, validation=validation, **args
         )
     write_referrals(referrals, out)
-    by = f" by {referrals.attrs['method']}" if source.run else ""
-    doubtful = f"; doubtful scores: {referrals.doubtful.sum():,}" if "doubtful" in referrals else ""
-    print(f"Refer {referrals.refer.sum():,} of {len(referrals):,} cases{by}{doubtful}. List: {out}")
+    by = f", by {_methods(referrals.attrs['method'])}" if source.run else ""
+    print(
+        f"Refer {referrals.refer.sum():,} of the {len(referrals):,} cases{by}. The list is in {out}."
+    )
+    if "doubtful" in referrals and referrals.doubtful.any():
+        print(
+            f"The model is unusually unsure of {referrals.doubtful.sum():,} of the cases. They are "
+            "marked in the column doubtful, since their scores are less reliable."
+        )
     if "promise" in referrals.attrs:
         print(referrals.attrs["promise"])
+    if files:
+        known = [given] if given is not None else []
+        findings = list(datasets_of(given)) if given is not None else [UNNAMED]
+        if source.run:
+            known.append(as_result(source.run.grades_by_finding()))
+            findings = list(source.run.findings)
+        table = ensunc.worklists(referrals, readers, given=known)
+        write_worklists(table, files, [name or "grade" for name in findings])
+
+
+def _methods(names: str) -> str:
+    return joined([f"{score_phrase(name)} ({name})" for name in names.split(", ")])
 
 
 def consensus(args: Args) -> None:
@@ -117,7 +139,7 @@ def consensus(args: Args) -> None:
     print_each(labels, lambda each: [each.attrs["summary"]])
     write_result(labels, _label_table, out)
     write_result(labels, _suspect_table, suspects)
-    print(f"Labels: {out}")
+    print(f"The labels are in {out}.")
 
 
 def _label_table(labels: xr.Dataset) -> pd.DataFrame:
@@ -157,8 +179,19 @@ def replay(args: Args) -> None:
 
 def _replay_lines(played: xr.Dataset) -> list[str]:
     return [
-        f"Wrong labels in {played.attrs['cases']:,} held-out cases, by readings a case:",
-        error_table(played).map("{:.1%}".format, na_action="ignore").to_string(na_rep="n/a"),
+        f"The share of wrong labels among {played.attrs['cases']:,} test cases, for each strategy:",
+        error_table(played).rename_axis(index=None, columns="Readings per case").to_string(),
         played.attrs["summary"],
         played.attrs["training"],
     ]
+
+
+def validate(args: Args) -> None:
+    args["source"] = args.pop("run")
+    if not existing(args["source"]).is_dir():
+        raise InputError(f"{args['source']} is a file. Give the folder that a study wrote.")
+    out = args.pop("out")
+    source = _Source.of(args)
+    grades = source.grades(args)
+    assert grades is not None
+    source.study(args).validate(grades, out, **args)

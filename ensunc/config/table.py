@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import xarray as xr
 
 from ensunc.config.options import Option
-from ensunc.config.values import COLUMN, COLUMN_OR_FILE, COLUMNS, CONDITIONS, FLOATS, LIST
+from ensunc.config.values import COLUMN, COLUMN_OR_FILE, COLUMNS, CONDITIONS, FLOATS, LIST, PATH
 from ensunc.grades.read import read_grades
 from ensunc.hints import PathLike, TableLayout
 
@@ -56,6 +56,10 @@ class TableOptions:
     raters: Annotated[
         list[str] | None,
         Option("The columns of a table that has one for each rater or each grade.", COLUMNS),
+    ] = None
+    case_table: Annotated[
+        str | None,
+        Option("A separate table with a row for each case: its patient, site or split.", PATH),
     ] = None
     group: Annotated[
         str | None,

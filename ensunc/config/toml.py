@@ -69,7 +69,8 @@ def read_config(path: PathLike, several_findings: bool = False) -> dict[str, obj
 def input_paths(file: Path) -> list[Path]:
     """Return the files and folders that a study's own `study.toml` names as its inputs."""
     paths = []
-    for key, value in load_toml(file).items():
+    for written_key, value in load_toml(file).items():
+        key = written_key.replace("-", "_")
         if key != "out" and key in _OPTIONS and _OPTIONS[key].value_type.path:
             paths += [file.parent / path for path in paths_in(value)]
     return paths
@@ -141,7 +142,7 @@ def write_config(config: StudyConfig, file: Path) -> None:
             needs_python.append(key)
         elif is_path:
             paths = [_to_folder(file.parent, path, declaration) for path in paths_in(value)]
-            stored[key] = paths[0] if len(paths) == 1 else paths
+            stored[key.replace("_", "-")] = paths[0] if len(paths) == 1 else paths
         else:
             stored[key.replace("_", "-")] = _as_toml(value)
     if needs_python:

@@ -42,6 +42,7 @@ FORMAT = _RENAMED_GROUPS
 # These root attributes list the findings and, in format 3, the group that holds each.
 _FINDINGS = "ensunc_findings"
 _GROUPS = "ensunc_groups"
+_HOW_TO_OPEN = "how_to_open"
 _DEFAULT_ATTRS: dict[Hashable, object] = {
     "Conventions": "CF-1.11",
     "title": "ensunc dataset",
@@ -139,6 +140,11 @@ class _Writer:
             attrs = {_NAME_IN_GROUP.get(key, key): value for key, value in attrs.items()}
             self._write(group, node.to_dataset(inherit=False), attrs, _GROUP_PER_FINDING)
         root_attrs[_FINDINGS] = list(self.group_of_finding)
+        root_attrs[_HOW_TO_OPEN] = (
+            "Each finding is a NetCDF group, so this root looks empty. Open them all with "
+            "xarray.open_datatree(path) or ensunc.load(path), or one with "
+            f"xarray.open_dataset(path, group={next(iter(self.group_of_finding.values()))!r})."
+        )
         version = _GROUP_PER_FINDING
         if any(finding != group for finding, group in self.group_of_finding.items()):
             root_attrs[_GROUPS] = list(self.group_of_finding.values())
@@ -259,6 +265,7 @@ def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset | xr.DataTree:
     findings = root.attrs.pop(_FINDINGS, None)
     if not findings:
         return root
+    root.attrs.pop(_HOW_TO_OPEN, None)
     original_names = {in_group: name for name, in_group in _NAME_IN_GROUP.items()}
     inherited = {key: value for key, value in root.attrs.items() if key == "Conventions"}
     children = {}

@@ -14,11 +14,11 @@ from ensunc.analysis.seen import marks_of
 from ensunc.data.findings import leaves_to_datasets
 from ensunc.data.labels import as_text, normalise_text, positions
 from ensunc.data.marks import marked, seen_cases, with_marks
-from ensunc.errors import InputError, warn
+from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades, Predictions, Scores
 from ensunc.predictions.dataset import as_predictions, same_cases, to_numpy
-from ensunc.predictions.layout import LOW_HIGH, Layout
+from ensunc.predictions.layout import LOW_HIGH, Layout, extra_dims
 from ensunc.wording.comparison import describe_left_out
 
 # A source of scores is a dataset of predictions, or an array with one number for each case.
@@ -59,8 +59,10 @@ class HeldOut:
 
 def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
     """Align scores with grades, without the cases and groups that any source has seen."""
+    scores = leaves_to_datasets({"scores": scores})["scores"]
+    _refuse_maps(scores)
     all_grades = None if grades is None else as_grades(grades)
-    sources = _name_sources(leaves_to_datasets({"scores": scores})["scores"], all_grades)
+    sources = _name_sources(scores, all_grades)
     if all_grades is None:
         all_grades = _find_votes(sources)
     sources, all_grades = _share_case_ids(sources, all_grades)
@@ -79,6 +81,17 @@ def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
         all_grades.isel(case=not_held_out & ~marked(all_grades, "test")),
         left_out,
     )
+
+
+def _refuse_maps(scores: Scores) -> None:
+    for score in scores.values() if isinstance(scores, dict) else [scores]:
+        is_dataset = isinstance(score, xr.Dataset) and "probability" in score
+        if is_dataset and (dims := extra_dims(score["probability"])):
+            raise InputError(
+                f"The predictions are maps over {format_list(dims)}, and this needs one score "
+                "for each case. Pass one such as ensunc.decompose(ds).total.mean("
+                f"{dims}), with votes (case, grade) that are about whole cases."
+            )
 
 
 def votes_by_class(model: GradeModel, grades: xr.Dataset) -> np.ndarray:

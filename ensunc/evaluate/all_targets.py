@@ -40,6 +40,15 @@ class Comparisons:
     qualities: dict[str, xr.Dataset]
     repeats: Sequence["Comparisons"] = ()
 
+    @property
+    def target(self) -> str:
+        """The main target."""
+        return next(iter(self.tables))
+
+    @property
+    def table(self) -> xr.Dataset:
+        return self.tables[self.target]
+
     def budget_curves(self, target: str, names: list[str]) -> xr.Dataset:
         repeated = [
             decision.budget_curves(repeat.scored[target], names, resamples=0)
@@ -84,6 +93,11 @@ def compare_all(
             other_runs.append(compare_all(repeat, measure, threshold, resamples=0))
     tables, qualities = {}, {}
     for target, cases in scored.items():
+        # With two raters, every measure of the votes says only whether they differ.
+        same = [name for name in tables if cases.target.is_same_event(scored[name].target)]
+        if same and held_out.grades.votes.values.sum(1).max() <= 2 and target != "second":
+            skipped[target] = f"With two raters, it is the same event as {same[0]}."
+            continue
         repeated = [run.tables[target] for run in other_runs if target in run.tables]
         tables[target] = widened(auc_table(cases, resamples, seed), repeated)
     for name, model in held_out.models.items():

@@ -61,7 +61,7 @@ class Ranking:
 
 def bootstrap_auc(rankings: Sequence[Ranking], groups: int, resamples: int, seed: int) -> Draws:
     """Resample whole groups, and return the AUC and average precision as (2, score, resample)."""
-    items = len(rankings[0].group)
+    items = max(len(ranking.group) for ranking in rankings)
 
     def with_numpy(counts: np.ndarray) -> np.ndarray:
         return np.stack([ranking.auc_and_precision(counts) for ranking in rankings], 1)

@@ -5,14 +5,17 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.data.findings import each_finding
-from ensunc.errors import require_at_least
+from ensunc.errors import InputError, require_at_least
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.auc import bootstrap_auc
 from ensunc.evaluate.scored import ScoredCases, score_cases
+from ensunc.evaluate.subgroups import Subgroups
 from ensunc.grades.agreement import warn_of_tie_breaks
 from ensunc.hints import Grade, Grades, Scores, TargetName
-from ensunc.measures.resample import RESAMPLES
+from ensunc.measures.resample import RESAMPLES, Draws, mean_draws
+from ensunc.referral.request import parse_amount
 from ensunc.wording.comparison import describe_comparison
+from ensunc.wording.subgroups import describe_subgroups
 
 
 @each_finding
@@ -23,6 +26,8 @@ def compare(
     target: TargetName | None = None,
     threshold: float | None = None,
     cutoff: Grade | None = None,
+    by: str | None = None,
+    budget: float | str = "10%",
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> xr.Dataset | xr.DataTree:
@@ -39,7 +44,7 @@ def compare(
     grades : Dataset, DataTree, DataFrame, path or array, optional
         The raters' grades. By default, the votes in the first dataset that has some.
     target : str, optional
-        What counts as disagreement; docs/methods.md defines each choice. Use "disagree",
+        What counts as disagreement; the manual defines each choice. Use "disagree",
         "variance" or "entropy" for that measure of the votes being above `threshold`; "pairs",
         "first_two" or "second" for two readings that differ; and "majority", "median",
         "majority_lowest", "median_lowest" or "referable" for votes that differ from the
@@ -51,6 +56,11 @@ def compare(
     cutoff : str or number, optional
         The first referable grade. With a target of two readings, only differences across the
         cut-off count.
+    by : str, optional
+        A column of the grades, such as "site", to give the results for each subgroup. A column of
+        numbers with over 20 values is cut into quartiles.
+    budget : str or float, default "10%"
+        With `by`, the share of all the cases that is referred, for the subgroups' referral rates.
     resamples : int, default 1000
         The number of bootstrap resamples. With 0 there are no intervals.
     seed : int, default 0
@@ -67,6 +77,11 @@ def compare(
         attributes `seen_cases`, `seen_group_cases` and `not_test_cases` count the cases that were
         left out. Several findings give a tree with one such dataset for each.
 
+        With `by`, every variable also has a dimension with that column's name. There are then also
+        each subgroup's `cases`, `base_rate` of disagreement and `referral_rate`. The differences
+        between subgroups are `auc_difference` and `referral_rate_difference`, by (column,
+        `versus_` column, `score`). Each of these last three has `NAME_low` and `NAME_high`.
+
     Notes
     -----
     The AUC is the probability that a disputed case has a higher score than an undisputed one, with
@@ -82,16 +97,30 @@ def compare(
     scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff)
     if scored.target.name != "first_two":
         warn_of_tie_breaks(scored.grades)
-    table = auc_table(scored, resamples, seed)
-    summary = describe_comparison(table)
+    if by is None:
+        table = auc_table(scored, resamples, seed)
+        summary = describe_comparison(table)
+    else:
+        table = subgroup_table(scored, by, _as_share(budget), resamples, seed)
+        summary = describe_subgroups(table)
     return table.assign_attrs(summary=summary, finding=summary)
+
+
+def _as_share(budget: float | str) -> float:
+    share = parse_amount(budget, None)
+    if isinstance(share, int) or not 0 < share < 1:
+        raise InputError(f"`budget` is {budget!r}. Give a share of the cases, such as 10%.")
+    return share
 
 
 def auc_table(scored: ScoredCases, resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
     """Compute the numbers that `compare` returns."""
-    target = scored.target
-    names = list(scored.scores)
-    draws = bootstrap_auc([scored.ranking(name) for name in names], target.groups, resamples, seed)
+    rankings = [scored.ranking(name) for name in scored.scores]
+    return _with_counts(scored, bootstrap_auc(rankings, scored.target.groups, resamples, seed))
+
+
+def table_of_draws(names: list[str], draws: Draws) -> xr.Dataset:
+    """Summarise the draws of `bootstrap_auc` for the scores with these names."""
     auc = draws.estimate(lambda metrics: metrics[0])
     precision = draws.estimate(lambda metrics: metrics[1])
     difference = draws.estimate(lambda metrics: metrics[0][:, None] - metrics[0])
@@ -106,15 +135,59 @@ def auc_table(scored: ScoredCases, resamples: int = RESAMPLES, seed: int = 0) ->
         "difference": (pairs, difference.value),
         "difference_low": (pairs, difference.low),
         "difference_high": (pairs, difference.high),
-        "correlation": (pairs, pd.DataFrame(scored.scores).corr("spearman").to_numpy()),
     }
-    attrs = {
-        "target": target.name,
-        "cases": len(np.unique(target.case)),
-        "groups": target.groups,
-        "disputed": len(np.unique(target.case[target.positive > 0])),
-        "undisputed": len(np.unique(target.case[target.negative > 0])),
-        "base_rate": float(target.positive.sum() / (target.positive + target.negative).sum()),
-        "resamples": resamples,
-    }
-    return xr.Dataset(variables, dict.fromkeys(pairs, names), attrs | scored.held_out.left_out)
+    return xr.Dataset(variables, dict.fromkeys(pairs, names))
+
+
+def _with_counts(scored: ScoredCases, draws: Draws) -> xr.Dataset:
+    table = table_of_draws(list(scored.scores), draws)
+    correlation = pd.DataFrame(scored.scores).corr("spearman").to_numpy()
+    table["correlation"] = (("score", "versus"), correlation)
+    return table.assign_attrs(_attributes(scored, resamples=draws.values.shape[-1] - 1))
+
+
+def _attributes(scored: ScoredCases, resamples: int) -> dict[str, object]:
+    target = scored.target
+    base_rate = float(target.positive.sum() / (target.positive + target.negative).sum())
+    about = {"target": target.name, **target.counts, "base_rate": base_rate, "resamples": resamples}
+    return about | scored.held_out.left_out
+
+
+def subgroup_table(
+    scored: ScoredCases, by: str, budget: float, resamples: int = RESAMPLES, seed: int = 0
+) -> xr.Dataset:
+    """Compute the numbers that `compare` returns with `by`."""
+    target = scored.target
+    subgroups = Subgroups.of(scored.grades, by, target.case)
+    weights = target.positive + target.negative
+    referred = np.array([_referred(score, weights, budget) for score in scored.scores.values()])
+    tables, aucs, rates = [], [], []
+    for level in subgroups.levels:
+        items = subgroups.of_case[target.case] == level
+        scores = {name: score[items] for name, score in scored.scores.items()}
+        part = ScoredCases(target.select(items), scores, scored.held_out)
+        rankings = [part.ranking(name) for name in scores]
+        groups = part.target.counts["groups"]
+        draws = Draws(bootstrap_auc(rankings, target.groups, resamples, seed).values, groups)
+        rate = mean_draws(referred, target.group, target.groups, weights * items, resamples, seed)
+        aucs.append(Draws(draws.values[0], groups))
+        rates.append(Draws(rate.values, groups))
+        ends = zip(("", "_low", "_high"), rates[-1].estimate(), strict=True)
+        rate_variables = {f"referral_rate{end}": ("score", values) for end, values in ends}
+        tables.append(_with_counts(part, draws).assign(rate_variables))
+    parts = [
+        subgroups.stack(tables, ["cases", "groups", "disputed", "undisputed", "base_rate"]),
+        subgroups.differences("auc_difference", "score", aucs),
+        subgroups.differences("referral_rate_difference", "score", rates),
+    ]
+    return xr.merge(parts).assign_attrs(
+        _attributes(scored, resamples), by=subgroups.dim, budget=budget
+    )
+
+
+def _referred(score: np.ndarray, weights: np.ndarray, budget: float) -> np.ndarray:
+    """Return how far each item is among the top share. Tied items share what is left for them."""
+    _, tie = np.unique(-score, return_inverse=True)
+    of_tie = np.bincount(tie, weights)
+    before = np.cumsum(of_tie) - of_tie
+    return np.clip((budget * weights.sum() - before) / of_tie, 0, 1)[tie]

@@ -98,3 +98,14 @@ def split_panel_auc(scored: ScoredCases, name: str) -> dict[str, float] | None:
         "score_auc": auc(scored.scores[name][rows]),
         "panel_size": float(np.median(half.sum(1))),
     }
+
+
+def rates_by_fifth(scored: ScoredCases, name: str) -> np.ndarray:
+    """Return the rate of disagreement in each fifth of the cases, from the lowest scores up.
+
+    Cases with equal scores count as if they were taken in a random order.
+    """
+    (disputes,), (agreements,) = scored.ranking(name).cumulative_weights()
+    cases = disputes + agreements
+    edges = np.linspace(0, cases[-1], 6)
+    return (np.diff(np.interp(edges, cases, disputes)) / np.diff(edges))[::-1]

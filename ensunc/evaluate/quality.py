@@ -1,22 +1,33 @@
 """`quality`: how well a classifier predicts the grade that a single rater gives."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.analysis.matching import class_places
 from ensunc.analysis.rater_model import GradeModel
 from ensunc.data.findings import each_finding
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, require_at_least
 from ensunc.evaluate.align import HeldOut, align_held_out, votes_by_class
 from ensunc.evaluate.auc import Ranking, bootstrap_auc
+from ensunc.evaluate.diagnosis import (
+    DIAGNOSTIC_METRICS,
+    Calls,
+    Reference,
+    positive_classes,
+    rater_table,
+)
+from ensunc.evaluate.subgroups import Subgroups
 from ensunc.evaluate.targets import renumber
 from ensunc.grades.votes import group_codes
-from ensunc.hints import Grades, Predictions
-from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
+from ensunc.hints import Grade, Grades, Predictions
+from ensunc.measures.resample import RESAMPLES, Draws, Estimate, bootstrap, interval, mean_draws
+from ensunc.predictions.dataset import class_values
 
 METRICS = ("accuracy", "log_loss", "brier", "ece", "auc", "aurc")
 _BINS = 10
@@ -26,7 +37,13 @@ _SMALLEST_PROBABILITY = np.finfo(float).eps
 
 @each_finding
 def quality(
-    ds: Predictions, grades: Grades | None = None, *, resamples: int = RESAMPLES, seed: int = 0
+    ds: Predictions,
+    grades: Grades | None = None,
+    *,
+    cutoff: Grade | Mapping[str, Grade] | None = None,
+    by: str | None = None,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
 ) -> xr.Dataset | xr.DataTree:
     """Measure how well the members' mean prediction matches a single rater's grade.
 
@@ -39,6 +56,12 @@ def quality(
         A `uvc` or `panel` dataset, or probabilities (member, case, class).
     grades : Dataset, DataTree, DataFrame, path or array, optional
         The raters' grades. By default, the votes in `ds`.
+    cutoff : grade or dict by finding, optional
+        Also give the sensitivity, the specificity and the predictive values for "this grade or
+        higher". The model calls a case positive if that has a probability of at least 0.5. Among
+        unordered grades, only this grade is positive.
+    by : str, optional
+        A column of the grades, such as "site", to give the results for each subgroup.
     resamples : int, default 1000
         The number of bootstrap resamples of whole groups. With 0 there are no intervals.
     seed : int, default 0
@@ -51,6 +74,14 @@ def quality(
         "log_loss" (in bits), "brier", "ece", "auc" and "aurc". Several findings give a tree with
         one such dataset for each.
 
+        A `cutoff` adds the metrics "sensitivity", "specificity", "ppv" and "npv". Without `by`,
+        named raters get the same four in `rater_value`, `rater_low` and `rater_high`, by (`rater`,
+        `metric`).
+
+        With `by`, the variables also have a dimension with that column's name. The differences
+        between subgroups are `difference`, `difference_low` and `difference_high`, by (column,
+        `versus_` column, `metric`).
+
     Notes
     -----
     Let ``p`` be a case's predicted probabilities and ``s`` the shares of its votes. The accuracy is
@@ -60,6 +91,10 @@ def quality(
     the rest, averaged over the grades that were given. The area under the risk-coverage curve,
     "aurc", is the mean error among the most confident cases as their share grows.
 
+    For the four metrics of a `cutoff`, the reference is a case's adjudicated grade if it has one.
+    Otherwise it is each reading in turn, and a rater is compared only with the other raters.
+    `attrs["reference"]` says which was used.
+
     Examples
     --------
     >>> table = quality([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]])
@@ -68,7 +103,43 @@ def quality(
     """
     require_at_least("resamples", resamples, 0)
     held_out = align_held_out({"ds": ds}, grades)
-    return GradePredictions.from_held_out(held_out, "ds").metrics(resamples, seed)
+    if isinstance(cutoff, Mapping):
+        raise InputError("`cutoff` names findings, and there is only one. Give a single grade.")
+    return quality_table(held_out, "ds", cutoff, by, resamples, seed)
+
+
+def quality_table(
+    held_out: HeldOut,
+    name: str,
+    cutoff: Grade | None = None,
+    by: str | None = None,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> xr.Dataset:
+    predictions = GradePredictions.from_held_out(held_out, name, cutoff)
+    if by is not None:
+        return _by_subgroup(predictions, held_out.grades, by, resamples, seed)
+    table = predictions.metrics(resamples, seed)
+    reference = predictions.reference
+    if reference and (calls := reference.of_raters(group_codes(held_out.grades))):
+        raters = rater_table(calls, resamples, seed).reindex(metric=table["metric"].values)
+        table = table.assign(raters.data_vars)
+    return table
+
+
+def _by_subgroup(
+    predictions: "GradePredictions", grades: xr.Dataset, by: str, resamples: int, seed: int
+) -> xr.Dataset:
+    read = np.flatnonzero(grades["votes"].values.any(1))
+    subgroups = Subgroups.of(grades, by, read)
+    parts = [predictions.select(subgroups.of_case[read] == level) for level in subgroups.levels]
+    draws = [part.draws(resamples, seed) for part in parts]
+    tables = [part.summarise(each, seed) for part, each in zip(parts, draws, strict=True)]
+    table = subgroups.stack(tables, ["cases", "groups"])
+    differences = subgroups.differences("difference", "metric", draws)
+    for end in ("difference_low", "difference_high"):  # A resampled "ece" is too biased for these.
+        differences[end][..., METRICS.index("ece")] = np.nan
+    return table.merge(differences).assign_attrs(predictions.attributes, by=subgroups.dim)
 
 
 def log_losses(p: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -84,9 +155,16 @@ class GradePredictions:
     group: np.ndarray
     classes: np.ndarray
     left_out: dict[str, int]
+    # The number of groups that are resampled. A subgroup keeps that of all the cases.
+    groups: int
+    # With a cutoff: the model's calls, and what they and the raters' are compared with.
+    calls: Calls | None = None
+    reference: Reference | None = None
 
     @classmethod
-    def from_held_out(cls, held_out: HeldOut, name: str) -> "GradePredictions":
+    def from_held_out(
+        cls, held_out: HeldOut, name: str, cutoff: Grade | None = None
+    ) -> "GradePredictions":
         model = held_out.sources.get(name)
         if not isinstance(model, GradeModel):
             raise InputError(
@@ -97,13 +175,32 @@ class GradePredictions:
         has_votes = votes.any(1)
         if not has_votes.any():
             raise InputError("No held-out case has a reading. Check the grades.")
-        return cls(
-            model.mean[has_votes],
-            votes[has_votes] / votes[has_votes].sum(1, keepdims=True),
-            renumber(group_codes(held_out.grades)[has_votes]),
-            as_text(model.ds["class"].values),
-            held_out.left_out,
+        group = renumber(group_codes(held_out.grades)[has_votes])
+        p, classes = model.mean[has_votes], as_text(model.ds["class"].values)
+        calls = reference = None
+        if cutoff is not None:
+            is_positive = positive_classes(classes, class_values(model.ds), cutoff)
+            places = class_places(model.ds, held_out.grades)
+            reference = Reference(held_out.grades, is_positive[places])
+            called = (p[:, is_positive].sum(1) >= 0.5).astype(float)
+            calls = Calls(called, reference.for_model()[has_votes], group)
+        shares = votes[has_votes] / votes[has_votes].sum(1, keepdims=True)
+        groups = int(group.max()) + 1
+        return cls(p, shares, group, classes, held_out.left_out, groups, calls, reference)
+
+    def select(self, rows: np.ndarray) -> "GradePredictions":
+        calls = self.calls and self.calls.select(rows)
+        return replace(
+            self, p=self.p[rows], shares=self.shares[rows], group=self.group[rows], calls=calls
         )
+
+    @property
+    def attributes(self) -> dict[str, object]:
+        attrs: dict[str, object] = {"cases": len(self.p), "groups": len(np.unique(self.group))}
+        if self.reference:
+            positive = as_text(self.reference.grades["grade"].values[self.reference.is_positive])
+            attrs |= {"positive": positive.tolist(), "reference": self.reference.description}
+        return attrs | self.left_out
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -124,36 +221,50 @@ class GradePredictions:
 
     def metrics(self, resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
         """Compute the table that `quality` returns."""
-        groups = int(self.group.max()) + 1
+        return self.summarise(self.draws(resamples, seed), seed)
+
+    def draws(self, resamples: int, seed: int) -> Draws:
+        """Bootstrap the `METRICS`, followed by the `DIAGNOSTIC_METRICS` if there is a cutoff."""
         brier = (self.p * (self.p - 2 * self.shares)).sum(1) + 1
-        gap_by_bin = np.eye(_BINS)[self._bin] * (self.confidence - self.correct)[:, None]
-        by_case = np.column_stack(
-            [self.correct, log_losses(self.p, self.shares), brier, gap_by_bin]
-        )
+        by_case = np.array([self.correct, log_losses(self.p, self.shares), brier])
+        block = 200_000 // len(self.p)
+        rows = [
+            mean_draws(by_case, self.group, self.groups, None, resamples, seed).values,
+            [abs(self._calibration_gaps(resamples, seed)).sum(0)],
+            [self._one_vs_rest_auc(resamples, seed)],
+            [bootstrap(self._aurc, self.groups, resamples, seed, block).values],
+        ]
+        if self.calls:
+            rows.append(self.calls.draws(self.groups, resamples, seed).values)
+        return Draws(np.concatenate(rows), len(np.unique(self.group)))
 
-        def all_but_auc(counts: np.ndarray) -> np.ndarray:
-            weights = counts[:, self.group].astype(float)
-            means = weights @ by_case / weights.sum(1, keepdims=True)
-            accuracy, log_loss, mean_brier = means[:, :3].T
-            ece = abs(means[:, 3:]).sum(1)
-            return np.stack([accuracy, log_loss, mean_brier, ece, self._aurc(counts)])
-
-        draws = bootstrap(all_but_auc, groups, resamples, seed, 200_000 // len(self.p)).values
-        auc = self._one_vs_rest_auc(groups, resamples, seed)
-        estimate = Draws(np.insert(draws, METRICS.index("auc"), auc, axis=0), groups).estimate()
+    def summarise(self, draws: Draws, seed: int) -> xr.Dataset:
+        estimate = np.array(draws.estimate())
+        if resamples := draws.values.shape[-1] - 1:
+            row = METRICS.index("ece")
+            gaps = self._calibration_gaps(resamples, seed)
+            estimate[1:, row] = _calibration_interval(gaps, draws.groups)
+        if self.calls:
+            diagnostic = Draws(draws.values[len(METRICS) :], draws.groups)
+            estimate[:, len(METRICS) :] = self.calls.estimate(diagnostic)
         return xr.Dataset(
-            {name: ("metric", values) for name, values in estimate._asdict().items()},
-            {"metric": list(METRICS)},
-            {"cases": len(self.p), "groups": groups} | self.left_out,
+            {name: ("metric", row) for name, row in zip(Estimate._fields, estimate, strict=True)},
+            {"metric": [*METRICS, *(DIAGNOSTIC_METRICS if self.calls else ())]},
+            self.attributes,
         )
 
-    def _one_vs_rest_auc(self, groups: int, resamples: int, seed: int) -> np.ndarray:
+    def _calibration_gaps(self, resamples: int, seed: int) -> np.ndarray:
+        """Return each bin's signed part (bin, resample) in the calibration error."""
+        by_bin = np.eye(_BINS)[self._bin].T * (self.confidence - self.correct)
+        return mean_draws(by_bin, self.group, self.groups, None, resamples, seed).values
+
+    def _one_vs_rest_auc(self, resamples: int, seed: int) -> np.ndarray:
         rankings = [
             Ranking.from_scores(p, shares, 1 - shares, self.group)
             for p, shares in zip(self.p.T, self.shares.T, strict=True)
             if shares.any()
         ]
-        aucs = bootstrap_auc(rankings, groups, resamples, seed).values[0]
+        aucs = bootstrap_auc(rankings, self.groups, resamples, seed).values[0]
         defined = np.isfinite(aucs)  # A resample may hold no reading of a rare grade.
         with np.errstate(invalid="ignore"):
             return np.where(defined, aucs, 0).sum(0) / defined.sum(0)
@@ -163,7 +274,8 @@ class GradePredictions:
         wrong, right = self._by_confidence.cumulative_weights(counts)
         covered = wrong + right
         risk = wrong[:, 1:] / np.maximum(covered[:, 1:], 1e-300)
-        return (np.diff(covered) * risk).sum(1) / covered[:, -1]
+        with np.errstate(invalid="ignore"):  # A resample may hold no case of a small subgroup.
+            return (np.diff(covered) * risk).sum(1) / covered[:, -1]
 
     def risk_coverage(self) -> pd.DataFrame:
         (wrong,), (right,) = self._by_confidence.cumulative_weights()
@@ -179,3 +291,18 @@ class GradePredictions:
         """Count cases by the grade that a rater gave (rows) and the predicted grade (columns)."""
         counts = self.shares.T @ np.eye(len(self.classes))[self.p.argmax(1)]
         return pd.DataFrame(counts, self.classes, self.classes)
+
+
+def _calibration_interval(gaps: np.ndarray, groups: int) -> tuple[float, float]:
+    """Bound the true calibration error, from the bins' signed gaps (bin, resample).
+
+    Chance adds to every bin's absolute gap, so resampled errors are too high, and never reach 0.
+    But the true error differs from the measured one by no more than the gaps' summed distance
+    from their true values, which the resamples do show.
+    """
+    error, deviations = abs(gaps[:, 0]).sum(), gaps[:, 1:] - gaps[:, :1]
+    _, most_from_chance = interval(abs(deviations).sum(0), groups)
+    _, of_each_bin = interval(deviations, groups)
+    _, of_sum = interval(np.sign(gaps[:, 0]) @ deviations, groups)
+    margin = np.maximum(np.linalg.norm(of_each_bin), of_sum)
+    return np.maximum(error - most_from_chance, 0), np.minimum(error + margin, 1)

@@ -25,7 +25,7 @@ from ensunc.evaluate.targets import find_adjudicated, renumber
 from ensunc.grades.votes import as_grades, as_readings, group_codes, reading_times
 from ensunc.hints import Grades, Predictions
 from ensunc.latent_class.readings import Readings
-from ensunc.measures.resample import RESAMPLES, Draws, bootstrap
+from ensunc.measures.resample import mean_draws
 from ensunc.wording.replay import (
     MODEL,
     NO_MODEL,
@@ -282,7 +282,8 @@ def _tabulate(
 ) -> xr.Dataset:
     cells = [outcome for by_budget in outcomes.values() for outcome in by_budget]
     # The baseline is the last row, so that it is resampled with the others.
-    draws = mean_draws(np.array([cell.error for cell in (*cells, twice_in_full)]), groups, seed)
+    by_case, groups = np.array([cell.error for cell in (*cells, twice_in_full)]), renumber(groups)
+    draws = mean_draws(by_case, groups, int(groups.max()) + 1, seed=seed)
     error = draws.estimate(lambda errors: errors[:-1])
     over_twice = draws.estimate(lambda errors: errors[:-1] - errors[-1])
     columns = {
@@ -308,15 +309,3 @@ def _tabulate(
     )
     errors = replace(draws, values=draws.values[:-1].reshape(*shape, -1))
     return with_saving(table, errors, draws.values[-1], margin)
-
-
-def mean_draws(values: np.ndarray, groups: np.ndarray, seed: int) -> Draws:
-    """Bootstrap the mean of each row of `values` (row, case), resampling whole groups."""
-    groups = renumber(groups)
-    sums = np.array([np.bincount(groups, row) for row in values])
-    sizes = np.bincount(groups)
-
-    def means(counts: np.ndarray) -> np.ndarray:
-        return sums @ counts.T / (counts @ sizes)
-
-    return bootstrap(means, len(sizes), RESAMPLES, seed, 2_000_000 // len(sizes))

@@ -13,6 +13,7 @@ from ensunc.grades.votes import adjudicated_grades, first_votes, group_codes, ra
 from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
 from ensunc.measures.spread import (
     MEASURES,
+    can_be_high,
     is_high,
     need_order,
     pair_share,
@@ -53,13 +54,28 @@ class Target:
     def groups(self) -> int:
         return int(self.group.max()) + 1
 
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "cases": len(np.unique(self.case)),
+            "groups": len(np.unique(self.group)),
+            "disputed": len(np.unique(self.case[self.positive > 0])),
+            "undisputed": len(np.unique(self.case[self.negative > 0])),
+        }
+
+    def is_same_event(self, other: "Target") -> bool:
+        return np.array_equal(self.case, other.case) and np.array_equal(
+            self.positive, other.positive
+        )
+
     def select(self, items: np.ndarray) -> "Target":
+        """The groups keep their numbers, so that a part is resampled as the whole is."""
         return replace(
             self,
             case=self.case[items],
             positive=self.positive[items],
             negative=self.negative[items],
-            group=renumber(self.group[items]),
+            group=self.group[items],
         )
 
 
@@ -91,6 +107,7 @@ def make_target(
         )
     if name in MEASURES:
         threshold = threshold_for(name, threshold)
+        _require_reachable(grades, name, threshold)
     first_readings = None
     if name == "second":
         first_readings = disputed(grades, cutoff_classes(grades, cutoff))
@@ -104,6 +121,19 @@ def make_target(
     group = renumber(group_codes(grades)[case])
     positive, negative = weight * share, weight * (1 - share)
     return Target(name, case, positive, negative, group, first_readings, threshold)
+
+
+def _require_reachable(grades: xr.Dataset, measure: str, threshold: float) -> None:
+    """Otherwise only cases with an unusual number of raters would count, whatever they show."""
+    sizes = grades.votes.values.sum(1)
+    if not (sizes > 1).any():
+        return
+    usual = int(np.bincount(sizes[sizes > 1]).argmax())
+    if not can_be_high(usual, grades.sizes["grade"], measure, threshold, values_of(grades)):
+        raise NothingToPredict(
+            f"Most cases have {usual} raters, and on this scale the {measure} of {usual} grades can "
+            f"never be above {threshold:.3g}. Lower the threshold, or use the target pairs."
+        )
 
 
 def cutoff_classes(grades: xr.Dataset, cutoff: Grade | None) -> np.ndarray:
@@ -137,13 +167,13 @@ def _require_both_outcomes(name: str, case: np.ndarray, share: np.ndarray) -> No
         )
     if not share.any():
         raise NothingToPredict(
-            f"All {len(set(case)):,} cases are agreed on under {name}, so there is no disagreement "
-            "to predict. Add disputed cases, or lower the threshold."
+            f"None of the {len(set(case)):,} cases is disputed by the target {name}, so there is no "
+            "disagreement to predict. Add disputed cases, or lower the threshold."
         )
     if (share == 1).all():
         raise NothingToPredict(
-            f"All {len(set(case)):,} cases are disputed under {name}, so there is nothing to tell "
-            "apart. Add agreed cases, or raise the threshold."
+            f"All {len(set(case)):,} cases are disputed by the target {name}, so there is nothing "
+            "to tell apart. Add agreed cases, or raise the threshold."
         )
 
 

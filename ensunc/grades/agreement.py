@@ -119,16 +119,25 @@ def overall_agreement(grades: xr.Dataset, resamples: int = 0, seed: int = 0) -> 
     )
 
 
-def warn_of_tie_breaks(grades: xr.Dataset) -> None:
-    """Warn if cases with more than two readings are disputed at another rate than the rest."""
+def _disputes_by_panel_size(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Return the shares of differing pairs in cases with over two readings, and with two."""
     votes = grades.votes.values
     panel_size = votes.sum(1)
     share = pair_share(first_votes(grades, 2) if states_order(grades) else votes)
-    with_two, with_more = share[panel_size == 2], share[panel_size > 2]
+    return share[panel_size > 2], share[panel_size == 2]
+
+
+def has_tie_breaks(grades: xr.Dataset) -> bool:
+    return is_clearly_higher(*_disputes_by_panel_size(grades))
+
+
+def warn_of_tie_breaks(grades: xr.Dataset) -> None:
+    """Warn if cases with more than two readings are disputed at another rate than the rest."""
+    with_more, with_two = _disputes_by_panel_size(grades)
     if is_clearly_higher(with_more, with_two):
         needs = "" if states_order(grades) else ", which needs the order of readings (`order`)"
         warn(
             f"The number of raters depends on their grades: pairs differ in {with_two.mean():.0%} "
             f"of cases with two readings and {with_more.mean():.0%} of those with more. Tie-breaks "
-            f"bias every target; evaluate on first_two{needs}."
+            f"bias every result, except for the target first_two{needs}."
         )

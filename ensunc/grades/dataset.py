@@ -29,7 +29,7 @@ def build_grades(
     requested: ColumnOptions,
     options: ScaleOptions,
     adjudicated: pd.DataFrame | str | None,
-) -> xr.Dataset:
+) -> tuple[xr.Dataset, Scale]:
     """Build the dataset. `adjudicated` is a column of the table, or a separate table."""
     case_was_named = requested.case is not None
     raters_were_named = requested.raters is not None
@@ -37,7 +37,7 @@ def build_grades(
         requested = replace(requested, adjudicated=adjudicated)
     frame, requested = arrange_table(frame, requested)
     roles = find_roles(frame, requested, options.classes)
-    frame = _restore_integers(_drop_empty_rows(frame, roles), roles)
+    frame = restore_integers(_drop_empty_rows(frame, roles), roles)
     if roles.layout != "long":
         require_one_row_per_case(frame, roles.case, roles.grades)
     if roles.layout == "wide" and not case_was_named and not raters_were_named:
@@ -69,7 +69,7 @@ def build_grades(
         ds["grade_value"] = ("grade", scale.values)
     if options.bins is not None:
         ds.attrs["bins"] = [float(cut) for cut in options.bins]
-    return ds
+    return ds, scale
 
 
 def _drop_empty_rows(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
@@ -81,7 +81,7 @@ def _drop_empty_rows(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
     return frame[~(no_id & frame[roles.grades].map(grade_key).isin(blank).all(axis=1))]
 
 
-def _restore_integers(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
+def restore_integers(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
     """Turn 12.0 back into 12, except in ids. pandas writes it so if the column has a blank."""
     for name in frame.columns.drop([*roles.case, *roles.grades]):
         if any(_FLOAT_INTEGER.fullmatch(text) for text in frame[name].unique()):

@@ -24,19 +24,34 @@ def _join(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
             "Only one of training and `validation` names its cases and grades. Give both sets of "
             "grades in the same form: from read_grades, or as arrays of votes."
         )
+    second = on_scale_of(second, first)
     joined = first.drop_dims(["case", "reading"], errors="ignore")
     if "case" in first.coords:
         joined = joined.assign_coords(case=joined_ids(first["case"].values, second["case"].values))
-    places = _places_on_scale(second, first)
-    votes = np.zeros((second.sizes["case"], first.sizes["grade"]), first["votes"].dtype)
-    votes[:, places[places >= 0]] = second["votes"].values[:, places >= 0]
-    joined["votes"] = (("case", "grade"), np.concatenate([first["votes"].values, votes]))
+    joined["votes"] = (("case", "grade"), np.concatenate([first["votes"], second["votes"]]))
     for name, variable in {**second.data_vars, **first.data_vars}.items():
         if variable.dims == ("case",) and name != "fold":
             joined[name] = ("case", _join_column(str(name), first, second), variable.attrs)
     sources = [*first.attrs.get("sources", ()), *second.attrs.get("sources", ())]
-    joined = joined.assign(_join_readings(first, second, places))
+    joined = joined.assign(_join_readings(first, second))
     return joined.assign_attrs(sources=sources) if sources else joined
+
+
+def on_scale_of(grades: xr.Dataset, training: xr.Dataset) -> xr.Dataset:
+    """Give grades that were read apart the scale, and its order, that the training grades have."""
+    places = _places_on_scale(grades, training)
+    votes = np.zeros((grades.sizes["case"], training.sizes["grade"]), grades["votes"].dtype)
+    votes[:, places[places >= 0]] = grades["votes"].values[:, places >= 0]
+    result = grades.drop_dims("grade").assign(votes=(("case", "grade"), votes))
+    if "reading_grade" in grades:
+        result = _own_readings(result)
+        rows = positions(result["reading_grade"].values, grades["grade"].values)
+        result["reading_grade"] = ("reading", training["grade"].values[places[rows]])
+    if "grade" in training.coords:
+        result = result.assign_coords(grade=training["grade"].values)
+    if "grade_value" in training:
+        result["grade_value"] = training["grade_value"].variable
+    return result
 
 
 def joined_ids(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -52,10 +67,10 @@ def joined_ids(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _places_on_scale(grades: xr.Dataset, training: xr.Dataset) -> np.ndarray:
     """Return each grade's position on the scale of training, or -1 if nobody gave it."""
-    if "grade" not in training.coords:
+    if "grade" not in training.coords or "grade" not in grades.coords:
         if grades.sizes["grade"] != training.sizes["grade"]:
             raise InputError(
-                f"The votes of `validation` have {grades.sizes['grade']} columns, and those of "
+                f"These votes have {grades.sizes['grade']} columns, and those of "
                 f"training {training.sizes['grade']}. Give both a column for each grade."
             )
         return np.arange(grades.sizes["grade"])
@@ -82,16 +97,12 @@ def _join_column(name: str, first: xr.Dataset, second: xr.Dataset) -> np.ndarray
     return np.concatenate([as_text(values) if is_text else values for values in columns])
 
 
-def _join_readings(
-    first: xr.Dataset, second: xr.Dataset, places: np.ndarray
-) -> dict[str, tuple[str, np.ndarray]]:
+def _join_readings(first: xr.Dataset, second: xr.Dataset) -> dict[str, tuple[str, np.ndarray]]:
     """Keep what both sets record of their single readings."""
     names = [str(name) for name, each in first.data_vars.items() if each.dims == ("reading",)]
     if not names or "reading_case" not in second:
         return {}
-    first, second = _own_readings(first), _own_readings(second)
-    on_scale = places[positions(second["reading_grade"].values, second["grade"].values)]
-    second["reading_grade"] = ("reading", first["grade"].values[on_scale])
+    first = _own_readings(first)
     return {
         name: ("reading", np.concatenate([first[name].values, second[name].values]))
         for name in names

@@ -10,6 +10,7 @@ import xarray as xr
 from ensunc.data.findings import UNNAMED, as_tree, for_finding, require_findings
 from ensunc.data.netcdf import load
 from ensunc.errors import InputError, prefix_messages, warn
+from ensunc.grades.case_table import CaseTable
 from ensunc.grades.dataset import build_grades
 from ensunc.grades.findings import FindingTable, align_cases, split_table_by_finding
 from ensunc.grades.roles import ColumnOptions
@@ -19,7 +20,7 @@ from ensunc.hints import Grade, TableLayout
 from ensunc.storage.files import file_digests, paths_in
 from ensunc.tables.columns import Columns
 from ensunc.tables.formats import is_table
-from ensunc.tables.read import Table, Where, read_tables, select_rows
+from ensunc.tables.read import Table, Where, conditions, read_tables, select_rows
 
 
 def read_grades(
@@ -43,6 +44,7 @@ def read_grades(
     where: Where = None,
     header: bool | None = None,
     sheet: str | None = None,
+    case_table: Table | None = None,
 ) -> xr.Dataset | xr.DataTree:
     """Read raters' grades from a table, or from one table for each rater.
 
@@ -97,6 +99,9 @@ def read_grades(
         Whether the file has a header row. By default it is detected.
     sheet : str, optional
         The Excel sheet to read, if the workbook holds several tables.
+    case_table : path or pandas.DataFrame, optional
+        A separate table with a row for each case, and columns such as its patient, site and split.
+        `group`, `split`, `adjudicated` and `where` may name its columns.
 
     Returns
     -------
@@ -114,7 +119,7 @@ def read_grades(
     [[1, 1], [1, 0]]
     """
     if saved := [path for path in paths_in(table) if str(path).endswith(".nc")]:
-        column_options = (case, rater, grade, raters, group, adjudicated, split, order)
+        column_options = (case, rater, grade, raters, group, adjudicated, split, order, case_table)
         other_options = (layout, classes, ordered, bins, missing or None, where, header, sheet)
         has_options = any(option is not None for option in column_options + other_options)
         if has_options or len(paths_in(table)) > 1:
@@ -125,10 +130,20 @@ def read_grades(
         return load(saved[0])
     requested = ColumnOptions(layout, case, grade, raters, rater, group, split=split, order=order)
     export = read_and_stack(table, header, sheet, requested)
+    sources, cases = file_digests(table), None
+    if case_table is not None:
+        is_column = isinstance(adjudicated, str) and _names_a_column(adjudicated, export.frame)
+        named = {"group": group, "split": split, "adjudicated": adjudicated if is_column else None}
+        cases = CaseTable.read(case_table, export.frame, case, named, where)  # type: ignore[arg-type]
+        sources += file_digests(case_table)
+        where = {name: x for name, x in conditions(where).items() if name not in cases.where}
+        moved = {role: None for role in ("group", "split") if role not in cases.roles_elsewhere}
+        requested = replace(requested, **moved)
+        if is_column and "adjudicated" not in cases.roles_elsewhere:
+            adjudicated = None
     frame = select_rows(export.frame, where)
     export.warn_of_unwanted(frame)
     requested = export.fill_in_options(requested, has_findings=findings is not None)
-    sources = file_digests(table)
     reference: pd.DataFrame | str | None = None
     if isinstance(adjudicated, str) and _names_a_column(adjudicated, frame):
         reference = adjudicated
@@ -144,10 +159,10 @@ def read_grades(
         if isinstance(labels, str):
             labels = labels.split(",")
         options = ScaleOptions(labels, for_finding(ordered, name), for_finding(bins, name), missing)
-        ds = build_grades(
+        ds, scale = build_grades(
             part.frame, replace(requested, grade=part.grade), options, part.adjudicated
         )
-        return ds.assign_attrs(attrs)
+        return (cases.add_to(ds, scale) if cases else ds).assign_attrs(attrs)
 
     if finding is None and findings is None:
         for argument, option in scale_arguments.items():

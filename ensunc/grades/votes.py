@@ -31,7 +31,12 @@ def as_grades(grades: Grades) -> xr.Dataset:
         _warn_if_ratings(votes)
         values = np.arange(votes.shape[1], dtype=float)
         grades = xr.Dataset({"votes": (("case", "grade"), votes), "grade_value": ("grade", values)})
-    if "votes" not in grades or set(grades.votes.dims) != {"case", "grade"}:
+    if "votes" in grades and set(grades.votes.dims) != {"case", "grade"}:
+        raise InputError(
+            f"The votes have the dimensions {grades.votes.dims}, where (case, grade) is needed. "
+            "Rename them or, for maps, make each position a case of its own."
+        )
+    if "votes" not in grades:
         raise InputError(
             f"There is no variable votes(case, grade), only {list(grades.data_vars)}. Pass the "
             "dataset from read_grades as `grades`."

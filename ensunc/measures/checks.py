@@ -35,8 +35,9 @@ def row_sums(p: np.ndarray, members: Names, cases: Names) -> np.ndarray:
         )
     raise InputError(
         f"The values of {location} run from {row.min():.3g} to {row.max():.3g} and sum to "
-        f"{row.sum():.3g}, so they are not probabilities. Pass logits with `logits`, "
-        "and check that the axes are (member, case, class)."
+        f"{row.sum():.3g}, so they are not probabilities. If they are logits, convert them "
+        "with ensunc.from_arrays(logits=...), or read their file with `logits=True`. Also check "
+        "that the axes are (member, case, class)."
     )
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from ensunc.measures.spread import blocks
 
 LEVEL = 0.95
+# How many standard errors an interval at that level reaches to each side.
+Z = 1.959964
 RESAMPLES = 1000
 _DRAWS_AT_ONCE = 1 << 14
 
@@ -31,7 +33,9 @@ class Draws:
     def estimate(self, transform: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Estimate:
         """Estimate the statistic, or a function of it such as a paired difference."""
         values = transform(self.values)
-        return Estimate(values[..., 0], *interval(values[..., 1:], self.groups))
+        value, (low, high) = values[..., 0], interval(values[..., 1:], self.groups)
+        # Resampling biases some statistics so much that their percentiles miss the estimate.
+        return Estimate(value, np.minimum(low, value), np.maximum(high, value))
 
 
 def bootstrap(
@@ -44,6 +48,36 @@ def bootstrap(
     """`statistic` takes `block` resamples' counts (resample, group) and gives (..., resample)."""
     counts = group_counts(groups, resamples, seed, max(1, block))
     return Draws(np.concatenate([statistic(drawn) for drawn in counts], axis=-1), groups)
+
+
+def mean_draws(
+    values: np.ndarray,
+    group: np.ndarray,
+    groups: int,
+    weights: np.ndarray | None = None,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> Draws:
+    """Bootstrap the mean of each row of `values` (row, case). `group` numbers each case's group."""
+    weights = np.ones(len(group)) if weights is None else weights
+    sums = np.array([np.bincount(group, row * weights, groups) for row in values])
+    sizes = np.bincount(group, weights, groups)
+
+    def means(counts: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return sums @ counts.T / (counts @ sizes)
+
+    return bootstrap(means, groups, resamples, seed, 2_000_000 // groups)
+
+
+def wilson_interval(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return Wilson's score interval for a share of `count` independent cases."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        prior = Z**2 / count
+        margin = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+        return (share + prior / 2 - margin) / (1 + prior), (share + prior / 2 + margin) / (
+            1 + prior
+        )
 
 
 def group_counts(groups: int, resamples: int, seed: int, block: int) -> Iterator[np.ndarray]:

@@ -4,11 +4,14 @@ A comparison `table` is a result of `compare`. "Significant" means that a 95% in
 the value that would hold if there were no effect.
 """
 
-from typing import Literal
+from itertools import combinations
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from ensunc.measures.resample import LEVEL, Z
 
 # With fewer disputed or undisputed cases, or fewer groups, bootstrap intervals are unreliable.
 FEWEST_CASES = 20
@@ -91,3 +94,41 @@ def is_clearly_higher(values: np.ndarray, others: np.ndarray) -> bool:
         return False
     variance = np.concatenate([values, others]).var() * (1 / len(values) + 1 / len(others))
     return bool(values.mean() - others.mean() > max(0.1, 3 * np.sqrt(variance)))
+
+
+def is_significant_among(value: float, low: float, high: float, comparisons: int) -> bool:
+    """Whether a difference with this 95% interval is significant, by Bonferroni's correction."""
+    from scipy.special import ndtri
+
+    towards_zero = value - low if value > 0 else high - value
+    return bool(abs(value) > towards_zero / Z * ndtri(1 - (1 - LEVEL) / 2 / max(comparisons, 1)))
+
+
+class SubgroupGap(NamedTuple):
+    """The difference between two subgroups, with the higher one first."""
+
+    higher: str
+    lower: str
+    value: float
+    low: float
+    high: float
+
+
+def subgroup_gaps(table: xr.Dataset, name: str, score: str) -> list[SubgroupGap]:
+    """List the differences in `name` between the subgroups that are large enough to be judged."""
+    levels, enough = table[table.attrs["by"]].values, judged_subgroups(table, name)
+    value, low, high = (
+        table[f"{name}_difference{end}"].sel(score=score).values for end in ("", "_low", "_high")
+    )
+    gaps = []
+    for a, b in combinations(np.flatnonzero(enough), 2):
+        a, b = (a, b) if value[a, b] >= 0 else (b, a)
+        gaps.append(SubgroupGap(levels[a], levels[b], value[a, b], low[a, b], high[a, b]))
+    return sorted(gaps, key=lambda gap: -gap.value)
+
+
+def judged_subgroups(table: xr.Dataset, name: str = "auc") -> np.ndarray:
+    """Mark the subgroups that have enough cases for an interval of the "auc" or another rate."""
+    cases = np.minimum(table["disputed"], table["undisputed"]) if name == "auc" else table["cases"]
+    enough = (np.asarray(cases) >= FEWEST_CASES) & (table["groups"].values >= FEWEST_GROUPS)
+    return enough & bool(table.attrs["resamples"])

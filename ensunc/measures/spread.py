@@ -56,6 +56,18 @@ def largest(measure: str, grades: int, values: np.ndarray | None = None) -> floa
     return float(spread(np.full(grades, 1 / grades), measure))
 
 
+def can_be_high(
+    panel_size: int, grades: int, measure: str, threshold: float, values: np.ndarray | None
+) -> bool:
+    """Whether the most divided votes that a panel can give are above the threshold."""
+    used = np.arange(grades)
+    if measure == "variance":
+        values = need_order(values, "variance")
+        used = np.array([values.argmin(), values.argmax()])
+    votes = np.bincount(np.resize(used, panel_size), minlength=grades)
+    return bool(is_high(spread(votes / panel_size, measure, values), threshold))
+
+
 def vote_spread(votes: np.ndarray, measure: str, values: np.ndarray | None = None) -> np.ndarray:
     """The measure of each histogram of votes; NaN with fewer than two raters."""
     if votes.ndim == 2 and len(votes) > 1 and votes.size > _CELLS:  # Shares take 8 bytes a cell.

@@ -98,11 +98,11 @@ def roc(
     --------
     >>> ax = roc({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
     >>> ax.get_ylabel()
-    'share of disagreements flagged'
+    'sensitivity for disagreement'
     """
     held_out = align_held_out(scores, grades)
     scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
-    return draw_roc(_axes(ax), scored, list(scored.scores))
+    return draw_roc(_axes(ax), {name: scored.ranking(name) for name in scored.scores})
 
 
 def budget(
@@ -143,7 +143,7 @@ def budget(
     --------
     >>> ax = budget({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
     >>> ax.get_ylabel()
-    'disagreements caught'
+    'disagreements found'
     """
     held_out = align_held_out(scores, grades)
     scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
@@ -186,7 +186,7 @@ def calibration(
     --------
     >>> ax = calibration({"mine": [0.1, 0.2, 0.7, 0.9]}, [[2, 0], [2, 0], [1, 1], [1, 1]])
     >>> ax.get_ylabel()
-    'observed in the votes'
+    'observed disagreement'
     """
     held_out = align_held_out(scores, grades)
     scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
@@ -219,7 +219,7 @@ def against_epistemic(
     --------
     >>> p = [[[0.9, 0.1], [0.5, 0.5]], [[0.7, 0.3], [0.4, 0.6]]]
     >>> against_epistemic(p, p).get_xlabel()
-    'epistemic entropy (bits)'
+    'epistemic uncertainty (bits)'
     """
     model = rater_model(dup)
     uvc_same_cases = same_cases(as_predictions(uvc), model.ds, "the second dataset", "the first")
@@ -238,7 +238,8 @@ def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = No
     Parameters
     ----------
     ds : Dataset or array
-        A dataset of predictions, or probabilities (member, case, class).
+        A dataset of predictions, probabilities (member, case, class), or the result of
+        `decompose`, which has its own measure.
     measure : {"entropy", "disagree", "variance"}, default "entropy"
         The measure of uncertainty, as in `decompose`.
     ax : Axes, optional
@@ -255,6 +256,8 @@ def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = No
     'entropy (bits)'
     """
     ds = one_finding(ds)
+    if isinstance(ds, xr.Dataset) and "probability" not in ds and "epistemic" in ds:
+        return draw_split(_axes(ax), ds)
     return draw_split(_axes(ax), decompose_finding(ds, measure))
 
 
@@ -387,9 +390,9 @@ def reliability(ds: Predictions, grades: Grades | None = None, *, ax: Axes | Non
     Examples
     --------
     >>> reliability([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
-    'confidence'
+    'probability of the predicted grade'
     """
-    return draw_reliability(_axes(ax), {"members' mean": _grade_predictions(ds, grades)})
+    return draw_reliability(_axes(ax), {"the model": _grade_predictions(ds, grades)})
 
 
 def risk_coverage(ds: Predictions, grades: Grades | None = None, *, ax: Axes | None = None) -> Axes:
@@ -412,9 +415,9 @@ def risk_coverage(ds: Predictions, grades: Grades | None = None, *, ax: Axes | N
     Examples
     --------
     >>> risk_coverage([[[0.8, 0.2], [0.4, 0.6]]], [[2, 0], [1, 1]]).get_xlabel()
-    'most confident cases'
+    'share of cases graded, surest first'
     """
-    return draw_risk_coverage(_axes(ax), {"members' mean": _grade_predictions(ds, grades)})
+    return draw_risk_coverage(_axes(ax), {"the model": _grade_predictions(ds, grades)})
 
 
 def history(losses: xr.Dataset, *, ax: Axes | None = None) -> Axes:
@@ -468,6 +471,6 @@ def replay(played: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     >>> mixture = ensunc.GaussianMixture.random(3, 3)
     >>> x, votes = mixture.sample(100)
     >>> replay(ensunc.replay(mixture.truth(x), votes, [1, 2])).get_xlabel()
-    'readings a case'
+    'readings per case'
     """
     return draw_replay(_axes(ax), one_finding(played))

@@ -18,11 +18,11 @@ def draw_confusion(ax: Axes, predictions: GradePredictions) -> Axes:
     if len(shares) > _MOST_LABELLED_GRADES:
         ax.figure.colorbar(image, ax=ax, label="share of the row")
     else:
-        _label_cells(ax, shares, [escape(name) for name in counts.index])
+        label_cells(ax, shares, [escape(name) for name in counts.index])
     return label_axes(ax, "predicted grade", "a reader's grade")
 
 
-def _label_cells(ax: Axes, shares: np.ndarray, names: list[str]) -> None:
+def label_cells(ax: Axes, shares: np.ndarray, names: list[str]) -> None:
     if sum(map(len, names)) > 40:
         ax.set_xticks(range(len(names)), names, rotation=45, ha="right")
     else:
@@ -43,7 +43,12 @@ def draw_reliability(ax: Axes, by_name: dict[str, GradePredictions]) -> Axes:
         ax.plot(bins["confidence"], bins["accuracy"], color=colours[name], linewidth=1)
         sizes = 6 + 150 * bins["cases"] / bins["cases"].sum()
         ax.scatter(bins["confidence"], bins["accuracy"], sizes, color=colours[name])
-    return label_axes(ax, "confidence", "share of readings that agree", ["perfect", *by_name])
+    return label_axes(
+        ax,
+        "probability of the predicted grade",
+        "readers who gave that grade",
+        ["perfect calibration", *by_name],
+    )
 
 
 def draw_risk_coverage(ax: Axes, by_name: dict[str, GradePredictions]) -> Axes:
@@ -56,4 +61,6 @@ def draw_risk_coverage(ax: Axes, by_name: dict[str, GradePredictions]) -> Axes:
     ax.set(xlim=(0, 1), ylim=(0, None))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    return label_axes(ax, "most confident cases", "readings that differ", list(by_name))
+    return label_axes(
+        ax, "share of cases graded, surest first", "readers who gave another grade", list(by_name)
+    )

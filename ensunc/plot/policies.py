@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from ensunc.plot.style import BASELINE, BLUE, GREEN, ORANGE, PINK, label_axes
+from ensunc.wording.names import POLICIES
 
 _COLOURS = {
     "random": "#999999",
@@ -27,12 +28,12 @@ def draw_replay(ax: Axes, table: xr.Dataset) -> Axes:
             ax.fill_between(
                 curve.readings, curve.low, curve.high, color=GREEN, alpha=0.13, linewidth=0
             )
-    labels = ["model alone", *names]
+    labels = [POLICIES[name] for name in ("model", *names)]
     if "twice" in names:
         ax.plot(table.twice_readings, table.twice_error, "*", color=ORANGE, markersize=10)
-        labels.append("plain double reading")
+        labels.append("double reading, no model")
     if "once_error" in table.attrs:
         ax.plot(1, table.once_error, "*", color="black", markersize=10)
-        labels.append("one plain reading")
+        labels.append("one reading, no model")
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-    return label_axes(ax, "readings a case", "wrong labels", labels)
+    return label_axes(ax, "readings per case", "wrong labels", labels)

@@ -1,5 +1,6 @@
 """Draw figures of disagreement scores from computed results, for `ensunc.plot` and the report."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import matplotlib
@@ -9,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogFormatter, PercentFormatter
 
-from ensunc.evaluate.scored import ScoredCases
+from ensunc.evaluate.auc import Ranking
 from ensunc.plot.style import (
     BASELINE,
     BLUE,
@@ -20,18 +21,30 @@ from ensunc.plot.style import (
     assign_colours,
     label_axes,
 )
+from ensunc.wording.names import score_label
 
 _MOST_POINTS = 4000
+_PARTS = {
+    "between_raters": "differences between readers",
+    "hidden": "missing from the inputs",
+    "aleatoric": "aleatoric (inherent)",
+    "epistemic": "epistemic (too little data)",
+}
+_MEASURES = {
+    "entropy": "entropy (bits)",
+    "disagree": "chance that two predicted grades differ",
+    "variance": "variance of the predicted grade",
+}
 
 
-def draw_roc(ax: Axes, scored: ScoredCases, names: list[str]) -> Axes:
-    colours = assign_colours(names)
+def draw_roc(ax: Axes, rankings: Mapping[str, Ranking]) -> Axes:
+    colours = assign_colours(rankings)
     ax.plot([0, 1], [0, 1], **BASELINE)
-    for name in names:
-        (tp,), (fp,) = scored.ranking(name).cumulative_weights()
+    for name, ranking in rankings.items():
+        (tp,), (fp,) = ranking.cumulative_weights()
         ax.plot(fp / fp[-1], tp / tp[-1], color=colours[name])
     ax.set(xlim=(0, 1), ylim=(0, 1.01))
-    return label_axes(ax, "share of agreements flagged", "share of disagreements flagged", names)
+    return label_axes(ax, "1 - specificity", "sensitivity for disagreement", list(rankings))
 
 
 def draw_budget(ax: Axes, curves: xr.Dataset) -> Axes:
@@ -47,7 +60,7 @@ def draw_budget(ax: Axes, curves: xr.Dataset) -> Axes:
     ax.set(xlim=(0, 1), ylim=(0, 1.01))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    return label_axes(ax, "cases read again", "disagreements caught", ["random choice", *names])
+    return label_axes(ax, "cases read again", "disagreements found", ["random choice", *names])
 
 
 def draw_calibration(ax: Axes, bins: dict[str, pd.DataFrame]) -> Axes:
@@ -57,7 +70,10 @@ def draw_calibration(ax: Axes, bins: dict[str, pd.DataFrame]) -> Axes:
     for name, rates in bins.items():
         ax.plot(rates["predicted"], rates["observed"], "o-", color=colours[name], markersize=4)
     return label_axes(
-        ax, "predicted chance of disagreement", "observed in the votes", ["perfect", *bins]
+        ax,
+        "predicted probability of disagreement",
+        "observed disagreement",
+        ["perfect calibration", *bins],
     )
 
 
@@ -73,11 +89,13 @@ def draw_against_epistemic(
         # A case with fewer than two raters has the value NaN, and is drawn in grey.
         colormap = matplotlib.colormaps["coolwarm"].with_extremes(bad="0.4")
         points = scatter(c=disputed[shown], cmap=colormap, plotnonfinite=True, vmin=0, vmax=1)
-        ax.figure.colorbar(points, ax=ax, label="share of raters' pairs that differ")
+        ax.figure.colorbar(points, ax=ax, label="share of pairs of readers who differ")
     ax.set_xscale("log")
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(LogFormatter())
-    return label_axes(ax, "epistemic entropy (bits)", f"{name} score")
+    return label_axes(
+        ax, "epistemic uncertainty (bits)", f"disagreement score ({score_label(name)})"
+    )
 
 
 def draw_split(ax: Axes, parts: xr.Dataset) -> Axes:
@@ -92,9 +110,8 @@ def draw_split(ax: Axes, parts: xr.Dataset) -> Axes:
         values = parts[name].values
         layers.append([values[rows].mean() for rows in bins])
     areas = ax.stackplot(np.linspace(0, 1, len(bins)), layers, colors=list(colours.values()))
-    add_legend(ax, areas, [name.replace("_", " ") for name in colours])
+    add_legend(ax, areas, [_PARTS[name] for name in colours])
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlim(0, 1)
-    measure = parts.attrs["measure"]
-    ylabel = "entropy (bits)" if measure == "entropy" else measure
+    ylabel = _MEASURES[parts.attrs.get("measure", "entropy")]
     return label_axes(ax, "cases, from least to most uncertain", ylabel)

@@ -7,6 +7,8 @@ from typing import TypedDict
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from ensunc.wording.names import score_label
+
 
 class _LineStyle(TypedDict):
     color: str
@@ -21,6 +23,7 @@ GREEN = "#009E73"
 PINK = "#CC79A7"
 ORANGE = "#E69F00"
 _SCORE_COLOURS = {"uvc": BLUE, "dup": RED, "panel": GREEN, "uvc_epistemic": PINK}
+_SCORE_COLOURS |= {"before any reading": GREEN, "after the first reading": BLUE}
 _OTHER_COLOURS = (ORANGE, "#56B4E9", "#000000", "#8C6D31", "#7B3294", "#999933")
 # For a line that shows chance, or perfect calibration.
 BASELINE: _LineStyle = {"color": "0.6", "linestyle": ":", "linewidth": 1.2}
@@ -50,6 +53,7 @@ def label_axes(ax: Axes, xlabel: str, ylabel: str, line_labels: Sequence[str] = 
 
 def add_legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
     """Put the legend above the axes, where it covers no data."""
+    labels = list(map(score_label, labels))
     column_width = max(map(len, labels)) + 4
     ax.legend(
         handles,

@@ -15,7 +15,9 @@ def draw_history(ax: Axes, losses: xr.Dataset) -> Axes:
     best_loss = losses.validation_loss.where(losses.epoch == losses.best_epoch).max("epoch")
     dots = ax.scatter(losses.best_epoch, best_loss, 14, RED, zorder=3)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    add_legend(ax, [train[0], validation[0], dots], ["training", "validation", "kept"])
+    add_legend(
+        ax, [train[0], validation[0], dots], ["training", "validation", "epoch that is used"]
+    )
     return label_axes(ax, "epoch", "loss")
 
 

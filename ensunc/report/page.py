@@ -1,140 +1,107 @@
-"""Assemble the report's sections from finished comparisons, and write them as one HTML page."""
+"""Write the report as one HTML page: five answers, the details behind them, and the methods."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import jinja2
 import pandas as pd
-import xarray as xr
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from ensunc.data.findings import UNNAMED
-from ensunc.evaluate.all_targets import Comparisons
-from ensunc.evaluate.decision import split_panel_auc
-from ensunc.evaluate.reliability import reliability_of
-from ensunc.evaluate.scored import FIRST_GRADE_BASELINES
+from ensunc.grades.votes import group_codes
 from ensunc.hints import PathLike
-from ensunc.inputs.images.collection import Images
-from ensunc.measures.reliability import may_judge_epistemic
-from ensunc.plot.scores import draw_roc
 from ensunc.report import evidence, raters, sections
+from ensunc.report.finding import Answer, FindingReport
+from ensunc.report.methods import write_methods
 from ensunc.report.pictures import render_figure
+from ensunc.report.several import pooled_answers
+from ensunc.runs.plan import StudyPlan
 from ensunc.storage.writing import atomic_write
 from ensunc.version import __version__
-from ensunc.wording.comparison import caveat
-
-_QUESTIONS = {
-    "pairs": "whether two of a case's raters differ",
-    "first_two": "whether a case's first two readings differ",
-    "second": "whether a second rater differs from a known first grade",
-    "disagree": "whether a case's votes are split, by the measure disagree",
-    "variance": "whether a case's grades lie far apart, by their variance",
-    "entropy": "whether a case's votes are split, by their entropy",
-    "majority": "whether the majority differs from the adjudicated grade",
-    "median": "whether the median grade differs from the adjudicated grade",
-}
+from ensunc.wording import cautions, external, names
+from ensunc.wording.answers import QUESTIONS, some_of
 
 
-def part_of_page(
-    comparisons: Comparisons,
-    grades: xr.Dataset,
-    *,
-    measure: str,
-    chosen: dict[str, str],
-    summary: list[str],
-    notes: list[str],
-    images: Images | None,
-    by: list[str] | None,
-    curve: pd.DataFrame | None = None,
-    withheld: xr.Dataset | None = None,
-    reseeded: xr.Dataset | None = None,
-    history: pd.DataFrame | None = None,
-    brief: bool = False,
-) -> sections.Section:
-    """Collect everything that the page shows for one finding.
+@dataclass(frozen=True)
+class Changes:
+    """What changed in an external cohort, for one finding. `rate` set the referral threshold."""
 
-    `grades` holds every case's. `chosen` names the recommended score before any reading, under
-    "unread", and after the first, under "read". `brief`, which is for one of several findings,
-    leaves out the sections on calibration, the sources of uncertainty, quality and the members.
-    """
-    held_out = comparisons.held_out
-    classifier = held_out.classifier
-    target, scored = next(iter(comparisons.scored.items()))
-    table = comparisons.tables[target]
-    score = chosen["unread"]
-    source_names = list(held_out.sources)
-    baselines = [name for name in (f"{classifier}_epistemic", "raters") if name in scored.scores]
-    columns, further_columns = sections.choose_subgroup_columns(scored.grades, by)
-    reliability = reliability_of(held_out, reseeded, curve)
-    judge_epistemic = may_judge_epistemic(reliability)
-    content: sections.Section = {
-        "judge_epistemic": judge_epistemic,
-        "overview": sections.overview(comparisons, chosen),
-        "questions": _QUESTIONS,
-        "methods": source_names,
-        "caveat": caveat(table),
-        "summary": summary,
-        "notes": notes,
-        "skipped": comparisons.skipped,
-        "shared_backbone": any(model.record.shared_backbone for model in held_out.models.values()),
-        "budget": sections.budget_section(comparisons, target, source_names, score),
-        "tables": [
-            sections.comparison_section(each, held_out, judge_epistemic)
-            for each in comparisons.tables.values()
-        ],
-        "roc": render_figure(draw_roc, scored, source_names + baselines),
-        "subgroups": {column: sections.subgroup_rows(scored, score, column) for column in columns},
-        "further_columns": further_columns,
-        "raters": raters.agreement_section(grades),
-        "split_panel": split_panel_auc(scored, score),
-    }
-    if images:
-        content["gallery"] = sections.gallery_section(scored, score, images)
-    if reliability:
-        content["epistemic"] = evidence.epistemic_section(comparisons, reliability, withheld, score)
-    if classifier and curve is not None:
-        content["curve"] = evidence.curve_section(curve, classifier, score)
-    if "read" in chosen:
-        content["replay"] = raters.replay_section(held_out, chosen["read"], grades)
-    if "read" in chosen and "second" in comparisons.scored:
-        second_scores = comparisons.scored["second"].scores
-        names = [chosen["read"], *(name for name in FIRST_GRADE_BASELINES if name in second_scores)]
-        content["after_first"] = sections.budget_section(comparisons, "second", names, names[0])
-    if brief:
-        return content
-
-    content["calibration"] = sections.calibration_sections(comparisons, measure)
-    if classifier:
-        content["decomposition"] = sections.decomposition_section(scored, table)
-    if classifier and not held_out.models[classifier].record.drawn_together:
-        content["members"] = evidence.members_section(scored, classifier, score)
-    if comparisons.qualities:
-        content["quality"] = evidence.quality_section(comparisons)
-    if history is not None:
-        content["histories"] = evidence.history_figures(history)
-    return content
+    table: pd.DataFrame
+    rate: float
 
 
 def write_page(
     path: PathLike,
-    parts: Mapping[str, sections.Section],
+    reports: Mapping[str, FindingReport],
+    plan: StudyPlan | None = None,
     summary: Sequence[str] = (),
-    notes: Sequence[str] = (),
-) -> None:
-    """Write the page. `parts` has one for each finding; `summary` and `notes` are about all."""
-    template = _templates().get_template("finding.html")
-    bodies = {name: Markup(template.render(part, finding=name)) for name, part in parts.items()}
-    page = _templates().get_template("page.html")
-    html = page.render(
-        parts=parts,
-        bodies=bodies,
-        only_body=bodies.get(UNNAMED),
-        summary=summary,
-        notes=notes,
-        version=__version__,
+    changes: Mapping[str, Changes] | None = None,
+) -> list[Answer]:
+    """Return the page's answers. There are none if only `changes` could be worked out."""
+    answers = _answers(reports, plan, is_external=changes is not None) if reports else []
+    html = (
+        _templates()
+        .get_template("page.html")
+        .render(
+            introduction=_introduction(reports, plan, is_external=changes is not None),
+            questions=QUESTIONS,
+            answers=answers,
+            only=reports.get(UNNAMED),
+            reports=reports,
+            summary=summary,
+            changes=changes,
+            methods=write_methods(reports, plan, changes is not None) if reports else "",
+            version=__version__,
+        )
     )
     with atomic_write(path) as temporary:
         temporary.write_text(html, encoding="utf-8")
+    return answers
+
+
+def _answers(
+    reports: Mapping[str, FindingReport], plan: StudyPlan | None, is_external: bool
+) -> list[Answer]:
+    if UNNAMED in reports:
+        *answers, last = reports[UNNAMED].answers
+    else:
+        *answers, last = pooled_answers(reports, plan.notes if plan else [])
+    if plan and not is_external:
+        last = replace(last, bullets=[*last.bullets[:-1], cautions.ONE_SOURCE, last.bullets[-1]])
+    return [*answers, last]
+
+
+def _introduction(
+    reports: Mapping[str, FindingReport], plan: StudyPlan | None, is_external: bool
+) -> str:
+    if not reports:
+        return ""
+    first = next(iter(reports.values()))
+    grades = first.grades
+    text = f"This report is about {grades.sizes['case']:,} cases"
+    if noun := names.groups_noun(grades):
+        text += f" from {group_codes(grades).max() + 1:,} {noun}"
+    if UNNAMED in reports:
+        scale = some_of([str(grade) for grade in grades["grade"].values], 10)
+        text += f". Readers gave each case a grade, and the possible grades were {scale}."
+    else:
+        text += f". Readers graded each case for {len(reports)} features, which are called findings here."
+    tested = first.comparisons.held_out.grades.sizes["case"]
+    if plan:
+        source = (
+            "images" if plan.backbone or " px" in plan.inputs or plan.images else "measurements"
+        )
+        source = "inputs" if plan.settings.is_custom else source
+        trained = "in an earlier study " if is_external else ""
+        text += f" Models were trained {trained}to predict from a case's {source} whether readers would disagree on it."
+    if plan and plan.folds and not is_external:
+        text += " Each case was tested with models that had not been trained on it."
+    else:
+        text += f" The predictions were tested on {tested:,} cases"
+        text += " that the models had not been trained on." if plan else "."
+    return f"{text} CI stands for confidence interval."
 
 
 @cache
@@ -144,6 +111,7 @@ def _templates() -> jinja2.Environment:
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
         "percent": _formatter("{:.0%}"),
@@ -151,9 +119,23 @@ def _templates() -> jinja2.Environment:
         "decimals2": _formatter("{:z.2f}"),
         "decimals3": _formatter("{:z.3f}"),
         "thousands": "{:,}".format,
+        "prose": _with_flags,
+        "label": names.score_label,
+        "phrase": names.score_phrase,
+        "svg": lambda picture: render_figure(picture),
     }
+    modules = {"sections": sections, "evidence": evidence, "raters": raters, "external": external}
+    environment.globals |= modules | {"names": names}
     return environment
 
 
 def _formatter(style: str) -> Callable[[float], str]:
     return lambda value: "n/a" if pd.isna(value) else style.format(value)
+
+
+def _with_flags(text: str) -> Markup:
+    """Show an argument that a message names, such as `folds`, as its flag."""
+    pieces = re.split(r"`([a-z_]+)`", text)
+    for place in range(1, len(pieces), 2):
+        pieces[place] = Markup("<code>--{}</code>").format(pieces[place].replace("_", "-"))
+    return Markup("").join(map(escape, pieces))

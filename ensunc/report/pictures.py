@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -16,17 +17,29 @@ from PIL import Image
 _PADDING = 0.4
 
 
-def render_figure(draw: Callable[..., object], *data: object, small: bool = False) -> str:
-    """Call `draw(ax, *data)` and return the result as SVG. Three `small` figures fill a row."""
-    figure = Figure(figsize=(3.6, 3.1) if small else (4.8, 3.7))
+class Picture(NamedTuple):
+    """A figure that is drawn, as `draw(ax, *data)`, only if the page shows it."""
+
+    draw: Callable[..., object]
+    data: tuple[object, ...]
+    caption: str
+    # The number of rows that it has to fit, and whether three such figures share a line.
+    rows: int = 0
+    is_small: bool = False
+
+
+def render_figure(picture: Picture) -> str:
+    width, height = (3.6, 3.1) if picture.is_small else (4.8, 3.4)
+    figure = Figure(figsize=(width, max(height, 0.8 + 0.22 * picture.rows)))
     FigureCanvasSVG(figure)
-    draw(figure.subplots(), *data)
+    picture.draw(figure.subplots(), *picture.data)
     return _rendered(figure)
 
 
 def _rendered(figure: Figure) -> str:
     file = io.BytesIO()
-    with warnings.catch_warnings():
+    # Without a salt, the ids within the SVG are random, and a report would differ on every run.
+    with warnings.catch_warnings(), matplotlib.rc_context({"svg.hashsalt": "ensunc"}):
         warnings.filterwarnings("ignore", "Glyph|Tight layout")
         _fit_margins(figure)
         figure.savefig(file, format="svg", dpi=160, metadata={"Date": None, "Creator": None})

@@ -1,23 +1,24 @@
-"""The report's sections on the raters: how well they agree, and where their readings help most."""
+"""The report's details on the readers: how well they agree, and where their readings help most."""
 
+from dataclasses import dataclass
+
+import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
-from ensunc.data.findings import one_finding
 from ensunc.errors import NothingToJudge, suppress_warnings
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.reference_raters import resolve_reference_raters
 from ensunc.evaluate.replay import replay_held_out
-from ensunc.grades.agreement import agreement
 from ensunc.plot.policies import draw_replay
-from ensunc.report.pictures import render_figure
-from ensunc.report.sections import Section
+from ensunc.report.pictures import Picture
 from ensunc.wording.grades import describe_outliers, format_coefficients, format_raters
 from ensunc.wording.replay import (
     describe_reference,
     describe_saving,
     describe_training_cost,
     error_table,
+    summarise_saving,
 )
 
 _MOST_RATERS = 30
@@ -28,32 +29,72 @@ _BUDGETS = (1, 1.25, 1.5, 2)
 _MOST_CELLS = 100_000  # Held-out cases times grades.
 _MOST_GRADES = 50
 _MOST_TRAINING_CASES = 3000
+_NOT_TESTED = (
+    "Finding a disagreement does not always change a case's final label. Whether rereading makes "
+    "the labels more accurate could not be tested here."
+)
 
 
-def agreement_section(grades: xr.Dataset) -> Section:
-    result = one_finding(agreement(grades))
-    table = format_raters(result, _MOST_RATERS)
-    matrices = {}
-    if "confusion" in result and result.sizes["grade"] <= _MOST_GRADES_IN_MATRIX:
-        names = [name for name in table.index if name][:_MOST_MATRICES]
-        matrices = {name: result["confusion"].sel(rater=name).to_pandas() for name in names}
-    return result.attrs | {
-        "kappa": float(result.kappa),
-        "coefficients": format_coefficients(result),
-        "count": result.sizes.get("rater", 0),
-        "table": table,
-        "outliers": describe_outliers(result),
-        "matrices": matrices,
-    }
+def coefficients_table(agreement: xr.Dataset) -> pd.DataFrame:
+    return pd.DataFrame({"Value": format_coefficients(agreement)}).rename_axis("Coefficient")
 
 
-def replay_section(held_out: HeldOut, name: str, grades: xr.Dataset) -> Section:
-    if not isinstance(held_out.models.get(name), GradeModel):
-        return {}
+def readers_table(agreement: xr.Dataset) -> pd.DataFrame:
+    return format_raters(agreement, _MOST_RATERS).rename_axis("Reader")
+
+
+def outliers(agreement: xr.Dataset) -> str:
+    return describe_outliers(agreement)
+
+
+def confusion_tables(agreement: xr.Dataset) -> list[pd.DataFrame]:
+    if "confusion" not in agreement or agreement.sizes["grade"] > _MOST_GRADES_IN_MATRIX:
+        return []
+    readers = [name for name in readers_table(agreement).index if name][:_MOST_MATRICES]
+    return [
+        agreement["confusion"].sel(rater=name).to_pandas().map("{:.0%}".format).rename_axis(name)
+        for name in readers
+    ]
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """A replay in words. Without a `table`, `details` says why there was none."""
+
+    headline: str
+    details: str
+    table: xr.Dataset | None = None
+
+    @property
+    def saving(self) -> float | None:
+        """The share of readings that is shown to be saved, or None if that could not be tested."""
+        if self.table is None or pd.isna(self.table.attrs["twice_error"]):
+            return None
+        return float(self.table.attrs["saving"])
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        assert self.table is not None
+        return error_table(self.table)
+
+    @property
+    def picture(self) -> Picture:
+        caption = (
+            "The shading is the 95% confidence interval for rereading the least certain labels "
+            "first."
+        )
+        return Picture(draw_replay, (self.table,), caption)
+
+
+def replay_for_report(held_out: HeldOut, name: str | None, grades: xr.Dataset) -> Replayed:
+    if name is None or not isinstance(held_out.models.get(name), GradeModel):
+        return Replayed(_NOT_TESTED, "That test needs a model that predicts the grades.")
     if held_out.grades.votes.size > _MOST_CELLS or grades.sizes["grade"] > _MOST_GRADES:
-        return {
-            "skipped": "These are too many cases or grades to replay here; `ensunc replay` does it."
-        }
+        return Replayed(
+            _NOT_TESTED,
+            "There are too many cases or grades for the report to test it. The command ensunc "
+            "replay does so.",
+        )
     try:
         with suppress_warnings():  # The page itself says what the reference is.
             raters = resolve_reference_raters([grades], named=None)
@@ -61,15 +102,11 @@ def replay_section(held_out: HeldOut, name: str, grades: xr.Dataset) -> Section:
                 held_out, name, _BUDGETS, raters, seed=0, most_training_cases=_MOST_TRAINING_CASES
             )
     except NothingToJudge as error:
-        return {"skipped": str(error)}
+        return Replayed(_NOT_TESTED, str(error))
     table = result.table
     reference = describe_reference(result.is_adjudicated, result.reference_raters)
-    return {
-        "model": name,
-        "cases": table.attrs["cases"],
-        "summary": describe_saving(table, reference, result.is_adjudicated),
-        "training": describe_training_cost(held_out.grades, held_out.training),
-        "readings_set_aside": not result.is_adjudicated and not result.reference_raters,
-        "figure": render_figure(draw_replay, table),
-        "errors": error_table(table),
-    }
+    details = [
+        describe_saving(table, reference, result.is_adjudicated),
+        describe_training_cost(held_out.grades, held_out.training),
+    ]
+    return Replayed(summarise_saving(table, reference) or _NOT_TESTED, " ".join(details), table)

@@ -1,39 +1,33 @@
 """Put a study's results into words: its page, its tables for a paper, and its closing lines."""
 
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.findings import UNNAMED, as_result
+from ensunc.data.findings import UNNAMED, as_result, for_finding, require_findings
 from ensunc.errors import InputError, prefix_messages, warn
-from ensunc.evaluate.all_targets import default_score
+from ensunc.evaluate.compare import subgroup_table
+from ensunc.evaluate.quality import quality_table
+from ensunc.hints import Grade
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
-from ensunc.measures.reliability import may_judge_epistemic
-from ensunc.report.page import part_of_page, write_page
-from ensunc.report.sections import Section, overview
+from ensunc.report.finding import FindingReport
+from ensunc.report.page import write_page
+from ensunc.report.sections import overview
 from ensunc.report.summary import describe_data, describe_grades, describe_images
 from ensunc.runs.plan import StudyPlan
 from ensunc.runs.results import FindingResults
-from ensunc.wording.comparison import as_lines, caveat, headline_scores
-from ensunc.wording.evidence import answer
-from ensunc.wording.reliability import describe_reliability, reliability_warnings
+from ensunc.wording.answers import BUDGET, QUESTIONS
+from ensunc.wording.comparison import caveat, headline_scores, score_lines
+from ensunc.wording.reliability import reliability_warnings
 from ensunc.wording.tables import named_table, table_of
 
 Results = Mapping[str, FindingResults]
-_OVERVIEW_HEADINGS = {
-    "target": "target",
-    "score": "score",
-    "auc": "AUC (95% interval)",
-    "second": "after a first grade",
-}
-_DIVERSITY = {
-    "laplace": ", with its own random draw of what the training data leave open",
-    "bootstrap": ", with its own random weight for each group",
-    "seeds": "",
-}
+Cutoff = Grade | Mapping[str, Grade] | None
+_LINE_WIDTH = 100
 
 
 def write_study_page(
@@ -42,69 +36,58 @@ def write_study_page(
     results: Results,
     gallery: Images | None,
     by: list[str] | None = None,
-) -> None:
+    cutoff: Cutoff = None,
+) -> list[str]:
+    """Return the lines that a study ends with: a table of AUCs, and each answer in short."""
+    require_findings(cutoff, list(results), "cutoff")
     findings = {name: each.grades for name, each in results.items()}
     summary = describe_data(plan, findings) + describe_images(plan)
-    parts = {}
-    for name, each in results.items():
-        # With several findings, the summary of the whole study is at the top of the page.
-        own_summary = summary if name == UNNAMED else describe_grades(plan, each.grades)
-        with prefix_messages(name):
-            parts[name] = _finding_section(each, own_summary, gallery, by, brief=name != UNNAMED)
-    write_page(path, parts, summary, plan.notes)
+    reports = {
+        name: FindingReport(
+            each.comparisons,
+            each.grades,
+            each.choice.scores,
+            # With several findings, the summary of the whole study is given once.
+            summary=summary if name == UNNAMED else describe_grades(plan, each.grades),
+            notes=each.plan.notes + _describe_missing_evidence(each),
+            evidence=each.evidence,
+            history=each.history,
+            images=gallery,
+            by=by,
+            cutoff=for_finding(cutoff, name),
+        )
+        for name, each in results.items()
+    }
+    answers = write_page(path, reports, plan, summary)
 
-
-def _finding_section(
-    results: FindingResults,
-    summary: list[str],
-    gallery: Images | None,
-    by: list[str] | None,
-    brief: bool,
-) -> Section:
-    return part_of_page(
-        results.comparisons,
-        results.grades,
-        measure=results.plan.settings.measure,
-        chosen=results.choice.scores,
-        summary=summary + _describe_training(results),
-        notes=results.plan.notes + _describe_missing_evidence(results),
-        images=gallery,
-        curve=results.evidence.curve,
-        withheld=results.evidence.withheld,
-        reseeded=results.evidence.reseeded,
-        history=results.history,
-        by=by,
-        brief=brief,
-    )
-
-
-def _describe_training(results: FindingResults) -> list[str]:
-    plan, methods = results.plan, list(results.held_out)
-    members = results.held_out[methods[0]].sizes["member"]
-    how = "each from its own seed"
-    if plan.two_stage:
-        how = "heads on the prelogits of a classifier trained first"
-    elif plan.trains_backbone:
-        how = "trained end to end"
-    how += _DIVERSITY[results.held_out[methods[0]].attrs["settings"].get("diversity") or "seeds"]
-    return [
-        f"{members} members for each of {', '.join(methods)}, {how}; seed {plan.settings.seed}.",
-        f"The study uses {default_score(methods)} unless another score is significantly better on "
-        "the validation cases.",
-    ]
+    first = next(iter(reports.values()))
+    if UNNAMED in reports:
+        held_out = first.comparisons.held_out
+        lines = score_lines(
+            first.table, headline_scores(first.table, held_out.models, held_out.classifier)
+        )
+    else:
+        lines = [overview(reports).rename_axis(None).to_string()]
+    for question, answer in zip(QUESTIONS, answers, strict=True):
+        indented = textwrap.wrap(
+            answer.lead, _LINE_WIDTH, initial_indent="  ", subsequent_indent="  "
+        )
+        lines += ["", question, *indented]
+    return [*lines, "", *textwrap.wrap(caveat(first.table), _LINE_WIDTH)]
 
 
 def _describe_missing_evidence(results: FindingResults) -> list[str]:
     plan, evidence, notes = results.plan, results.evidence, []
     if plan.evidence and evidence.curve is None:
-        notes.append("There are too few training cases for a learning curve.")
+        notes.append("There are too few training cases to test whether more of them would help.")
     if plan.evidence and evidence.withheld is None:
         notes.append(
-            "No kind of case was withheld: that takes two members, and enough other cases."
+            "It was not tested whether the model recognises unfamiliar cases. That takes at least "
+            "two networks, and enough cases to leave some out."
         )
     runs = len(evidence.repeats) + 1
     if runs < plan.repeats:
-        notes.append(f"Only {runs} of {plan.repeats} runs could be trained.")
+        notes.append(f"Only {runs} of the {plan.repeats} repeated runs could be trained.")
     return notes
 
 
@@ -119,49 +102,28 @@ def find_gallery(plan: StudyPlan, images: ImagesLike | None) -> Images | None:
         return None
 
 
-def paper_tables(results: Results) -> list[pd.DataFrame]:
-    """Format the comparison on the main target, and the quality of the classifiers."""
+def paper_tables(results: Results, by: list[str] | None, cutoff: Cutoff) -> list[pd.DataFrame]:
+    """Format the comparison on the main target, the classifiers' quality, and any subgroups."""
+    require_findings(cutoff, list(results), "cutoff")
     comparisons = {}
     qualities: dict[str, dict[str, xr.Dataset]] = {}
+    subgroups: dict[str, dict[str, xr.Dataset]] = {column: {} for column in by or ()}
     for name, each in results.items():
         with prefix_messages(name):
-            comparisons[name] = _main_comparison(each)
-        for method, table in each.comparisons.qualities.items():
-            qualities.setdefault(method, {})[name] = table
+            compared, positive = each.comparisons, for_finding(cutoff, name)
+            comparisons[name] = compared.table
+            for method, table in compared.qualities.items():
+                if positive is not None:
+                    table = quality_table(compared.held_out, method, positive)
+                qualities.setdefault(method, {})[name] = table
+            for column, by_finding in subgroups.items():
+                table = subgroup_table(compared.scored[compared.target], column, BUDGET)
+                by_finding[name] = table.sel(score=list(each.held_out))
     tables = [table_of(as_result(comparisons))]
     if qualities:
         by_method = {method: as_result(by_finding) for method, by_finding in qualities.items()}
         tables.append(named_table(by_method, "Method"))
-    return tables
-
-
-def closing_lines(results: Results) -> list[str]:
-    """Return what is printed when a study ends: one finding's scores, or a row for each finding."""
-    first = next(iter(results.values()))
-    if UNNAMED in results:
-        lines = _describe_scores(first)
-    else:
-        rows = {
-            name: overview(each.comparisons, each.choice.scores) for name, each in results.items()
-        }
-        table = pd.DataFrame(rows).T[list(_OVERVIEW_HEADINGS)]
-        lines = [table.rename(columns=_OVERVIEW_HEADINGS).to_string()]
-    return [*lines, caveat(_main_comparison(first))]
-
-
-def _describe_scores(results: FindingResults) -> list[str]:
-    table, held_out = _main_comparison(results), results.comparisons.held_out
-    withheld, reliability = results.evidence.withheld, results.reliability
-    scores = headline_scores(table, held_out.models, held_out.classifier)
-    lines = as_lines(table, scores, may_judge_epistemic(reliability))
-    if reliability is None:
-        return lines
-    if withheld is not None:
-        score, epistemic = results.choice.scores["unread"], f"{reliability.method}_epistemic"
-        lines.append(f"\nExtra ensembles were trained without {withheld.attrs['kind']}.")
-        lines.append(answer(table, withheld, score, epistemic, reliability.ranks_poorly))
-    warned = reliability_warnings(reliability)
-    return lines + [line for line in describe_reliability(reliability) if line not in warned]
+    return tables + [table_of(as_result(by_finding)) for by_finding in subgroups.values()]
 
 
 def warn_of_unreliable(results: Results) -> None:
@@ -169,7 +131,3 @@ def warn_of_unreliable(results: Results) -> None:
         with prefix_messages(name):
             for message in reliability_warnings(each.reliability) if each.reliability else ():
                 warn(message)
-
-
-def _main_comparison(results: FindingResults) -> xr.Dataset:
-    return next(iter(results.comparisons.tables.values()))

@@ -7,6 +7,7 @@ from ensunc.errors import format_list
 from ensunc.grades.shared_split import Findings
 from ensunc.runs.plan import StudyPlan
 from ensunc.wording.grades import summarise
+from ensunc.wording.names import groups_noun
 
 
 def describe_data(plan: StudyPlan, findings: Findings) -> list[str]:
@@ -15,8 +16,10 @@ def describe_data(plan: StudyPlan, findings: Findings) -> list[str]:
     if UNNAMED in findings:
         lines = describe_grades(plan, first)
     else:
-        lines = [f"Findings: {format_list(findings, 50)}; {first.sizes['case']:,} cases."]
-    return [*lines, f"Inputs: {plan.inputs}.", _describe_split(plan, first)]
+        lines = [
+            f"There are {first.sizes['case']:,} cases, and the findings are {format_list(findings, 50)}."
+        ]
+    return [*lines, f"The inputs are {plan.inputs}.", _describe_split(plan, first)]
 
 
 def describe_grades(plan: StudyPlan, grades: xr.Dataset) -> list[str]:
@@ -27,18 +30,26 @@ def describe_images(plan: StudyPlan) -> list[str]:
     """Name the backbone and the window, if there are any."""
     lines = []
     if plan.backbone:
-        lines.append(f"Backbone: {plan.backbone['architecture']} at {plan.image_size} px.")
+        lines.append(
+            f"The image network is {plan.backbone['architecture']}, at {plan.image_size} pixels."
+        )
     return lines + plan.decode_options.describe()
 
 
 def _describe_split(plan: StudyPlan, grades: xr.Dataset) -> str:
-    unit = "group" if "group" in grades else "case (name patients or slides with `group`)"
+    noun = groups_noun(grades)
+    if plan.split_given:
+        how = "This follows the split that came with the grades."
+    elif noun:
+        how = f"All the cases of a {noun.removesuffix('s')} stay together."
+    else:
+        how = "If a patient or a slide has several cases, name that column with `group`."
     if plan.folds:
-        how = "as given" if plan.split_given else f"by {unit}"
         return (
-            f"Split: {plan.folds} folds {how}; each case is predicted by models that never saw it."
+            f"With {plan.folds}-fold cross-validation, each case is predicted by models that were "
+            f"not trained on it. {how}"
         )
-    parts = grades.split.values
-    counts = [f"{(parts == part).sum():,} {part}" for part in ("train", "validation", "test")]
-    how = "as given" if plan.split_given else f"stratified, by {unit}"
-    return f"Split: {', '.join(counts)}; {how}."
+    train, validation, test = (
+        (grades.split == x).sum().item() for x in ("train", "validation", "test")
+    )
+    return f"There are {train:,} training, {validation:,} validation and {test:,} test cases. {how}"

@@ -1,24 +1,25 @@
 """`write_report`: the page for a run folder, or for any scores."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
-from ensunc.data.findings import UNNAMED, by_finding
+from ensunc.data.findings import UNNAMED, by_finding, for_finding, require_findings
 from ensunc.errors import InputError, NothingToJudge, prefix_messages, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import compare_all, default_score
 from ensunc.grades.votes import as_grades
-from ensunc.hints import Grades, PathLike, Scores
+from ensunc.hints import Grade, Grades, PathLike, Scores
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.measures.spread import threshold_for
-from ensunc.report.page import part_of_page, write_page
-from ensunc.report.sections import Section
-from ensunc.report.study import find_gallery, paper_tables, write_study_page
+from ensunc.report.finding import FindingReport
+from ensunc.report.page import write_page
+from ensunc.report.study import Cutoff, find_gallery, paper_tables, write_study_page
 from ensunc.runs.folder import RunFolder
 from ensunc.runs.outputs import check_output
 from ensunc.runs.results import read_results
@@ -42,6 +43,7 @@ def write_report(
     images: ImagesLike | None = None,
     thumbnails: bool = True,
     by: Sequence[str] | str | None = None,
+    cutoff: Grade | Mapping[str, Grade] | None = None,
 ) -> Path:
     """Write a report as one HTML page that needs no other file.
 
@@ -53,7 +55,8 @@ def write_report(
         The grades that the scores are to be compared with. A run has its own.
     out : path, optional
         The default is report.html, in the run folder or else the current one. For a run, a name
-        that ends in .md or .tex gets only its tables of AUCs and of classifier quality.
+        that ends in .md or .tex gets only its tables: AUCs, the classifiers' quality, and any
+        subgroups that `by` names.
     images : path, list of paths, array or the result of read_images, optional
         The images for the gallery, if they are not where the study found them.
     thumbnails : bool, default True
@@ -61,6 +64,9 @@ def write_report(
     by : str or list of str, optional
         The case columns to break the results down by. The default is the first 30 that have up to
         20 values.
+    cutoff : grade or dict by finding, optional
+        The lowest grade that counts as positive, for the sensitivity and the specificity of the
+        model and of each reader. With only two grades, the page has these anyway.
 
     Returns
     -------
@@ -79,7 +85,7 @@ def write_report(
         path = Path(out or "report.html")
         check_output(path, [*paths_in(images), *paths_in(grades)])
         gallery = as_images(images) if thumbnails and images is not None else None
-        _write_scores_page(path, source, grades, gallery, columns)
+        _write_scores_page(path, source, grades, gallery, columns, cutoff)
         return path
     run = RunFolder(source.folder if hasattr(source, "folder") else source)
     path = Path(out or run.report_file)
@@ -87,10 +93,10 @@ def write_report(
         check_output(path, [run.path, *paths_in(images)])
     results = read_results(run)
     if path.suffix.lower() in TABLE_SUFFIXES:
-        write_tables(paper_tables(results), path)
+        write_tables(paper_tables(results, columns, cutoff), path)
     else:
         gallery = find_gallery(run.plan, images) if thumbnails else None
-        write_study_page(path, run.plan, results, gallery, columns)
+        write_study_page(path, run.plan, results, gallery, columns, cutoff)
     return path
 
 
@@ -104,23 +110,32 @@ def _require_replaceable(path: Path) -> None:
 
 
 def _write_scores_page(
-    path: Path, scores: Scores, grades: Grades | None, gallery: Images | None, by: list[str] | None
+    path: Path,
+    scores: Scores,
+    grades: Grades | None,
+    gallery: Images | None,
+    by: list[str] | None,
+    cutoff: Cutoff,
 ) -> None:
     if path.suffix.lower() in TABLE_SUFFIXES:
         raise InputError("For tables of scores, give the result of compare to write_table.")
-    parts = {}
+    reports = {}
     for name, given in by_finding({"scores": scores, "grades": grades}):
         with prefix_messages(name):
             try:
-                parts[name] = _section(given["scores"], given["grades"], gallery, by, brief=True)
+                reports[name] = _report_of(given["scores"], given["grades"])
             except NothingToJudge as error:
                 warn(f"{error} It is left out.")
-    write_page(path, parts or {UNNAMED: _section(scores, grades, gallery, by, brief=False)})
+    reports = reports or {UNNAMED: _report_of(scores, grades)}
+    require_findings(cutoff, list(reports), "cutoff")
+    shown = {
+        name: replace(report, images=gallery, by=by, cutoff=for_finding(cutoff, name))
+        for name, report in reports.items()
+    }
+    write_page(path, shown)
 
 
-def _section(
-    scores: Scores, grades: Grades | None, gallery: Images | None, by: list[str] | None, brief: bool
-) -> Section:
+def _report_of(scores: Scores, grades: Grades | None) -> FindingReport:
     held_out = align_held_out(scores, grades)
     models = held_out.models
     record = next((model.record for model in models.values() if model.record.measure), None)
@@ -130,14 +145,5 @@ def _section(
     chosen = {"unread": default_score(held_out.sources)}
     if classifiers := [name for name, model in models.items() if isinstance(model, GradeModel)]:
         chosen["read"] = default_score(classifiers)
-    return part_of_page(
-        compare_all(held_out, measure, threshold),
-        all_grades,
-        measure=measure,
-        chosen=chosen,
-        summary=summarise(all_grades, measure, threshold),
-        notes=[],
-        images=gallery,
-        by=by,
-        brief=brief,
-    )
+    comparisons = compare_all(held_out, measure, threshold)
+    return FindingReport(comparisons, all_grades, chosen, summarise(all_grades, measure, threshold))

@@ -61,6 +61,7 @@ class RunFolder:
         self.given_file = self.path / "given.nc"
         self.pixels_file = self.path / PIXELS
         self.choice_file = self.path / "choice.json"
+        self.scores_file = self.path / "scores.nc"
         self.report_file = self.path / "report.html"
 
     @cached_property

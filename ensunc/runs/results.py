@@ -19,6 +19,7 @@ from ensunc.evaluate.reliability import reliability_of
 from ensunc.measures.reliability import Reliability
 from ensunc.runs.folder import Choice, RunFolder
 from ensunc.runs.plan import StudyPlan
+from ensunc.runs.scores import scores_of, write_scores
 from ensunc.tables.write import join_findings, write_csv
 
 
@@ -61,6 +62,11 @@ class FindingResults:
         evidence = self.evidence
         return reliability_of(self.comparisons.held_out, evidence.reseeded, evidence.curve)
 
+    @cached_property
+    def scores(self) -> xr.Dataset:
+        held_out, threshold = self.comparisons.held_out, self.plan.settings.high_threshold
+        return scores_of(held_out, self.choice.target, threshold, self.choice.scores["unread"])
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Return each CSV table that has any rows, by its name."""
         comparisons, evidence = self.comparisons, self.evidence
@@ -89,12 +95,15 @@ def write_results(run: RunFolder, results: Mapping[str, FindingResults]) -> None
     for name, folder in run.findings.items():
         _remove_evidence(folder, run)
         _write_evidence(folder, results[name].evidence)
+        with prefix_messages(name):
+            write_scores({UNNAMED: results[name].scores}, folder.scores_file)
         _write_predictions(folder, {UNNAMED: results[name]})
         with prefix_messages(name):
             tables[name] = results[name].tables()
         _write_tables(folder, {UNNAMED: tables[name]})
     if UNNAMED not in results:  # The run folder has the findings together, as trees and tables.
         _write_tables(run, tables)
+        write_scores({name: each.scores for name, each in results.items()}, run.scores_file)
         _write_predictions(run, results)
 
 

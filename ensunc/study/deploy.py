@@ -25,12 +25,13 @@ class ChosenEnsemble:
     def measure(self) -> MeasureOrPairs:
         return reference.default_measure(self.folder) or self.predictor.settings.measure
 
-    def referral_rule(self, rate: Amount) -> ReferralRule:
-        """The threshold is the one that `Study.refer` applies to new, unread cases."""
-        share = parse_amount(None, rate)
-        cases = reference.untrained_cases(self.folder, self.method, for_new_cases=True)
-        request = Request(cases, None, cases, reference.default_measure(self.folder), None)
-        return ReferralRule(self.measure, share, rate_cutoff({UNNAMED: request}, share))
+
+def referral_rule(folder: RunFolder, method: str, rate: Amount) -> ReferralRule:
+    """The threshold is the one that `Study.refer` applies to new, unread cases."""
+    share, measure = parse_amount(None, rate), reference.default_measure(folder)
+    cases = reference.untrained_cases(folder, method, for_new_cases=True)
+    threshold = rate_cutoff({UNNAMED: Request(cases, None, cases, measure, None)}, share)
+    return ReferralRule(measure or folder.plan.settings.measure, share, threshold)
 
 
 def choose_ensemble(

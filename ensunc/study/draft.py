@@ -82,7 +82,7 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
         inputs = match_to_grades(inputs, grades)
     given = next(iter(findings.values()))
     has_ids = "case" in given.coords or inputs.ids is not None
-    findings, inputs = _with_labels(findings, inputs)
+    findings, inputs = with_labels(findings, inputs)
     findings = split_findings(findings, config.folds, settings)
     warn_if_held_out_vary(inputs, next(iter(findings.values())))
 
@@ -123,7 +123,7 @@ def _table_digests(config: StudyConfig) -> list[str]:
     return file_digests([*given, *image_lists])
 
 
-def _with_labels(findings: Findings, inputs: Inputs) -> tuple[Findings, Inputs]:
+def with_labels(findings: Findings, inputs: Inputs) -> tuple[Findings, Inputs]:
     """Number any cases and grades that have no names, and drop columns that hold paths."""
     labelled = {}
     for name, grades in findings.items():

@@ -24,7 +24,6 @@ from ensunc.runs.results import Evidence, FindingResults
 from ensunc.study.experiments import Experiment, Experiments
 from ensunc.study.held_out import StageOutput, pool_folds
 from ensunc.study.withhold import WithheldCases, nearest_distance
-from ensunc.wording.evidence import DISTANCE
 
 # For each experiment, the held-out predictions of each method that could be trained in it.
 Predictions = dict[Experiment, dict[str, xr.Dataset]]
@@ -144,7 +143,7 @@ def _withheld(
         grades = experiment.findings[finding]
         held_out = align_held_out(tested[experiment], grades)
         rows = locate(held_out.grades.case.values, grades.case.values, "the grades")
-        baseline = {DISTANCE: _distances(experiment, withheld)[rows]}
+        baseline = {"distance": _distances(experiment, withheld)[rows]}
         resamples = 0 if tables else RESAMPLES
         tables.append(
             unfamiliar_table(held_out, withheld.cases[rows], baseline, target, threshold, resamples)

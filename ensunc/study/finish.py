@@ -3,7 +3,7 @@
 from functools import partial
 
 from ensunc.hints import Callback
-from ensunc.report.study import closing_lines, find_gallery, warn_of_unreliable, write_study_page
+from ensunc.report.study import find_gallery, warn_of_unreliable, write_study_page
 from ensunc.runs.results import write_results
 from ensunc.storage.manifests import write_json
 from ensunc.study.evaluate import evaluate
@@ -47,12 +47,12 @@ def finish_study(
     write_results(folder, results)
 
     gallery = find_gallery(folder.plan, study.images) if thumbnails else None
-    write_study_page(folder.report_file, folder.plan, results, gallery)
+    closing_lines = write_study_page(folder.report_file, folder.plan, results, gallery)
     if study.images:
         study.images.remove_cache()  # A finished run holds no pixels.
     warn_of_unreliable(results)
     if workers.progress:
-        print("", *closing_lines(results), f"Report: {folder.report_file}", sep="\n")
+        print("", *closing_lines, f"The full report is in {folder.report_file}.", sep="\n")
 
 
 def train_members(study: PreparedStudy, workers: Workers, only_member: int | None) -> None:

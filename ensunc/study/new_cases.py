@@ -34,7 +34,7 @@ def predict_blocks(
     first = first_predictor(predictors)
     inputs = first.accept(inputs, progress)
     if progress and (images := images_in(inputs)):
-        print(f"Inputs: {images.describe()}.", flush=True)
+        print(f"The inputs are {images.describe()}.", flush=True)
     with bar(len(inputs), "predicting", "case", progress) as shown:
         for rows in blocks(len(inputs), 1, BLOCK):
             cases = inputs.take(rows)

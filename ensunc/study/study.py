@@ -28,15 +28,20 @@ from ensunc.hints import (
     PathLike,
     ScheduleFactory,
 )
-from ensunc.inputs.adapt import InputsLike
+from ensunc.inputs.adapt import InputsLike, select_graded
+from ensunc.inputs.base import Inputs
 from ensunc.inputs.images.read import ImagesLike
+from ensunc.inputs.multimodal import images_in
 from ensunc.models.device import choose_device
 from ensunc.referral.disagreement import Amount
 from ensunc.referral.refer import check_request, refer
+from ensunc.referral.request import parse_amount
 from ensunc.runs.folder import RunFolder
 from ensunc.runs.outputs import check_output
-from ensunc.storage.files import paths_in
+from ensunc.storage.files import as_list, paths_in
 from ensunc.study import deploy, new_cases, reference
+from ensunc.study.draft import with_labels
+from ensunc.study.external import ValidationRequest, check_outputs, external_findings, validate
 from ensunc.study.finish import finish_study, train_members
 from ensunc.study.held_out import join_cases
 from ensunc.study.inputs import read_inputs
@@ -315,6 +320,69 @@ class Study:
             grades, as_result(predicted), as_result(study_cases), use_adjudicated
         )
 
+    def validate(
+        self,
+        grades: Grades,
+        out: PathLike,
+        *,
+        images: ImagesLike | None = None,
+        features: InputsLike | None = None,
+        rate: Amount = "10%",
+        cutoff: Grade | Mapping[str, Grade] | None = None,
+        by: Sequence[str] | str | None = None,
+        thumbnails: bool = True,
+    ) -> pd.DataFrame:
+        """Apply the study's models and threshold to an external cohort, and report what changed.
+
+        Nothing is trained or tuned again. Cases that the models were trained on, and other cases
+        of the same patients, are left out with a warning.
+
+        Parameters
+        ----------
+        grades : Dataset, DataTree, DataFrame or path
+            The cohort's grades, on the study's scale.
+        out : path
+            The folder for report.html, changes.csv and a NetCDF file for each method.
+        images, features : optional
+            The cohort's inputs, as in `predict`.
+        rate : str or float, default "10%"
+            The threshold that is tested is the one that refers this share of the study's
+            validation cases.
+        cutoff : grade or dict by finding, optional
+            The lowest grade that counts as positive, for the sensitivity and the specificity.
+        by : str or list of str, optional
+            The case columns that define subgroups, as in `write_report`.
+        thumbnails : bool, default True
+            False leaves all images out of the report.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each `measure`, with its value in the `study`, its value in the `external`
+            cohort and the `change`. Each of the three has its 95% interval in `NAME_low` and
+            `NAME_high`. A measure is left out if either set has too few cases for it.
+        """
+        self._run.require_finished()
+        parse_amount(None, rate)
+        request = ValidationRequest(Path(out).expanduser(), rate, cutoff, by and as_list(by))
+        inputs_named = [*paths_in(grades), *paths_in(images), *paths_in(features)]
+        check_outputs(self._run, request.out, inputs_named)
+        findings = external_findings(self._run, grades)
+        methods = {name: self._run.findings[name].plan.methods for name in findings}
+        predictors, inputs = self._open(methods, images, features)
+        findings, inputs = with_labels(
+            findings, select_graded(inputs, next(iter(findings.values())))
+        )
+        blocks = new_cases.predict_blocks(
+            predictors, inputs, choose_device(self._device), self._progress
+        )
+        gallery = images_in(inputs) if thumbnails else None
+        gallery = gallery and gallery.read_as(self._run.plan.decode_options)
+        changes, lines = validate(self._run, findings, blocks, gallery, request)
+        if self._progress:
+            print(*lines, f"The full report is in {request.out / 'report.html'}.", sep="\n")
+        return changes
+
     def module(
         self, method: Method | None = None, *, finding: str | None = None, score: bool = False
     ) -> nn.Module:
@@ -369,7 +437,8 @@ class Study:
         """
         path = check_export_path(out)
         chosen = deploy.choose_ensemble(self._prepared, method, finding)
-        return export(chosen.predictor, path, chosen.finding, chosen.referral_rule(rate), score)
+        rule = deploy.referral_rule(chosen.folder, chosen.method, rate)
+        return export(chosen.predictor, path, chosen.finding, rule, score)
 
     def _whole_study(self) -> PreparedStudy:
         """The folder of one of several findings is trained together with the others."""
@@ -386,13 +455,19 @@ class Study:
     def _predict_blocks(
         self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None
     ) -> Iterator[new_cases.Block]:
-        """`methods` are by finding."""
+        predictors, inputs = self._open(methods, images, features)
+        device = choose_device(self._device)
+        return new_cases.predict_blocks(predictors, inputs, device, self._progress)
+
+    def _open(
+        self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None
+    ) -> tuple[new_cases.Predictors, Inputs]:
+        """Load the ensembles of each finding's `methods`, and read new cases for them."""
         self._run.require_finished()
         predictors = {name: self._prepared.load_predictors(name, methods[name]) for name in methods}
         categorical = new_cases.first_predictor(predictors).encoder.categorical_columns
-        inputs = read_inputs(images, features, self._run.plan.settings.is_custom, categorical)
-        device = choose_device(self._device)
-        return new_cases.predict_blocks(predictors, inputs, device, self._progress)
+        is_custom = self._run.plan.settings.is_custom
+        return predictors, read_inputs(images, features, is_custom, categorical)
 
     def _predict(
         self, methods: dict[str, str], images: ImagesLike | None, features: InputsLike | None

@@ -117,7 +117,8 @@ def outlying_cases(points: Features, train: np.ndarray) -> WithheldCases:
 
     number, direction = max(ends, key=lambda end: distance_from_rest(end[1]))
     description = (
-        f"the {_OUTLYING_SHARE:.0%} of cases at one end of the inputs' principal component {number}"
+        f"the {_OUTLYING_SHARE:.0%} of cases whose inputs are most extreme in one direction, which "
+        f"is principal component {number}"
     )
     along = scaled @ direction
     cases = along > np.quantile(along[train], 1 - _OUTLYING_SHARE)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import xarray as xr
 
-from ensunc.errors import format_count, format_list
+from ensunc.errors import format_count
 from ensunc.measures.significance import (
     beats,
     beats_chance,
@@ -14,21 +14,30 @@ from ensunc.measures.significance import (
     has_too_few_groups,
     value_at,
 )
+from ensunc.wording.names import (
+    TARGETS,
+    capitalised,
+    in_cell,
+    joined,
+    score_label,
+    score_phrase,
+    with_interval,
+)
+
+_MOST_NAMED = 3
 
 
 def caveat(table: xr.Dataset) -> str:
     """Say which sources of variation the intervals cover."""
-    start = "The 95% intervals resample whole groups of held-out cases."
     if repeats := table.attrs.get("repeats"):
-        return f"{start} They include the luck of training and of the split, from {repeats} runs."
+        return (
+            "The confidence intervals allow for the sample of test cases and, from "
+            f"{repeats} runs, for chance in training."
+        )
     return (
-        f"{start} They leave out the luck of training: another seed or split can move every figure."
+        "The confidence intervals allow for the sample of test cases, but not for chance in "
+        "training. Training again with another random seed could move every result."
     )
-
-
-def describe_no_gain(lowest_caught: float, budget: float) -> str | None:
-    """Say so if the interval of the share of disputes caught includes what chance would catch."""
-    return None if lowest_caught > budget else "That is no gain beyond noise."
 
 
 def describe_unreliable(table: xr.Dataset) -> str | None:
@@ -39,13 +48,23 @@ def describe_unreliable(table: xr.Dataset) -> str | None:
         disputed, undisputed = table.attrs["disputed"], table.attrs["undisputed"]
         return f"{disputed:,} disputed and {undisputed:,} undisputed cases are too few"
     if has_too_few_groups(table):
-        return f"{table.attrs['groups']} groups are too few"
-    return "there are no intervals"
+        return f"{table.attrs['groups']} independent groups of cases are too few"
+    return "there are no confidence intervals"
+
+
+def auc_of(table: xr.Dataset, score: str) -> tuple[float, float, float]:
+    auc, low, high = (value_at(table, name, score=score) for name in ("auc", "low", "high"))
+    return auc, low, high
+
+
+def difference_of(table: xr.Dataset, score: str, versus: str) -> tuple[float, float, float]:
+    names = ("difference", "difference_low", "difference_high")
+    value, low, high = (value_at(table, name, score=score, versus=versus) for name in names)
+    return value, low, high
 
 
 def format_auc(table: xr.Dataset, score: str) -> str:
-    auc, low, high = (value_at(table, name, score=score) for name in ("auc", "low", "high"))
-    return f"{auc:.3f} ({low:.3f} to {high:.3f})"
+    return in_cell(*auc_of(table, score))
 
 
 def describe_left_out(counts: Mapping[str, int]) -> str:
@@ -57,7 +76,7 @@ def describe_left_out(counts: Mapping[str, int]) -> str:
         reasons.append(f"{format_count(in_seen_groups, 'new case')} of groups seen in training")
     if not_test := counts["not_test_cases"]:
         reasons.append(f"{format_count(not_test, 'case')} that the grades do not mark as test")
-    return f"Left out: {'; '.join(reasons)}." if reasons else ""
+    return f"This leaves out {joined(reasons)}." if reasons else ""
 
 
 def describe_comparison(table: xr.Dataset, judge_epistemic: bool = True) -> str:
@@ -69,18 +88,27 @@ def describe_comparison(table: xr.Dataset, judge_epistemic: bool = True) -> str:
 
 
 def _describe_best_score(table: xr.Dataset) -> str:
-    start = f"Against {table.attrs['target']},"
+    task = f"predicting whether {TARGETS[table.attrs['target']]}"
     if reason := describe_unreliable(table):
-        return f"{start} {reason} to name a winner."
+        return f"No score can be called the best at {task}, because {reason}."
     best, *others = contenders(table)
-    clause = f"{best} leads with an AUC of {format_auc(table, best)}"
-    if value_at(table, "auc", score=best) < float(table["auc"].max()) - 0.0005:
-        clause = f"total and aleatoric entropy aside, {clause}"
+    auc = with_interval(*auc_of(table, best), "z.3f")
     if not beats_chance(table, best):
-        return f"{start} no score is better than chance beyond noise; {clause}."
+        return (
+            f"No score was significantly better than chance at {task}. "
+            f"{capitalised(score_phrase(best))} had an AUC of {auc}."
+        )
+    text = f"{capitalised(score_phrase(best))} had an AUC of {auc} at {task}."
     if tied := [name for name in others if not beats(table, best, name)]:
-        return f"{start} {clause}, but is within noise of {format_list(tied, 4)}."
-    return f"{start} {clause}, and beats {format_list(others, 4) or 'chance'} beyond noise."
+        return f"{text} It was not significantly better than {_listed(tied)}."
+    return f"{text} It was significantly better than {_listed(others) or 'chance'}."
+
+
+def _listed(scores: list[str]) -> str:
+    named = [score_phrase(name) for name in scores[:_MOST_NAMED]]
+    if more := len(scores) - len(named):
+        named.append(format_count(more, "other score"))
+    return joined(named)
 
 
 def describe_difference(table: xr.Dataset, score: str, versus: str) -> str:
@@ -88,16 +116,16 @@ def describe_difference(table: xr.Dataset, score: str, versus: str) -> str:
     if value_at(table, "auc", score=score) < value_at(table, "auc", score=versus):
         score, versus = versus, score
     if not has_reliable_intervals(table):
-        verdict = "too few cases to tell"
+        verdict = "There are too few cases to judge that."
     elif beats(table, score, versus):
-        verdict = "beyond noise"
+        verdict = "That is statistically significant."
     else:
-        verdict = "within noise"
-    difference, low, high = (
-        value_at(table, name, score=score, versus=versus)
-        for name in ("difference", "difference_low", "difference_high")
+        verdict = "That is not statistically significant."
+    difference = with_interval(*difference_of(table, score, versus), "z.3f")
+    return (
+        f"The AUC of {score_phrase(score)} was higher than that of {score_phrase(versus)} by "
+        f"{difference}. {verdict}"
     )
-    return f"{score} leads {versus} by {difference:.3f} ({low:z.3f} to {high:.3f}): {verdict}."
 
 
 def headline_scores(
@@ -105,24 +133,26 @@ def headline_scores(
 ) -> list[str]:
     """Choose the scores to show first.
 
-    The parts of the ensembles' entropy are hidden, except for the classifier's aleatoric and
-    epistemic parts and a part that has the best AUC.
+    The parts of the ensembles' entropy are hidden, except for the classifier's epistemic part and
+    a part that has the best AUC.
     """
     parts = ("total", "aleatoric", "epistemic")
     hidden = {f"{name}_{part}" for name in ensembles for part in parts}
-    hidden -= {f"{classifier}_aleatoric", f"{classifier}_epistemic", contenders(table)[0]}
+    hidden -= {f"{classifier}_epistemic", contenders(table)[0]}
     return [str(name) for name in table["score"].values if name not in hidden]
 
 
-def as_lines(
-    table: xr.Dataset, scores: Sequence[str] | None = None, judge_epistemic: bool = True
-) -> list[str]:
-    """Format a row for each of `scores`, by default all, and then the summary of the table."""
-    if scores is None:
-        scores = table["score"].values.tolist()
-    width = max(len(name) for name in ("score", *scores))
-    lines = [f"{'score':<{width}}  {'AUC (95% interval)':<22}  average precision"]
+def score_lines(table: xr.Dataset, scores: Sequence[str]) -> list[str]:
+    """Format a row for each score, under its name in files and in words."""
+    width = max(len(name) for name in ("Score", *scores))
+    lines = [f"{'Score':<{width}}  {'AUC (95% CI)':<22}  Average precision"]
     for name in scores:
         precision = value_at(table, "average_precision", score=name)
-        lines.append(f"{name:<{width}}  {format_auc(table, name):<22}  {precision:.3f}")
-    return [*lines, describe_comparison(table, judge_epistemic)]
+        label = "" if score_label(name) == name else score_label(name)
+        row = f"{name:<{width}}  {format_auc(table, name):<22}  {precision:<17.3f}  {label}"
+        lines.append(row.rstrip())
+    return lines
+
+
+def as_lines(table: xr.Dataset) -> list[str]:
+    return [*score_lines(table, table["score"].values.tolist()), describe_comparison(table)]

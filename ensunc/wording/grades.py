@@ -11,8 +11,13 @@ from ensunc.grades.agreement import overall_agreement
 from ensunc.grades.raters import FEWEST_RATERS
 from ensunc.grades.splits import strata
 from ensunc.grades.votes import group_codes
+from ensunc.wording.names import groups_noun
 
-_LAYOUTS = {"long": "a row per reading", "wide": "a column per rater", "counts": "counts per grade"}
+_LAYOUTS = {
+    "long": "a row per reading",
+    "wide": "a column per rater",
+    "counts": "a column of counts for each grade",
+}
 _COEFFICIENTS = {
     "kappa": "Fleiss' kappa",
     "alpha": "Krippendorff's alpha",
@@ -31,15 +36,16 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
         roles = (
             f"{role} = {format_list(np.atleast_1d(names), 12)}" for role, names in columns.items()
         )
-        lines.append(f"Layout: {layout}. Columns: {'; '.join(roles)}.")
+        lines.append(f"The table has {layout}. Its columns were read as: {'; '.join(roles)}.")
     lines.append(_describe_size(grades))
     lines.append(_describe_scale(grades))
     stratum = strata(grades, measure, threshold)
     if n_compared := int((stratum > 0).sum()):
         n_high = int((stratum == 2).sum())
         lines.append(
-            f"High ({measure} above {threshold:.3g}): {n_high:,} of the {n_compared:,} cases with "
-            f"two or more raters, {n_high / n_compared:.1%}."
+            f"Of the {n_compared:,} cases with two or more readings, {n_high:,} "
+            f"({n_high / n_compared:.1%}) count as disputed: their measure {measure} is above "
+            f"{threshold:.3g}."
         )
     lines.append(_describe_agreement(overall_agreement(grades)))
     return lines
@@ -48,28 +54,30 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
 def _describe_scale(grades: xr.Dataset) -> str:
     totals = zip(grades.grade.values, grades.votes.values.sum(0), strict=True)
     counts = (f"{grade} ({total:,})" for grade, total in totals)
-    order = "ordered" if "grade_value" in grades else "unordered"
-    return f"Grades, {order}: {format_list(counts, 12)}."
+    order = "are ordered" if "grade_value" in grades else "have no order"
+    return (
+        f"The grades {order}. With their numbers of readings, they are {format_list(counts, 12)}."
+    )
 
 
 def _describe_agreement(agreement: xr.Dataset) -> str:
     if "undefined" in agreement.attrs:
-        return f"Kappa and alpha are undefined: {agreement.attrs['undefined']}."
+        return f"Kappa and alpha are undefined, because {agreement.attrs['undefined']}."
     kappa, alpha = float(agreement.kappa), float(agreement.alpha)
-    return f"Fleiss' kappa {kappa:.4f}, Krippendorff's alpha {alpha:.4f}."
+    return f"Fleiss' kappa is {kappa:.4f}, and Krippendorff's alpha is {alpha:.4f}."
 
 
 def _describe_size(grades: xr.Dataset) -> str:
     panel_size = grades.votes.values.sum(1)
-    text = f"{len(panel_size):,} cases"
+    text = f"There are {len(panel_size):,} cases"
     if "group" in grades:
-        text += f" in {group_codes(grades).max() + 1:,} groups"
-    text += f", {panel_size.sum():,} readings, {panel_size.min()}"
+        text += f" from {group_codes(grades).max() + 1:,} {groups_noun(grades)}"
+    text += f", with {panel_size.sum():,} readings ({panel_size.min()}"
     if np.ptp(panel_size):
         text += f" to {panel_size.max()}"
-    text += " a case"
+    text += " per case)"
     if blanks := grades.attrs.get("blank_grades"):
-        text += f"; {blanks:,} blank cells are no reading"
+        text += f". The {blanks:,} blank cells were not counted as readings"
     return f"{text}."
 
 
@@ -116,9 +124,9 @@ def format_raters(agreement: xr.Dataset, most: int) -> pd.DataFrame:
     rows = shown.to_dict("records")
     columns = {
         "Readings": [f"{row['readings']:,.0f}" for row in rows],
-        "Agrees with the rest": [f"{row['agrees']:.0%}" for row in rows],
+        "Agrees with the others": [f"{row['agrees']:.0%}" for row in rows],
         "Accuracy": [_format_estimate(row, "accuracy", ".0%") for row in rows],
-        f"Lean toward {agreement.attrs.get('highest_grade')}": [
+        f"Bias toward {agreement.attrs.get('highest_grade')}": [
             _format_estimate(row, "lean", "+z.2f") for row in rows
         ],
         "Stands out": [row.get("outlier", "") for row in rows],
@@ -129,16 +137,27 @@ def format_raters(agreement: xr.Dataset, most: int) -> pd.DataFrame:
 
 def describe_outliers(agreement: xr.Dataset) -> str:
     if "no_habits" in agreement.attrs:
-        return f"Raters' accuracy is not estimated: {agreement.attrs['no_habits']}."
+        return f"The readers' accuracy is not estimated, because {agreement.attrs['no_habits']}."
     if "outlier" not in agreement and "accuracy" in agreement:
-        return "There are too few groups to say whether a rater stands out."
+        return "There are too few groups to say whether a reader stands out."
     if "outlier" not in agreement:
         return ""
     if agreement.sizes["rater"] < FEWEST_RATERS:
-        return "Two raters alone cannot show which of them is the more accurate, or the outlier."
+        return "Two readers alone cannot show which of them is the more accurate, or the outlier."
     outliers = [
         f"{name} ({reason})" for name, reason in agreement["outlier"].to_series().items() if reason
     ]
     if not outliers:
-        return "No rater differs significantly from the median rater."
-    return f"These raters differ significantly from the median: {format_list(outliers, 10)}."
+        return "No reader differs significantly from the typical reader."
+    return f"These readers differ significantly from the typical one: {format_list(outliers, 10)}."
+
+
+def describe_standouts(agreement: xr.Dataset) -> str:
+    """Count the readers who stand out, without naming them. The result is empty if none does."""
+    count = int((agreement["outlier"] != "").sum()) if "outlier" in agreement else 0
+    if not count:
+        return ""
+    return (
+        f"{count:,} of the {agreement.sizes['rater']:,} readers graded significantly higher, lower "
+        "or with another accuracy than the typical reader. The details below name them."
+    )

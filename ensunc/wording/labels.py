@@ -60,7 +60,9 @@ def describe_labels(labels: xr.Dataset, ties: int) -> str:
         sentences.append(f"The adjudicator decided {int(labels['is_adjudicated'].sum()):,}.")
     basis = "an assumed accuracy" if labels.attrs["habits"] == "assumed" else "their agreement"
     sentences += [
-        f"A model had a vote in {voted:,}." if voted else "People alone decided, with no model.",
+        f"A model's prediction counted as a vote in {voted:,} of them."
+        if voted
+        else "People alone decided, with no model.",
         f"Judging the raters by {basis}, the expected number of wrong labels is "
         f"{float((1 - confidence).sum()):,.0f}. That leaves out errors that all raters share, "
         "which only an audit can measure.",
@@ -93,7 +95,7 @@ def describe_audit(audit: xr.Dataset) -> str:
     sentences = [
         f"The adjudicator graded {int(audit['audited']):,} cases, and differed from the label in "
         f"{int(audit['wrong']):,}. Allowing for how they were drawn, {error:.1%} of the "
-        f"{audit.attrs['cases']:,} labels are wrong (95% interval {low:.1%} to {high:.1%})."
+        f"{audit.attrs['cases']:,} labels are wrong (95% CI {low:.1%} to {high:.1%})."
     ]
     if low <= stated <= high:
         sentences.append(f"Their confidence implied {stated:.1%}, which is within that interval.")

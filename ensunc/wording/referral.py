@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 
 from ensunc.errors import format_count
+from ensunc.wording.names import TARGETS
 
 
 def describe_guarantee(
     *, miss: float, groups: int, share_referred: float, targets: Sequence[str], unread_cases: int
 ) -> str:
     """`groups` and `share_referred` describe the cases that the cut-off was calibrated on."""
+    outcomes = " or ".join(TARGETS.get(name, name) for name in dict.fromkeys(targets))
     text = (
-        f"In new groups like the {groups:,} that set the cut-off, with no more disputes each than "
-        f"the most among them, this misses on average at most {100 * miss:g}% of disputes "
-        f"({', '.join(dict.fromkeys(targets))}). It takes {share_referred:.0%} of their cases. A "
-        "single batch can miss more."
+        f"On average, this threshold misses at most {100 * miss:g}% of disagreements, where a "
+        f"disagreement means that {outcomes}. A single batch can miss more. The threshold was set on "
+        f"{groups:,} patients or other groups, and refers {share_referred:.0%} of their cases. The "
+        "guarantee holds for new groups like those, none of which has more disagreements than the "
+        "most among them."
     )
     if unread_cases:
-        text += f" Referred too: {format_count(unread_cases, 'case')} without a first reading."
+        text += (
+            f" The list also refers {format_count(unread_cases, 'case')} without a first reading."
+        )
     return text

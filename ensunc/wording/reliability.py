@@ -4,7 +4,7 @@ import math
 
 from ensunc.measures.reliability import LEAST_REPEATABILITY, Reliability, Repeatability, Size
 
-_PLAIN_MEMBERS = " These members differ only in their seeds; the default `diversity` does better."
+_PLAIN_MEMBERS = " These networks differ only in their seeds. The default `diversity` does better."
 _SIZE_VERDICTS = {
     "right": "The epistemic uncertainty is of about the right size.",
     "unknown": "These data cannot show whether the epistemic uncertainty is of the right size.",
@@ -32,15 +32,15 @@ def reliability_warnings(reliability: Reliability) -> list[str]:
 def _describe_ranking(check: Repeatability | None) -> str:
     if check is None:
         return (
-            "It was not checked whether another seed would rank the cases alike by epistemic "
-            "uncertainty. That takes a new study with `evidence`, and at least 20 test cases."
+            "It was not checked whether the model would be unsure of the same cases if it were "
+            "trained again. That takes a study with `evidence`, and at least 20 test cases."
         )
     if math.isnan(check.correlation):
-        return "The members hardly differ, so their epistemic uncertainty cannot rank the cases."
+        return "The networks hardly differ, so their epistemic uncertainty cannot rank the cases."
     if check.from_halves:
-        source = "Judging by the two halves of this ensemble, a second one would agree with it"
+        source = "Judging by two halves of its networks, a second model would agree with this one"
     else:
-        source = "A second ensemble, trained with another seed, agrees with this one"
+        source = "A second model, trained with another random seed, agrees with this one"
     measured = (
         f"{source} with a rank correlation of {check.correlation:z.2f}. It should be at least "
         f"{LEAST_REPEATABILITY}."
@@ -49,7 +49,7 @@ def _describe_ranking(check: Repeatability | None) -> str:
         return f"The ranking of cases by epistemic uncertainty is repeatable. {measured}"
     return (
         f"The ranking of cases by epistemic uncertainty depends too much on chance. {measured} "
-        "Raise `members` before you rely on it."
+        "Train more networks, with `members`, before you rely on it."
     )
 
 
@@ -60,10 +60,11 @@ def _describe_size(size: Size | None) -> str:
             "which needs `evidence`, about 130 training cases and ten test groups."
         )
     measured = (
-        "It estimates the log loss that more data would remove, so the two should fall equally. "
+        "It estimates how much of the prediction's error, measured as log loss, more data would "
+        "remove. So the two should fall equally. "
         f"From {size.fewest:,} to {size.most:,} training cases it changed by "
         f"{-size.epistemic:+z.3f} bits, and the log loss by {-size.log_loss:+z.3f} bits (95% "
-        f"interval {-size.log_loss_high:+z.3f} to {-size.log_loss_low:+z.3f})."
+        f"CI {-size.log_loss_high:+z.3f} to {-size.log_loss_low:+z.3f})."
     )
     advice = " Judge the value of more data by the learning curve instead." if size.is_poor else ""
     return f"{_SIZE_VERDICTS[size.verdict]} {measured}{advice}"

@@ -1,15 +1,26 @@
 """Sentences about the result of a replay."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.errors import format_list
+from ensunc.wording.answers import some_of
+from ensunc.wording.names import POLICIES, capitalised
 
 # The names of the policies that serve as baselines.
 MODEL, NO_MODEL, RANDOM, TWICE = "model", "no_model", "random", "twice"
+_STRATEGIES = {
+    RANDOM: "rereading cases at random",
+    TWICE: "double reading as far as the readings lasted",
+    "disagreement": "rereading the likeliest disagreements first",
+    "epistemic": "rereading first where the model was least sure",
+    "label": "rereading the least certain labels first",
+    NO_MODEL: "rereading the least certain labels first",
+    MODEL: "using the model alone",
+}
 
 
 def describe_reference(adjudicated: bool, reference_raters: Sequence[str]) -> str:
@@ -20,7 +31,7 @@ def describe_reference(adjudicated: bool, reference_raters: Sequence[str]) -> st
         return "the adjudicated grade"
     if reference_raters:
         return f"the majority of {format_list(reference_raters)}"
-    return "the majority of readings that were set aside"
+    return "the majority of other readings, which were set aside for this"
 
 
 def describe_training_cost(held_out_grades: xr.Dataset, training_grades: xr.Dataset) -> str:
@@ -30,18 +41,18 @@ def describe_training_cost(held_out_grades: xr.Dataset, training_grades: xr.Data
         readings = round(held_out_grades["votes"].values.sum() * (1 - 1 / folds))
         return (
             f"Each fold's model learnt from about {readings:,} readings of the other folds' "
-            "cases, which no budget here includes."
+            "cases. Those are not counted here."
         )
     if readings := int(training_grades["votes"].values.sum()):
         return (
-            f"The training cases took {readings:,} readings, which no budget here includes: "
-            f"{readings / held_out_grades.sizes['case']:.2f} for each of these cases."
+            f"Training the model took {readings:,} readings, which are not counted here. That is "
+            f"{readings / held_out_grades.sizes['case']:.2f} for each of the test cases."
         )
-    return "The readings that trained the model are not among these grades, nor in any budget."
+    return "The readings that trained the model are not counted here."
 
 
 def error_table(table: xr.Dataset) -> pd.DataFrame:
-    """The share of wrong labels by policy and budget, below that of the readings without a model.
+    """Format the share of wrong labels by policy and budget, below that of a plain majority.
 
     Policies and budgets that the data have too few readings for are left out.
     """
@@ -49,63 +60,104 @@ def error_table(table: xr.Dataset) -> pd.DataFrame:
     errors = pd.concat([plain.set_axis(["plain readings"]), table["error"].to_pandas()])
     is_played = table["budget"].values <= table.attrs["recorded_readings"] + 1e-9
     is_played[0] = True
-    return errors.loc[:, is_played].dropna(how="all").rename_axis(columns=None)
+    errors = (
+        errors.loc[:, is_played].dropna(how="all").rename(index=POLICIES).rename(index=capitalised)
+    )
+    cells = errors.map(lambda error: "n/a" if pd.isna(error) else f"{error:.1%}")
+    return cells.rename(columns="{:g}".format).rename_axis(index="Readings per case", columns=None)
+
+
+def summarise_saving(table: xr.Dataset, reference: str) -> str | None:
+    """Give the conclusion for the report, or None if double reading could not be judged."""
+    if np.isnan(table.attrs["twice_error"]):
+        return None
+    return " ".join(
+        ["Rereading also affects the final labels.", *_describe_errors(table, reference)]
+    )
 
 
 def describe_saving(table: xr.Dataset, reference: str, is_adjudicated: bool) -> str:
     """Say how plain reading does, and whether a cheaper policy is shown to do nearly as well."""
+    sentences = _describe_errors(table, reference)
+    if table.attrs["saving_policy"]:
+        at_budget = table.sel(budget=table.attrs["saving_budget"])
+        bound = 100 * float(at_budget["over_twice_bound"].sel(policy=table.attrs["saving_policy"]))
+        at_worst = f"at most {bound:.1f} percentage points worse" if bound > 0 else "no worse"
+        sentences.append(
+            f"With 95% confidence, and allowing for the number of strategies tried, it is {at_worst} "
+            "than double reading."
+        )
+        sentences += _describe_causes(at_budget)
+        if not is_adjudicated:
+            sentences.append("The reference has errors too, which makes differences look smaller.")
+    return " ".join(sentences)
+
+
+def _describe_errors(table: xr.Dataset, reference: str) -> list[str]:
     attrs = table.attrs
     sentences = [
-        f"Against {reference}, one reading gets {attrs['once_error']:.1%} of labels wrong."
+        f"Judged against {reference}, a single reading gave the wrong label to "
+        f"{attrs['once_error']:.1%} of cases."
     ]
     if np.isnan(attrs["twice_error"]):
-        sentences.append(
-            "Reading twice and arbitrating cannot be judged, so no saving is claimed: that takes "
-            "two readings of each case, and a third if they differ, besides the reference."
-        )
-        return " ".join(sentences)
+        return [
+            *sentences,
+            "Double reading could not be judged, so no saving is claimed. That takes two readings "
+            "of each case, and a third if they differ, besides the reference.",
+        ]
     sentences.append(
-        f"Reading twice and arbitrating takes {attrs['twice_readings']:.2f} readings a case and "
-        f"gets {attrs['twice_error']:.1%} wrong."
+        "Double reading, with a third reader to settle disputes, took "
+        f"{attrs['twice_readings']:.2f} readings per case and got {attrs['twice_error']:.1%} wrong."
     )
-    margin = f"the margin of {100 * attrs['margin']:g} in 100 labels"
-    if not attrs["saving_policy"]:
-        sentences.append(
-            f"These {attrs['cases']:,} cases do not show that any cheaper policy stays within "
-            f"{margin} of that, so no saving is claimed."
-        )
-        return " ".join(sentences)
-    at_budget = table.sel(budget=attrs["saving_budget"])
-    best = at_budget.sel(policy=attrs["saving_policy"])
-    bound = 100 * float(best["over_twice_bound"])
-    at_worst = f"at most {bound:.1f} more labels in 100" if bound > 0 else "no more labels"
-    sentences += [
-        f"The policy {attrs['saving_policy']} takes {float(best['readings']):.2f} readings and "
-        f"gets {float(best['error']):.1%} wrong. With 95% confidence, and allowing for the choice "
-        f"among policies, it gets {at_worst} wrong than double reading does. That is within "
-        f"{margin}, so it saves {attrs['saving']:.0%} of the readings.",
-        *_describe_causes(at_budget),
+    points = f"{100 * attrs['margin']:g} percentage point{'' if attrs['margin'] == 0.01 else 's'}"
+    if not (policy := attrs["saving_policy"]):
+        return [
+            *sentences,
+            f"No cheaper strategy was shown to come within {points} of that, so no saving is claimed.",
+        ]
+    best = table.sel(budget=attrs["saving_budget"], policy=policy)
+    strategy = _STRATEGIES[policy]
+    if attrs["saving_budget"] == 1 and policy != MODEL:
+        strategy = "a single reading"
+    if policy not in (NO_MODEL, MODEL):
+        strategy += ", with the model's prediction as a further vote,"
+    return [
+        *sentences,
+        f"{capitalised(strategy)} took {float(best['readings']):.2f} readings per case and got "
+        f"{float(best['error']):.1%} wrong. That saves {attrs['saving']:.0%} of the readings, and is "
+        f"shown to be no more than {points} worse.",
     ]
-    if not is_adjudicated:
-        sentences.append("The reference has errors too, which makes differences look smaller.")
-    return " ".join(sentences)
 
 
 def _describe_causes(at_budget: xr.Dataset) -> list[str]:
     errors, attrs = at_budget["error"].to_series(), at_budget.attrs
     if attrs["saving_policy"] == NO_MODEL:
-        return ["That policy does not use the model."]
+        return ["That strategy does not use the model."]
     shown = "so the model helps" if attrs["model_helps"] else "so the model is not shown to help"
     difference = "" if attrs["model_helps"] else "not "
     sentences = [
-        f"Without the model, as many readings get {errors[NO_MODEL]:.1%} wrong, which is "
+        f"Without the model, the same number of readings got {errors[NO_MODEL]:.1%} wrong, which is "
         f"{difference}significantly more, {shown}."
     ]
     if attrs["saving_policy"] != RANDOM and attrs["saving_budget"] != 1:
         difference = "" if attrs["choice_helps"] else "not "
         shown = "helps" if attrs["choice_helps"] else "is not shown to help"
         sentences.append(
-            f"Reading at random gets {errors[RANDOM]:.1%} wrong, which is "
+            f"Rereading at random got {errors[RANDOM]:.1%} wrong, which is "
             f"{difference}significantly more, so choosing the cases {shown}."
         )
     return sentences
+
+
+def describe_savings_by_finding(savings: Mapping[str, float | None]) -> str:
+    """A finding's saving is None if it could not be tested."""
+    text = "Finding a disagreement does not always change a case's final label."
+    tested = {name: saving for name, saving in savings.items() if saving is not None}
+    if not tested:
+        return f"{text} Whether rereading makes the labels more accurate could not be tested here."
+    saved = [name for name, saving in tested.items() if saving > 0]
+    text += (
+        f" For {len(tested)} of the {len(savings)} findings, it was tested whether rereading only "
+        "some cases gives labels as accurate as double reading does, within 1 percentage point."
+    )
+    return f"{text} That was shown for {some_of(saved) if saved else 'none of them'}."

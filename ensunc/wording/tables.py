@@ -11,6 +11,7 @@ from ensunc.data.findings import UNNAMED, datasets_of
 from ensunc.errors import InputError
 from ensunc.hints import PathLike
 from ensunc.storage.writing import atomic_write
+from ensunc.wording.names import in_cell
 
 SUFFIXES = (".md", ".tex")
 _LATEX_ESCAPES = {
@@ -63,16 +64,17 @@ def table_of(result: xr.Dataset | xr.DataTree) -> pd.DataFrame:
 
 
 def _format_finding(result: object) -> pd.DataFrame:
+    if isinstance(result, xr.Dataset) and (by := result.attrs.get("by")) in result.dims:
+        tables = {level: _format_finding(result.sel({by: level})) for level in result[by].values}
+        return pd.concat(tables, names=[by]).reset_index(0)
     if isinstance(result, xr.Dataset) and "metric" in result.dims:
-        return pd.DataFrame(
-            {"Metric": result["metric"].values, "Value": _format_estimates(result, "value")}
-        )
+        return _format_quality(result)
     if not isinstance(result, xr.Dataset) or "average_precision" not in result:
         raise InputError(
             "Only results of compare and quality are written as Markdown or LaTeX. Write others "
             "as CSV."
         )
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "Target": result.attrs["target"],
             "Score": result["score"].values,
@@ -82,19 +84,30 @@ def _format_finding(result: object) -> pd.DataFrame:
             ),
         }
     )
+    if "referral_rate" in result:
+        table["Referral rate"] = _format_estimates(result, "referral_rate", "referral_rate_")
+    return table
+
+
+def _format_quality(result: xr.Dataset) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {"Metric": result["metric"].values, "Value": _format_estimates(result, "value")}
+    )
+    if "rater" not in result.dims:
+        return table
+    tables = [table.assign(Reader="model")]
+    for rater in result["rater"].values:
+        own = result.sel(rater=rater).dropna("metric", subset=["rater_value"])
+        values = _format_estimates(own, "rater_value", "rater_")
+        tables.append(
+            pd.DataFrame({"Metric": own["metric"].values, "Value": values, "Reader": rater})
+        )
+    return pd.concat(tables)[["Reader", "Metric", "Value"]]
 
 
 def _format_estimates(result: xr.Dataset, name: str, prefix: str = "") -> list[str]:
     columns = [result[key].values for key in (name, f"{prefix}low", f"{prefix}high")]
-    return list(map(_format_estimate, *columns))
-
-
-def _format_estimate(value: float, low: float, high: float) -> str:
-    if pd.isna(value):
-        return "n/a"
-    if pd.isna(low):
-        return f"{value:z.3f}"
-    return f"{value:z.3f} ({low:z.3f} to {high:z.3f})"
+    return list(map(in_cell, *columns))
 
 
 def write_tables(tables: list[pd.DataFrame], path: PathLike) -> None:

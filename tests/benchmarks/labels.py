@@ -18,8 +18,10 @@ from timing import peak_bytes, report, timed
 import ensunc
 from ensunc.evaluate import policies
 from ensunc.evaluate.align import align_held_out
-from ensunc.evaluate.replay import mean_draws, prepare_replay
+from ensunc.evaluate.replay import prepare_replay
+from ensunc.evaluate.targets import renumber
 from ensunc.grades.votes import group_codes
+from ensunc.measures.resample import mean_draws
 
 sys.path.append(str(Path(__file__).parents[1]))
 from designs import Design
@@ -147,7 +149,8 @@ def real(runs):
         print(name, (100 * table).round(2).to_string(), sep="\n")
         best = table.drop([key for key in table.index if "ensunc" in key]).idxmin()
         gaps = [errors["ensunc"][row] - errors[peer][row] for row, peer in enumerate(best)]
-        estimates = np.transpose(mean_draws(np.array(gaps), groups, 0).estimate())
+        numbers = renumber(groups)
+        estimates = np.transpose(mean_draws(np.array(gaps), numbers, numbers.max() + 1).estimate())
         for peer, gap in zip(best, estimates, strict=True):
             print("  minus {}: {:+.2f} ({:+.2f} to {:+.2f})".format(peer, *100 * gap), flush=True)
 

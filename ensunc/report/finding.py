@@ -1,0 +1,252 @@
+"""`FindingReport`: the five answers for one finding, and the results that they rest on."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.data.findings import UNNAMED, one_finding
+from ensunc.evaluate.all_targets import Comparisons
+from ensunc.evaluate.compare import subgroup_table
+from ensunc.evaluate.decision import rates_by_fifth
+from ensunc.evaluate.pooled import disagreement_rates
+from ensunc.evaluate.reliability import reliability_of
+from ensunc.evaluate.scored import ScoredCases
+from ensunc.evaluate.subgroups import columns_with_few_values
+from ensunc.grades.agreement import agreement
+from ensunc.hints import Grade
+from ensunc.inputs.images.collection import Images
+from ensunc.measures.reliability import Reliability
+from ensunc.measures.significance import judged_subgroups, subgroup_gaps
+from ensunc.measures.spread import pair_share
+from ensunc.plot.scores import draw_roc
+from ensunc.plot.summary import Row, draw_fifths, draw_forest, draw_reader_pairs, draw_rereading
+from ensunc.report.pictures import Picture
+from ensunc.report.raters import Replayed, replay_for_report
+from ensunc.runs.results import Evidence
+from ensunc.wording import answers, cautions
+from ensunc.wording.answers import BUDGET, Interval
+from ensunc.wording.comparison import auc_of, caveat
+from ensunc.wording.grades import describe_standouts
+from ensunc.wording.subgroups import describe_auc_gap, describe_rate_gap, largest_significant_gap
+
+_MOST_COLUMNS = 30
+_SUBGROUP_RESAMPLES = 400
+SCORE, UNSURE = "disagreement score", "model's own uncertainty"
+FIFTHS_CAPTION = "How often the readers disagreed, from the lowest scores to the highest."
+REREADING_CAPTION = (
+    "The share of disagreements that is found when cases are reread from the highest score down. "
+    "The shading is the 95% confidence interval."
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`lead` answers the question by itself. Empty paragraphs and bullets are not shown."""
+
+    lead: str
+    paragraphs: list[str] = field(default_factory=list)
+    bullets: list[str] = field(default_factory=list)
+    picture: Picture | None = None
+
+
+def caught_in_budget(curves: xr.Dataset) -> Interval:
+    row = curves.isel(score=0).sel(budget=BUDGET)
+    return float(row["caught"]), float(row["low"]), float(row["high"])
+
+
+@dataclass(frozen=True)
+class FindingReport:
+    comparisons: Comparisons
+    # The grades of every case, and not only of the test cases.
+    grades: xr.Dataset
+    # The recommended score before any reading, under "unread", and after the first, under "read".
+    chosen: dict[str, str]
+    # Lines that describe the data, and notes on anything that was left out.
+    summary: list[str]
+    notes: list[str] = field(default_factory=list)
+    evidence: Evidence = field(default_factory=Evidence)
+    history: pd.DataFrame | None = None
+    images: Images | None = None
+    # The columns to break the results down by, and the lowest positive grade, if they were named.
+    by: list[str] | None = None
+    cutoff: Grade | None = None
+
+    @property
+    def table(self) -> xr.Dataset:
+        return self.comparisons.table
+
+    @property
+    def scored(self) -> ScoredCases:
+        return self.comparisons.scored[self.comparisons.target]
+
+    @property
+    def score(self) -> str:
+        return self.chosen["unread"]
+
+    @property
+    def after_first(self) -> xr.Dataset | None:
+        """The comparison once a first grade is known, if some model can make use of that."""
+        return self.comparisons.tables.get("second") if "read" in self.chosen else None
+
+    @cached_property
+    def reliability(self) -> Reliability | None:
+        evidence = self.evidence
+        return reliability_of(self.comparisons.held_out, evidence.reseeded, evidence.curve)
+
+    @property
+    def epistemic(self) -> str:
+        return f"{self.comparisons.held_out.classifier}_epistemic"
+
+    @cached_property
+    def agreement(self) -> xr.Dataset:
+        return one_finding(agreement(self.grades))
+
+    @cached_property
+    def replayed(self) -> Replayed:
+        return replay_for_report(self.comparisons.held_out, self.chosen.get("read"), self.grades)
+
+    @cached_property
+    def rereading(self) -> dict[str, xr.Dataset]:
+        """The curves of disagreements caught, before any reading and after the first."""
+        curves = {"unread": self.comparisons.budget_curves(self.comparisons.target, [self.score])}
+        if self.after_first is not None:
+            curves["read"] = self.comparisons.budget_curves("second", [self.chosen["read"]])
+        return curves
+
+    @property
+    def further_columns(self) -> list[str]:
+        return [] if self.by else columns_with_few_values(self.scored.grades)[_MOST_COLUMNS:]
+
+    @cached_property
+    def subgroups(self) -> list[xr.Dataset]:
+        scored = self.scored
+        columns = (
+            columns_with_few_values(scored.grades)[:_MOST_COLUMNS] if self.by is None else self.by
+        )
+        alone = ScoredCases(scored.target, {self.score: scored.scores[self.score]}, scored.held_out)
+        return [subgroup_table(alone, column, BUDGET, _SUBGROUP_RESAMPLES) for column in columns]
+
+    def subgroup_comparisons(self, name: str) -> int:
+        return sum(len(subgroup_gaps(table, name, self.score)) for table in self.subgroups)
+
+    @property
+    def definition(self) -> str:
+        target = self.scored.target
+        differs = pair_share(self.scored.grades["votes"].values)[target.case] > 0
+        is_any_difference = np.array_equal(target.positive > 0, differs)
+        return answers.define_disputed(target.name, target.threshold, is_any_difference)
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        return [
+            self._disagreement(),
+            self._prediction(),
+            self._unsure(),
+            self._rereading(),
+            self._cautions(),
+        ]
+
+    def _disagreement(self) -> Answer:
+        _, (rate, low, high) = disagreement_rates({UNNAMED: self.grades})
+        interval = (float(rate), float(low), float(high))
+        lead, *more = answers.describe_disagreement(self.grades, interval, self.agreement)
+        caption = (
+            "Each row takes the readings with one grade, and shows what other readers said of the "
+            "same cases. The diagonal is agreement."
+        )
+        picture = Picture(draw_reader_pairs, (self.grades,), caption) if more else None
+        return Answer(lead, [" ".join(more), describe_standouts(self.agreement)], picture=picture)
+
+    def _prediction(self) -> Answer:
+        methods = list(self.comparisons.held_out.sources)
+        paragraphs = [
+            f"{answers.AUC_SCALE} {self.definition}",
+            answers.describe_recommended(self.table, self.score, methods),
+        ]
+        curves = {"before any reading": (self.scored, self.score)}
+        if self.after_first is not None:
+            read = self.chosen["read"]
+            paragraphs.append(answers.describe_after_first(self.after_first, read))
+            curves["after the first reading"] = (self.comparisons.scored["second"], read)
+        rankings = {label: scored.ranking(name) for label, (scored, name) in curves.items()}
+        caption = "ROC curves for predicting disagreement. The dotted line is chance."
+        lead = answers.describe_prediction(self.table, self.score)
+        return Answer(lead, paragraphs, picture=Picture(draw_roc, (rankings,), caption))
+
+    def _unsure(self) -> Answer:
+        reliability = self.reliability
+        if reliability is None:
+            return Answer(
+                "This report cannot tell. A model's own uncertainty is measured by how much "
+                "several networks differ, and these scores do not come from several."
+            )
+        members = self.comparisons.held_out.models[reliability.method].ds.sizes["member"]
+        paragraphs = [answers.define_unsure(members, reliability.method, self.score)]
+        lead = answers.describe_unsure(self.table, self.score, self.epistemic, reliability)
+        if reliability.ranks_poorly:
+            return Answer(lead, paragraphs)
+        tasks, withheld = {"Finding disagreements": self.table}, self.evidence.withheld
+        if withheld is not None and {self.score, self.epistemic} <= set(withheld["score"].values):
+            paragraphs.append(answers.describe_unfamiliar(withheld, self.score, self.epistemic))
+            tasks["Finding unfamiliar cases"] = withheld
+        rows = []
+        for task, table in tasks.items():
+            rows += [Row(task), Row(SCORE, auc_of(table, self.score))]
+            rows.append(Row(UNSURE, auc_of(table, self.epistemic), is_contrast=True))
+        caption = "AUCs with their 95% confidence intervals. The dotted line is chance."
+        return Answer(lead, paragraphs, picture=Picture(draw_forest, (rows,), caption))
+
+    def _rereading(self) -> Answer:
+        curves, what = self.rereading, answers.what_is_caught(self.comparisons.target)
+        lead = answers.describe_rereading(self.table, caught_in_budget(curves["unread"]), what)
+        gains = [answers.describe_ceiling(self.table.attrs["base_rate"])]
+        if self.after_first is not None:
+            caught = caught_in_budget(curves["read"])
+            gains.append(answers.describe_rereading_after_first(self.after_first, caught))
+        picture = Picture(draw_rereading, (curves,), REREADING_CAPTION)
+        return Answer(lead, [" ".join(gains).strip(), self.replayed.headline], picture=picture)
+
+    def _cautions(self) -> Answer:
+        fifths = rates_by_fifth(self.scored, self.score)
+        picture = Picture(draw_fifths, (fifths,), FIFTHS_CAPTION)
+        differences, unequal = self.subgroup_cautions()
+        if unequal is not None:
+            levels = unequal[unequal.attrs["by"]].values[judged_subgroups(unequal)]
+            by = unequal.attrs["by"]
+            rows = [Row(level, auc_of(unequal.sel({by: level}), self.score)) for level in levels]
+            caption = f"The AUC for disagreement by {by}, with 95% confidence intervals."
+            picture = Picture(draw_forest, (rows,), caption)
+        target, base_rate = self.comparisons.target, self.table.attrs["base_rate"]
+        lead, *bullets = filter(
+            None,
+            [
+                cautions.describe_too_few(self.table),
+                *differences,
+                cautions.describe_missed(fifths[0], base_rate, target),
+                *cautions.describe_design(self.grades),
+                cautions.describe_number_of_readings(self.table, self.score),
+                cautions.describe_epistemic([self.reliability] if self.reliability else []),
+                *self.notes,
+                cautions.NOT_ERROR,
+                caveat(self.table),
+            ],
+        )
+        return Answer(lead, bullets=bullets, picture=picture)
+
+    def subgroup_cautions(self, findings: int = 1) -> tuple[list[str], xr.Dataset | None]:
+        """Describe the first significant difference in AUC, and the first in referral rate.
+
+        Significance allows for every comparison of subgroups that the report makes.
+        """
+        sentences, unequal = [], None
+        for name, describe in (("auc", describe_auc_gap), ("referral_rate", describe_rate_gap)):
+            count = findings * self.subgroup_comparisons(name)
+            for table in self.subgroups:
+                if gap := largest_significant_gap(table, name, self.score, count):
+                    sentences.append(describe(table, self.score, gap))
+                    unequal = table if name == "auc" else unequal
+                    break
+        return sentences, unequal

@@ -1,0 +1,168 @@
+"""The Methods paragraph, written from a run's real settings so that it could go into a paper."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensunc.errors import format_count
+from ensunc.grades.votes import group_codes, names_raters
+from ensunc.report.finding import FindingReport
+from ensunc.runs.plan import StudyPlan
+from ensunc.version import __version__
+from ensunc.wording.names import groups_noun, joined
+
+_METHODS = {
+    "uvc": "a classifier trained on each case's distribution of grades (UVC)",
+    "dup": "a direct predictor of high disagreement (DUP)",
+    "panel": "a mixture-of-multinomials model of each case's votes (the panel model)",
+}
+_CHOSEN = {"uvc": "the classifier", "dup": "the direct predictor", "panel": "the panel model"}
+_DIVERSITY = {
+    "laplace": "each perturbed by one draw from a Laplace approximation to the posterior",
+    "bootstrap": "each trained with its own Bayesian bootstrap weights",
+    "seeds": "differing in their random seeds",
+}
+_OPTIMISERS = {"adam": "AdamW", "sgd": "SGD with momentum"}
+
+
+def write_methods(
+    reports: Mapping[str, FindingReport], plan: StudyPlan | None, is_external: bool = False
+) -> str:
+    """`plan` is None for scores that did not come from a study."""
+    first = next(iter(reports.values()))
+    sentences = [_describe_data(reports)]
+    if plan and is_external:
+        sentences.append(
+            "Models that had been trained in an earlier study, and its referral threshold, were "
+            "applied to these cases without any change."
+        )
+    elif plan:
+        sentences.append(_describe_split(plan, first.grades))
+    if plan:
+        sentences += _describe_models(plan, reports)
+    sentences += _describe_statistics(reports)
+    if is_external:
+        sentences.append("Changes from the earlier study came from resampling both sets of cases.")
+    seed = f", with the random seed {plan.settings.seed}" if plan else ""
+    return " ".join([*sentences, f"All analyses used ensunc {__version__}{seed}."])
+
+
+def _describe_data(reports: Mapping[str, FindingReport]) -> str:
+    all_grades = [report.grades for report in reports.values()]
+    first = all_grades[0]
+    text = f"We analysed {first.sizes['case']:,} cases"
+    if noun := groups_noun(first):
+        text += f" from {group_codes(first).max() + 1:,} {noun}"
+    sizes = np.concatenate([grades["votes"].values.sum(1) for grades in all_grades])
+    fewest, most = sizes[sizes > 0].min(), sizes.max()
+    readings = format_count(most, "reading") if fewest == most else f"{fewest} to {most} readings"
+    if len(reports) > 1:
+        return f"{text}, each with {readings} of each of {len(reports)} findings."
+    if names_raters(first):
+        readings += f" by a pool of {len(set(first['reading_rater'].values) - {''}):,} readers"
+    order = "ordered grades" if "grade_value" in first else "categories"
+    return f"{text}, each with {readings}, on a scale of {first.sizes['grade']} {order}."
+
+
+def _describe_split(plan: StudyPlan, grades: xr.Dataset) -> str:
+    noun = groups_noun(grades)
+    together = f", keeping all the cases of a {noun.removesuffix('s')} together" if noun else ""
+    if plan.folds:
+        given = "predefined " if plan.split_given else ""
+        return (
+            f"Every case was predicted by {plan.folds}-fold cross-validation with {given}folds"
+            f"{together}. Some cases of each training set served as validation cases."
+        ).replace(" with folds", "")
+    counts = [
+        f"{(grades['split'] == part).sum().item():,}" for part in ("train", "validation", "test")
+    ]
+    how = "A predefined split gave" if plan.split_given else "A stratified random split gave"
+    return (
+        f"{how} {counts[0]} training, {counts[1]} validation and {counts[2]} test cases{together}."
+    )
+
+
+def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> list[str]:
+    first = next(iter(reports.values()))
+    ds = next(iter(first.comparisons.held_out.models.values())).ds
+    settings = ds.attrs["settings"]
+    methods = joined([_METHODS.get(name, f"the method {name}") for name in plan.methods])
+    source = (
+        " UVC and DUP follow Raghu et al. (2019)." if {"uvc", "dup"} <= set(plan.methods) else ""
+    )
+    diversity = _DIVERSITY[settings.get("diversity") or "seeds"]
+    members = ds.sizes["member"]
+    ensemble = f"an ensemble of {members} networks, {diversity}" if members > 1 else "one network"
+    sentences = [
+        _describe_inputs(plan, ds.attrs),
+        f"We trained {methods}.{source} {'Each' if len(plan.methods) > 1 else 'It'} was {ensemble}.",
+        _describe_training(plan, settings),
+    ]
+    if len(plan.methods) > 1:
+        chosen = joined(sorted({_CHOSEN.get(each.score, each.score) for each in reports.values()}))
+        sentences.append(f"The method to report was chosen on the validation cases: {chosen}.")
+    return sentences
+
+
+def _describe_inputs(plan: StudyPlan, attrs: Mapping[str, Any]) -> str:
+    backbone = plan.backbone or attrs.get("backbone")
+    with_table = " A table of further features was added." if ". With " in plan.inputs else ""
+    if plan.settings.is_custom:
+        return "The inputs were read by a network of our own design."
+    if not backbone:
+        return (
+            f"The inputs were {plan.inputs.partition(':')[0]}, standardised on the training cases."
+        )
+    crop = {"centre": "cropped to their centre and ", "fundus": "cropped to the fundus and "}
+    images = f"Images were {crop.get(str(plan.decode_options.crop), '')}resized to {backbone['size']} pixels"
+    if plan.trains_backbone:
+        return f"{images}, and the network {backbone['architecture']} was fine-tuned on them.{with_table}"
+    return (
+        f"{images}, and turned into features by the network {backbone['architecture']}, whose "
+        f"weights stayed fixed.{with_table}"
+    )
+
+
+def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
+    text = ""
+    if plan.two_stage:
+        text = "A classifier was trained first, and these networks read its representation. "
+    if settings["hidden"] and (plan.two_stage or not plan.settings.is_custom):
+        text += f"Their hidden layers had {joined([str(x) for x in settings['hidden']])} units. "
+    optimiser = "a custom optimiser"
+    if settings["optimizer"] in _OPTIMISERS:
+        optimiser = (
+            f"{_OPTIMISERS[settings['optimizer']]} (learning rate {settings['learning_rate']:g})"
+        )
+    if settings["schedule"] != "constant":
+        optimiser += f" and a {settings['schedule']} schedule"
+    return (
+        f"{text}They were trained with {optimiser} for at most {settings['epochs']} epochs, with "
+        "early stopping on the validation cases."
+    )
+
+
+def _describe_statistics(reports: Mapping[str, FindingReport]) -> list[str]:
+    first = next(iter(reports.values()))
+    outcomes = {report.definition for report in reports.values()}
+    outcome = outcomes.pop() if len(outcomes) == 1 else "Each finding had its own outcome."
+    outcome = outcome.replace("Here a case counts", "A case counted").replace(
+        "Here the task is", "The task was"
+    )
+    sentences = [outcome.replace(" is above", " was above")]
+    if first.reliability:
+        sentences.append(
+            "Epistemic uncertainty was the mutual information between the prediction and the "
+            "ensemble's member."
+        )
+    unit = groups_noun(first.grades) or "cases"
+    pooled = ", and averaged over findings with equal weights" if len(reports) > 1 else ""
+    repeats = first.table.attrs.get("repeats")
+    widened = f", and widened by the variance between {repeats} training runs" if repeats else ""
+    sentences.append(
+        f"AUCs were computed on the test cases{pooled}. Their 95% confidence intervals came from "
+        f"{first.table.attrs['resamples']:,} bootstrap resamples of {unit}{widened}."
+    )
+    return sentences

@@ -1,0 +1,77 @@
+"""`scores.nc`: each held-out case's scores and uncertainty, for someone who has only xarray."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.data.findings import UNNAMED
+from ensunc.data.netcdf import open_lazily, save
+from ensunc.errors import InputError, warn
+from ensunc.evaluate.align import HeldOut
+from ensunc.evaluate.scored import case_score
+from ensunc.evaluate.subgroups import case_columns_of
+from ensunc.measures.spread import pair_share
+
+_TITLE = "Disagreement scores and uncertainty of held-out cases"
+_DESCRIPTIONS = {
+    "score": "disagreement score before any reading; higher means more likely to be disputed",
+    "total": "entropy of the mean prediction of the members",
+    "aleatoric": "mean entropy of the members' predictions",
+    "epistemic": "total minus aleatoric entropy",
+    "pairs_differing": "observed share of the case's pairs of readings that differ",
+    "readings": "number of readings",
+    "recommended": "the method that the study recommends for unread cases",
+}
+
+
+def scores_of(held_out: HeldOut, target: str, threshold: float, recommended: str) -> xr.Dataset:
+    models, grades = held_out.models, held_out.grades
+    by_method = {"score": [case_score(model, target, threshold) for model in models.values()]}
+    for part in ("total", "aleatoric", "epistemic"):
+        by_method[part] = [model.entropy[part] for model in models.values()]
+    votes = grades["votes"].values
+    ds = xr.Dataset(
+        {name: (("method", "case"), np.array(rows)) for name, rows in by_method.items()},
+        {"method": np.array(list(models), dtype=object), "case": grades["case"].values},
+    ).assign(
+        pairs_differing=("case", pair_share(votes)),
+        readings=("case", votes.sum(1)),
+        recommended=("method", [int(name == recommended) for name in models]),
+    )
+    for name in case_columns_of(grades):
+        ds[f"column_{name}" if name in (*ds.variables, "finding") else name] = grades[name].variable
+    return ds
+
+
+def write_scores(by_finding: Mapping[str, xr.Dataset], path: Path) -> None:
+    """Several findings get a dimension, and not a group each, so that `open_dataset` shows all."""
+    if path.exists() and not _is_ours(path):
+        warn(f"{path} holds something else, so the study's scores were not written there.")
+        return
+    ds = by_finding.get(UNNAMED)
+    if ds is None:
+        findings = pd.Index(list(by_finding), name="finding", dtype=object)
+        computed = [each[list(_DESCRIPTIONS)] for each in by_finding.values()]
+        ds = xr.concat(computed, findings, join="outer")
+        first = next(iter(by_finding.values())).drop_vars(_DESCRIPTIONS).drop_dims("method")
+        ds = ds.merge(first.reindex(case=ds["case"], fill_value=""))
+    for name, description in _DESCRIPTIONS.items():
+        units = {"units": "bit"} if "entropy" in description else {}
+        ds[name].attrs = {"long_name": description} | units
+    comment = (
+        "uvc is a classifier, panel a model of several raters' votes, and dup predicts directly "
+        "whether disagreement is high. The entropies of dup are about that prediction, and those "
+        "of the others are about the grade."
+    )
+    save(ds.assign_attrs(title=_TITLE, comment=comment), path)
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with open_lazily(path) as ds:
+            return ds.attrs.get("title") == _TITLE
+    except InputError:
+        return False

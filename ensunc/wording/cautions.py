@@ -1,0 +1,105 @@
+"""The answer to the report's last question: what could mislead in these particular results."""
+
+import xarray as xr
+
+from ensunc.grades.agreement import has_tie_breaks
+from ensunc.measures.reliability import Reliability
+from ensunc.measures.significance import beats, beats_chance, value_at
+from ensunc.wording.answers import some_of
+from ensunc.wording.comparison import describe_unreliable
+
+ONE_SOURCE = (
+    "The test cases come from the same source as the training cases. The results may not hold for "
+    "other readers, equipment or patients until they are validated there."
+)
+NOT_ERROR = (
+    "Disagreement is not the same as error. Readers who all agree can all be wrong, and the score "
+    "does not look for that."
+)
+SEVERAL_FINDINGS = (
+    "Among many findings, some will look good or bad by chance. Rely on the pooled result more "
+    "than on the best or the worst finding."
+)
+
+
+def describe_missed(lowest_fifth: float, overall: float, target: str) -> str:
+    """Compare the rate of disagreement among the lowest scores with that among all cases."""
+    if target in ("pairs", "findings"):
+        rate = f"two readers differed in {lowest_fifth:.0%} of comparisons"
+    else:
+        rate = f"{lowest_fifth:.0%} were disputed"
+    return (
+        "A low score does not guarantee agreement. Among the fifth of cases with the lowest scores, "
+        f"{rate}, against {overall:.0%} overall."
+    )
+
+
+def describe_too_few(table: xr.Dataset) -> str:
+    reason = describe_unreliable(table)
+    return f"Do not rely on the figures for the models, because {reason}." if reason else ""
+
+
+def describe_design(grades: xr.Dataset) -> list[str]:
+    """Point out what in the collection of the readings could bias the results."""
+    cautions = []
+    if has_tie_breaks(grades):
+        cautions.append(
+            "Cases seem to have been read a third time because two readers had differed. That "
+            "makes disagreement look commoner than it is among the cases with more readings."
+        )
+    if "group" not in grades:
+        cautions.append(
+            "No patient or other group was named, so all cases were treated as independent. If "
+            "several come from one patient, the results are too optimistic."
+        )
+    return cautions
+
+
+def describe_number_of_readings(table: xr.Dataset, score: str) -> str:
+    if "raters" not in table["score"] or not beats_chance(table, "raters"):
+        return ""
+    auc = value_at(table, "auc", score="raters")
+    if auc < 0.55 and beats(table, score, "raters"):
+        return ""
+    return (
+        "Readers disagreed more on the cases that had more readings: that number alone gives an "
+        f"AUC of {auc:.2f}. The score may partly reflect how cases were chosen for rereading."
+    )
+
+
+def describe_epistemic(reliabilities: list[Reliability]) -> str:
+    if any(each.ranks_poorly for each in reliabilities):
+        which = "" if len(reliabilities) == 1 else " for some findings"
+        return (
+            f"Do not use the model's own uncertainty to choose cases{which}. It changes too much "
+            "when the model is trained again."
+        )
+    if any(each.is_poorly_sized for each in reliabilities):
+        return (
+            "The model's own uncertainty did not match what more training data really gained, so "
+            "do not use it to decide how many more cases to collect."
+        )
+    if any(each.repeatability is None for each in reliabilities):
+        return (
+            "It was not checked whether the model would be unsure of the same cases if it were "
+            "trained again, so the answer to question 3 is provisional."
+        )
+    return ""
+
+
+def describe_unequal_findings(findings: list[str]) -> str:
+    if not findings:
+        return ""
+    return (
+        f"For {some_of(findings)}, predictions were significantly worse in some subgroups of cases "
+        "than in others. Each finding's own results say which."
+    )
+
+
+def describe_findings_by_readings(findings: list[str]) -> str:
+    if not findings:
+        return ""
+    return (
+        f"For {some_of(findings)}, readers disagreed more on the cases that had more readings. The "
+        "scores may partly reflect how cases were chosen for rereading."
+    )

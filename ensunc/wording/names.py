@@ -1,0 +1,116 @@
+"""Plain names for scores, targets and policies, and the form in which estimates are written."""
+
+import re
+
+import xarray as xr
+
+from ensunc.tables.columns import key
+
+METHODS = {"uvc": "classifier", "dup": "direct predictor", "panel": "panel model"}
+HOW_METHODS_WORK = {
+    "uvc": "predicts the grade, and scores a case high if several grades are likely",
+    "dup": "is trained only to tell disputed cases from the others",
+    "panel": "predicts the grades that several readers would give to the same case",
+}
+BASELINES = {
+    "raters": "number of readings alone",
+    "first_grade": "first grade alone",
+    "first_grade_rater": "first grade and who gave it",
+    "distance": "distance from the training cases",
+}
+POLICIES = {
+    "plain readings": "random rereading, majority vote",
+    "random": "random rereading",
+    "twice": "double reading",
+    "disagreement": "likeliest disagreements first",
+    "epistemic": "where the model is least sure first",
+    "label": "least certain labels first",
+    "no_model": "least certain labels first, no model",
+    "model": "the model alone",
+}
+UNCERTAINTY_PARTS = {
+    "total": "all the uncertainty of the prediction",
+    "aleatoric": "the part that more training data would not remove",
+    "epistemic": "the part that more training data would remove",
+    "between_raters": "of the aleatoric part, the differences between readers",
+    "hidden": "of the aleatoric part, what readers know and the inputs lack",
+}
+METRICS = {
+    "accuracy": "Accuracy",
+    "log_loss": "Log loss, in bits",
+    "brier": "Brier score",
+    "ece": "Expected calibration error",
+    "auc": "AUC for each grade against the rest",
+    "aurc": "Area under the risk-coverage curve",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+}
+# Each completes "A score should predict whether ...".
+TARGETS = {
+    "pairs": "two readers of a case give different grades",
+    "first_two": "the first two readings of a case differ",
+    "second": "a second reader differs from a known first grade",
+    "disagree": "a case's readers are split between grades",
+    "variance": "a case's grades lie far apart",
+    "entropy": "a case's readers are spread over several grades",
+    "majority": "the readers' majority differs from the reference grade",
+    "median": "the readers' median differs from the reference grade",
+    "majority_lowest": "a majority for the lowest grade differs from the reference grade",
+    "median_lowest": "a median at the lowest grade differs from the reference grade",
+    "referable": "the readers' median and the reference grade lie on different sides of the cutoff",
+    "unfamiliar": "a case is of a kind that was left out of training",
+}
+_PARTS = re.compile(r"(.+)_(total|aleatoric|epistemic)")
+
+
+def score_label(name: str) -> str:
+    """Name a score for a table or a legend. The user's own scores keep their names."""
+    if part := _PARTS.fullmatch(name):
+        return f"{METHODS.get(part[1], part[1])}, {part[2]} uncertainty"
+    return METHODS.get(name) or BASELINES.get(name, name)
+
+
+def is_source(name: str) -> bool:
+    """Whether a score was given to `compare`, and is no baseline or part of an entropy."""
+    return name not in BASELINES and not _PARTS.fullmatch(name)
+
+
+def score_phrase(name: str) -> str:
+    """Name a score within a sentence."""
+    if part := _PARTS.fullmatch(name):
+        return f"the {part[2]} uncertainty of {score_phrase(part[1])}"
+    return f"the {score_label(name)}" if name in METHODS | BASELINES else f'the score "{name}"'
+
+
+def groups_noun(grades: xr.Dataset) -> str | None:
+    """Say what the groups are, in the plural, or return None if the cases have none."""
+    if "group" not in grades:
+        return None
+    column = key(str(grades.attrs.get("columns", {}).get("group", "")))
+    nouns = ("patient", "subject", "participant", "slide")
+    return next((f"{noun}s" for noun in nouns if column.startswith(noun)), "groups")
+
+
+def with_interval(value: float, low: float, high: float, style: str = "z.2f") -> str:
+    """Write an estimate for a sentence."""
+    if low != low:
+        return f"{value:{style}}"
+    return f"{value:{style}} (95% CI {low:{style}} to {high:{style}})"
+
+
+def in_cell(value: float, low: float, high: float, style: str = "z.3f") -> str:
+    """Write an estimate for a table, whose heading says what the brackets hold."""
+    if value != value:
+        return "n/a"
+    return with_interval(value, low, high, style).replace("95% CI ", "")
+
+
+def joined(items: list[str]) -> str:
+    """Write "a", "a and b" or "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]])) if items else ""
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
