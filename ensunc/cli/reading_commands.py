@@ -103,9 +103,8 @@ def refer(args: Args) -> None:
         )
     write_referrals(referrals, out)
     by = f", by {_methods(referrals.attrs['method'])}" if source.run else ""
-    print(
-        f"Refer {referrals.refer.sum():,} of the {len(referrals):,} cases{by}. The list is in {out}."
-    )
+    referred = referrals.refer.sum()
+    print(f"Refer {referred:,} of the {len(referrals):,} cases{by}. The list is in {out}.")
     if "doubtful" in referrals and referrals.doubtful.any():
         print(
             f"The model is unusually unsure of {referrals.doubtful.sum():,} of the cases. They are "

@@ -101,7 +101,7 @@ class StudyConfig(TrainingOptions, HardwareOptions):
         bool | None,
         Option(
             "Train extra ensembles for a learning curve, and for a test of whether uncertainty "
-            "finds a kind of case that was withheld from training. By default this is done for a "
+            "finds a kind of case that was left out of training. By default this is done for a "
             "single finding, on features or on a frozen backbone."
         ),
     ] = None

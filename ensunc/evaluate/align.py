@@ -85,8 +85,9 @@ def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
 
 def _refuse_maps(scores: Scores) -> None:
     for score in scores.values() if isinstance(scores, dict) else [scores]:
-        is_dataset = isinstance(score, xr.Dataset) and "probability" in score
-        if is_dataset and (dims := extra_dims(score["probability"])):
+        if not isinstance(score, xr.Dataset) or "probability" not in score:
+            continue
+        if dims := extra_dims(score["probability"]):
             raise InputError(
                 f"The predictions are maps over {format_list(dims)}, and this needs one score "
                 "for each case. Pass one such as ensunc.decompose(ds).total.mean("

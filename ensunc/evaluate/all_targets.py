@@ -91,7 +91,8 @@ def compare_all(
     for repeat in repeats:
         with suppress(NothingToPredict):
             other_runs.append(compare_all(repeat, measure, threshold, resamples=0))
-    tables, qualities = {}, {}
+    tables: dict[str, xr.Dataset] = {}
+    qualities = {}
     for target, cases in scored.items():
         # With two raters, every measure of the votes says only whether they differ.
         same = [name for name in tables if cases.target.is_same_event(scored[name].target)]

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ensunc.analysis.matching import class_places
 from ensunc.analysis.rater_model import GradeModel
@@ -228,7 +229,7 @@ class GradePredictions:
         brier = (self.p * (self.p - 2 * self.shares)).sum(1) + 1
         by_case = np.array([self.correct, log_losses(self.p, self.shares), brier])
         block = 200_000 // len(self.p)
-        rows = [
+        rows: list[ArrayLike] = [
             mean_draws(by_case, self.group, self.groups, None, resamples, seed).values,
             [abs(self._calibration_gaps(resamples, seed)).sum(0)],
             [self._one_vs_rest_auc(resamples, seed)],

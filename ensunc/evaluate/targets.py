@@ -131,8 +131,8 @@ def _require_reachable(grades: xr.Dataset, measure: str, threshold: float) -> No
     usual = int(np.bincount(sizes[sizes > 1]).argmax())
     if not can_be_high(usual, grades.sizes["grade"], measure, threshold, values_of(grades)):
         raise NothingToPredict(
-            f"Most cases have {usual} raters, and on this scale the {measure} of {usual} grades can "
-            f"never be above {threshold:.3g}. Lower the threshold, or use the target pairs."
+            f"Most cases have {usual} raters, and on this scale the {measure} of {usual} grades "
+            f"can never be above {threshold:.3g}. Lower the threshold, or use the target pairs."
         )
 
 
@@ -167,8 +167,8 @@ def _require_both_outcomes(name: str, case: np.ndarray, share: np.ndarray) -> No
         )
     if not share.any():
         raise NothingToPredict(
-            f"None of the {len(set(case)):,} cases is disputed by the target {name}, so there is no "
-            "disagreement to predict. Add disputed cases, or lower the threshold."
+            f"None of the {len(set(case)):,} cases is disputed by the target {name}, so there is "
+            "no disagreement to predict. Add disputed cases, or lower the threshold."
         )
     if (share == 1).all():
         raise NothingToPredict(

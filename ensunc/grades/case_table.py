@@ -1,5 +1,6 @@
 """Add a separate table of cases to the grades: their patients, sites, split and other columns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,7 +42,7 @@ class CaseTable:
         table: Table,
         grades: pd.DataFrame,
         case: Columns,
-        named: dict[str, str | None],
+        named: Mapping[str, str | None],
         where: Where,
     ) -> "CaseTable":
         """`named` has the columns that the user gave for each role, in either table."""
@@ -72,8 +73,10 @@ class CaseTable:
         variables = read_case_variables(rows, self.roles, np.arange(len(rows)), graded, scale)
 
         columns = dict(grades.attrs["columns"])
-        if self.roles.group and key(columns.get("group", self.roles.group)) != key(
+        if (
             self.roles.group
+            and "group" in grades
+            and key(columns["group"]) != key(self.roles.group)
         ):
             # Such as slides in the grades, and their patients here.
             grades = grades.assign({variable_name(columns["group"]): grades["group"]})
@@ -90,12 +93,11 @@ class CaseTable:
         if not missing.size:
             return
         advice = "Add a row for each graded case, with the same id as in the grades."
-        if (positions_as_saved(ids, missing) >= 0).any() or (
-            positions_as_saved(missing, ids) >= 0
-        ).any():
+        matches = [*positions_as_saved(ids, missing), *positions_as_saved(missing, ids)]
+        if max(matches) >= 0:
             advice = (
-                "A spreadsheet seems to have changed the ids, as by dropping leading zeros. Restore "
-                "them, and format that column as text."
+                "A spreadsheet seems to have changed the ids, as by dropping leading zeros. "
+                "Restore them, and format that column as text."
             )
         raise InputError(
             f"{source(self.frame)} has no row for {len(missing):,} of the graded cases: "

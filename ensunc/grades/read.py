@@ -132,14 +132,15 @@ def read_grades(
     export = read_and_stack(table, header, sheet, requested)
     sources, cases = file_digests(table), None
     if case_table is not None:
-        is_column = isinstance(adjudicated, str) and _names_a_column(adjudicated, export.frame)
-        named = {"group": group, "split": split, "adjudicated": adjudicated if is_column else None}
-        cases = CaseTable.read(case_table, export.frame, case, named, where)  # type: ignore[arg-type]
+        named = {"group": group, "split": split}
+        if isinstance(adjudicated, str) and _names_a_column(adjudicated, export.frame):
+            named["adjudicated"] = adjudicated
+        cases = CaseTable.read(case_table, export.frame, case, named, where)
         sources += file_digests(case_table)
         where = {name: x for name, x in conditions(where).items() if name not in cases.where}
         moved = {role: None for role in ("group", "split") if role not in cases.roles_elsewhere}
         requested = replace(requested, **moved)
-        if is_column and "adjudicated" not in cases.roles_elsewhere:
+        if "adjudicated" in named and "adjudicated" not in cases.roles_elsewhere:
             adjudicated = None
     frame = select_rows(export.frame, where)
     export.warn_of_unwanted(frame)

@@ -14,12 +14,14 @@ from ensunc.errors import InputError, format_count, format_list, require_at_leas
 from ensunc.grades.votes import as_grades, readings
 from ensunc.hints import Grades
 
+Readings = Grades | list[xr.Dataset | xr.DataTree]
+
 
 def worklists(
     referrals: pd.DataFrame,
     readers: Mapping[str, int],
     *,
-    given: Grades | Sequence[xr.Dataset | xr.DataTree] | None = None,
+    given: Readings | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Give each referred case to one reader who has not read it, within each reader's capacity.
@@ -93,12 +95,11 @@ def check_readers(readers: Mapping[str, int]) -> None:
     require_unique([normalise_text(str(name)) for name in readers], "The readers' names")
 
 
-def _raters_by_case(given: object) -> dict[str, set[str]]:
+def _raters_by_case(given: Readings | None) -> dict[str, set[str]]:
     """An unnamed rater is ""."""
-    is_several = isinstance(given, list | tuple) and all(
-        isinstance(each, xr.Dataset | xr.DataTree) for each in given
-    )
-    sources = list(given) if is_several else [] if given is None else [given]  # type: ignore[call-overload]
+    sources: Sequence[object] = [] if given is None else [given]
+    if isinstance(given, list) and all(isinstance(x, xr.Dataset | xr.DataTree) for x in given):
+        sources = given
     read_by: dict[str, set[str]] = defaultdict(set)
     for source in sources:
         for grades in map(as_grades, datasets_of(source).values()):

@@ -1,5 +1,6 @@
 """The report's details on the model: its uncertainty, learning curve, quality and members."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pandas as pd
@@ -141,7 +142,7 @@ def _cells(
 ) -> dict[str, str]:
     return {
         names.METRICS[metric]: in_cell(
-            *(value_at(table, prefix + end, metric=metric) for end in ("value", "low", "high")),
+            (value_at(table, prefix + end, metric=metric) for end in ("value", "low", "high")),
             style,
         )
         for metric in metrics
@@ -161,7 +162,7 @@ def quality_pictures(report: FindingReport) -> list[Picture]:
         x: GradePredictions.from_held_out(held_out, x) for x in report.comparisons.qualities
     }
     classifier = str(held_out.classifier)
-    panels = [
+    panels: list[tuple[Callable[..., object], object, str]] = [
         (
             draw_confusion,
             predictions[classifier],

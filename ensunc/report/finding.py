@@ -133,11 +133,11 @@ class FindingReport:
         return sum(len(subgroup_gaps(table, name, self.score)) for table in self.subgroups)
 
     @property
-    def definition(self) -> str:
+    def outcome(self) -> str:
         target = self.scored.target
         differs = pair_share(self.scored.grades["votes"].values)[target.case] > 0
         is_any_difference = np.array_equal(target.positive > 0, differs)
-        return answers.define_disputed(target.name, target.threshold, is_any_difference)
+        return answers.name_outcome(target.name, target.threshold, is_any_difference)
 
     @cached_property
     def answers(self) -> list[Answer]:
@@ -163,7 +163,7 @@ class FindingReport:
     def _prediction(self) -> Answer:
         methods = list(self.comparisons.held_out.sources)
         paragraphs = [
-            f"{answers.AUC_SCALE} {self.definition}",
+            answers.define_auc(self.outcome),
             answers.describe_recommended(self.table, self.score, methods),
         ]
         curves = {"before any reading": (self.scored, self.score)}

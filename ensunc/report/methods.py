@@ -9,6 +9,7 @@ import xarray as xr
 from ensunc.errors import format_count
 from ensunc.grades.votes import group_codes, names_raters
 from ensunc.report.finding import FindingReport
+from ensunc.report.several import shared_outcome
 from ensunc.runs.plan import StudyPlan
 from ensunc.version import __version__
 from ensunc.wording.names import groups_noun, joined
@@ -70,11 +71,11 @@ def _describe_split(plan: StudyPlan, grades: xr.Dataset) -> str:
     noun = groups_noun(grades)
     together = f", keeping all the cases of a {noun.removesuffix('s')} together" if noun else ""
     if plan.folds:
-        given = "predefined " if plan.split_given else ""
+        given = " with predefined folds" if plan.split_given else ""
         return (
-            f"Every case was predicted by {plan.folds}-fold cross-validation with {given}folds"
-            f"{together}. Some cases of each training set served as validation cases."
-        ).replace(" with folds", "")
+            f"Every case was predicted by {plan.folds}-fold cross-validation{given}{together}. "
+            "Some cases of each training set served as validation cases."
+        )
     counts = [
         f"{(grades['split'] == part).sum().item():,}" for part in ("train", "validation", "test")
     ]
@@ -97,7 +98,8 @@ def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> l
     ensemble = f"an ensemble of {members} networks, {diversity}" if members > 1 else "one network"
     sentences = [
         _describe_inputs(plan, ds.attrs),
-        f"We trained {methods}.{source} {'Each' if len(plan.methods) > 1 else 'It'} was {ensemble}.",
+        f"We trained {methods}.{source}",
+        f"{'Each' if len(plan.methods) > 1 else 'It'} was {ensemble}.",
         _describe_training(plan, settings),
     ]
     if len(plan.methods) > 1:
@@ -115,13 +117,14 @@ def _describe_inputs(plan: StudyPlan, attrs: Mapping[str, Any]) -> str:
         return (
             f"The inputs were {plan.inputs.partition(':')[0]}, standardised on the training cases."
         )
-    crop = {"centre": "cropped to their centre and ", "fundus": "cropped to the fundus and "}
-    images = f"Images were {crop.get(str(plan.decode_options.crop), '')}resized to {backbone['size']} pixels"
+    crops = {"centre": "cropped to their centre and ", "fundus": "cropped to the fundus and "}
+    crop = crops.get(str(plan.decode_options.crop), "")
+    images = f"Images were {crop}resized to {backbone['size']} pixels"
+    network = f"the network {backbone['architecture']}"
     if plan.trains_backbone:
-        return f"{images}, and the network {backbone['architecture']} was fine-tuned on them.{with_table}"
+        return f"{images}, and {network} was fine-tuned on them.{with_table}"
     return (
-        f"{images}, and turned into features by the network {backbone['architecture']}, whose "
-        f"weights stayed fixed.{with_table}"
+        f"{images}, and turned into features by {network}, whose weights stayed fixed.{with_table}"
     )
 
 
@@ -146,12 +149,7 @@ def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
 
 def _describe_statistics(reports: Mapping[str, FindingReport]) -> list[str]:
     first = next(iter(reports.values()))
-    outcomes = {report.definition for report in reports.values()}
-    outcome = outcomes.pop() if len(outcomes) == 1 else "Each finding had its own outcome."
-    outcome = outcome.replace("Here a case counts", "A case counted").replace(
-        "Here the task is", "The task was"
-    )
-    sentences = [outcome.replace(" is above", " was above")]
+    sentences = [f"The task was to predict whether {shared_outcome(reports)}."]
     if first.reliability:
         sentences.append(
             "Epistemic uncertainty was the mutual information between the prediction and the "

@@ -87,15 +87,15 @@ def _introduction(
         scale = some_of([str(grade) for grade in grades["grade"].values], 10)
         text += f". Readers gave each case a grade, and the possible grades were {scale}."
     else:
-        text += f". Readers graded each case for {len(reports)} features, which are called findings here."
+        text += f". Readers graded each case on {len(reports)} questions, called findings here."
     tested = first.comparisons.held_out.grades.sizes["case"]
     if plan:
-        source = (
-            "images" if plan.backbone or " px" in plan.inputs or plan.images else "measurements"
-        )
-        source = "inputs" if plan.settings.is_custom else source
         trained = "in an earlier study " if is_external else ""
-        text += f" Models were trained {trained}to predict from a case's {source} whether readers would disagree on it."
+        source = "images" if plan.backbone else "data"
+        text += (
+            f" Models were trained {trained}to predict from a case's {source} whether readers "
+            "would disagree on it."
+        )
     if plan and plan.folds and not is_external:
         text += " Each case was tested with models that had not been trained on it."
     else:

@@ -9,6 +9,7 @@ import xarray as xr
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, format_list
 from ensunc.evaluate.decision import calibration_bins, split_panel_auc
+from ensunc.evaluate.targets import Target
 from ensunc.hints import Method
 from ensunc.measures.reliability import may_judge_epistemic
 from ensunc.measures.significance import has_reliable_intervals, value_at
@@ -62,7 +63,8 @@ def targets_table(report: FindingReport) -> pd.DataFrame:
     """Tabulate the AUCs for each way to define disagreement, but only once for the same event."""
     comparisons = report.comparisons
     names = [*comparisons.held_out.sources, "first_grade", "first_grade_rater"]
-    rows, shown = {}, []
+    rows = {}
+    shown: list[Target] = []
     for target, table in comparisons.tables.items():
         event = comparisons.scored[target].target
         if target != "second" and any(event.is_same_event(each) for each in shown):
@@ -108,7 +110,7 @@ def budget_table(report: FindingReport) -> pd.DataFrame:
     for when, curves in report.rereading.items():
         rows = curves.isel(score=0).sel(budget=_BUDGETS)
         ends = zip(*(rows[name].values for name in ("caught", "low", "high")), strict=True)
-        columns[headings[when]] = [in_cell(*row, ".0%") for row in ends]
+        columns[headings[when]] = [in_cell(row, ".0%") for row in ends]
     return pd.DataFrame(columns, pd.Index([f"{x:.0%}" for x in _BUDGETS], name="Cases read again"))
 
 

@@ -49,6 +49,11 @@ def pooled_answers(reports: Reports, notes: list[str]) -> list[Answer]:
     ]
 
 
+def shared_outcome(reports: Reports) -> str:
+    outcomes = {report.outcome for report in reports.values()}
+    return outcomes.pop() if len(outcomes) == 1 else "readers disagree on a finding"
+
+
 def _scores(reports: Reports) -> list[Contribution]:
     return [
         Contribution(each.comparisons, each.comparisons.target, {"score": each.score})
@@ -73,11 +78,10 @@ def _prediction(reports: Reports, judged: Reports) -> Answer:
     aucs = {name: auc_of(each.table, each.score) for name, each in judged.items()}
     at_chance = [name for name, each in judged.items() if not beats_chance(each.table, each.score)]
     too_few = [name for name in reports if name not in judged]
-    definitions = {each.definition for each in judged.values()}
-    definition = definitions.pop() if len(definitions) == 1 else ""
     values = {name: auc[0] for name, auc in aucs.items()}
     paragraphs = [
-        f"{answers.AUC_SCALE} {definition} {answers.describe_range(values, at_chance, too_few)}",
+        answers.define_auc(shared_outcome(judged)),
+        answers.describe_range(values, at_chance, too_few),
         answers.describe_methods_used([each.score for each in judged.values()]),
     ]
     after_first = [
@@ -86,8 +90,7 @@ def _prediction(reports: Reports, judged: Reports) -> Answer:
         if each.after_first is not None
     ]
     if len(after_first) == len(judged) and len({len(part.scores) for part in after_first}) == 1:
-        text = answers.describe_after_first(mean_auc(after_first), "score")
-        paragraphs.append(text.replace("the AUC for", "the mean AUC for"))
+        paragraphs.append(answers.describe_after_first(mean_auc(after_first), "score"))
     rows = [Row(name, aucs[name]) for name in sorted(aucs, key=lambda name: -values[name])]
     rows.append(Row("mean of the findings", auc_of(pooled, "score"), is_pooled=True))
     caption = (
@@ -111,12 +114,11 @@ def _unsure(judged: Reports) -> Answer:
         Contribution(x.comparisons, x.comparisons.target, {"score": x.score, "unsure": x.epistemic})
         for x in usable.values()
     ]
-    lead = answers.describe_unsure(mean_auc(parts), "score", "unsure").replace("(AUC", "(mean AUC")
+    lead = answers.describe_unsure(mean_auc(parts), "score", "unsure")
     paragraphs = [next(iter(usable.values())).answers[2].paragraphs[0]]
     if left_out := [name for name in judged if name not in usable]:
-        paragraphs.append(
-            f"This leaves out {answers.some_of(left_out)}, where that uncertainty is not repeatable."
-        )
+        named = answers.some_of(left_out)
+        paragraphs.append(f"This leaves out {named}, where that uncertainty is not repeatable.")
     pairs = [
         (auc_of(x.table, x.epistemic)[0], auc_of(x.table, x.score)[0]) for x in usable.values()
     ]
@@ -147,8 +149,8 @@ def _cautions(reports: Reports, notes: list[str]) -> Answer:
     summed = summed_scores(_scores(reports))
     fifths = rates_by_fifth(summed, "score")
     first = next(iter(reports.values()))
-    target = "findings" if first.comparisons.target == "pairs" else "disagree"
-    missed = cautions.describe_missed(fifths[0], float(summed.target.positive.mean()), target)
+    overall = float(summed.target.positive.mean())
+    lead = cautions.describe_missed(fifths[0], overall, first.comparisons.target, "findings")
     unequal = [
         name for name, x in reports.items() if x.subgroup_cautions(len(reports))[1] is not None
     ]
@@ -170,5 +172,4 @@ def _cautions(reports: Reports, notes: list[str]) -> Answer:
         cautions.NOT_ERROR,
         caveat(first.table),
     ]
-    lead = missed.replace("% were disputed", "% of findings were disputed")
     return Answer(lead, bullets=bullets, picture=Picture(draw_fifths, (fifths,), FIFTHS_CAPTION))

@@ -16,9 +16,8 @@ def describe_data(plan: StudyPlan, findings: Findings) -> list[str]:
     if UNNAMED in findings:
         lines = describe_grades(plan, first)
     else:
-        lines = [
-            f"There are {first.sizes['case']:,} cases, and the findings are {format_list(findings, 50)}."
-        ]
+        named = format_list(findings, 50)
+        lines = [f"There are {first.sizes['case']:,} cases, and the findings are {named}."]
     return [*lines, f"The inputs are {plan.inputs}.", _describe_split(plan, first)]
 
 

@@ -18,7 +18,7 @@ from ensunc.grades.joined import on_scale_of
 from ensunc.grades.privacy import without_paths
 from ensunc.grades.shared_split import Findings, as_findings
 from ensunc.grades.votes import case_variables
-from ensunc.hints import Grade, Grades
+from ensunc.hints import Grade, Grades, PathLike
 from ensunc.inputs.images.collection import Images
 from ensunc.referral.request import Amount
 from ensunc.report.evidence import cutoff_for
@@ -48,7 +48,7 @@ def output_files(run: RunFolder, out: Path) -> dict[str, Path]:
     return {Path(name).stem: out / name for name in names}
 
 
-def check_outputs(run: RunFolder, out: Path, inputs: list[Path | str]) -> None:
+def check_outputs(run: RunFolder, out: Path, inputs: list[PathLike]) -> None:
     for path in (out, *output_files(run, out).values()):
         check_output(path, [run.path, *inputs])
 

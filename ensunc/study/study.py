@@ -364,7 +364,8 @@ class Study:
         """
         self._run.require_finished()
         parse_amount(None, rate)
-        request = ValidationRequest(Path(out).expanduser(), rate, cutoff, by and as_list(by))
+        columns = None if by is None else as_list(by)
+        request = ValidationRequest(Path(out).expanduser(), rate, cutoff, columns)
         inputs_named = [*paths_in(grades), *paths_in(images), *paths_in(features)]
         check_outputs(self._run, request.out, inputs_named)
         findings = external_findings(self._run, grades)

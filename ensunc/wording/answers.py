@@ -29,7 +29,6 @@ QUESTIONS = (
     "Which cases should be read again, and what does that gain?",
     "What should I be careful about?",
 )
-AUC_SCALE = "An AUC of 0.5 is chance, and 1 is perfect."
 Interval = tuple[float, float, float]
 # The share of the cases that the answers suppose to be read again.
 BUDGET = 0.1
@@ -55,21 +54,29 @@ def describe_disagreement(grades: xr.Dataset, rate: Interval, agreement: xr.Data
             "did not get the same grade from everyone."
         )
     if "undefined" not in agreement.attrs:
-        kappa = (float(agreement.get(f"kappa{end}", np.nan)) for end in ("", "_low", "_high"))
+        ends = (float(agreement.get(f"kappa{end}", np.nan)) for end in ("", "_low", "_high"))
+        kappa, low, high = ends
         sentences.append(
-            f"Fleiss' kappa was {with_interval(*kappa)}, where 0 is agreement by chance alone and "
-            "1 is perfect agreement."
+            f"Fleiss' kappa was {with_interval(kappa, low, high)}, where 0 is agreement by chance "
+            "alone and 1 is perfect agreement."
         )
     return sentences
 
 
-def define_disputed(target: str, threshold: float | None, is_any_difference: bool) -> str:
-    """Say what the AUCs are for. `is_any_difference` is whether that is just lack of unanimity."""
+def name_outcome(target: str, threshold: float | None, is_any_difference: bool) -> str:
+    """Complete "The task was to predict whether ...".
+
+    `is_any_difference` is whether a disputed case is simply one that was not unanimous.
+    """
     if target not in _FORMULAS:
-        return f"Here the task is to predict whether {TARGETS[target]}."
+        return TARGETS[target]
     if is_any_difference:
-        return "Here a case counts as disputed if its readers did not all give the same grade."
-    return f"Here a case counts as disputed if {_FORMULAS[target]} is above {threshold:.2g}."
+        return "a case is disputed, meaning that its readers do not all give the same grade"
+    return f"a case is disputed, meaning that {_FORMULAS[target]} is above {threshold:.2g}"
+
+
+def define_auc(outcome: str) -> str:
+    return f"The task was to predict whether {outcome}. An AUC of 0.5 is chance, and 1 is perfect."
 
 
 def verdict_on_prediction(table: xr.Dataset, score: str) -> str:
@@ -100,7 +107,7 @@ def describe_recommended(table: xr.Dataset, score: str, methods: list[str]) -> s
             f"{HOW_METHODS_WORK[score]}."
         )
     else:
-        text = f"This report is about {score_phrase(score)}, which should be high where readers differ."
+        text = f"This report is about {score_phrase(score)}, as a predictor of disagreement."
     others = [name for name in methods if name != score]
     if not others or not has_reliable_intervals(table):
         return text
@@ -118,13 +125,17 @@ def describe_recommended(table: xr.Dataset, score: str, methods: list[str]) -> s
     return text
 
 
+def _auc_noun(table: xr.Dataset) -> str:
+    return "mean AUC" if "findings" in table.attrs else "AUC"
+
+
 def describe_after_first(table: xr.Dataset, score: str) -> str:
     """`table` is for the target "second", and has the baseline "first_grade"."""
     if not has_reliable_intervals(table):
         return ""
     text = (
-        "Once a first reader's grade was known, the AUC for whether a second reader would differ "
-        f"was {with_interval(*auc_of(table, score))}."
+        f"Once a first reader's grade was known, the {_auc_noun(table)} for whether a second "
+        f"reader would differ was {with_interval(*auc_of(table, score))}."
     )
     baselines = [name for name in ("first_grade", "first_grade_rater") if name in table["score"]]
     baseline = max(baselines, key=lambda name: value_at(table, "auc", score=name))
@@ -137,13 +148,12 @@ def describe_after_first(table: xr.Dataset, score: str) -> str:
 
 
 def define_unsure(members: int, classifier: str, score: str) -> str:
+    about = "a case" if classifier == "dup" else "a case's grade"
     text = (
-        f"Each model consists of {members} networks. Where they differ from each other about a "
-        "case's grade, the model is unsure because it has seen too few similar cases. This is "
-        "called epistemic uncertainty."
+        f"Each model consists of {members} networks. Where they differ from each other about "
+        f"{about}, the model is unsure because it has seen too few similar cases. This is called "
+        "epistemic uncertainty."
     )
-    if classifier == "dup":
-        return text.replace("a case's grade", "a case")
     if classifier != score and classifier == "uvc":
         return f"{text} Here it is measured in a classifier that predicts the grade."
     return text
@@ -164,11 +174,11 @@ def describe_unsure(
     if reason := describe_unreliable(table):
         return f"This study cannot tell, because {reason}."
     ours, unsure = (value_at(table, "auc", score=name) for name in (score, epistemic))
-    aucs = f"AUC {ours:.2f} against {unsure:.2f}"
+    aucs = f"{_auc_noun(table)} {ours:.2f} against {unsure:.2f}"
     if not beats_chance(table, score) and not beats_chance(table, epistemic):
         return (
-            "This study cannot tell. Neither the disagreement score nor the model's own uncertainty "
-            f"found disagreements significantly better than chance ({aucs})."
+            "This study cannot tell. Neither the disagreement score nor the model's own "
+            f"uncertainty found disagreements significantly better than chance ({aucs})."
         )
     value, low, high = difference_of(table, score, epistemic)
     aucs += f"; difference {value:z.2f}, 95% CI {low:z.2f} to {high:z.2f}"
@@ -193,8 +203,8 @@ def describe_unfamiliar(table: xr.Dataset, score: str, epistemic: str) -> str:
     aucs = f"(AUC {unsure:.2f} against {ours:.2f})"
     if is_worse_than_chance(table, epistemic):
         result = (
-            "The model's own uncertainty failed at this: it was lower for the unfamiliar cases than "
-            f"for the others (AUC {unsure:.2f})."
+            "The model's own uncertainty failed at this: it was lower for the unfamiliar cases "
+            f"than for the others (AUC {unsure:.2f})."
         )
     elif not beats_chance(table, epistemic):
         result = (
@@ -293,7 +303,10 @@ def describe_methods_used(methods: list[str]) -> str:
         for name in dict.fromkeys(methods)
         if name in HOW_METHODS_WORK
     ]
-    text = "For each finding, a case gets a disagreement score, which is higher where readers are likelier to differ."
+    text = (
+        "For each finding, a case gets a disagreement score, which is higher where readers are "
+        "likelier to differ."
+    )
     return f"{text} It comes from {', or from '.join(used)}." if used else text
 
 

@@ -20,17 +20,25 @@ SEVERAL_FINDINGS = (
     "Among many findings, some will look good or bad by chance. Rely on the pooled result more "
     "than on the best or the worst finding."
 )
+# A rate of disagreement is called rare if it is below this share of the overall rate.
+_RARE = 0.1
 
 
-def describe_missed(lowest_fifth: float, overall: float, target: str) -> str:
-    """Compare the rate of disagreement among the lowest scores with that among all cases."""
-    if target in ("pairs", "findings"):
-        rate = f"two readers differed in {lowest_fifth:.0%} of comparisons"
+def describe_missed(lowest_fifth: float, overall: float, target: str, counted: str = "") -> str:
+    """Compare the rate of disagreement among the lowest scores with that among all cases.
+
+    `counted` is what the rates are shares of, if that is not cases.
+    """
+    if target == "pairs":
+        rate = f"two readers differed in {lowest_fifth:.1%} of comparisons"
     else:
-        rate = f"{lowest_fifth:.0%} were disputed"
+        rate = f"{lowest_fifth:.1%} {f'of {counted} ' if counted else ''}were disputed"
+    warning = "A low score does not guarantee agreement."
+    if lowest_fifth < _RARE * overall:
+        warning = "Disagreements with a low score were rare here, but they can still happen."
     return (
-        "A low score does not guarantee agreement. Among the fifth of cases with the lowest scores, "
-        f"{rate}, against {overall:.0%} overall."
+        f"{warning} Among the fifth of cases with the lowest scores, {rate}, against "
+        f"{overall:.1%} overall."
     )
 
 

@@ -64,7 +64,7 @@ def difference_of(table: xr.Dataset, score: str, versus: str) -> tuple[float, fl
 
 
 def format_auc(table: xr.Dataset, score: str) -> str:
-    return in_cell(*auc_of(table, score))
+    return in_cell(auc_of(table, score))
 
 
 def describe_left_out(counts: Mapping[str, int]) -> str:

@@ -19,7 +19,7 @@ def describe_trend(points: pd.DataFrame, gain: str, has_learnt: bool) -> str:
     subject, change, unit = _SUBJECTS[gain]
     trend = curve_trend(points, gain)
     if trend == "too_few_cases":
-        return f"There are too few test cases to tell whether more data would help to predict {subject}."
+        return f"Too few cases were tested to tell whether more would help to predict {subject}."
     if not has_learnt:
         return (
             f"The model did not predict {subject} significantly better than chance, so its "
@@ -27,16 +27,15 @@ def describe_trend(points: pd.DataFrame, gain: str, has_learnt: bool) -> str:
         )
 
     def describe_gain(row: pd.Series) -> str:
-        amount = with_interval(row[gain], row[f"{gain}_low"], row[f"{gain}_high"], "z.3f")
-        amount = amount.replace(" (", f"{unit} (")
+        amount = with_interval(row[gain], row[f"{gain}_low"], row[f"{gain}_high"], "z.3f", unit)
         return f"From {row['cases']:,} to {points['cases'].iloc[-1]:,} cases, {change} {amount}."
 
     whole_curve, last_step = describe_gain(points.iloc[0]), describe_gain(points.iloc[-2])
     if trend == "improving" and points["cut_short"].iloc[-2]:
         return (
-            f"The prediction of {subject} was still improving. {last_step} But the networks reached "
-            "their limit of epochs, and fewer cases give fewer training steps. Raise `epochs` "
-            "before you collect more data."
+            f"The prediction of {subject} was still improving. {last_step} But the networks "
+            "reached their limit of epochs, and fewer cases give fewer training steps. Raise "
+            "`epochs` before you collect more data."
         )
     if trend == "improving":
         return f"More data should help to predict {subject}. {last_step}"

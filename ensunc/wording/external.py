@@ -27,7 +27,7 @@ def changes_frame(changes: pd.DataFrame) -> pd.DataFrame:
     for row in changes.to_dict("records"):
         style = ".2f" if row["measure"].startswith("auc") else ".0%"
         rows[_MEASURES[row["measure"]]] = {
-            heading: in_cell(*_estimate(row, side), f"{'+' if side == 'change' else ''}z{style}")
+            heading: in_cell(_estimate(row, side), f"{'+' if side == 'change' else ''}z{style}")
             for side, heading in headings.items()
         }
     return pd.DataFrame.from_dict(rows, orient="index", columns=list(headings.values()))

@@ -1,6 +1,8 @@
 """Plain names for scores, targets and policies, and the form in which estimates are written."""
 
+import math
 import re
+from collections.abc import Iterable
 
 import xarray as xr
 
@@ -93,18 +95,21 @@ def groups_noun(grades: xr.Dataset) -> str | None:
     return next((f"{noun}s" for noun in nouns if column.startswith(noun)), "groups")
 
 
-def with_interval(value: float, low: float, high: float, style: str = "z.2f") -> str:
+def with_interval(
+    value: float, low: float, high: float, style: str = "z.2f", unit: str = ""
+) -> str:
     """Write an estimate for a sentence."""
-    if low != low:
-        return f"{value:{style}}"
-    return f"{value:{style}} (95% CI {low:{style}} to {high:{style}})"
+    interval = "" if math.isnan(low) else f" (95% CI {low:{style}} to {high:{style}})"
+    return f"{value:{style}}{unit}{interval}"
 
 
-def in_cell(value: float, low: float, high: float, style: str = "z.3f") -> str:
-    """Write an estimate for a table, whose heading says what the brackets hold."""
-    if value != value:
+def in_cell(estimate: Iterable[float], style: str = "z.3f") -> str:
+    """Write a value and the ends of its interval, for a table whose heading explains them."""
+    value, low, high = estimate
+    if math.isnan(value):
         return "n/a"
-    return with_interval(value, low, high, style).replace("95% CI ", "")
+    interval = "" if math.isnan(low) else f" ({low:{style}} to {high:{style}})"
+    return f"{value:{style}}{interval}"
 
 
 def joined(items: list[str]) -> str:

@@ -13,10 +13,10 @@ def describe_guarantee(
     outcomes = " or ".join(TARGETS.get(name, name) for name in dict.fromkeys(targets))
     text = (
         f"On average, this threshold misses at most {100 * miss:g}% of disagreements, where a "
-        f"disagreement means that {outcomes}. A single batch can miss more. The threshold was set on "
-        f"{groups:,} patients or other groups, and refers {share_referred:.0%} of their cases. The "
-        "guarantee holds for new groups like those, none of which has more disagreements than the "
-        "most among them."
+        f"disagreement means that {outcomes}. A single batch can miss more. The threshold was set "
+        f"on {groups:,} patients or other groups, and refers {share_referred:.0%} of their cases. "
+        "The guarantee holds for new groups like those, none of which has more disagreements than "
+        "the most among them."
     )
     if unread_cases:
         text += (

@@ -84,8 +84,8 @@ def describe_saving(table: xr.Dataset, reference: str, is_adjudicated: bool) -> 
         bound = 100 * float(at_budget["over_twice_bound"].sel(policy=table.attrs["saving_policy"]))
         at_worst = f"at most {bound:.1f} percentage points worse" if bound > 0 else "no worse"
         sentences.append(
-            f"With 95% confidence, and allowing for the number of strategies tried, it is {at_worst} "
-            "than double reading."
+            "With 95% confidence, and allowing for the number of strategies tried, it is "
+            f"{at_worst} than double reading."
         )
         sentences += _describe_causes(at_budget)
         if not is_adjudicated:
@@ -113,7 +113,8 @@ def _describe_errors(table: xr.Dataset, reference: str) -> list[str]:
     if not (policy := attrs["saving_policy"]):
         return [
             *sentences,
-            f"No cheaper strategy was shown to come within {points} of that, so no saving is claimed.",
+            f"No cheaper strategy was shown to come within {points} of that, so no saving is "
+            "claimed.",
         ]
     best = table.sel(budget=attrs["saving_budget"], policy=policy)
     strategy = _STRATEGIES[policy]
@@ -124,8 +125,8 @@ def _describe_errors(table: xr.Dataset, reference: str) -> list[str]:
     return [
         *sentences,
         f"{capitalised(strategy)} took {float(best['readings']):.2f} readings per case and got "
-        f"{float(best['error']):.1%} wrong. That saves {attrs['saving']:.0%} of the readings, and is "
-        f"shown to be no more than {points} worse.",
+        f"{float(best['error']):.1%} wrong. That saves {attrs['saving']:.0%} of the readings, "
+        f"and is shown to be no more than {points} worse.",
     ]
 
 
@@ -136,8 +137,8 @@ def _describe_causes(at_budget: xr.Dataset) -> list[str]:
     shown = "so the model helps" if attrs["model_helps"] else "so the model is not shown to help"
     difference = "" if attrs["model_helps"] else "not "
     sentences = [
-        f"Without the model, the same number of readings got {errors[NO_MODEL]:.1%} wrong, which is "
-        f"{difference}significantly more, {shown}."
+        f"Without the model, the same number of readings got {errors[NO_MODEL]:.1%} wrong, which "
+        f"is {difference}significantly more, {shown}."
     ]
     if attrs["saving_policy"] != RANDOM and attrs["saving_budget"] != 1:
         difference = "" if attrs["choice_helps"] else "not "

@@ -79,7 +79,7 @@ def subgroup_frame(table: xr.Dataset, score: str) -> pd.DataFrame:
         if variable.endswith("difference"):
             enough = enough & enough[largest]
         texts = [
-            in_cell(*row, style) if ok else "too few cases"
+            in_cell(row, style) if ok else "too few cases"
             for row, ok in zip(rows, enough, strict=True)
         ]
         if variable.endswith("difference"):
