@@ -40,8 +40,10 @@ def test_docstring_examples(tmp_path, monkeypatch):
 def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     said = cli("demo", "--out", "demo")
-    assert "rater = rater; group = patient" in said and "luck of training" in said
-    assert "Unfamiliar cases are found" in said and "dup_total" not in said
+    assert "rater = rater; group = patient" in said and "chance in training" in " ".join(
+        said.split()
+    )
+    assert "Is it the same as the model being unsure?\n  No." in said and "dup_total" not in said
     grades = ensunc.read_grades("demo/grades.csv")
     assert (ensunc.disagreement(grades) > 0).mean() == pytest.approx(0.2, abs=0.02)
     aucs = pd.read_csv("demo/comparison.csv", index_col=["target", "score"])
@@ -97,7 +99,9 @@ def test_a_method_is_one_file(clinic, tmp_path, monkeypatch, cli):
     cli("study", clinic / "grades.csv", *features, *flags, "--out", run)
     table = pd.read_csv(run / "comparison.csv", index_col=["target", "score"])
     assert table.low["second", "majority"] > 0.6
-    assert "by majority" in cli("refer", run, *features, "--budget", 3, "--out", tmp_path / "l.csv")
+    assert "by the method majority" in cli(
+        "refer", run, *features, "--budget", 3, "--out", tmp_path / "l.csv"
+    )
 
 
 def test_a_kind_of_input_is_one_class(tmp_path):

@@ -61,7 +61,11 @@ def test_a_run_reports_and_its_own_config_trains_nothing(name, cli, count_epochs
     assert not count_epochs
     for path, stored in tables.items():
         if len(stored):  # That release wrote a quality.csv without rows for dup alone.
-            pd.testing.assert_frame_equal(pd.read_csv(path), stored, atol=2e-3)
+            now = pd.read_csv(path)
+            if "metric" in stored:  # Its interval of the calibration error was wrong.
+                for table in (now, stored):
+                    table.loc[table.metric == "ece", ["low", "high"]] = 0
+            pd.testing.assert_frame_equal(now, stored, atol=2e-3)
 
 
 @pytest.mark.slow

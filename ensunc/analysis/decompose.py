@@ -1,6 +1,6 @@
 """Split an ensemble's uncertainty into its sources, and measure the bias of the UVC score."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Hashable, Mapping
 from functools import partial
 from typing import Literal
 
@@ -11,7 +11,7 @@ from ensunc.analysis.maps import as_maps, decompose_maps
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import IDENTIFIED, GradeModel, RaterModel, rater_model
 from ensunc.data.findings import each_finding
-from ensunc.data.marks import SEEN_CASE, SEEN_GROUP, with_marks, without_marks
+from ensunc.data.marks import with_marks, without_marks
 from ensunc.errors import InputError, format_list, require_one_of, warn
 from ensunc.grades.votes import as_grades, case_coords, values_of
 from ensunc.hints import Grades, Measure, Predictions
@@ -37,7 +37,7 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset | 
     xarray.Dataset or xarray.DataTree
         `total`, `aleatoric` and `epistemic` along `case`. Entropy is in bits. A `panel` dataset
         under "disagree" or "variance" also has `between_raters` and `hidden`. Columns such as the
-        site are kept as coordinates. Several findings give a tree with one such dataset for each.
+        site are kept beside them. Several findings give a tree with one such dataset for each.
 
     Notes
     -----
@@ -58,19 +58,19 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset | 
     >>> [parts[name].item() for name in ("total", "aleatoric", "epistemic")]
     [1.0, 0.0, 1.0]
     """
-    return with_case_columns(decompose_finding(ds, measure), ds)
+    parts = decompose_finding(ds, measure)
+    return parts.assign(columns_to_keep(ds, parts))
 
 
-def with_case_columns(parts: xr.Dataset, ds: Predictions) -> xr.Dataset:
-    """They become coordinates, so that the variables are still the parts alone."""
-    if not isinstance(ds, xr.Dataset) or "case" not in ds.dims:
-        return parts
-    columns = {
-        name: variable.variable
-        for name, variable in ds.data_vars.items()
-        if variable.dims == ("case",) and name not in (*parts.variables, SEEN_CASE, SEEN_GROUP)
+def columns_to_keep(ds: Predictions, parts: Container[Hashable]) -> dict[Hashable, xr.Variable]:
+    """Return the case columns of `ds`, such as the site. The marks already tell the split."""
+    if not isinstance(ds, xr.Dataset):
+        return {}
+    return {
+        name: column.variable
+        for name, column in ds.data_vars.items()
+        if column.dims == ("case",) and name not in parts and name not in _MARKS
     }
-    return parts.assign_coords(columns)
 
 
 def decompose_finding(ds: Predictions, measure: Measure) -> xr.Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.decompose import decompose_block, decompose_finding
+from ensunc.analysis.decompose import columns_to_keep, decompose_block, decompose_finding
 from ensunc.data.findings import one_finding
 from ensunc.data.marks import with_marks
 from ensunc.data.netcdf import appending, case_blocks, lists_findings, open_lazily
@@ -37,7 +37,8 @@ def _read_blocks(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.
         if is_native_format(ds, options.get("variable")):
             is_map = extra_dims(ds.probability)
             predictions = predictions_only(ds)
-            yield from case_blocks(predictions if is_map else as_predictions(predictions), paths[0])
+            predictions = predictions if is_map else as_predictions(predictions)
+            yield from case_blocks(predictions.assign(columns_to_keep(ds, predictions)), paths[0])
             return
         array = netcdf_array(ds, paths[0], options.get("variable"), options.get("dims"))
         for block in case_blocks(array.to_dataset(), paths[0]):
@@ -86,12 +87,13 @@ def decompose_files(
             else:
                 parts = decompose_block(block, measure)
             parts = with_marks(parts, block, even_if_none=True)  # Every block has the same columns.
+            result = parts.assign(columns_to_keep(block, parts))
             if csv_path:
-                columns = dict.fromkeys(["case", *parts.data_vars, *parts.coords])
-                table = pd.DataFrame({name: parts[name].values for name in columns})
+                columns = dict.fromkeys(["case", *result.data_vars, *result.coords])
+                table = pd.DataFrame({name: result[name].values for name in columns})
                 guarded(table).to_csv(csv_path, mode="a", header=not cases, index=False)
             elif append:
-                append(parts)
+                append(result)
             cases += parts.sizes["case"]
             sums = sums.add(parts.mean(map_dims).sum().to_pandas(), fill_value=0)
         if not cases:

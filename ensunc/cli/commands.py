@@ -122,7 +122,10 @@ def decompose(args: Args) -> None:
     if has_findings(files, args):
         parts = ensunc.decompose(ensunc.read_predictions(files, **args), measure=measure)
         write_result(parts, lambda ds: ds.to_dataframe().reset_index(), out)
-        by_finding = {name: ds.mean().to_pandas() for name, ds in datasets_of(parts).items()}
+        by_finding = {
+            name: {part: float(ds[part].mean()) for part in UNCERTAINTY_PARTS if part in ds}
+            for name, ds in datasets_of(parts).items()
+        }
         print(f"{title}:", pd.DataFrame(by_finding).T.round(6).to_string(), sep="\n")
         return
     n_cases, means = decompose_files(files, out, measure, **args)

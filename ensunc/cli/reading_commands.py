@@ -27,7 +27,7 @@ from ensunc.errors import InputError
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.tables.read import conditions
-from ensunc.wording.names import joined, score_phrase
+from ensunc.wording.names import joined
 from ensunc.wording.replay import error_table
 
 _ONLY_FOR_A_RUN = ["images", "features", "method", "device", "network", "case_level"]
@@ -123,7 +123,7 @@ def refer(args: Args) -> None:
 
 
 def _methods(names: str) -> str:
-    return joined([f"{score_phrase(name)} ({name})" for name in names.split(", ")])
+    return joined([f"the method {name}" for name in names.split(", ")])
 
 
 def consensus(args: Args) -> None:

@@ -139,7 +139,7 @@ def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
         optimiser = (
             f"{_OPTIMISERS[settings['optimizer']]} (learning rate {settings['learning_rate']:g})"
         )
-    if settings["schedule"] != "constant":
+    if settings.get("schedule", "constant") != "constant":
         optimiser += f" and a {settings['schedule']} schedule"
     return (
         f"{text}They were trained with {optimiser} for at most {settings['epochs']} epochs, with "

@@ -107,7 +107,7 @@ def _format_quality(result: xr.Dataset) -> pd.DataFrame:
 
 def _format_estimates(result: xr.Dataset, name: str, prefix: str = "") -> list[str]:
     columns = [result[key].values for key in (name, f"{prefix}low", f"{prefix}high")]
-    return list(map(in_cell, *columns))
+    return [in_cell(row) for row in zip(*columns, strict=True)]
 
 
 def write_tables(tables: list[pd.DataFrame], path: PathLike) -> None:

@@ -97,7 +97,7 @@ def test_rounded_rows_are_renormalised(row):
 
 @pytest.mark.parametrize("row", [[2.0, 1.0], [1.5, -0.5], [0.2, 0.2]])
 def test_logits_are_never_guessed(row):
-    with pytest.raises(ValueError, match="with `logits`"):
+    with pytest.raises(ValueError, match="If they are logits"):
         ensunc.from_arrays([[row]])
 
 
@@ -133,7 +133,7 @@ def test_a_single_selected_case_or_member(rng):
         site=("case", [1, 2])
     )
     xr.testing.assert_allclose(
-        ensunc.decompose(ds.sel(case="b")), ensunc.decompose(ds).sel(case=["b"])
+        ensunc.decompose(ds.sel(case="b")), ensunc.decompose(ds).sel(case=["b"]).drop_vars("site")
     )
     xr.testing.assert_allclose(ensunc.score(ds.isel(member=1)), ensunc.score(ds.isel(member=[1])))
 

@@ -40,7 +40,7 @@ def test_the_cut_off_is_the_highest_that_controls_the_risk():
         cut for cut in score.values if disputes[score < cut].sum() + worst <= 0.2 * disputes.sum()
     ]
     assert listed.attrs["cutoff"] == pytest.approx(max(keeps))
-    assert f"takes {float((score >= max(keeps)).mean()):.0%}" in listed.attrs["promise"]
+    assert f"refers {float((score >= max(keeps)).mean()):.0%}" in listed.attrs["promise"]
 
 
 def test_too_few_groups_are_told_how_many_are_needed():

@@ -121,10 +121,10 @@ def test_the_summary_is_no_stronger_than_the_evidence(rng):
         assert table.attrs["finding"] == table.attrs["summary"]
         return table.attrs["summary"]
 
-    assert "beats noise beyond noise" in summary(good=good, noise=noise)
-    assert "within noise" in summary(good=good, twin=good + 0.1 * noise)
-    assert "no score is better than chance" in summary(noise=noise)
-    assert "too few to name a winner" in summary(30, good=good, noise=noise)
+    assert 'was significantly better than the score "noise"' in summary(good=good, noise=noise)
+    assert "not significantly better than" in summary(good=good, twin=good + 0.1 * noise)
+    assert "No score was significantly better than chance" in summary(noise=noise)
+    assert "No score can be called the best" in summary(30, good=good, noise=noise)
 
 
 def test_sentences_are_made_from_the_numbers(rng):
@@ -133,7 +133,7 @@ def test_sentences_are_made_from_the_numbers(rng):
     public = ensunc.compare(scores, votes_for(high), resamples=100)
     table = auc_table(score_cases(align_held_out(scores, votes_for(high))), resamples=100)
     assert set(public.attrs) - set(table.attrs) == {"summary", "finding"}
-    _header, row, last_line = as_lines(table, ["good"])
+    _header, row, _, last_line = as_lines(table)
     assert row.startswith("good") and last_line == public.attrs["summary"]
 
 

@@ -12,35 +12,15 @@ from ensunc.evaluate import curve, members
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.scored import score_cases
-from ensunc.wording.evidence import answer, describe_learning_curve
-
-
-def test_the_better_score_is_named_only_if_significant(rng):
-    high = rng.random(600) < 0.4
-
-    def table(score, epistemic, distance=0):
-        signals = {"dup": score, "e": epistemic, "distance": distance}
-        scores = {name: signal * high + rng.normal(size=600) for name, signal in signals.items()}
-        return ensunc.compare(scores, votes_for(high))
-
-    assert answer(table(2, 0), table(0, 2), "dup", "e").startswith("Each is better at its own job")
-    assert "Each is better" not in answer(table(2, 0), table(-2, -0.3), "dup", "e")
-    reverse = answer(table(0, 2), table(0, 1, 3), "dup", "e")
-    assert (
-        reverse.startswith("Disputed cases are found better by epistemic")
-        and "Plain distance" in reverse
-    )
-    assert "alike, within noise" in answer(table(1, 1), None, "dup", "e")
-    assert "even agree more" in answer(table(1, 0), table(0, -1), "dup", "e")
-    assert "by neither" in answer(table(-1, -1), None, "dup", "e")
+from ensunc.wording.evidence import describe_trend
 
 
 @pytest.mark.parametrize(
     ("sharpness", "expected"),
     [
-        ([0.2, 0.5, 1], "still improving"),
-        ([0.2, 1, 1], "flat at its end"),
-        ([1, 1, 1], "is flat, so"),
+        ([0.2, 0.5, 1], "More data should help"),
+        ([0.2, 1, 1], "has levelled off"),
+        ([1, 1, 1], "did not help"),
     ],
 )
 def test_advice_follows_the_learning_curve(rng, sharpness, expected):
@@ -52,12 +32,12 @@ def test_advice_follows_the_learning_curve(rng, sharpness, expected):
         for cases, k in zip((100, 200, 400), sharpness, strict=True)
     }
     points = curve.curve_of(by_cases, grades, "disagree", 0.3).assign(method="uvc")
-    of_loss, of_auc = describe_learning_curve(points, "uvc", "uvc")
-    assert expected in of_loss and "is flat, so" in of_auc
+    assert expected in describe_trend(points, "log_loss_gain", True)
+    assert "did not help" in describe_trend(points, "auc_gain", True)
     wide = points.assign(auc_gain_high=0.1)
-    assert "too few cases were tested" in describe_learning_curve(wide, "uvc", "uvc")[1]
-    cut_short = describe_learning_curve(points.assign(cut_short=True), "uvc", "uvc")[0]
-    assert ("raise `epochs`" in cut_short) == (expected == "still improving")
+    assert "too few cases were tested" in describe_trend(wide, "auc_gain", True)
+    cut_short = describe_trend(points.assign(cut_short=True), "log_loss_gain", True)
+    assert ("Raise `epochs`" in cut_short) == (expected == "More data should help")
     assert points.log_loss[0] == pytest.approx(ensunc.quality(by_cases[100], grades).value[1])
 
 

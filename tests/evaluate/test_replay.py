@@ -106,7 +106,7 @@ def test_training_cases_improve_the_labels_and_are_not_judged():
     assert played.cases == 250 and "took 1,500 readings" in played.training
     assert (
         played.error < without.error.sel(policy="random", budget=1)
-        and "not among" in without.training
+        and "not counted" in without.training
     )
 
 

@@ -62,17 +62,18 @@ def test_no_claim_is_made_about_a_protocol_that_was_not_played(readings, referen
     drawn = Design(cases=400, readings=readings, signal=3).draw(0)
     played = ensunc.replay(drawn.ds, drawn.grades(reference), [1, 2])
     assert played.error.sel(policy="twice").isnull().all() and played.over_twice.isnull().all()
-    assert played.saving == 0 and "cannot be judged" in played.summary
-    assert "twice" not in [text.get_text() for text in ensunc.plot.replay(played).legend_.texts]
+    assert played.saving == 0 and "could not be judged" in played.summary
+    assert "double reading" not in [
+        text.get_text() for text in ensunc.plot.replay(played).legend_.texts
+    ]
 
 
 def test_a_strong_model_saves_readings_and_gets_the_credit():
     drawn = Design(signal=3, accuracy=0.8).draw(0)
     played = ensunc.replay(drawn.ds, drawn.grades(reference=True), [1, 1.5])
     assert played.saving == pytest.approx(1 - 1.5 / played.twice_readings) and played.model_helps
-    assert played.summary.startswith(
-        f"Against the adjudicated grade, one reading gets {played.once_error:.1%}"
-    )
+    assert played.summary.startswith("Judged against the adjudicated grade")
+    assert f"a single reading gave the wrong label to {played.once_error:.1%}" in played.summary
     best = played.sel(policy=played.saving_policy, budget=1.5)
     assert best.over_twice_high < best.over_twice_bound <= 0.01
     assert "so the model helps" in played.summary

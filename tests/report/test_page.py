@@ -1,12 +1,17 @@
+import html
 import os
+import re
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 from helpers import votes_for
 from matplotlib.figure import Figure
 
 import ensunc
 from ensunc.report import pictures
+from ensunc.wording.answers import QUESTIONS
 
 BROWSER = os.environ.get("ENSUNC_BROWSER") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -25,29 +30,28 @@ def test_in_a_browser(run):
         page = playwright.chromium.launch(executable_path=BROWSER).new_page()
         page.on("request", lambda request: requests.append(request.url))
         page.goto((run.folder / "report.html").as_uri())
-        assert page.locator("#central tr").count() == 6 and "Unfamiliar" in page.inner_text(
-            "#answer"
-        )
-        assert "curve" in page.inner_text("#advice") or "improving" in page.inner_text("#advice")
-        assert "uvc_epistemic" in page.inner_text("body") and "dup_total" not in page.inner_text(
-            "body"
-        )
-        page.locator("summary").first.click()
-        assert "dup_total" in page.inner_text("body")
+        assert page.locator("h2").all_inner_texts()[:5] == [
+            f"{number}. {question}" for number, question in enumerate(QUESTIONS, 1)
+        ]
+        assert page.locator(".answer > figure > img:visible").count() >= 4
+        visible = page.inner_text("body")
+        assert 600 < len(visible.split()) < 1200
+        assert not re.search(r"\b(uvc|dup|noise|withheld|aleatoric)\b", visible)
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         for width in (1280, 375):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(
             "document.images.length > 5 && [...document.images].every(i => i.naturalWidth)"
         )
-        assert "against 10% at random" in page.locator(".lead").first.inner_text()
+        assert "a random 10% would hold 10%" in page.inner_text("#question-4 .lead")
         assert page.locator("script, i").count() == 0
         text = page.inner_text("body")
     for expected in (
         "<script>alert(1)</script>",
         "<i>r1</i>",
         "<b>low</b>",
-        "luck of training",
+        "chance in training",
         "Fleiss",
         "not a medical device",
     ):
@@ -82,3 +86,53 @@ def test_columns_past_the_thirtieth_are_named_and_can_be_asked_for(tmp_path, rng
     assert "3 further columns" in page and "flag30, flag31, flag32" in page
     asked = ensunc.write_report({"mine": high}, grades, out=tmp_path / "a.html", by="flag32")
     assert "<th>flag32</th>" in asked.read_text()
+
+
+def shown_text(page):
+    """The words that a reader sees before they unfold anything."""
+    page = re.sub(r"<style>.*?</style>", "", page, flags=re.DOTALL)
+    innermost = r"<details[^>]*>\s*<summary>([^<]*)</summary>(?:(?!<details).)*?</details>"
+    while "<details" in page:
+        page = re.sub(innermost, r" \1 ", page, flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
+
+
+@pytest.mark.slow
+def test_the_same_study_gives_the_same_bytes_and_its_own_figures(run, tmp_path):
+    page = ensunc.write_report(run.folder, out=tmp_path / "again.html").read_text("utf-8")
+    assert page == (run.folder / "report.html").read_text("utf-8")
+    text, method = shown_text(page), run.chosen["unread"]
+    table = ensunc.compare({method: run.results[method]}, run.grades).sel(score=method)
+    assert f"an AUC of {table.auc:.2f} (95% CI {table.low:.2f} to {table.high:.2f})" in text
+    votes = run.grades.votes.values[run.grades.votes.values.sum(1) > 1]
+    size = votes.sum(1)
+    differ = 1 - (votes * (votes - 1)).sum(1) / (size * (size - 1))
+    assert f"gave different grades in {differ.mean():.0%} (" in text
+    for setting in ("900 cases from 300 patients", "ensemble of 2 networks", "at most 30 epochs"):
+        assert setting in text.partition("Methods We analysed")[2]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
+def test_useless_features_get_no_claim_and_no_advice(tmp_path, rng):
+    votes = rng.multinomial(3, rng.dirichlet([1, 1, 1], 2500))
+    options = {"methods": ["uvc"], "members": 2, "quiet": True}
+    ensunc.run_study(votes, tmp_path, features=rng.normal(size=(2500, 30)), **options)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Not from these data" in page and "Reread the cases" not in page
+    assert "cannot show whether more cases would help" in page and "should help" not in page
+
+
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
+def test_many_findings_get_one_pooled_answer(tmp_path, rng):
+    names, logits = [f"sign{i}" for i in range(12)], 2 * rng.normal(size=(300, 12))
+    seen = 1 * (logits.repeat(3, 0) > rng.logistic(size=(900, 12)))
+    table = pd.DataFrame(seen, columns=names).assign(case=np.arange(300).repeat(3))
+    grades = ensunc.read_grades(table, findings=names)
+    members = logits + rng.normal(size=(3, 300, 12))
+    tree = ensunc.from_arrays(logits=members, findings=names, cases=range(300))
+    page = ensunc.write_report({"mine": tree}, grades, out=tmp_path / "r.html").read_text("utf-8")
+    compared = ensunc.compare({"mine": tree}, grades, resamples=0)
+    mean = np.mean([compared[name].auc.sel(score="mine") for name in names])
+    text = shown_text(page)
+    assert f"a mean AUC of {mean:.2f} (95% CI" in text and len(text.split()) < 2000

@@ -77,7 +77,8 @@ def test_flags_name_a_finding(tables, cli, tmp_path):
     said = cli(
         *words, "--no-ordered", "size", "--classes", f"{SHAPE}=round,flat", "--ordered", SHAPE
     )
-    assert "unordered: 1 (" in said and "4 (0)" in said and "Grades, ordered: round" in said
+    assert "have no order. With their numbers of readings, they are 1 (" in said and "4 (0)" in said
+    assert "are ordered. With their numbers of readings, they are round" in said
     assert "--classes names sise" in cli(*words, "--classes", "sise=1,2", fails=True)
     assert "size: " in cli(*words[:4], "--classes", "1,2", fails=True)
 

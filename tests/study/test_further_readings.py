@@ -1,6 +1,7 @@
 """A reading programme on a finished study, through the command line."""
 
 from dataclasses import replace
+from html import unescape
 
 import numpy as np
 import pandas as pd
@@ -69,12 +70,12 @@ def test_two_rounds_on_new_cases_use_the_studys_habits(run, cli, tmp_path, rng):
     cli("consensus", *rounds, "--run", run.folder, *common[:2], "--out", tmp_path / "labels.csv")
     labels = read(tmp_path / "labels.csv").set_index("case")
     assert labels["confidence"].values == pytest.approx(second["confidence"][cases].values)
-    assert "Refer 10 of 50" in cli("refer", "--grades", *rounds, *common[2:])
+    assert "Refer 10 of the 50" in cli("refer", "--grades", *rounds, *common[2:])
 
 
 def test_a_promise_is_set_on_test_cases(run, cli, tmp_path):
     said = cli("refer", run.folder, "--miss", "25%", "--out", tmp_path / "list.csv")
-    assert "at most 25% of disputes (pairs)" in said and "does not test it" in said
+    assert "at most 25% of disagreements" in said and "does not test it" in said
     held_out = run.results[run.chosen["unread"]]
     with pytest.warns(ensunc.EnsuncWarning, match="does not test it"):
         expected = ensunc.refer(held_out, miss=0.25, measure="pairs", validation=held_out)
@@ -103,8 +104,10 @@ def test_replay_and_raters_on_the_command_line_and_in_the_report(run, clinic, cl
     said = cli("replay", run.folder, "--budgets", "1,1.25,1.5,2", "--out", tmp_path / "replay.csv")
     assert len(pd.read_csv(tmp_path / "replay.csv")) == 28
     page = (run.folder / "report.html").read_text(encoding="utf-8")
-    assert next(line for line in said.splitlines() if line.startswith("Against")) in page
-    assert "confusion matrices" in page and "<i>r1" not in page
+    assert next(
+        line for line in said.splitlines() if line.startswith("Judged against")
+    ) in unescape(page)
+    assert "confusion matrix" in page and "<i>r1" not in page
     scale = ["--classes", "<b>low</b>,=mid,$high^$", "--ordered"]
     said = cli("grades", clinic / "grades.csv", *scale, "--by-rater", tmp_path / "raters.csv")
     assert "r3 (grades high)" in said and "Ordinal alpha" in said

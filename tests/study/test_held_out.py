@@ -47,7 +47,7 @@ def test_other_test_grades_change_no_weight_cut_off_or_choice(study, given, tmp_
     rigged = given.copy()
     rigged[SPLIT == "test"] = np.where((score > np.median(score))[:, None], [0, 1, 1], 0)
     other = study_of(rigged, tmp_path)
-    assert f"{rival} leads" in ensunc.compare(other.results).attrs["finding"]
+    assert ensunc.compare(other.results).auc.sel(score=rival) == 1
     assert other.chosen == study.chosen
     for method, ds in study.results.items():
         xr.testing.assert_equal(other.results[method].probability, ds.probability)

@@ -1,6 +1,5 @@
 """What a study says about its own epistemic entropy, and what it then refuses to conclude."""
 
-import re
 import warnings
 
 import numpy as np
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("stub_report_figures_replay_and_rater_inter
 RNG = np.random.default_rng(1)
 X = RNG.normal(size=(3000, 60))
 VOTES = RNG.multinomial(3, softmax(X @ RNG.normal(0, 0.2, (60, 3)), 1))
-NO_CONCLUSION = "No conclusion is drawn"
+NO_CONCLUSION = "no conclusion is drawn"
 
 
 def study_of(out, capsys, **options):
@@ -28,17 +27,17 @@ def study_of(out, capsys, **options):
         study = ensunc.run_study(VOTES, out, features=X, methods=["dup", "uvc"], **options)
     checks = pd.read_csv(out / "epistemic.csv", index_col="check")
     page = (out / "report.html").read_text(encoding="utf-8")
-    return study, checks, " ".join(str(w.message) for w in caught), capsys.readouterr().out, page
+    printed = " ".join(capsys.readouterr().out.split())
+    return study, checks, " ".join(str(w.message) for w in caught), printed, page
 
 
 @pytest.mark.slow
 def test_a_default_study_measures_both_and_draws_its_conclusion(tmp_path, capsys):
     study, checks, warned, printed, page = study_of(tmp_path, capsys)
     assert list(checks.verdict) == ["good", "right"] and "epistemic" not in warned
+    assert "is repeatable" in page and "right size" in page
     for text in (printed, page):
-        assert "is repeatable" in text and "right size" in text and NO_CONCLUSION not in text
-    assert re.search("leads uvc_epistemic|uvc_epistemic leads", page) and "is unsure of?" in page
-    assert re.search("Against [^\n]*_epistemic", printed)
+        assert "own uncertainty did (AUC" in text and NO_CONCLUSION not in text
     curve = pd.read_csv(tmp_path / "curve.csv").query("method == 'uvc'")
     fall = curve.iloc[0, 2:] - curve.iloc[-1, 2:]
     assert checks.value["size"] == pytest.approx(fall.epistemic / fall.log_loss)
@@ -57,10 +56,9 @@ def test_plain_members_get_warnings_and_no_conclusion(tmp_path, capsys):
         assert "depends too much on chance" in text and "understates what more data" in text
     rewritten = ensunc.write_report(study, out=tmp_path.parent / "again.html").read_text("utf-8")
     for text in (printed, page, rewritten):
-        assert NO_CONCLUSION in text and "cases are found" not in text
-        assert not re.search("Against [^\n]*_epistemic", text)
+        assert NO_CONCLUSION in text and "own uncertainty did (AUC" not in text
     assert "draw no conclusion from its share" in page and "default `diversity`" in warned
-    assert not re.search(r"leads uvc_epistemic|uvc_epistemic leads|model is unsure of\?", page)
+    assert "Do not use the model&#39;s own uncertainty to choose cases" in page
 
 
 @pytest.mark.parametrize("members", [5, 10, 30])

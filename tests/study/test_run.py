@@ -62,7 +62,7 @@ def test_the_run_folder(run):
 
 @pytest.mark.slow
 def test_small_data_gets_folds_whose_models_never_saw_the_case(study, clinic, tmp_path):
-    assert "5 folds" in study("--methods", "uvc")
+    assert "5-fold cross-validation" in study("--methods", "uvc")
     ds = ensunc.load(tmp_path / "run/uvc.nc")
     assert (
         ds.sizes["case"] == 900
@@ -93,7 +93,7 @@ def test_an_own_split(study, clinic, tmp_path):
     grades.assign(part=np.where(grades.patient.astype(int) < 100, "Test", "training")).to_csv(
         tmp_path / "g.csv", index=False
     )
-    assert "300 test; as given" in study(
+    assert "300 test cases. This follows the split that came" in study(
         "--split", "part", "--methods", "uvc", grades=tmp_path / "g.csv"
     )
 
@@ -177,7 +177,9 @@ def test_compare_on_the_command_line(run, clinic, tmp_path, cli):
     truth = table(clinic / "grades.csv").drop_duplicates("case", keep="last")[["case", "grade"]]
     truth.to_csv(tmp_path / "truth.csv", index=False)
     flags = ("--grades", clinic / "grades.csv", "--adjudicated", tmp_path / "truth.csv")
-    assert "Against majority" in cli("compare", *files, *flags, "--target", "majority")
+    assert "majority differs from the reference" in cli(
+        "compare", *files, *flags, "--target", "majority"
+    )
     assert "worth" in cli("compare", *files, *flags, "--distance", "binary")
 
 
@@ -189,7 +191,7 @@ def test_image_studies(pictures, tmp_path, cli, route):
         "study", pictures / "grades.csv", *images, "--out", run, "--folds", 0, *QUICK, *TINY, *route
     )
     page = (run / "report.html").read_text()
-    assert "image/jpeg" in page and ("shared backbone" in page) == (not route)
+    assert "image/jpeg" in page and ("same fixed image features" in page) == (not route)
     cli("predict", run, *images, "--out", tmp_path / "new")
     held_out = ensunc.load(run / "panel.nc").probability
     np.testing.assert_allclose(
