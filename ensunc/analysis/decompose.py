@@ -11,7 +11,7 @@ from ensunc.analysis.maps import as_maps, decompose_maps
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import IDENTIFIED, GradeModel, RaterModel, rater_model
 from ensunc.data.findings import each_finding
-from ensunc.data.marks import with_marks, without_marks
+from ensunc.data.marks import SEEN_CASE, SEEN_GROUP, with_marks, without_marks
 from ensunc.errors import InputError, format_list, require_one_of, warn
 from ensunc.grades.votes import as_grades, case_coords, values_of
 from ensunc.hints import Grades, Measure, Predictions
@@ -66,10 +66,11 @@ def columns_to_keep(ds: Predictions, parts: Container[Hashable]) -> dict[Hashabl
     """Return the case columns of `ds`, such as the site. The marks already tell the split."""
     if not isinstance(ds, xr.Dataset):
         return {}
+    marks = ("split", SEEN_CASE, SEEN_GROUP)
     return {
         name: column.variable
         for name, column in ds.data_vars.items()
-        if column.dims == ("case",) and name not in parts and name not in _MARKS
+        if column.dims == ("case",) and name not in parts and name not in marks
     }
 
 

@@ -23,23 +23,24 @@ _DESCRIPTIONS = {
     "epistemic": "total minus aleatoric entropy",
     "pairs_differing": "observed share of the case's pairs of readings that differ",
     "readings": "number of readings",
-    "recommended": "the method that the study recommends for unread cases",
+    "recommended": "1 for the model that the study recommends for unread cases",
 }
 
 
 def scores_of(held_out: HeldOut, target: str, threshold: float, recommended: str) -> xr.Dataset:
+    """The dimension is "model", because xarray's `sel` takes "method" for an argument."""
     models, grades = held_out.models, held_out.grades
     by_method = {"score": [case_score(model, target, threshold) for model in models.values()]}
     for part in ("total", "aleatoric", "epistemic"):
         by_method[part] = [model.entropy[part] for model in models.values()]
     votes = grades["votes"].values
     ds = xr.Dataset(
-        {name: (("method", "case"), np.array(rows)) for name, rows in by_method.items()},
-        {"method": np.array(list(models), dtype=object), "case": grades["case"].values},
+        {name: (("model", "case"), np.array(rows)) for name, rows in by_method.items()},
+        {"model": np.array(list(models), dtype=object), "case": grades["case"].values},
     ).assign(
         pairs_differing=("case", pair_share(votes)),
         readings=("case", votes.sum(1)),
-        recommended=("method", [int(name == recommended) for name in models]),
+        recommended=("model", [int(name == recommended) for name in models]),
     )
     for name in case_columns_of(grades):
         ds[f"column_{name}" if name in (*ds.variables, "finding") else name] = grades[name].variable
@@ -56,7 +57,7 @@ def write_scores(by_finding: Mapping[str, xr.Dataset], path: Path) -> None:
         findings = pd.Index(list(by_finding), name="finding", dtype=object)
         computed = [each[list(_DESCRIPTIONS)] for each in by_finding.values()]
         ds = xr.concat(computed, findings, join="outer")
-        first = next(iter(by_finding.values())).drop_vars(_DESCRIPTIONS).drop_dims("method")
+        first = next(iter(by_finding.values())).drop_vars(_DESCRIPTIONS).drop_dims("model")
         ds = ds.merge(first.reindex(case=ds["case"], fill_value=""))
     for name, description in _DESCRIPTIONS.items():
         units = {"units": "bit"} if "entropy" in description else {}

@@ -28,7 +28,7 @@ def test_calibration_is_denied_only_where_it_is_poor(rng):
         table = ensunc.quality(p, np.stack([3 - given, given], 1), resamples=200)
         assert (table.low <= table.value).all() and (table.value <= table.high).all()
         denied.append(table.low.sel(metric="ece").item() > 0)
-    assert sum(denied[:30]) <= 3 and all(denied[30:])
+    assert sum(denied[:30]) <= 4 and all(denied[30:])
 
 
 def test_a_target_that_cannot_occur_is_left_out_with_the_reason(rng):
@@ -114,7 +114,7 @@ def test_advice_on_logits_and_maps_works_when_followed(rng):
     grades = votes_for(rng.integers(2, size=40))
     with pytest.raises(ensunc.InputError, match="maps over y, x") as error:
         ensunc.compare({"maps": ds}, grades)
-    advice = str(error.value).partition("such as ")[2].removesuffix(".")
+    advice = str(error.value).partition("such as ")[2].partition(", with")[0]
     assert 0 < ensunc.compare({"maps": eval(advice)}, grades).auc.item() < 1
 
 

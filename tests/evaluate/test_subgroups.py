@@ -7,7 +7,7 @@ import ensunc
 
 
 def cohort(rng, n=1200, signal=(1.5, 1.5, 1.5), shift=(0, 0, 0)):
-    """Three cases a patient, each at any of three sites. The score follows the truth by `signal`."""
+    """Three cases a patient, each at any of three sites. `signal` is how good the score is."""
     site = rng.integers(3, size=n)
     high = (rng.normal(size=n) + rng.normal(size=n // 3).repeat(3) > 0.5).astype(int)
     score = np.take(signal, site) * high + np.take(shift, site) + rng.normal(size=n)

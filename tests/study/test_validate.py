@@ -52,7 +52,7 @@ def test_a_loss_and_a_shift_are_reported(study, tmp_path, cli):
     assert "not predicted significantly better than chance" in said and "plan the workload" in said
     changes = pd.read_csv(tmp_path / "out/changes.csv", index_col="measure")
     assert changes.change_high["auc"] < -0.2 and changes.change_low["referred"] > 0.15
-    assert "one of the run's own" in cli(
+    assert "would be overwritten" in cli(
         "validate", study.folder, *inputs, "--out", study.folder, fails=True
     )
 
@@ -78,7 +78,7 @@ def test_single_readings_give_a_referral_rate_and_no_auc(study, tmp_path):
 def test_a_colleague_reads_the_scores_with_xarray_alone(study):
     panel = study.results["panel"]
     with xr.open_dataset(study.folder / "scores.nc") as ds:
-        row = ds.sel(method="panel")
+        row = ds.sel(model="panel")
         assert row.score.values == pytest.approx(ensunc.score(panel).values)
         assert row.epistemic.values == pytest.approx(ensunc.decompose(panel).epistemic, abs=1e-5)
         assert row.case.values.tolist() == panel.case.values.tolist()
