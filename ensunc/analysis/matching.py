@@ -20,7 +20,8 @@ def class_places(ds: xr.Dataset, grades: xr.Dataset) -> np.ndarray:
         raise InputError(
             f"The predictions have {ds.sizes['class']} classes and the votes "
             f"{grades.sizes['grade']}. If some grade was never given, name the classes with "
-            "`classes`; otherwise predict each grade."
+            "`classes`. If the networks were trained with a loss from ensunc.nn, give it to "
+            "from_models as `loss`. Otherwise predict each grade."
         )
     return np.arange(ds.sizes["class"])
 

@@ -1,8 +1,10 @@
 """A training recipe's settings: its TOML file, with any flags on top."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from ensunc.config.options import declarations
 from ensunc.config.table import TableOptions
 from ensunc.config.toml import load_toml
 from ensunc.config.values import parse_list
-from ensunc.errors import InputError, format_list
+from ensunc.errors import InputError, format_list, warn
 from ensunc.hints import PathLike
 from ensunc.storage.files import existing
 
@@ -54,6 +56,8 @@ def read_config(script: PathLike, argv: Sequence[str] | None = None) -> argparse
     settings = _read_file(file)
     quick, table = settings.pop("quick", {}), settings.pop("table", {})
     kind = quick.pop("simulate", None)
+    _check_edits(Path(script), settings)
+    _check_keys(file, quick, settings)
     parser = _parser(file, settings)
     typed = vars(parser.parse_args(argv))
     defaults = dict(settings)
@@ -83,6 +87,10 @@ def read_config(script: PathLike, argv: Sequence[str] | None = None) -> argparse
             f"{format_list(declarations(TableOptions), 30)}."
         )
     settings |= {key: Path(settings[key]).expanduser() for key in _PATHS if settings.get(key)}
+    if is_quick and settings.get("out") and (settings["out"] / "comparison.md").exists():
+        raise InputError(
+            f"{settings['out']} holds results, which a quick run would replace. Give another --out."
+        )
     if is_quick and kind and settings.get("out") and not any(map(settings.get, _INPUTS)):
         folder = settings["out"].resolve()
         settings |= simulate(kind, folder.with_name(f"{folder.name}-simulated"))
@@ -105,9 +113,32 @@ def _read_file(file: Path) -> _Settings:
     return settings
 
 
+def _check_edits(script: Path, settings: _Settings) -> None:
+    """Compare a config with its script, and with the recipe that it was copied from."""
+    file = script.with_suffix(".toml")
+    original = Path(str(files("ensunc.recipes.training") / file.name))
+    defaults = _read_file(original) if original.is_file() else {}
+    _check_keys(file, {key: settings[key] for key in settings.keys() & defaults.keys()}, defaults)
+    settings |= {key: float(settings[key]) for key in settings if type(defaults.get(key)) is float}
+    if not script.is_file():
+        return
+    used = set(re.findall(r"config\.(\w+)", script.read_text("utf-8")))
+    if missing := sorted((used & defaults.keys()) - settings.keys() - {"table"}):
+        raise InputError(f"{file} lacks the key {missing[0]}, which the script needs. Put it back.")
+    for key in sorted(settings.keys() - used - defaults.keys()):
+        _refuse_table_key(file, key)
+        warn(f"{script.name} does not seem to use the key {key} of {file}. Check its spelling.")
+
+
+def _refuse_table_key(file: Path, key: str) -> None:
+    if key in declarations(TableOptions):
+        raise InputError(f"In {file}, {key} is about the grades. Move it under [table].")
+
+
 def _check_keys(file: Path, given: _Settings, defaults: _Settings) -> None:
     for key, value in given.items():
         if key not in defaults:
+            _refuse_table_key(file, key)
             known = format_list(get_close_matches(key, defaults) or defaults, 30)
             raise InputError(f"{file} has the key {key}, which this recipe lacks. Use {known}.")
         expected = type(defaults[key])

@@ -1,5 +1,6 @@
 """A separate validation set, and a warning for held-out inputs that are transformed at random."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from ensunc.inputs.base import Inputs
 from ensunc.inputs.joined import join_inputs
 
 _CASES_TO_TRY = 8
+_SHARED_BY_CHANCE = 0.05
 
 
 def require_pair(validation: object) -> None:
@@ -49,7 +51,22 @@ def with_validation_set(
         {name: as_training(grades) for name, grades in findings.items()},
         {name: as_held_out(grades) for name, grades in held_out.items()},
     )
-    return join_inputs(inputs, held_out_inputs), joined
+    joined_inputs = join_inputs(inputs, held_out_inputs)
+    if "case" not in next(iter(joined.values())).coords:
+        _require_new_content(inputs, held_out_inputs)
+    return joined_inputs, joined
+
+
+def _require_new_content(training: Inputs, held_out: Inputs) -> None:
+    """Inputs that take few values are equal by chance, about as often as they are in training."""
+    counts = Counter(training.row_hashes())
+    by_chance = sum(count for count in counts.values() if count > 1) / len(training)
+    shared = sum(content in counts for content in held_out.row_hashes())
+    if shared > (2 * by_chance + _SHARED_BY_CHANCE) * len(held_out):
+        raise InputError(
+            f"{shared:,} of the {len(held_out):,} cases of `validation` have the same inputs as a "
+            "training case. Remove them from one set or, if they are other cases, give both ids."
+        )
 
 
 def _split_of(grades: xr.Dataset, default: str) -> np.ndarray:

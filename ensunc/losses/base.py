@@ -73,7 +73,7 @@ class VoteLoss(nn.Module):
             The mean over all the cases, in nats and in at least float32. A case that has too few
             raters for this loss counts as 0.
         """
-        votes = torch.as_tensor(votes)
+        votes = torch.as_tensor(votes.values if isinstance(votes, xr.DataArray) else votes)
         self.check_outputs(out)
         self._check_votes(votes, out)
         out = out.to(torch.promote_types(out.dtype, torch.float32))

@@ -109,7 +109,8 @@ class Backbone:
         if not re.fullmatch(r"[\w.]+", self.architecture) or not timm.is_model(self.architecture):
             raise InputError(
                 f"`network` is {self.architecture!r}, which is neither a timm model, a hub id nor "
-                f"a folder. Try {TUNED_BACKBONE} or {FROZEN_BACKBONE}."
+                f"a folder. Try {TUNED_BACKBONE} or {FROZEN_BACKBONE}. Name a function of your "
+                "own with a colon, as in nets:build."
             )
         arguments: dict[str, Any] = {
             name: value

@@ -127,6 +127,8 @@ def from_models(
         logits = [_as_logits(out, module, outputs) for out, module in by_member]
         ds = from_arrays(logits=logits, cases=cases, classes=classes, members=member_ids)
     else:
+        for out, module in by_member:
+            _require_raw_outputs(out, module, outputs)
         ds = _dataset_of_method(loss, [out for out, _ in by_member], cases, classes)
     if dropout:
         ds.attrs["dropout"] = dropout
@@ -173,6 +175,14 @@ def _check_loss(loss: object, findings: Sequence[str] | None, outputs: Outputs |
         raise InputError(
             "A loss reads a network's raw outputs for one finding. With `loss`, leave out "
             "`findings` and `outputs`."
+        )
+
+
+def _require_raw_outputs(out: torch.Tensor, module: nn.Module, outputs: Outputs | None) -> None:
+    if outputs is None and (_are_probabilities(out) or _are_sigmoids(out, module, outputs)):
+        raise InputError(
+            f"{type(module).__name__} ends in a softmax or a sigmoid, and the loss applies its "
+            "own. Remove that layer, and train again if the network was trained with it."
         )
 
 
@@ -291,8 +301,7 @@ def _as_logits(out: torch.Tensor, module: nn.Module, outputs: Outputs | None) ->
         if _are_sigmoids(out, module, outputs):
             return torch.cat([1 - out, out], dim=1).log()
         return torch.cat([torch.zeros_like(out), out], dim=1)
-    sums_to_one = bool(((out.sum(1) - 1).abs() < 0.01).all())
-    if outputs != "logits" and sums_to_one and _in_unit_interval(out):
+    if outputs != "logits" and _are_probabilities(out):
         return out.log()
     if _are_sigmoids(out, module, outputs):
         raise InputError(
@@ -318,6 +327,10 @@ def _are_sigmoids(out: torch.Tensor, module: nn.Module, outputs: Outputs | None)
         "sigmoids, give `outputs='probabilities'`. Otherwise give `outputs='logits'`."
     )
     return False
+
+
+def _are_probabilities(out: torch.Tensor) -> bool:
+    return _in_unit_interval(out) and bool(((out.sum(1) - 1).abs() < 0.01).all())
 
 
 def _in_unit_interval(out: torch.Tensor) -> bool:

@@ -139,10 +139,15 @@ def _users_optimizer(task: Task, net: Network) -> torch.optim.Optimizer:
 def _users_scheduler(task: Task, optimizer: torch.optim.Optimizer) -> LRScheduler:
     build, epochs = task.code.schedule, task.spec.settings.epochs
     assert build is not None and epochs
-    _require_arguments(
-        build, 2, "schedule", "optimizer, steps: CosineAnnealingLR(optimizer, steps)"
-    )
-    scheduler = build(optimizer, epochs * task.steps_per_epoch)
+    example = "optimizer, steps: CosineAnnealingLR(optimizer, steps)"
+    _require_arguments(build, 2, "schedule", example)
+    try:
+        scheduler = build(optimizer, epochs * task.steps_per_epoch)
+    except TypeError as error:
+        raise InputError(
+            f"`schedule` failed when it was given the optimiser and the number of steps ({error}). "
+            f"Give a function such as lambda {example}."
+        ) from error
     if not isinstance(scheduler, LRScheduler) or scheduler.optimizer is not optimizer:
         raise InputError(
             f"`schedule` returned a {type(scheduler).__name__}. Return a scheduler from "

@@ -88,3 +88,31 @@ def test_mistakes_in_a_config(write, text, message):
     script = write(DEFAULTS, "mine.toml").with_suffix(".py")
     with pytest.raises(ensunc.InputError, match=message):
         read_config(script, ["--config", str(write(text, "other.toml"))])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seed = 0", 'seed = 0\ngroup = "site"', r"Move it under \[table\]"),
+        ("epochs = 100", "epoch = 100", "lacks the key epochs"),
+        ("rate = 3e-3", 'rate = "3e-3"', "Give a number"),
+        ("rate = 1e-2", "rate = 1e-2\nmember = 9", "Use members"),
+    ],
+)
+def test_mistakes_in_a_copy(tmp_path, cli, old, new, message):
+    cli("recipe", "loop", "--copy", tmp_path)
+    config = tmp_path / "loop.toml"
+    config.write_text(config.read_text().replace(old, new))
+    with pytest.raises(ensunc.InputError, match=message):
+        read_config(tmp_path / "loop.py", ["--quick", "--out", str(tmp_path / "out")])
+
+
+def test_an_unused_key_is_named_and_a_quick_run_replaces_nothing(tmp_path, cli, write):
+    cli("recipe", "loop", "--copy", tmp_path)
+    config = tmp_path / "loop.toml"
+    config.write_text(config.read_text().replace("decay = 0.5", "decay = 0\nmember = 9"))
+    flags = ["--weight-decay", "0.1", "--quick", "--out", str(tmp_path / "out")]
+    with pytest.warns(ensunc.EnsuncWarning, match="does not seem to use the key member"):
+        assert read_config(tmp_path / "loop.py", flags).weight_decay == 0.1
+    write("Real results", "out/comparison.md")
+    assert "would replace" in cli("recipe", "loop", *flags, fails=True)

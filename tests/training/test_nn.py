@@ -166,3 +166,18 @@ def test_a_short_loop_comes_close_to_the_exact_ceiling(method):
     }
     auc = ensunc.compare(scores, new_votes, threshold=0.5).auc
     assert auc.sel(score="ours") > auc.sel(score="ceiling") - 0.02 > 0.62
+
+
+def test_a_final_softmax_is_not_applied_twice():
+    def network(outputs):
+        return nn.Sequential(nn.Linear(3, outputs), nn.Softmax(1))
+
+    with pytest.raises(ensunc.InputError, match="Remove that layer"):
+        ensunc.from_models(network(2), NEW, loss=LOSSES["dup"])
+    with pytest.warns(ensunc.EnsuncWarning, match="end in a Softmax"):
+        fitted("dup", network=network, members=1, epochs=1)
+
+
+def test_the_votes_of_read_grades_are_taken_as_they_are():
+    out, votes = torch.randn(8, 5), xr.DataArray(VOTES[:8], dims=("case", "grade"))
+    assert LOSSES["uvc"](out, votes) == LOSSES["uvc"](out, torch.tensor(VOTES[:8]))

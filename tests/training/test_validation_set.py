@@ -129,3 +129,11 @@ def test_a_study(clinic, tmp_path, cli):
     assert set(study.results["uvc"].case.values) == set(held_out.case.values[is_test])
     with pytest.raises(ensunc.InputError, match="either `folds` or"):
         ensunc.run_study(training, tmp_path / "c", validation=(features, held_out), folds=3)
+
+
+def test_without_ids_shared_cases_are_found_by_their_content():
+    model = ensunc.Ensemble(members=1, epochs=1)
+    with pytest.raises(ensunc.InputError, match="50 of the 150 cases of `validation`"):
+        model.fit(X[:300], VOTES[:300], validation=(X[250:], VOTES[250:]))
+    few_values = X.round()
+    model.fit(few_values[:300], VOTES[:300], validation=(few_values[300:], VOTES[300:]))
