@@ -157,7 +157,7 @@ class NetworkSpec:
                 "and `schedule` here, or train it in Lightning with a loss from ensunc.nn and "
                 "pass it to from_models."
             )
-        last_layer = list(first.module.modules())[-1]
+        last_layer = list(first.modules())[-1]
         if isinstance(last_layer, nn.Softmax | nn.Sigmoid):
             warn(
                 f"The network seems to end in a {type(last_layer).__name__}, and its outputs are "
