@@ -75,9 +75,8 @@ def wilson_interval(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, n
     with np.errstate(invalid="ignore", divide="ignore"):
         prior = Z**2 / count
         margin = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
-        return (share + prior / 2 - margin) / (1 + prior), (share + prior / 2 + margin) / (
-            1 + prior
-        )
+        centre = share + prior / 2
+        return (centre - margin) / (1 + prior), (centre + margin) / (1 + prior)
 
 
 def group_counts(groups: int, resamples: int, seed: int, block: int) -> Iterator[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Sizes past which an input is refused before it is read. docs/own-data.md lists them."""
+"""Sizes past which an input is refused before it is read. docs/limits.md lists them."""
 
 TABLE_BYTES = 1 << 30
 TABLE_CELLS = 50_000_000
