@@ -11,12 +11,13 @@ from ensunc.measures.significance import (
     is_worse_than_chance,
     value_at,
 )
-from ensunc.measures.spread import pair_share
+from ensunc.measures.spread import MEASURES, pair_share
 from ensunc.wording.comparison import auc_of, describe_unreliable, difference_of
 from ensunc.wording.names import (
     BASELINES,
     HOW_METHODS_WORK,
     TARGETS,
+    define_disputed,
     joined,
     score_phrase,
     with_interval,
@@ -32,11 +33,6 @@ QUESTIONS = (
 Interval = tuple[float, float, float]
 # The share of the cases that the answers suppose to be read again.
 BUDGET = 0.1
-_FORMULAS = {
-    "disagree": "1 minus the sum of the squared shares of its votes",
-    "variance": "the variance of its grades",
-    "entropy": "the entropy of its votes, in bits,",
-}
 
 
 def describe_disagreement(grades: xr.Dataset, rate: Interval, agreement: xr.Dataset) -> list[str]:
@@ -64,15 +60,11 @@ def describe_disagreement(grades: xr.Dataset, rate: Interval, agreement: xr.Data
 
 
 def name_outcome(target: str, threshold: float | None, is_any_difference: bool) -> str:
-    """Complete "The task was to predict whether ...".
-
-    `is_any_difference` is whether a disputed case is simply one that was not unanimous.
-    """
-    if target not in _FORMULAS:
+    """Complete "The task was to predict whether ..."."""
+    if target not in MEASURES or threshold is None:
         return TARGETS[target]
-    if is_any_difference:
-        return "a case is disputed, meaning that its readers do not all give the same grade"
-    return f"a case is disputed, meaning that {_FORMULAS[target]} is above {threshold:.2g}"
+    meaning = define_disputed(target, threshold, is_any_difference)
+    return f"a case is disputed, meaning that {meaning}"
 
 
 def define_auc(outcome: str) -> str:
@@ -258,7 +250,7 @@ def describe_rereading_after_first(table: xr.Dataset, caught: Interval) -> str:
 
 
 def what_is_caught(target: str) -> str:
-    return "disputed cases" if target in _FORMULAS else "disagreements"
+    return "disputed cases" if target in MEASURES else "disagreements"
 
 
 def describe_findings_disagreement(rates: dict[str, float], mean: Interval) -> list[str]:

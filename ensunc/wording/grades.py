@@ -11,7 +11,8 @@ from ensunc.grades.agreement import overall_agreement
 from ensunc.grades.raters import FEWEST_RATERS
 from ensunc.grades.splits import strata
 from ensunc.grades.votes import group_codes
-from ensunc.wording.names import groups_noun
+from ensunc.measures.spread import pair_share
+from ensunc.wording.names import define_disputed, groups_noun
 
 _LAYOUTS = {
     "long": "a row per reading",
@@ -42,10 +43,11 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
     stratum = strata(grades, measure, threshold)
     if n_compared := int((stratum > 0).sum()):
         n_high = int((stratum == 2).sum())
+        is_any_difference = n_high == (pair_share(grades.votes.values) > 0).sum()
         lines.append(
             f"Of the {n_compared:,} cases with two or more readings, {n_high:,} "
-            f"({n_high / n_compared:.1%}) count as disputed: their measure {measure} is above "
-            f"{threshold:.3g}."
+            f"({n_high / n_compared:.1%}) count as disputed. A case is disputed if "
+            f"{define_disputed(measure, threshold, is_any_difference)}."
         )
     lines.append(_describe_agreement(overall_agreement(grades)))
     return lines
@@ -148,7 +150,10 @@ def describe_outliers(agreement: xr.Dataset) -> str:
         f"{name} ({reason})" for name, reason in agreement["outlier"].to_series().items() if reason
     ]
     if not outliers:
-        return "No reader differs significantly from the typical reader."
+        return (
+            "No reader stands out. That would take a significant difference from the typical "
+            "reader, of at least 5 points in accuracy or 0.1 grades in bias."
+        )
     return f"These readers differ significantly from the typical one: {format_list(outliers, 10)}."
 
 

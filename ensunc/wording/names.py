@@ -64,6 +64,11 @@ TARGETS = {
     "referable": "the readers' median and the reference grade lie on different sides of the cutoff",
     "unfamiliar": "a case is of a kind that was left out of training",
 }
+_FORMULAS = {
+    "disagree": "1 minus the sum of the squared shares of its votes",
+    "variance": "the variance of its grades",
+    "entropy": "the entropy of its votes, in bits,",
+}
 _PARTS = re.compile(r"(.+)_(total|aleatoric|epistemic)")
 
 
@@ -84,6 +89,13 @@ def score_phrase(name: str) -> str:
     if part := _PARTS.fullmatch(name):
         return f"the {part[2]} uncertainty of {score_phrase(part[1])}"
     return f"the {score_label(name)}" if name in METHODS | BASELINES else f'the score "{name}"'
+
+
+def define_disputed(measure: str, threshold: float, is_any_difference: bool) -> str:
+    """`is_any_difference` is whether, in these data, every case that is not unanimous counts."""
+    if is_any_difference:
+        return "its readers do not all give the same grade"
+    return f"{_FORMULAS[measure]} is above {threshold:.3g}"
 
 
 def groups_noun(grades: xr.Dataset) -> str | None:
