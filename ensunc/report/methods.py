@@ -15,7 +15,7 @@ from ensunc.version import __version__
 from ensunc.wording.names import groups_noun, joined
 
 _METHODS = {
-    "uvc": "a classifier trained on each case's distribution of grades (UVC)",
+    "uvc": "a classifier of each case's distribution of grades (UVC)",
     "dup": "a direct predictor of high disagreement (DUP)",
     "panel": "a mixture-of-multinomials model of each case's votes (the panel model)",
 }
