@@ -50,10 +50,12 @@ def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
     assert aucs.low["disagree", "panel"] > 0.75
     assert aucs.auc["second", "first_grade_rater"] > aucs.auc["second", "first_grade"]
 
+    shutil.copytree("demo", "run")  # The walkthrough's own run needs a download.
     examples = [block for page in PAGES for block in blocks(page, "python")]
     assert len(examples) >= 2
     for example in examples:
         exec(example, {})
+    pyplot.close("all")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -137,7 +137,8 @@ def warn_of_tie_breaks(grades: xr.Dataset) -> None:
     if is_clearly_higher(with_more, with_two):
         needs = "" if states_order(grades) else ", which needs the order of readings (`order`)"
         warn(
-            f"The number of raters depends on their grades: pairs differ in {with_two.mean():.0%} "
-            f"of cases with two readings and {with_more.mean():.0%} of those with more. Tie-breaks "
-            f"bias every result, except for the target first_two{needs}."
+            f"Two readers differed in {with_two.mean():.0%} of comparisons on cases with two "
+            f"readings, but in {with_more.mean():.0%} on cases with more. If cases were read again "
+            "to break ties, that biases every result except those for the target first_two"
+            f"{needs}."
         )

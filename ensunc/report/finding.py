@@ -139,6 +139,10 @@ class FindingReport:
         is_any_difference = np.array_equal(target.positive > 0, differs)
         return answers.name_outcome(target.name, target.threshold, is_any_difference)
 
+    @property
+    def depends_on_readings(self) -> bool:
+        return cautions.depends_on_readings(self.grades, self.table, self.score)
+
     @cached_property
     def answers(self) -> list[Answer]:
         return [
@@ -226,8 +230,8 @@ class FindingReport:
                 cautions.describe_too_few(self.table),
                 *differences,
                 cautions.describe_missed(fifths[0], base_rate, target),
-                *cautions.describe_design(self.grades),
-                cautions.describe_number_of_readings(self.table, self.score),
+                cautions.describe_groups(self.grades),
+                cautions.describe_number_of_readings([UNNAMED] if self.depends_on_readings else []),
                 cautions.describe_epistemic([self.reliability] if self.reliability else []),
                 *self.notes,
                 cautions.NOT_ERROR,

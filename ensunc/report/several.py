@@ -154,18 +154,11 @@ def _cautions(reports: Reports, notes: list[str]) -> Answer:
     unequal = [
         name for name, x in reports.items() if x.subgroup_cautions(len(reports))[1] is not None
     ]
-    by_readings = [
-        name
-        for name, x in reports.items()
-        if cautions.describe_number_of_readings(x.table, x.score)
-    ]
-    design = dict.fromkeys(
-        line for x in reports.values() for line in cautions.describe_design(x.grades)
-    )
+    by_readings = [name for name, x in reports.items() if x.depends_on_readings]
     bullets = [
         cautions.describe_unequal_findings(unequal),
-        *design,
-        cautions.describe_findings_by_readings(by_readings),
+        cautions.describe_groups(first.grades),
+        cautions.describe_number_of_readings(by_readings),
         cautions.describe_epistemic([x.reliability for x in reports.values() if x.reliability]),
         *notes,
         cautions.SEVERAL_FINDINGS,

@@ -33,6 +33,8 @@ QUESTIONS = (
 Interval = tuple[float, float, float]
 # The share of the cases that the answers suppose to be read again.
 BUDGET = 0.1
+# Rereading by score is advised if it finds this many times as much as a random choice.
+_WORTHWHILE = 1.5
 
 
 def describe_disagreement(grades: xr.Dataset, rate: Interval, agreement: xr.Dataset) -> list[str]:
@@ -227,6 +229,8 @@ def describe_rereading(table: xr.Dataset, caught: Interval, what: str) -> str:
         return f"This study cannot say which cases to choose, because {reason}. {found}"
     if caught[1] <= BUDGET:
         return f"Choosing cases by their score was not significantly better than chance. {found}"
+    if caught[0] < _WORTHWHILE * BUDGET:
+        return f"Choosing the cases with the highest disagreement scores gains little. {found}"
     return f"Reread the cases with the highest disagreement scores. {found}"
 
 

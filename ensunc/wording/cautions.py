@@ -2,6 +2,7 @@
 
 import xarray as xr
 
+from ensunc.data.findings import UNNAMED
 from ensunc.grades.agreement import has_tie_breaks
 from ensunc.measures.reliability import Reliability
 from ensunc.measures.significance import beats, beats_chance, value_at
@@ -47,31 +48,32 @@ def describe_too_few(table: xr.Dataset) -> str:
     return f"Do not rely on the figures for the models, because {reason}." if reason else ""
 
 
-def describe_design(grades: xr.Dataset) -> list[str]:
-    """Point out what in the collection of the readings could bias the results."""
-    cautions = []
-    if has_tie_breaks(grades):
-        cautions.append(
-            "Cases seem to have been read a third time because two readers had differed. That "
-            "makes disagreement look commoner than it is among the cases with more readings."
-        )
-    if "group" not in grades:
-        cautions.append(
-            "No patient or other group was named, so all cases were treated as independent. If "
-            "several come from one patient, the results are too optimistic."
-        )
-    return cautions
-
-
-def describe_number_of_readings(table: xr.Dataset, score: str) -> str:
-    if "raters" not in table["score"] or not beats_chance(table, "raters"):
-        return ""
-    auc = value_at(table, "auc", score="raters")
-    if auc < 0.55 and beats(table, score, "raters"):
+def describe_groups(grades: xr.Dataset) -> str:
+    if "group" in grades:
         return ""
     return (
-        "Readers disagreed more on the cases that had more readings: that number alone gives an "
-        f"AUC of {auc:.2f}. The score may partly reflect how cases were chosen for rereading."
+        "No patient or other group was named, so all cases were treated as independent. If "
+        "several come from one patient, the results are too optimistic."
+    )
+
+
+def depends_on_readings(grades: xr.Dataset, table: xr.Dataset, score: str) -> bool:
+    """Whether cases with more readings were disputed more, as they are when ties are broken."""
+    if has_tie_breaks(grades):
+        return True
+    if "raters" not in table["score"] or not beats_chance(table, "raters"):
+        return False
+    return value_at(table, "auc", score="raters") >= 0.55 or not beats(table, score, "raters")
+
+
+def describe_number_of_readings(findings: list[str]) -> str:
+    """`findings` are those for which `depends_on_readings` holds."""
+    if not findings:
+        return ""
+    which = f" for {some_of(findings)}" if findings != [UNNAMED] else ""
+    return (
+        f"Readers disagreed more on the cases that had more readings{which}. If cases were read "
+        "again because their first readers had differed, that biases these results."
     )
 
 
@@ -101,13 +103,4 @@ def describe_unequal_findings(findings: list[str]) -> str:
     return (
         f"For {some_of(findings)}, predictions were significantly worse in some subgroups of cases "
         "than in others. Each finding's own results say which."
-    )
-
-
-def describe_findings_by_readings(findings: list[str]) -> str:
-    if not findings:
-        return ""
-    return (
-        f"For {some_of(findings)}, readers disagreed more on the cases that had more readings. The "
-        "scores may partly reflect how cases were chosen for rereading."
     )

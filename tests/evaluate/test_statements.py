@@ -95,7 +95,8 @@ def test_copies_of_a_finding_do_not_narrow_the_pooled_interval(rng):
 def test_decompose_keeps_case_columns_and_can_be_drawn(run, cli, tmp_path):
     ds = run.results["uvc"]
     parts = ensunc.decompose(ds)
-    assert (parts.site == ds.site).all() and ds.assign(total=parts.total).total.equals(parts.total)
+    assert (parts.site == ds.site).all()
+    assert (ds.assign(total=parts.total).total == parts.total).all()
     assert ensunc.plot.split(parts, ax=Figure().subplots()).has_data()
     cli("decompose", run.folder / "uvc.nc", "--out", tmp_path / "parts.nc")
     assert (ensunc.load(tmp_path / "parts.nc").site == ds.site).all()

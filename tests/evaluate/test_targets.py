@@ -50,6 +50,6 @@ def test_tie_breaks_warn_and_first_two_ignores_them(rng):
     for case, (a, b) in enumerate(rng.integers(2, size=(100, 2))):
         rows += [(case, 3, a)] * int(a != b) + [(case, 2, b), (case, 1, a)]
     grades = ensunc.read_grades(pd.DataFrame(rows, columns=["case", "order", "grade"]))
-    with pytest.warns(ensunc.EnsuncWarning, match="depends on their grades"):
+    with pytest.warns(ensunc.EnsuncWarning, match="read again to break ties"):
         ensunc.compare({"s": rng.random(100)}, grades)
     assert set(make_target(grades, "first_two", None, None).positive) == {0, 1}

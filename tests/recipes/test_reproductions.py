@@ -77,7 +77,7 @@ def test_entropy_gives_the_posts_table_and_the_aucs_of_its_file(quick, tmp_path)
     assert pd.read_csv(tmp_path / "verdicts.csv").verdict.nunique() == 4
     shift = pd.read_csv(tmp_path / "shift.csv", index_col="score").value
     ds = ensunc.load(tmp_path / "shift.nc")
-    for part, values in ensunc.decompose(ds).items():
+    for part, values in ensunc.decompose(ds).drop_vars("far").items():
         assert shift[part] == pytest.approx(roc_auc_score(ds.far, values))
 
 

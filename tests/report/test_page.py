@@ -124,6 +124,22 @@ def test_useless_features_get_no_claim_and_no_advice(tmp_path, rng):
 
 
 @pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
+@pytest.mark.parametrize(("rate", "advice"), [(0.2, "Reread the cases"), (0.8, "gains little")])
+def test_rereading_is_advised_only_if_it_gains_much(rate, advice, tmp_path, rng):
+    high = 1 * (rng.random(1000) < rate)
+    page = ensunc.write_report({"mine": high}, votes_for(high), out=tmp_path / "r.html").read_text()
+    assert advice in page and "that had more readings" not in page
+
+
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
+def test_tie_breaks_get_one_caution(tmp_path, rng):
+    first_two = rng.multinomial(2, [0.7, 0.3], 600)
+    third = rng.multinomial(1, [0.7, 0.3], 600) * (first_two.max(1) == 1)[:, None]
+    ensunc.write_report({"mine": rng.random(600)}, first_two + third, out=tmp_path / "r.html")
+    assert shown_text((tmp_path / "r.html").read_text()).count("that had more readings.") == 1
+
+
+@pytest.mark.usefixtures("stub_report_figures_replay_and_rater_intervals")
 def test_many_findings_get_one_pooled_answer(tmp_path, rng):
     names, logits = [f"sign{i}" for i in range(12)], 2 * rng.normal(size=(300, 12))
     seen = 1 * (logits.repeat(3, 0) > rng.logistic(size=(900, 12)))
