@@ -43,7 +43,10 @@ def test_the_demo_and_the_examples_that_use_it(tmp_path, monkeypatch, cli):
     assert "rater = rater; group = patient" in said and "chance in training" in " ".join(
         said.split()
     )
-    assert "Is it the same as the model being unsure?\n  No." in said and "dup_total" not in said
+    assert (
+        "Is it the same as the model being unsure?\n  Not quite." in said
+        and "dup_total" not in said
+    )
     grades = ensunc.read_grades("demo/grades.csv")
     assert (ensunc.disagreement(grades) > 0).mean() == pytest.approx(0.2, abs=0.02)
     aucs = pd.read_csv("demo/comparison.csv", index_col=["target", "score"])

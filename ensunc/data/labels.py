@@ -113,13 +113,16 @@ def locate(wanted: ArrayLike, available: ArrayLike, source: str) -> np.ndarray:
 
 
 def locate_grades(
-    wanted: Collection[object], available: Collection[object], source: str
+    wanted: Collection[object],
+    available: Collection[object],
+    source: str,
+    advice: str = "Use the same names in both, or list the whole scale with `classes`.",
 ) -> np.ndarray:
     """Return the position in `available` of each wanted grade. All must be there."""
     position_of = {grade_key(label): position for position, label in enumerate(available)}
     if missing := [label for label in wanted if grade_key(label) not in position_of]:
         raise InputError(
             f"Grade {format_list(missing)} is not in {source}: {format_list(available, 12)}. "
-            "Use the same names in both, or list the whole scale with `classes`."
+            f"{advice}"
         )
     return np.array([position_of[grade_key(label)] for label in wanted], dtype=int)

@@ -77,10 +77,15 @@ def compare_all(
     seed: int = 0,
     repeats: Sequence[HeldOut] = (),
     resamples: int = RESAMPLES,
+    main: str | None = None,
 ) -> Comparisons:
-    """Compare the scores on every target. `threshold` applies to the target `measure` alone."""
+    """Compare the scores on every target. `threshold` applies to the target `measure` alone.
+
+    `main` is the target to put first. By default, the grades decide.
+    """
     scored, skipped = {}, {}
-    for target in _available_targets(held_out.grades, measure):
+    main = main or leading_target(held_out.grades, measure)
+    for target in _available_targets(held_out.grades, measure, main):
         try:
             scored[target] = score_cases(held_out, target, threshold if target == measure else None)
         except NothingToPredict as error:
@@ -108,10 +113,10 @@ def compare_all(
     return Comparisons(held_out, scored, tables, skipped, qualities, other_runs)
 
 
-def _available_targets(grades: xr.Dataset, measure: str) -> list[str]:
+def _available_targets(grades: xr.Dataset, measure: str, main: str) -> list[str]:
     ordered = "grade_value" in grades
     measures = [name for name in MEASURES if ordered or name != "variance"]
-    targets = [leading_target(grades, measure), "pairs", measure, *measures, "second"]
+    targets = [main, "pairs", measure, *measures, "second"]
     if states_order(grades):
         targets.append("first_two")
     if "adjudicated" in grades:

@@ -24,7 +24,7 @@ _FEWEST_CALLS = 10
 
 def positive_classes(classes: np.ndarray, values: np.ndarray | None, cutoff: Grade) -> np.ndarray:
     """Mark the cutoff and the grades above it or, among unordered grades, that grade alone."""
-    (place,) = locate_grades([cutoff], classes, "the scale")
+    (place,) = locate_grades([cutoff], classes, "the scale", "Give `cutoff` one of those.")
     is_positive = np.arange(len(classes)) == place if values is None else values >= values[place]
     if is_positive.all():
         raise InputError(

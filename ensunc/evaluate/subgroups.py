@@ -14,6 +14,7 @@ import xarray as xr
 from ensunc.data.labels import as_text, normalise_text, number
 from ensunc.errors import InputError, format_list
 from ensunc.grades.case_columns import variable_name
+from ensunc.grades.layouts import unify_spelling
 from ensunc.measures.resample import Draws
 
 # A column of numbers with more values than this is cut into quartiles.
@@ -76,8 +77,11 @@ def find_case_column(grades: xr.Dataset, name: str) -> str:
         by_spelling.setdefault(normalise_text(variable_name(group)), "group")
     found = name if name in columns else by_spelling.get(normalise_text(variable_name(name)))
     if found is None:
-        known = f"Give `by` one of {format_list(columns, 30)}, or add" if columns else "Add"
-        raise InputError(f"There is no case column {name}. {known} it with `case_table`.")
+        known = f" Give `by` one of {format_list(columns, 30)}." if columns else ""
+        raise InputError(
+            f"There is no case column {name}.{known} To add a column, put it in the table of "
+            "grades or of cases. A study then has to be run again."
+        )
     return found
 
 
@@ -93,7 +97,7 @@ def columns_with_few_values(grades: xr.Dataset) -> list[str]:
 
 def _levels(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Return each case's level as text, and the levels in the order in which they are shown."""
-    text = as_text(values)
+    text = unify_spelling(as_text(values))
     distinct = sorted({value for value in text if value})
     numbers = {value: x for value in distinct if (x := number(value)) is not None}
     if len(numbers) == len(distinct):

@@ -125,4 +125,4 @@ def _of_cases(grades: xr.Dataset, cases: np.ndarray) -> xr.Dataset:
         raise InputError("No graded case meets the conditions of `where`. Change them.")
     if "reading_case" in grades:
         grades = grades.isel(reading=positions(grades["reading_case"].values, cases) >= 0)
-    return grades.isel(case=is_kept)
+    return grades.isel(case=is_kept).assign_attrs(blank_grades=0)  # That counted all the cases.

@@ -77,7 +77,9 @@ def _places_on_scale(grades: xr.Dataset, training: xr.Dataset) -> np.ndarray:
     is_used = grades["votes"].values.any(0)
     places = np.full(grades.sizes["grade"], -1)
     scale = training["grade"].values
-    places[is_used] = locate_grades(grades["grade"].values[is_used], scale, "the training grades")
+    advice = "Write these grades as they were written for training."
+    used = grades["grade"].values[is_used]
+    places[is_used] = locate_grades(used, scale, "the training grades", advice)
     return places
 
 

@@ -228,7 +228,7 @@ def extract_readings(
     return row, cells, unify_spelling(frame[roles.rater]) if roles.rater else None
 
 
-def unify_spelling(cells: pd.Series) -> np.ndarray:
+def unify_spelling(cells: pd.Series | np.ndarray) -> np.ndarray:
     """Replace names that differ only in letter case or spacing by their commonest spelling."""
     codes, names = pd.factorize(np.asarray(cells, dtype=object))
     spelling: dict[str, str] = {}

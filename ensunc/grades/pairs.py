@@ -29,7 +29,8 @@ def sides(labels: np.ndarray, values: np.ndarray | None, cutoff: Grade | None) -
     if cutoff is None:
         return np.arange(len(labels))
     values = need_order(values, "A cut-off")
-    above = values >= values[locate_grades([cutoff], labels, "the scale")[0]]
+    (place,) = locate_grades([cutoff], labels, "the scale", "Give `cutoff` one of those.")
+    above = values >= values[place]
     return above.astype(int)
 
 

@@ -129,7 +129,7 @@ def read_grades(
             )
         return load(saved[0])
     requested = ColumnOptions(layout, case, grade, raters, rater, group, split=split, order=order)
-    export = read_and_stack(table, header, sheet, requested)
+    export = read_and_stack(table, header, sheet, requested, list(conditions(where)))
     sources, cases = file_digests(table), None
     if case_table is not None:
         named = {"group": group, "split": split}

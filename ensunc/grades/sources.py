@@ -8,13 +8,14 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from ensunc.data.labels import normalise_text, require_unique
+from ensunc.data.labels import grade_key, normalise_text, require_unique
 from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.exports import Export, recognise_export
 from ensunc.grades.ids import add_row_ids
 from ensunc.grades.roles import ColumnOptions
 from ensunc.storage.files import as_list, existing, paths_in
-from ensunc.tables.columns import find_usual_case, source, usual_column
+from ensunc.tables.cells import each_value
+from ensunc.tables.columns import find_usual_case, key, source, usual_column
 from ensunc.tables.formats import FORMAT_NAMES, is_table, stem
 from ensunc.tables.read import Table, read_tables
 
@@ -42,9 +43,16 @@ def _tables_in(folder: Path, pattern: str) -> list[Path]:
 
 
 def read_and_stack(
-    tables: Tables, header: bool | None, sheet: str | None, requested: ColumnOptions
+    tables: Tables,
+    header: bool | None,
+    sheet: str | None,
+    requested: ColumnOptions,
+    filtered: list[str],
 ) -> Export:
-    """Read the tables as one. If several do not name their raters, each file is one rater."""
+    """Read the tables as one. If several do not name their raters, each file is one rater.
+
+    `filtered` are the columns by which rows are going to be chosen.
+    """
     read = [
         (file, frame) for file in _list_tables(tables) for frame in read_tables(file, header, sheet)
     ]
@@ -56,7 +64,10 @@ def read_and_stack(
     names = _rater_names(read)
     if requested.case is None and first.case is None and all(map(_lacks_ids, frames)):
         frames = _add_shared_row_ids(frames)
-    stacked = _stack(frames, all_columns=first.case is not None)
+    if first.case is None:
+        frames = _with_same_role_names(frames, requested)
+        _check_files(frames, requested, filtered)
+    stacked = _stack(frames)
     file = np.repeat(np.array(names, dtype=object), [len(frame) for frame in frames])
     if first.local_raters and first.rater and _reuse_rater_numbers(stacked, first, file):
         require_unique(names, "The file names, which name the raters,")
@@ -100,27 +111,73 @@ def _add_shared_row_ids(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
     ]
 
 
-def _stack(frames: list[pd.DataFrame], all_columns: bool) -> pd.DataFrame:
-    """Stack tables with the same columns, or with `all_columns` any: tools omit unused answers."""
-    names = {normalise_text(name): name for frame in reversed(frames) for name in frame.columns}
-    attrs = frames[0].attrs | {"source": f"the {len(frames)} files"}
-    expected = set(map(normalise_text, frames[0].columns))
+def _role_column(frame: pd.DataFrame, role: str, requested: ColumnOptions) -> str | None:
+    name = getattr(requested, role)
+    named = [column for column in frame.columns if key(column) == key(str(name or ""))]
+    return named[0] if named else usual_column(frame, role)
+
+
+def _with_same_role_names(
+    frames: list[pd.DataFrame], requested: ColumnOptions
+) -> list[pd.DataFrame]:
+    """Name every file's columns of cases, raters and grades as the fullest file does."""
+    fullest = max(frames, key=lambda frame: frame.shape[1])
+    for role in ("case", "rater", "grade"):
+        names = [_role_column(frame, role, requested) for frame in frames]
+        given = [name for name in names if name and name == getattr(requested, role)]
+        shared = given[0] if given else _role_column(fullest, role, requested)
+        frames = [
+            frame.rename(columns={name: shared}) if shared and shared not in frame else frame
+            for frame, name in zip(frames, names, strict=True)
+        ]
+    return frames
+
+
+def _check_files(frames: list[pd.DataFrame], requested: ColumnOptions, filtered: list[str]) -> None:
+    """A file may lack columns that describe the cases, but none that its readings need."""
+    fullest = max(frames, key=lambda frame: frame.shape[1])
+    case, rater, grade = (_role_column(fullest, x, requested) for x in ("case", "rater", "grade"))
+    expected = set(map(normalise_text, fullest.columns))
+    needed = expected
+    if case and (grade or rater):
+        needed = expected & {normalise_text(name or "") for name in (case, rater, grade, *filtered)}
     for frame in frames:
-        if not all_columns and set(map(normalise_text, frame.columns)) != expected:
+        if not needed <= set(map(normalise_text, frame.columns)) <= expected:
             raise InputError(
                 f"{source(frame)} has the columns {format_list(frame.columns)}, but "
-                f"{source(frames[0])} has {format_list(frames[0].columns)}. Give every file the "
+                f"{source(fullest)} has {format_list(fullest.columns)}. Give every file the "
                 "same, and `header=False` if they have no header."
             )
+        if grade in frame and not frame[grade].any():
+            warn(f"{source(frame)} holds no grades. Check that it was filled in and saved.")
+    if case:
+        _warn_of_changed_ids([frame[case] for frame in frames if case in frame])
+
+
+def _warn_of_changed_ids(ids_by_file: list[pd.Series]) -> None:
+    """Warn of ids such as 007 and 7, unless one file has both and so means two cases."""
+    ids = pd.concat(ids_by_file, keys=range(len(ids_by_file)), names=["file", "row"])
+    table = ids.reset_index("file", name="id").drop_duplicates()
+    table["key"] = each_value(table["id"], grade_key)
+    together = table["key"][table.duplicated(["file", "key"])]
+    spellings = table[~table["key"].isin(together)].drop_duplicates("id")
+    changed = spellings[spellings.duplicated("key", keep=False)].sort_values("key", kind="stable")
+    if len(changed):
+        warn(
+            f"The ids {format_list(changed['id'], 6)} count as different cases. A spreadsheet may "
+            "have changed them in one file, as by dropping leading zeros. If so, restore them."
+        )
+
+
+def _stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    names = {normalise_text(name): name for frame in reversed(frames) for name in frame.columns}
     stacked = pd.concat(
         frame.set_axis([f"{row} of {source(frame)}" for row in frame.index]).rename(
             columns=lambda name: names[normalise_text(name)]
         )
         for frame in frames
-    )
-    if all_columns:
-        stacked = stacked.fillna("")
-    stacked.attrs = attrs
+    ).fillna("")
+    stacked.attrs = frames[0].attrs | {"source": f"the {len(frames)} files"}
     return stacked
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 # Below this rank correlation, chance decides so much of the ranking that its AUCs are too low.
 LEAST_REPEATABILITY = 0.8
 # The epistemic entropy is rightly sized if it falls as far as the log loss, within this factor.
-_SIZE_FACTOR = 2
+SIZE_FACTOR = 2
 # A fall in epistemic entropy of fewer bits than this misleads nobody.
 _NEGLIGIBLE_FALL = 0.01
 
@@ -47,11 +47,11 @@ class Size:
     @property
     def verdict(self) -> SizeVerdict:
         """A size is called wrong only if it is so for every fall in the log loss's interval."""
-        if 1 / _SIZE_FACTOR <= self.ratio <= _SIZE_FACTOR:
+        if 1 / SIZE_FACTOR <= self.ratio <= SIZE_FACTOR:
             return "right"
-        if self.log_loss_low > 0 and self.epistemic < self.log_loss_low / _SIZE_FACTOR:
+        if self.log_loss_low > 0 and self.epistemic < self.log_loss_low / SIZE_FACTOR:
             return "too small"
-        if self.epistemic > max(_SIZE_FACTOR * self.log_loss_high, _NEGLIGIBLE_FALL):
+        if self.epistemic > max(SIZE_FACTOR * self.log_loss_high, _NEGLIGIBLE_FALL):
             return "too large"
         return "unknown"
 

@@ -127,8 +127,11 @@ def subgroup_gaps(table: xr.Dataset, name: str, score: str) -> list[SubgroupGap]
     return sorted(gaps, key=lambda gap: -gap.value)
 
 
-def judged_subgroups(table: xr.Dataset, name: str = "auc") -> np.ndarray:
+def has_enough_cases(table: xr.Dataset, name: str) -> np.ndarray:
     """Mark the subgroups that have enough cases for an interval of the "auc" or another rate."""
     cases = np.minimum(table["disputed"], table["undisputed"]) if name == "auc" else table["cases"]
-    enough = (np.asarray(cases) >= FEWEST_CASES) & (table["groups"].values >= FEWEST_GROUPS)
-    return enough & bool(table.attrs["resamples"])
+    return (np.asarray(cases) >= FEWEST_CASES) & (table["groups"].values >= FEWEST_GROUPS)
+
+
+def judged_subgroups(table: xr.Dataset, name: str = "auc") -> np.ndarray:
+    return has_enough_cases(table, name) & bool(table.attrs["resamples"])

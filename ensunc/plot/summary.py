@@ -70,13 +70,13 @@ def draw_rereading(ax: Axes, curves: Mapping[str, xr.Dataset]) -> Axes:
     return draw_budget(ax, xr.concat(named, "score"))
 
 
-def draw_fifths(ax: Axes, rates: np.ndarray) -> Axes:
+def draw_fifths(ax: Axes, rates: np.ndarray, label: str) -> Axes:
     bars = ax.bar(range(len(rates)), rates, color=GREEN)
     ax.bar_label(bars, [f"{rate:.0%}" for rate in rates])
     ax.set_xticks(range(len(rates)), ["lowest", "second", "middle", "fourth", "highest"])
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.margins(y=0.1)
-    return label_axes(ax, "cases in fifths, by their disagreement score", "observed disagreement")
+    return label_axes(ax, "cases in fifths, by their disagreement score", label)
 
 
 def draw_rates(ax: Axes, names: Sequence[str], rates: Estimate) -> Axes:

@@ -35,8 +35,8 @@ def rate_cutoff(requests: Requests, rate: float) -> float:
 def warn_if_few_cases(n_cases: int, rate: float) -> None:
     if 0 < rate * n_cases < 20:
         warn(
-            f"The cut-off rests on {n_cases:,} validation cases, so the share referred may be far "
-            f"from {rate:.0%}."
+            f"The threshold for referral was set on only {n_cases:,} validation cases, so the "
+            f"share referred may be far from {rate:.0%}."
         )
 
 

@@ -64,10 +64,12 @@ def worklists(
         referred = referred.sort_values("score", ascending=False, kind="stable")
     cases = as_text(referred["case"].to_numpy())
     read_by = _raters_by_case(given)
-    _check_earlier_readings(referred, cases, read_by, names)
+    _require_known_raters(referred, cases, read_by)
+    _check_spelling(names, {rater for raters in read_by.values() for rater in raters} - {""})
 
     keys = [normalise_text(name) for name in names]
-    eligible = [[i for i, key in enumerate(keys) if key not in read_by[case]] for case in cases]
+    excluded = [set(map(normalise_text, read_by[case])) for case in cases]
+    eligible = [[i for i, key in enumerate(keys) if key not in others] for others in excluded]
     lists = _assign(eligible, list(readers.values()))
     rng = np.random.default_rng(seed)
     rows = [
@@ -76,13 +78,14 @@ def worklists(
         for row in rng.permutation(sorted(of_reader))
     ]
     table = pd.DataFrame(rows, columns=["case", "rater"])
-    left = np.delete(referred["case"].to_numpy(), [row for each in lists for row in each]).tolist()
-    table.attrs["unassigned"] = left
-    if left:
+    left = np.delete(np.arange(len(cases)), [row for each in lists for row in each])
+    table.attrs["unassigned"] = referred["case"].iloc[left].tolist()
+    if len(left):
+        advice = ", or raise a capacity" if any(eligible[row] for row in left) else ""
         warn(
             f"Nobody could take {format_count(len(left), 'referred case')}, because every reader "
-            f"is full or has read the case already: {format_list(left)}. Add a reader, or raise a "
-            "capacity."
+            f"is full or has read the case already: {format_list(cases[left])}. Add a "
+            f"reader{advice}."
         )
     return table
 
@@ -106,14 +109,13 @@ def _raters_by_case(given: Readings | None) -> dict[str, set[str]]:
             table = readings(grades)
             ids = as_text(grades["case"].values)[table["case"]]
             for case, rater in zip(ids, table["rater"], strict=True):
-                read_by[case].add(normalise_text(rater))
+                read_by[case].add(rater)
     return read_by
 
 
-def _check_earlier_readings(
-    referred: pd.DataFrame, cases: np.ndarray, read_by: dict[str, set[str]], names: list[str]
+def _require_known_raters(
+    referred: pd.DataFrame, cases: np.ndarray, read_by: dict[str, set[str]]
 ) -> None:
-    """A reading whose rater is unknown, or spelt otherwise, would let them read the case again."""
     shows_grades = referred.get("grades", pd.Series("", referred.index)).fillna("") != ""
     unknown = [
         case
@@ -125,15 +127,29 @@ def _check_earlier_readings(
             f"It is not known who has read {format_list(unknown)}, so a case could go back to the "
             "same reader. Give the readings so far as `given`, in a table that names the raters."
         )
-    raters = {rater for of_case in read_by.values() for rater in of_case if rater}
-    others = raters - {normalise_text(name) for name in names}
+
+
+def _check_spelling(names: list[str], raters: set[str]) -> None:
+    """A reader whose name is spelt otherwise than in the grades could get their own cases back."""
+    known = {normalise_text(rater): rater for rater in sorted(raters)}
+    listed = set(map(normalise_text, names))
+    others = {key: rater for key, rater in known.items() if key not in listed}
     for name in names:
-        if others and normalise_text(name) not in raters:
-            similar = get_close_matches(normalise_text(name), others) or sorted(others)
-            warn(
-                f"{name} has no reading so far, and so may be given any case. If they are one of "
-                f"{format_list(similar)}, spell the name as the grades do."
+        key = normalise_text(name)
+        if not others or key in known:
+            continue
+        similar = get_close_matches(key, others, cutoff=0.8)
+        similar += [other for other in others if key in other.split() or other in key.split()]
+        if similar:
+            rater = others[similar[0]]
+            raise InputError(
+                f"{name} has no reading so far, but {rater} has. If they are one person, write "
+                f"{rater}. If they are not, list {rater} too, with a capacity of 0."
             )
+        warn(
+            f"{name} has no reading so far, and so may be given any case. If they are one of "
+            f"{format_list(others.values())}, spell the name as the grades do."
+        )
 
 
 def _assign(eligible: list[list[int]], capacities: list[int]) -> list[list[int]]:

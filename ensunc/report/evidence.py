@@ -28,7 +28,7 @@ from ensunc.wording.reliability import describe_reliability
 _MOST_READERS = 30
 _SOURCES = {
     "between_raters": ("Readers differ on the same case", "a second opinion"),
-    "hidden": ("Readers know something that the model's inputs lack", "better inputs"),
+    "hidden": ("The model misses something, which may not be in its inputs", "better inputs"),
     "epistemic": ("The model has seen too few similar cases", "more training cases"),
 }
 

@@ -19,6 +19,7 @@ from ensunc.grades.agreement import agreement
 from ensunc.hints import Grade
 from ensunc.inputs.images.collection import Images
 from ensunc.measures.reliability import Reliability
+from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.significance import judged_subgroups, subgroup_gaps
 from ensunc.measures.spread import pair_share
 from ensunc.plot.scores import draw_roc
@@ -35,7 +36,6 @@ from ensunc.wording.subgroups import describe_auc_gap, describe_rate_gap, larges
 _MOST_COLUMNS = 30
 _SUBGROUP_RESAMPLES = 400
 SCORE, UNSURE = "disagreement score", "model's own uncertainty"
-FIFTHS_CAPTION = "How often the readers disagreed, from the lowest scores to the highest."
 REREADING_CAPTION = (
     "The share of disagreements that is found when cases are reread from the highest score down. "
     "The shading is the 95% confidence interval."
@@ -50,6 +50,12 @@ class Answer:
     paragraphs: list[str] = field(default_factory=list)
     bullets: list[str] = field(default_factory=list)
     picture: Picture | None = None
+
+
+def fifths_picture(rates: np.ndarray, target: str) -> Picture:
+    label = "two readers differ" if target == "pairs" else "disputed"
+    caption = "How often the readers disagreed, from the lowest scores to the highest."
+    return Picture(draw_fifths, (rates, label), caption)
 
 
 def caught_in_budget(curves: xr.Dataset) -> Interval:
@@ -127,7 +133,8 @@ class FindingReport:
             columns_with_few_values(scored.grades)[:_MOST_COLUMNS] if self.by is None else self.by
         )
         alone = ScoredCases(scored.target, {self.score: scored.scores[self.score]}, scored.held_out)
-        return [subgroup_table(alone, column, BUDGET, _SUBGROUP_RESAMPLES) for column in columns]
+        resamples = RESAMPLES if self.by else _SUBGROUP_RESAMPLES
+        return [subgroup_table(alone, column, BUDGET, resamples) for column in columns]
 
     def subgroup_comparisons(self, name: str) -> int:
         return sum(len(subgroup_gaps(table, name, self.score)) for table in self.subgroups)
@@ -176,7 +183,7 @@ class FindingReport:
             paragraphs.append(answers.describe_after_first(self.after_first, read))
             curves["after the first reading"] = (self.comparisons.scored["second"], read)
         rankings = {label: scored.ranking(name) for label, (scored, name) in curves.items()}
-        caption = "ROC curves for predicting disagreement. The dotted line is chance."
+        caption = "An ROC curve for each task in the text. The dotted line is chance."
         lead = answers.describe_prediction(self.table, self.score)
         return Answer(lead, paragraphs, picture=Picture(draw_roc, (rankings,), caption))
 
@@ -188,7 +195,7 @@ class FindingReport:
                 "several networks differ, and these scores do not come from several."
             )
         members = self.comparisons.held_out.models[reliability.method].ds.sizes["member"]
-        paragraphs = [answers.define_unsure(members, reliability.method, self.score)]
+        paragraphs = [answers.define_unsure(members, reliability.method)]
         lead = answers.describe_unsure(self.table, self.score, self.epistemic, reliability)
         if reliability.ranks_poorly:
             return Answer(lead, paragraphs)
@@ -215,7 +222,7 @@ class FindingReport:
 
     def _cautions(self) -> Answer:
         fifths = rates_by_fifth(self.scored, self.score)
-        picture = Picture(draw_fifths, (fifths,), FIFTHS_CAPTION)
+        picture = fifths_picture(fifths, self.comparisons.target)
         differences, unequal = self.subgroup_cautions()
         if unequal is not None:
             levels = unequal[unequal.attrs["by"]].values[judged_subgroups(unequal)]

@@ -15,13 +15,13 @@ from ensunc.version import __version__
 from ensunc.wording.names import groups_noun, joined
 
 _METHODS = {
-    "uvc": "a classifier of each case's distribution of grades (UVC)",
-    "dup": "a direct predictor of high disagreement (DUP)",
+    "uvc": "a classifier of the grades (uncertainty via classification, UVC)",
+    "dup": "a predictor of disagreement (direct uncertainty prediction, DUP)",
     "panel": "a mixture-of-multinomials model of each case's votes (the panel model)",
 }
 _CHOSEN = {"uvc": "the classifier", "dup": "the direct predictor", "panel": "the panel model"}
 _DIVERSITY = {
-    "laplace": "each perturbed by one draw from a Laplace approximation to the posterior",
+    "laplace": "with weights sampled from an approximate posterior (Laplace approximation)",
     "bootstrap": "each trained with its own Bayesian bootstrap weights",
     "seeds": "differing in their random seeds",
 }
@@ -40,7 +40,7 @@ def write_methods(
             "applied to these cases without any change."
         )
     elif plan:
-        sentences.append(_describe_split(plan, first.grades))
+        sentences.append(_describe_split(plan, first.grades, is_stratified=len(reports) == 1))
     if plan:
         sentences += _describe_models(plan, reports)
     sentences += _describe_statistics(reports)
@@ -48,6 +48,43 @@ def write_methods(
         sentences.append("Changes from the earlier study came from resampling both sets of cases.")
     seed = f", with the random seed {plan.settings.seed}" if plan else ""
     return " ".join([*sentences, f"All analyses used ensunc {__version__}{seed}."])
+
+
+def write_further_methods(reports: Mapping[str, FindingReport]) -> str:
+    """Describe those of the other analyses that this report has."""
+    sentences = [
+        "Agreement was measured on all cases with at least two readings, by the share of pairs of "
+        "readings that differed and by Fleiss' kappa."
+    ]
+    if any("accuracy" in each.agreement for each in reports.values()):
+        sentences.append(
+            "Each reader's accuracy and bias were estimated with a latent class model, with "
+            "jackknife confidence intervals."
+        )
+    if any(each.after_first is not None for each in reports.values()):
+        sentences.append(
+            "We also predicted whether a second reading would differ from a known first one, and "
+            "compared that with predictions from the first reading alone."
+        )
+    withheld = next((each.evidence.withheld for each in reports.values()), None)
+    if withheld is not None:
+        sentences.append(
+            f"To test the detection of unfamiliar cases, we trained the models again without "
+            f"{withheld.attrs['kind']}."
+        )
+    if replayed := [each.replayed for each in reports.values() if each.replayed.table is not None]:
+        sentences.append(
+            "We simulated strategies for rereading by revealing the recorded readings one at a "
+            f"time, and judged their labels against {replayed[0].reference}."
+        )
+    if any(each.saving is not None for each in replayed):
+        sentences.append(
+            "They were compared with double reading and arbitration, with a non-inferiority margin "
+            "of 1 percentage point and simultaneous bootstrap bounds."
+        )
+    if any(each.subgroups for each in reports.values()):
+        sentences.append("Comparisons of subgroups were corrected by Bonferroni's method.")
+    return " ".join(sentences)
 
 
 def _describe_data(reports: Mapping[str, FindingReport]) -> str:
@@ -67,7 +104,7 @@ def _describe_data(reports: Mapping[str, FindingReport]) -> str:
     return f"{text}, each with {readings}, on a scale of {first.sizes['grade']} {order}."
 
 
-def _describe_split(plan: StudyPlan, grades: xr.Dataset) -> str:
+def _describe_split(plan: StudyPlan, grades: xr.Dataset, is_stratified: bool) -> str:
     noun = groups_noun(grades)
     together = f", keeping all the cases of a {noun.removesuffix('s')} together" if noun else ""
     if plan.folds:
@@ -79,9 +116,12 @@ def _describe_split(plan: StudyPlan, grades: xr.Dataset) -> str:
     counts = [
         f"{(grades['split'] == part).sum().item():,}" for part in ("train", "validation", "test")
     ]
-    how = "A predefined split gave" if plan.split_given else "A stratified random split gave"
+    how = "A random split, stratified by disagreement," if is_stratified else "A random split"
+    if plan.split_given:
+        how = "A predefined split"
     return (
-        f"{how} {counts[0]} training, {counts[1]} validation and {counts[2]} test cases{together}."
+        f"{how} gave {counts[0]} training, {counts[1]} validation and {counts[2]} test "
+        f"cases{together}."
     )
 
 
@@ -91,7 +131,9 @@ def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> l
     settings = ds.attrs["settings"]
     methods = joined([_METHODS.get(name, f"the method {name}") for name in plan.methods])
     source = (
-        " UVC and DUP follow Raghu et al. (2019)." if {"uvc", "dup"} <= set(plan.methods) else ""
+        " UVC and DUP follow Raghu et al. (ICML 2019)."
+        if {"uvc", "dup"} <= set(plan.methods)
+        else ""
     )
     diversity = _DIVERSITY[settings.get("diversity") or "seeds"]
     members = ds.sizes["member"]
@@ -104,7 +146,10 @@ def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> l
     ]
     if len(plan.methods) > 1:
         chosen = joined(sorted({_CHOSEN.get(each.score, each.score) for each in reports.values()}))
-        sentences.append(f"The method to report was chosen on the validation cases: {chosen}.")
+        each_finding = " for each finding" if len(reports) > 1 else ""
+        sentences.append(
+            f"The method to report was chosen{each_finding} on the validation cases: {chosen}."
+        )
     return sentences
 
 
@@ -133,7 +178,11 @@ def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
     if plan.two_stage:
         text = "A classifier was trained first, and these networks read its representation. "
     if settings["hidden"] and (plan.two_stage or not plan.settings.is_custom):
-        text += f"Their hidden layers had {joined([str(x) for x in settings['hidden']])} units. "
+        layers = format_count(len(settings["hidden"]), "hidden layer")
+        widths = [str(width) for width in settings["hidden"]]
+        text += (
+            f"They had {layers} of {joined(widths if len(set(widths)) > 1 else widths[:1])} units. "
+        )
     optimiser = "a custom optimiser"
     if settings["optimizer"] in _OPTIMISERS:
         optimiser = (
@@ -152,8 +201,8 @@ def _describe_statistics(reports: Mapping[str, FindingReport]) -> list[str]:
     sentences = [f"The task was to predict whether {shared_outcome(reports)}."]
     if first.reliability:
         sentences.append(
-            "Epistemic uncertainty was the mutual information between the prediction and the "
-            "ensemble's member."
+            "Epistemic uncertainty was the entropy of the networks' mean prediction, minus the "
+            "mean of their entropies."
         )
     unit = groups_noun(first.grades) or "cases"
     pooled = ", and averaged over findings with equal weights" if len(reports) > 1 else ""

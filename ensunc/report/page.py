@@ -14,7 +14,7 @@ from ensunc.grades.votes import group_codes
 from ensunc.hints import PathLike
 from ensunc.report import evidence, raters, sections
 from ensunc.report.finding import Answer, FindingReport
-from ensunc.report.methods import write_methods
+from ensunc.report.methods import write_further_methods, write_methods
 from ensunc.report.pictures import render_figure
 from ensunc.report.several import pooled_answers
 from ensunc.runs.plan import StudyPlan
@@ -53,6 +53,7 @@ def write_page(
             summary=summary,
             changes=changes,
             methods=write_methods(reports, plan, changes is not None) if reports else "",
+            further_methods=write_further_methods(reports),
             version=__version__,
         )
     )
@@ -80,7 +81,9 @@ def _introduction(
         return ""
     first = next(iter(reports.values()))
     grades = first.grades
-    text = f"This report is about {grades.sizes['case']:,} cases"
+    raters = set(grades["reading_rater"].values) if "reading_rater" in grades else {""}
+    kind = "simulated cases" if all(name.startswith("simulated") for name in raters) else "cases"
+    text = f"This report is about {grades.sizes['case']:,} {kind}"
     if noun := names.groups_noun(grades):
         text += f" from {group_codes(grades).max() + 1:,} {noun}"
     if UNNAMED in reports:
@@ -101,6 +104,8 @@ def _introduction(
     else:
         text += f" The predictions were tested on {tested:,} cases"
         text += " that the models had not been trained on." if plan else "."
+    if (counted := max(each.table.attrs["cases"] for each in reports.values())) < tested:
+        text += f" Disagreement could be judged on the {counted:,} that were read at least twice."
     return f"{text} CI stands for confidence interval."
 
 

@@ -64,6 +64,7 @@ class Replayed:
     headline: str
     details: str
     table: xr.Dataset | None = None
+    reference: str = ""
 
     @property
     def saving(self) -> float | None:
@@ -109,4 +110,4 @@ def replay_for_report(held_out: HeldOut, name: str | None, grades: xr.Dataset) -
         describe_saving(table, reference, result.is_adjudicated),
         describe_training_cost(held_out.grades, held_out.training),
     ]
-    return Replayed(summarise_saving(table, reference) or _NOT_TESTED, " ".join(details), table)
+    return Replayed(summarise_saving(table, reference), " ".join(details), table, reference)

@@ -19,7 +19,7 @@ from ensunc.predictions.layout import Layout
 from ensunc.report.finding import FindingReport, caught_in_budget
 from ensunc.report.pictures import Picture, render_thumbnail
 from ensunc.wording.comparison import describe_difference, format_auc, headline_scores
-from ensunc.wording.names import TARGETS, capitalised, in_cell, score_label
+from ensunc.wording.names import TARGETS, capitalised, in_cell, joined, score_label, score_phrase
 from ensunc.wording.subgroups import describe_subgroups, subgroup_frame
 
 _BUDGETS = [0.05, 0.1, 0.2, 0.5]
@@ -99,7 +99,14 @@ def calibration_pictures(report: FindingReport) -> list[Picture]:
         names = [name for name, model in models.items() if model.layout is not excluded]
         if names and target in comparisons.scored:
             bins = {name: calibration_bins(comparisons.scored[target], name) for name in names}
-            caption = f"The probability that {TARGETS[target]}."
+            gaps = [
+                f"{100 * (x.predicted - x.observed).abs().mean():.0f} for {score_phrase(name)}"
+                for name, x in bins.items()
+            ]
+            caption = (
+                f"The probability that {TARGETS[target]}. On average, the points miss the line by "
+                f"this many percentage points, partly by chance: {joined(gaps)}."
+            )
             pictures.append(Picture(draw_calibration, (bins,), caption))
     return pictures
 
@@ -168,5 +175,5 @@ def gallery(report: FindingReport) -> dict[str, list[Card]]:
 def _format_votes(votes: np.ndarray, labels: np.ndarray) -> str:
     order = np.argsort(-votes, kind="stable")
     return format_list(
-        [f"{votes[grade]} said {labels[grade]}" for grade in order if votes[grade]], 5
+        [f'{votes[grade]} said "{labels[grade]}"' for grade in order if votes[grade]], 5
     )

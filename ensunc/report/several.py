@@ -14,20 +14,19 @@ from ensunc.measures.reliability import may_judge_epistemic
 from ensunc.measures.significance import beats_chance, has_reliable_intervals
 from ensunc.plot.summary import (
     Row,
-    draw_fifths,
     draw_forest,
     draw_paired,
     draw_rates,
     draw_rereading,
 )
 from ensunc.report.finding import (
-    FIFTHS_CAPTION,
     REREADING_CAPTION,
     SCORE,
     UNSURE,
     Answer,
     FindingReport,
     caught_in_budget,
+    fifths_picture,
 )
 from ensunc.report.pictures import Picture
 from ensunc.wording import answers, cautions
@@ -64,8 +63,10 @@ def _scores(reports: Reports) -> list[Contribution]:
 def _disagreement(reports: Reports) -> Answer:
     by_finding, (mean, low, high) = disagreement_rates({k: x.grades for k, x in reports.items()})
     rates = dict(zip(reports, by_finding.value.tolist(), strict=True))
+    agreements = [each.agreement for each in reports.values()]
+    kappas = [float(each["kappa"]) for each in agreements if "undefined" not in each.attrs]
     lead, *more = answers.describe_findings_disagreement(
-        rates, (float(mean), float(low), float(high))
+        rates, (float(mean), float(low), float(high)), kappas
     )
     caption = "How often two readers differed on each finding, with 95% confidence intervals."
     return Answer(
@@ -114,8 +115,9 @@ def _unsure(judged: Reports) -> Answer:
         Contribution(x.comparisons, x.comparisons.target, {"score": x.score, "unsure": x.epistemic})
         for x in usable.values()
     ]
-    lead = answers.describe_unsure(mean_auc(parts), "score", "unsure")
-    paragraphs = [next(iter(usable.values())).answers[2].paragraphs[0]]
+    first = next(iter(usable.values()))
+    lead = answers.describe_unsure(mean_auc(parts), "score", "unsure", first.reliability)
+    paragraphs = [first.answers[2].paragraphs[0]]
     if left_out := [name for name in judged if name not in usable]:
         named = answers.some_of(left_out)
         paragraphs.append(f"This leaves out {named}, where that uncertainty is not repeatable.")
@@ -165,4 +167,4 @@ def _cautions(reports: Reports, notes: list[str]) -> Answer:
         cautions.NOT_ERROR,
         caveat(first.table),
     ]
-    return Answer(lead, bullets=bullets, picture=Picture(draw_fifths, (fifths,), FIFTHS_CAPTION))
+    return Answer(lead, bullets=bullets, picture=fifths_picture(fifths, first.comparisons.target))

@@ -115,6 +115,8 @@ def paper_tables(results: Results, by: list[str] | None, cutoff: Cutoff) -> list
             for method, table in compared.qualities.items():
                 if positive is not None:
                     table = quality_table(compared.held_out, method, positive)
+                if method != each.choice.scores.get("read"):  # The readers are listed once.
+                    table = table.drop_dims("rater", errors="ignore")
                 qualities.setdefault(method, {})[name] = table
             for column, by_finding in subgroups.items():
                 table = subgroup_table(compared.scored[compared.target], column, BUDGET)
@@ -122,7 +124,8 @@ def paper_tables(results: Results, by: list[str] | None, cutoff: Cutoff) -> list
     tables = [table_of(as_result(comparisons))]
     if qualities:
         by_method = {method: as_result(by_finding) for method, by_finding in qualities.items()}
-        tables.append(named_table(by_method, "Method"))
+        rows = named_table(by_method, "Method").fillna({"Reader": "model"})
+        tables.append(rows[[*rows.columns.drop(["Metric", "Value"]), "Metric", "Value"]])
     return tables + [table_of(as_result(by_finding)) for by_finding in subgroups.values()]
 
 

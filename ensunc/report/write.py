@@ -101,7 +101,10 @@ def write_report(
 
 
 def _require_replaceable(path: Path) -> None:
-    if path.suffix.lower() in (".html", ".htm", *TABLE_SUFFIXES) or not path.is_file():
+    if path.suffix.lower() in (".html", ".htm", *TABLE_SUFFIXES):
+        return
+    if not path.is_file():
+        warn(f"{path} will hold an HTML page. For tables alone, end the name in .md or .tex.")
         return
     with path.open("rb") as file:
         is_page = file.read(9) in (b"", b"<!doctype")

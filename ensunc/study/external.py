@@ -13,7 +13,7 @@ from ensunc.data.netcdf import load_dataset, save
 from ensunc.errors import InputError, NothingToJudge, format_list, prefix_messages, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import compare_all
-from ensunc.evaluate.external import Rules, changes
+from ensunc.evaluate.external import Rules, changes, shared_target
 from ensunc.grades.joined import on_scale_of
 from ensunc.grades.privacy import without_paths
 from ensunc.grades.shared_split import Findings, as_findings
@@ -31,7 +31,7 @@ from ensunc.study.deploy import referral_rule
 from ensunc.study.held_out import join_cases
 from ensunc.study.new_cases import Block
 from ensunc.tables.write import join_findings, write_csv
-from ensunc.wording.external import describe_changes
+from ensunc.wording.external import QUESTION, describe_changes
 from ensunc.wording.grades import summarise
 
 
@@ -99,10 +99,12 @@ def validate(
             cutoff = cutoff_for(folder.grades, for_finding(request.cutoff, name))
             measure = reference.default_measure(folder)
             rules = Rules(choice.scores, measure, rule.threshold, cutoff)
-            table = changes(align_held_out(own, folder.grades), external, rules)
+            study = align_held_out(own, folder.grades)
+            table = changes(study, external, rules)
             changed[name] = Changes(table, rule.rate)
             try:
-                comparisons = compare_all(external, settings.measure, settings.threshold)
+                main = shared_target(study, external)
+                comparisons = compare_all(external, settings.measure, settings.threshold, main=main)
             except NothingToJudge as error:
                 warn(f"{error} The report has only what can be judged without disagreements.")
                 continue
@@ -118,7 +120,7 @@ def validate(
             save(as_result(by_finding), files[method])
     table = join_findings({name: each.table for name, each in changed.items()})
     write_csv(table, files["changes"])
-    lines = []
+    lines = [QUESTION]
     for name, each in changed.items():
         lines.append(f"{name}: " * bool(name) + " ".join(describe_changes(each.table, each.rate)))
     return table.reset_index(drop=True), lines

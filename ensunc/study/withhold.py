@@ -117,12 +117,12 @@ def outlying_cases(points: Features, train: np.ndarray) -> WithheldCases:
 
     number, direction = max(ends, key=lambda end: distance_from_rest(end[1]))
     description = (
-        f"the {_OUTLYING_SHARE:.0%} of cases whose inputs are most extreme in one direction, which "
-        f"is principal component {number}"
+        f"cases at one extreme of the inputs (as far out on principal component {number} as "
+        f"{_OUTLYING_SHARE:.0%} of the training cases{_leading_features(scaler, direction)})"
     )
     along = scaled @ direction
     cases = along > np.quantile(along[train], 1 - _OUTLYING_SHARE)
-    return WithheldCases(cases, description + _leading_features(scaler, direction), points)
+    return WithheldCases(cases, description, points)
 
 
 def _thin_out(values: np.ndarray, most: int) -> np.ndarray:
@@ -138,7 +138,7 @@ def _leading_features(scaler: FeatureScaler, direction: np.ndarray) -> str:
         for i in np.argsort(-abs(direction[: len(names)]))[:3]
         if abs(direction[i]) > abs(direction).max() / 2
     ]
-    return f" ({format_list(leading)})" if leading else ""
+    return f": {format_list(leading)}" if leading else ""
 
 
 def nearest_distance(points: Features, train: np.ndarray, rows: np.ndarray) -> np.ndarray:

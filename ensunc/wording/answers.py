@@ -14,7 +14,6 @@ from ensunc.measures.significance import (
 from ensunc.measures.spread import MEASURES, pair_share
 from ensunc.wording.comparison import auc_of, describe_unreliable, difference_of
 from ensunc.wording.names import (
-    BASELINES,
     HOW_METHODS_WORK,
     TARGETS,
     define_disputed,
@@ -35,6 +34,8 @@ Interval = tuple[float, float, float]
 BUDGET = 0.1
 # Rereading by score is advised if it finds this many times as much as a random choice.
 _WORTHWHILE = 1.5
+# From this rank correlation, two scores are said to order the cases much alike.
+_ALIKE = 0.8
 
 
 def describe_disagreement(grades: xr.Dataset, rate: Interval, agreement: xr.Dataset) -> list[str]:
@@ -133,24 +134,21 @@ def describe_after_first(table: xr.Dataset, score: str) -> str:
     )
     baselines = [name for name in ("first_grade", "first_grade_rater") if name in table["score"]]
     baseline = max(baselines, key=lambda name: value_at(table, "auc", score=name))
-    known = "the first grade" if baseline == "first_grade" else "the first grade and who gave it"
-    verdict = "adds to that" if beats(table, score, baseline) else "is not shown to add to that"
+    known = "the first grade" if baseline == "first_grade" else "the first grade and its reader"
+    verdict = "significantly" if beats(table, score, baseline) else "not significantly"
     return (
-        f"{text} Knowing only {known} gave {value_at(table, 'auc', score=baseline):.2f}, so the "
-        f"model {verdict}."
+        f"{text} Without the model, {known} gave {value_at(table, 'auc', score=baseline):.2f}, "
+        f"which is {verdict} lower."
     )
 
 
-def define_unsure(members: int, classifier: str, score: str) -> str:
-    about = "a case" if classifier == "dup" else "a case's grade"
-    text = (
-        f"Each model consists of {members} networks. Where they differ from each other about "
-        f"{about}, the model is unsure because it has seen too few similar cases. This is called "
-        "epistemic uncertainty."
+def define_unsure(members: int, classifier: str) -> str:
+    predicted = "disputes" if classifier == "dup" else "the grade"
+    return (
+        f"To measure when the model is unsure, {members} versions of a neural network predicted "
+        f"{predicted}. They differ from each other where they have seen too few similar cases. "
+        "This is called epistemic uncertainty."
     )
-    if classifier != score and classifier == "uvc":
-        return f"{text} Here it is measured in a classifier that predicts the grade."
-    return text
 
 
 def describe_unsure(
@@ -175,21 +173,28 @@ def describe_unsure(
             f"uncertainty found disagreements significantly better than chance ({aucs})."
         )
     value, low, high = difference_of(table, score, epistemic)
+    no = "No" if reliability and reliability.repeatability else "Probably not"
+    overlap = ""
+    if "correlation" in table:
+        correlation = value_at(table, "correlation", score=score, versus=epistemic)
+        overlap = f" The rank correlation between the two was {correlation:z.2f}."
+        if correlation >= _ALIKE:
+            no = "Not quite"
     aucs += f"; difference {value:z.2f}, 95% CI {low:z.2f} to {high:z.2f}"
     if beats(table, score, epistemic):
-        verdict = "No. The disagreement score found disagreements better than"
+        verdict = f"{no}. The disagreement score found disagreements better than"
     elif beats(table, epistemic, score):
-        verdict = "No, but here the disagreement score found disagreements less well than"
+        verdict = f"{no}, but here the disagreement score found disagreements less well than"
     else:
         verdict = "These data show no difference. The disagreement score did about as well as"
-    return f"{verdict} the model's own uncertainty did ({aucs})."
+    return f"{verdict} the model's own uncertainty did ({aucs}).{overlap}"
 
 
 def describe_unfamiliar(table: xr.Dataset, score: str, epistemic: str) -> str:
     """Say which of the two found the kind of case that extra ensembles were not trained on."""
     setup = (
-        "As a second test, the models were trained again without one kind of case, and then had to "
-        "recognise such cases as unfamiliar."
+        f"As a second test, the models were trained again without {table.attrs['kind']}, and then "
+        "had to recognise those as unfamiliar."
     )
     if not has_reliable_intervals(table):
         return f"{setup} Too few of those cases were tested for a conclusion."
@@ -214,7 +219,9 @@ def describe_unfamiliar(table: xr.Dataset, score: str, epistemic: str) -> str:
         )
     if beats(table, "distance", epistemic) and beats_chance(table, "distance"):
         auc = value_at(table, "auc", score="distance")
-        result += f" Simply measuring the {BASELINES['distance']} did better ({auc:.2f})."
+        result += (
+            f" Simply measuring how unlike the training cases a case is did better ({auc:.2f})."
+        )
     return f"{setup} {result}"
 
 
@@ -238,8 +245,8 @@ def describe_ceiling(base_rate: float) -> str:
     if base_rate < 2 * BUDGET:
         return ""
     return (
-        "Disagreement is so common here that even a perfect score could not have raised that above "
-        f"{BUDGET / base_rate:.0%}."
+        f"Disagreement is so common here that, even with a perfect score, {BUDGET:.0%} of the "
+        f"cases would hold only {BUDGET / base_rate:.0%} of it."
     )
 
 
@@ -257,7 +264,9 @@ def what_is_caught(target: str) -> str:
     return "disputed cases" if target in MEASURES else "disagreements"
 
 
-def describe_findings_disagreement(rates: dict[str, float], mean: Interval) -> list[str]:
+def describe_findings_disagreement(
+    rates: dict[str, float], mean: Interval, kappas: list[float]
+) -> list[str]:
     most, least = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
     sentences = [
         f"On average over the {len(rates)} findings, two readers of the same case gave different "
@@ -267,6 +276,11 @@ def describe_findings_disagreement(rates: dict[str, float], mean: Interval) -> l
         sentences.append(
             f"They differed most often on {most} ({rates[most]:.0%}), and least often on {least} "
             f"({rates[least]:.0%})."
+        )
+    if kappas:
+        sentences.append(
+            f"Fleiss' kappa ranged from {min(kappas):z.2f} to {max(kappas):z.2f}, where 0 is "
+            "agreement by chance alone and 1 is perfect agreement."
         )
     return sentences
 
@@ -289,7 +303,10 @@ def describe_range(aucs: dict[str, float], at_chance: list[str], too_few: list[s
     if at_chance:
         sentences.append(f"It was not significantly better than chance for {some_of(at_chance)}.")
     if too_few:
-        sentences.append(f"The mean leaves out {some_of(too_few)}, with too few cases to judge.")
+        sentences.append(
+            f"The mean leaves out {some_of(too_few)}, where readers too seldom "
+            "disagreed or agreed for an AUC."
+        )
     return " ".join(sentences)
 
 

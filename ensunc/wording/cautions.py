@@ -36,7 +36,7 @@ def describe_missed(lowest_fifth: float, overall: float, target: str, counted: s
         rate = f"{lowest_fifth:.1%} {f'of {counted} ' if counted else ''}were disputed"
     warning = "A low score does not guarantee agreement."
     if lowest_fifth < _RARE * overall:
-        warning = "Disagreements with a low score were rare here, but they can still happen."
+        warning = "A low score made disagreement unlikely, but it is no guarantee for new cases."
     return (
         f"{warning} Among the fifth of cases with the lowest scores, {rate}, against "
         f"{overall:.1%} overall."
@@ -70,10 +70,10 @@ def describe_number_of_readings(findings: list[str]) -> str:
     """`findings` are those for which `depends_on_readings` holds."""
     if not findings:
         return ""
-    which = f" for {some_of(findings)}" if findings != [UNNAMED] else ""
+    start = "Readers" if findings == [UNNAMED] else f"For {some_of(findings)}, readers"
     return (
-        f"Readers disagreed more on the cases that had more readings{which}. If cases were read "
-        "again because their first readers had differed, that biases these results."
+        f"{start} disagreed more on the cases that had more readings. If cases were read again "
+        "because their first readers had differed, that biases these results."
     )
 
 

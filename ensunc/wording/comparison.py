@@ -73,7 +73,10 @@ def describe_left_out(counts: Mapping[str, int]) -> str:
     if seen := counts["seen_cases"]:
         reasons.append(f"{format_count(seen, 'case')} seen in training")
     if in_seen_groups := counts["seen_group_cases"]:
-        reasons.append(f"{format_count(in_seen_groups, 'new case')} of groups seen in training")
+        reasons.append(
+            f"{format_count(in_seen_groups, 'new case')} whose patient or other group was seen in "
+            "training"
+        )
     if not_test := counts["not_test_cases"]:
         reasons.append(f"{format_count(not_test, 'case')} that the grades do not mark as test")
     return f"This leaves out {joined(reasons)}." if reasons else ""

@@ -54,6 +54,13 @@ def describe_changes(changes: pd.DataFrame, rate: float) -> list[str]:
             f"Readers disagreed significantly {'more' if row['change'] > 0 else 'less'} often here "
             f"({row['external']:.0%} of comparisons, against {row['study']:.0%})."
         )
+    observed, predicted = rows.get("disagreement"), rows.get("predicted_disagreement")
+    if observed and predicted and not _overlap(observed, predicted):
+        sentences.append(
+            "As probabilities, the predictions were significantly off in this cohort. The model "
+            f"expected readers to differ in {predicted['external']:.0%} of comparisons, and they "
+            f"did in {observed['external']:.0%}."
+        )
     if (row := rows.get("unfamiliar")) and row["change_low"] > 0:
         sentences.append(
             f"The model was unusually unsure of {row['external']:.0%} of these cases, against "
@@ -69,6 +76,11 @@ def describe_changes(changes: pd.DataFrame, rate: float) -> list[str]:
     return sentences
 
 
+def _overlap(*rows: dict) -> bool:
+    """Whether the confidence intervals in the cohort have a value in common."""
+    return max(row["external_low"] for row in rows) <= min(row["external_high"] for row in rows)
+
+
 def _has_changed(row: dict) -> bool:
     return bool(row["change_low"] > 0 or row["change_high"] < 0)
 
@@ -79,14 +91,19 @@ def _describe_auc(row: dict | None) -> str:
             "That cannot be judged. It takes at least 20 disputed and 20 undisputed cases, from at "
             "least 10 patients or other groups, both in the study and in this cohort."
         )
-    if row["external_low"] <= 0.5:
+    if row["external_high"] < 0.5:
+        verdict = (
+            "No. The cases were ranked worse than by chance, so check that their inputs have the "
+            "units and the meaning that they had in the study."
+        )
+    elif row["external_low"] <= 0.5:
         verdict = "Disagreement was not predicted significantly better than chance in this cohort."
     elif row["change_high"] < 0:
         verdict = "Only partly: disagreement was predicted significantly less well in this cohort."
     elif row["change_low"] > 0:
-        verdict = "Yes. Disagreement was predicted significantly better in this cohort."
+        verdict = "The ranking holds: disagreement was predicted significantly better here."
     elif row["change_low"] > -_SMALL_CHANGE:
-        verdict = "Yes. Disagreement was predicted about as well in this cohort."
+        verdict = "The ranking holds: disagreement was predicted about as well here."
     else:
         verdict = "No significant change was found, but a real loss cannot be ruled out."
     return (

@@ -79,7 +79,7 @@ def _describe_size(grades: xr.Dataset) -> str:
         text += f" to {panel_size.max()}"
     text += " per case)"
     if blanks := grades.attrs.get("blank_grades"):
-        text += f". The {blanks:,} blank cells were not counted as readings"
+        text += f". The {blanks:,} cells that are blank or marked as missing are not readings"
     return f"{text}."
 
 
@@ -149,12 +149,21 @@ def describe_outliers(agreement: xr.Dataset) -> str:
     outliers = [
         f"{name} ({reason})" for name, reason in agreement["outlier"].to_series().items() if reason
     ]
-    if not outliers:
-        return (
-            "No reader stands out. That would take a significant difference from the typical "
-            "reader, of at least 5 points in accuracy or 0.1 grades in bias."
+    text = (
+        "No reader differs from the typical one both significantly and by more than 5 points in "
+        "accuracy or 0.1 grades in bias."
+    )
+    if outliers:
+        text = (
+            f"These readers differ significantly from the typical one: {format_list(outliers, 10)}."
         )
-    return f"These readers differ significantly from the typical one: {format_list(outliers, 10)}."
+    if "lean" not in agreement:
+        return text
+    lean = agreement["lean"].to_series()
+    return (
+        f"The most biased toward {agreement.attrs['highest_grade']} is {lean.idxmax()}, and the "
+        f"least is {lean.idxmin()}, with a gap of {lean.max() - lean.min():.2f} grades. {text}"
+    )
 
 
 def describe_standouts(agreement: xr.Dataset) -> str:
@@ -163,6 +172,6 @@ def describe_standouts(agreement: xr.Dataset) -> str:
     if not count:
         return ""
     return (
-        f"{count:,} of the {agreement.sizes['rater']:,} readers graded significantly higher, lower "
-        "or with another accuracy than the typical reader. The details below name them."
+        f"{count:,} of the {agreement.sizes['rater']:,} readers differed significantly from the "
+        "rest, in accuracy or in how high they graded. The details below name them."
     )

@@ -8,16 +8,19 @@ from ensunc.latent_class.diagnostics import FEWEST_CHECKED, Unlearnable
 from ensunc.latent_class.fit import LatentClassModel
 
 _CAUSES = {
-    "majority": "by the majority of the case's readings",
-    "tie": "in breaking a tie",
-    "accuracy": "by the raters' accuracy and how common each grade is",
-    "model": "by the model",
-    "adjudication": "by the adjudicated grade",
+    "majority": "outvoted by the case's other readings",
+    "tie": "on the losing side of a tie",
+    "accuracy": "outweighed by the raters' accuracy and by how common each grade is",
+    "model": "outweighed by the model",
+    "adjudication": "replaced by the adjudicated grade",
 }
 _RULES = {
     "assumed accuracy": "The raters' accuracy is assumed, so no majority was overturned.",
     "rereads": "A rater's repeated readings of a case count for less than those of other raters.",
-    "case mix": "The labels allow for some raters having seen more cases of a grade than others.",
+    "case mix": (
+        "The raters were given different kinds of case, so a rater who often gave one grade is not "
+        "taken to be biased for that reason alone."
+    ),
     "held shares": (
         "Each grade was held to its share of the readings, because the data do not show that the "
         "raters miss the rarer grades."
@@ -31,7 +34,9 @@ _RULES = {
         "readings count for less."
     ),
     "arbiter": "Wherever an arbiter broke a tie, their grade stands.",
-    "caution": "Some readings stand because the evidence against them was too slight.",
+    "caution": (
+        "Where another grade seemed only slightly likelier than the raters' own, theirs was kept."
+    ),
 }
 
 

@@ -11,7 +11,7 @@ from ensunc.tables.columns import key
 METHODS = {"uvc": "classifier", "dup": "direct predictor", "panel": "panel model"}
 HOW_METHODS_WORK = {
     "uvc": "predicts the grade, and scores a case high if several grades are likely",
-    "dup": "is trained only to tell disputed cases from the others",
+    "dup": "is trained only to tell whether readers will disagree",
     "panel": "predicts the grades that several readers would give to the same case",
 }
 BASELINES = {

@@ -2,14 +2,20 @@
 
 import math
 
-from ensunc.measures.reliability import LEAST_REPEATABILITY, Reliability, Repeatability, Size
+from ensunc.measures.reliability import (
+    LEAST_REPEATABILITY,
+    SIZE_FACTOR,
+    Reliability,
+    Repeatability,
+    Size,
+)
 
 _PLAIN_MEMBERS = " These networks differ only in their seeds. The default `diversity` does better."
 _SIZE_VERDICTS = {
-    "right": "The epistemic uncertainty is of about the right size.",
+    "right": f"The size of the epistemic uncertainty is right within a factor of {SIZE_FACTOR:g}.",
     "unknown": "These data cannot show whether the epistemic uncertainty is of the right size.",
-    "too small": "The epistemic uncertainty understates what more data gained.",
-    "too large": "The epistemic uncertainty overstates what more data gained.",
+    "too small": "The epistemic uncertainty is too small to show what more data would gain.",
+    "too large": "The epistemic uncertainty is too large to show what more data would gain.",
 }
 
 

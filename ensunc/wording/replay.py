@@ -31,7 +31,7 @@ def describe_reference(adjudicated: bool, reference_raters: Sequence[str]) -> st
         return "the adjudicated grade"
     if reference_raters:
         return f"the majority of {format_list(reference_raters)}"
-    return "the majority of other readings, which were set aside for this"
+    return "other readings that were set aside, whose own errors inflate these figures"
 
 
 def describe_training_cost(held_out_grades: xr.Dataset, training_grades: xr.Dataset) -> str:
@@ -67,13 +67,19 @@ def error_table(table: xr.Dataset) -> pd.DataFrame:
     return cells.rename(columns="{:g}".format).rename_axis(index="Readings per case", columns=None)
 
 
-def summarise_saving(table: xr.Dataset, reference: str) -> str | None:
-    """Give the conclusion for the report, or None if double reading could not be judged."""
-    if np.isnan(table.attrs["twice_error"]):
-        return None
-    return " ".join(
-        ["Rereading also affects the final labels.", *_describe_errors(table, reference)]
-    )
+def summarise_saving(table: xr.Dataset, reference: str) -> str:
+    """Give the conclusion for the report's main text."""
+    attrs = table.attrs
+    if np.isnan(attrs["twice_error"]):
+        return (
+            "Finding a disagreement does not always change a case's final label. The cases have "
+            "too few readings to compare this with double reading, so no gain in accuracy is "
+            "claimed. The details below have what could be measured."
+        )
+    sentences = _describe_errors(table, reference)
+    if attrs["saving_policy"] not in ("", NO_MODEL) and not attrs["model_helps"]:
+        sentences.append("The model itself was not shown to contribute to that saving.")
+    return " ".join(sentences)
 
 
 def describe_saving(table: xr.Dataset, reference: str, is_adjudicated: bool) -> str:
@@ -126,7 +132,7 @@ def _describe_errors(table: xr.Dataset, reference: str) -> list[str]:
         *sentences,
         f"{capitalised(strategy)} took {float(best['readings']):.2f} readings per case and got "
         f"{float(best['error']):.1%} wrong. That saves {attrs['saving']:.0%} of the readings, "
-        f"and is shown to be no more than {points} worse.",
+        f"not counting any for training. Allowing for chance, it could be at most {points} worse.",
     ]
 
 
@@ -155,7 +161,10 @@ def describe_savings_by_finding(savings: Mapping[str, float | None]) -> str:
     text = "Finding a disagreement does not always change a case's final label."
     tested = {name: saving for name, saving in savings.items() if saving is not None}
     if not tested:
-        return f"{text} Whether rereading makes the labels more accurate could not be tested here."
+        return (
+            f"{text} A comparison with double reading was not possible, so no gain in "
+            "accuracy is claimed."
+        )
     saved = [name for name, saving in tested.items() if saving > 0]
     text += (
         f" For {len(tested)} of the {len(savings)} findings, it was tested whether rereading only "

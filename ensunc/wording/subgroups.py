@@ -93,8 +93,10 @@ def subgroup_frame(table: xr.Dataset, score: str) -> pd.DataFrame:
         "Cases": [f"{cases:,}" for cases in table["cases"].values],
         "Disagreement": [f"{rate:.0%}" for rate in table["base_rate"].values],
         "AUC": cells("auc", ("low", "high"), "auc", "z.2f"),
-        f"AUC minus that of {name}": with_ends("auc_difference", "auc", "+z.2f"),
+        f'Difference in AUC from "{name}"': with_ends("auc_difference", "auc", "+z.2f"),
         "Referred": with_ends("referral_rate", "rate", ".0%"),
-        f"Referred minus that of {name}": with_ends("referral_rate_difference", "rate", "+z.0%"),
+        f'Difference in referrals from "{name}"': with_ends(
+            "referral_rate_difference", "rate", "+z.0%"
+        ),
     }
     return pd.DataFrame(columns, pd.Index(table[by].values, name=by))

@@ -4,14 +4,16 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.data.findings import UNNAMED, datasets_of
 from ensunc.errors import InputError
 from ensunc.hints import PathLike
+from ensunc.measures.significance import has_enough_cases
 from ensunc.storage.writing import atomic_write
-from ensunc.wording.names import in_cell
+from ensunc.wording.names import METRICS, in_cell
 
 SUFFIXES = (".md", ".tex")
 _LATEX_ESCAPES = {
@@ -19,6 +21,9 @@ _LATEX_ESCAPES = {
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
 } | {mark: "\\" + mark for mark in "&%$#_{}"}  # fmt: skip
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#|!~&$@:]")
+_AT_CUTOFF = ("sensitivity", "specificity", "ppv", "npv")
+# The kind of statistic in each column, which decides how many cases it needs.
+_STATISTICS = {"AUC": "auc", "Average precision": "auc", "Referral rate": "rate", "Value": "rate"}
 _ESTIMATE = re.compile(r"(-?\d\.\d+|n/a)( \(\S+ to \S+\))?")
 
 
@@ -65,8 +70,7 @@ def table_of(result: xr.Dataset | xr.DataTree) -> pd.DataFrame:
 
 def _format_finding(result: object) -> pd.DataFrame:
     if isinstance(result, xr.Dataset) and (by := result.attrs.get("by")) in result.dims:
-        tables = {level: _format_finding(result.sel({by: level})) for level in result[by].values}
-        return pd.concat(tables, names=[by]).reset_index(0)
+        return _format_subgroups(result, str(by))
     if isinstance(result, xr.Dataset) and "metric" in result.dims:
         return _format_quality(result)
     if not isinstance(result, xr.Dataset) or "average_precision" not in result:
@@ -89,9 +93,30 @@ def _format_finding(result: object) -> pd.DataFrame:
     return table
 
 
+def _format_subgroups(result: xr.Dataset, by: str) -> pd.DataFrame:
+    """Withhold the same figures as the report does."""
+    tables = {}
+    for row, level in enumerate(result[by].values):
+        table = _format_finding(result.isel({by: row}))
+        for column, statistic in _STATISTICS.items():
+            if column in table and not has_enough_cases(result, statistic)[row]:
+                table[column] = "too few cases"
+        table.insert(0, "Cases", f"{int(result['cases'][row]):,}")
+        tables[level] = table
+    return pd.concat(tables, names=[by]).reset_index(0)
+
+
+def _metric_names(result: xr.Dataset) -> list[str]:
+    positive = " or ".join(np.atleast_1d(result.attrs.get("positive", [])))
+    return [
+        f"{METRICS[name]} for {positive}" if name in _AT_CUTOFF else METRICS[name]
+        for name in result["metric"].values
+    ]
+
+
 def _format_quality(result: xr.Dataset) -> pd.DataFrame:
     table = pd.DataFrame(
-        {"Metric": result["metric"].values, "Value": _format_estimates(result, "value")}
+        {"Metric": _metric_names(result), "Value": _format_estimates(result, "value")}
     )
     if "rater" not in result.dims:
         return table
@@ -100,7 +125,7 @@ def _format_quality(result: xr.Dataset) -> pd.DataFrame:
         own = result.sel(rater=rater).dropna("metric", subset=["rater_value"])
         values = _format_estimates(own, "rater_value", "rater_")
         tables.append(
-            pd.DataFrame({"Metric": own["metric"].values, "Value": values, "Reader": rater})
+            pd.DataFrame({"Metric": _metric_names(own), "Value": values, "Reader": rater})
         )
     return pd.concat(tables)[["Reader", "Metric", "Value"]]
 

@@ -92,7 +92,7 @@ def test_a_model_overturns_readings_once_it_is_shown_to_be_better(accuracy, sign
     assert labels.overturned.sel(cause="model") == len(by_model)
     if helps:
         assert len(by_model) > 200 and drawn.errors(labels.label)[by_model].mean() < 0.2
-        assert f"{len(by_model)} by the model" in labels.summary
+        assert f"{len(by_model)} outweighed by the model" in labels.summary
     else:
         assert len(by_model) < 10
 
@@ -139,7 +139,7 @@ def test_adjudicated_cases_get_their_grade_and_show_who_is_reliable():
 def test_the_command_uses_the_adjudicated_grades_that_it_is_given(cli, write, tmp_path):
     grades = write("case,r1,r2,r3\n" + "".join(f"c{i}{f',{i % 2}' * 3}\n" for i in range(60)))
     flags = ["--adjudicated", write("case,grade\nc0,1\n", "truth.csv"), "--out", tmp_path / "l.csv"]
-    assert "3 by the adjudicated grade" in cli("consensus", grades, *flags)
+    assert "3 replaced by the adjudicated grade" in cli("consensus", grades, *flags)
     assert pd.read_csv(tmp_path / "l.csv").label[0] == 1
     assert "give --use-adjudicated" in cli("consensus", grades, *flags, "--no-use-adjudicated")
     assert pd.read_csv(tmp_path / "l.csv").label[0] == 0

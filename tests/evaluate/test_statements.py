@@ -58,15 +58,15 @@ def table_for(rng, n=800, **signals):
     [(-0.4, "failed at this"), (0, "not significantly better than chance"), (2, "did this better")],
 )
 def test_what_was_found_on_unfamiliar_cases_is_what_is_said(rng, signal, said):
-    table = table_for(rng, panel=-1, unsure=signal, distance=signal)
+    table = table_for(rng, panel=-1, unsure=signal, distance=signal).assign_attrs(kind="scans")
     assert said in answers.describe_unfamiliar(table, "panel", "unsure")
 
 
 @pytest.mark.parametrize(
     ("n", "signal", "predicted", "same"),
     [
-        (800, 2, "Yes, well.", "No. The disagreement score"),
-        (3000, 0.35, "Yes, but only weakly.", "No. The disagreement score"),
+        (800, 2, "Yes, well.", "Probably not. The disagreement score"),
+        (3000, 0.35, "Yes, but only weakly.", "Probably not. The disagreement score"),
         (800, 0, "Not from these data", "This study cannot tell. Neither"),
         (30, 3, "This study cannot tell, because", "This study cannot tell, because"),
     ],
@@ -133,5 +133,5 @@ def test_the_better_of_the_two_is_named_only_if_significant(rng):
         return answers.describe_unsure(table_for(rng, dup=ours, e=unsure), "dup", "e")
 
     assert "less well than" in said(0, 2) and "show no difference" in said(1, 1)
-    table = table_for(rng, dup=0, e=1, distance=3)
-    assert "measuring the distance" in answers.describe_unfamiliar(table, "dup", "e")
+    table = table_for(rng, dup=0, e=1, distance=3).assign_attrs(kind="scans")
+    assert "measuring how unlike" in answers.describe_unfamiliar(table, "dup", "e")

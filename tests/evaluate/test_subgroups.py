@@ -52,7 +52,7 @@ def test_a_tiny_subgroup_is_not_judged_and_blanks_and_numbers_get_levels(rng):
     assert "Too few subgroups" in table.attrs["summary"]
     by_age = ensunc.compare({"mine": score}, grades, by="age", resamples=0)
     assert by_age.sizes["age"] == 4 and by_age.age[0].item().startswith("20 to ")
-    with pytest.raises(ensunc.InputError, match="no case column sex.*site.*case_table"):
+    with pytest.raises(ensunc.InputError, match="no case column sex.*site.*To add a column"):
         ensunc.compare({"mine": score}, grades, by="sex")
 
 
@@ -77,3 +77,13 @@ def test_the_command_prints_and_writes_subgroups(run, cli, tmp_path):
     said = cli("compare", run.folder / "panel.nc", "--by", "site", "--out", tmp_path / "by.csv")
     assert "north" in said and "Referred" in said
     assert "referral_rate_high" in (tmp_path / "by.csv").read_text()
+
+
+def test_a_table_for_a_paper_withholds_small_subgroups(rng, tmp_path):
+    high = rng.integers(2, size=209)
+    site = np.array(["North"] * 150 + ["north"] * 50 + ["South"] * 9)
+    result = ensunc.compare({"mine": rng.random(209)}, votes_for(high, site=site), by="site")
+    ensunc.write_table(result, tmp_path / "table.md")
+    _, _, north, south = (tmp_path / "table.md").read_text().splitlines()
+    assert north.startswith("| North | 200 |") and "too few" not in north
+    assert south.count("too few cases") == 3

@@ -167,6 +167,6 @@ def test_a_runs_tables_have_its_figures(run, cli, tmp_path):
     assert f"pairs & panel & {figure}" in (tmp_path / "auc.tex").read_text()
     for row in (
         f"| pairs | panel | {figure}",
-        rf"| uvc | log\_loss | {loss.value:.3f} ({loss.low:.3f}",
+        f"| uvc | Log loss, in bits | {loss.value:.3f} ({loss.low:.3f}",
     ):
         assert row in (tmp_path / "tables.md").read_text()

@@ -35,7 +35,7 @@ def study_of(out, capsys, **options):
 def test_a_default_study_measures_both_and_draws_its_conclusion(tmp_path, capsys):
     study, checks, warned, printed, page = study_of(tmp_path, capsys)
     assert list(checks.verdict) == ["good", "right"] and "epistemic" not in warned
-    assert "is repeatable" in page and "right size" in page
+    assert "is repeatable" in page and "right within a factor" in page
     for text in (printed, page):
         assert "own uncertainty did (AUC" in text and NO_CONCLUSION not in text
     curve = pd.read_csv(tmp_path / "curve.csv").query("method == 'uvc'")
@@ -53,7 +53,7 @@ def test_plain_members_get_warnings_and_no_conclusion(tmp_path, capsys):
     study, checks, warned, printed, page = study_of(tmp_path, capsys, diversity="seeds", members=3)
     assert list(checks.verdict) == ["poor", "too small"]
     for text in (warned, page):
-        assert "depends too much on chance" in text and "understates what more data" in text
+        assert "depends too much on chance" in text and "too small to show what more data" in text
     rewritten = ensunc.write_report(study, out=tmp_path.parent / "again.html").read_text("utf-8")
     for text in (printed, page, rewritten):
         assert NO_CONCLUSION in text and "own uncertainty did (AUC" not in text

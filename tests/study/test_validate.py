@@ -83,3 +83,13 @@ def test_a_colleague_reads_the_scores_with_xarray_alone(study):
         assert row.epistemic.values == pytest.approx(ensunc.decompose(panel).epistemic, abs=1e-5)
         assert row.case.values.tolist() == panel.case.values.tolist()
         assert row.recommended and row.epistemic.units == "bit" and "group" in ds
+
+
+def test_the_whole_report_uses_one_target_and_checks_the_probabilities(study, tmp_path, rng):
+    grades, features = cohort(4)
+    grades["rater3"] = rng.integers(2, size=len(grades))
+    auc = study.validate(grades, tmp_path, features=features).set_index("measure").external["auc"]
+    page = (tmp_path / "report.html").read_text()
+    assert f"predicted with an AUC of {auc:.2f}" in page
+    assert "to predict whether two readers of a case give different grades" in page
+    assert "the predictions were significantly off" in page

@@ -40,9 +40,12 @@ def test_unknown_or_respelt_readers_are_pointed_out():
     with pytest.raises(ensunc.InputError, match="not known who has read a"):
         ensunc.worklists(listed, {"Ann": 1})
     given = pd.DataFrame({"case": ["a"], "rater": ["Anne"], "grade": [1]})
-    with pytest.warns(ensunc.EnsuncWarning, match="Ann has no reading so far.*anne"):
+    with pytest.raises(ensunc.InputError, match="list Anne too, with a capacity of 0"):
         ensunc.worklists(listed, {"Ann": 1}, given=given)
-    with pytest.warns(ensunc.EnsuncWarning, match="Nobody could take 1 referred case"):
+    assert len(ensunc.worklists(listed, {"Ann": 1, "Anne": 0}, given=given)) == 1
+    with pytest.warns(ensunc.EnsuncWarning, match="Bo has no reading so far.*Anne"):
+        ensunc.worklists(listed, {"Bo": 1}, given=given)
+    with pytest.warns(ensunc.EnsuncWarning, match=r"could take 1 referred case.*Add a reader\."):
         assert ensunc.worklists(listed, {" ANNE": 1}, given=given).empty
 
 
@@ -59,3 +62,17 @@ def test_the_files_are_blind_can_be_read_back_and_are_never_replaced(run, cli, t
         pd.read_csv(file, dtype=str).assign(grade="low").to_csv(file, index=False)
     assert ensunc.read_grades(tmp_path / "lists").votes.sum() == len(table)
     assert "may hold a reader's grades" in cli(*words, fails=True)
+
+
+def test_a_worklist_is_read_beside_a_table_with_other_headers(write):
+    first = write("Image ID,Reader,Grade,Site\n007,Ann,1,north\n008,Ann,2,south\n", "first.csv")
+    filled = write("case,rater,grade\n007,Bo,2\n", "Bo.csv")
+    for files in ([first, filled], [filled, first]):
+        grades = ensunc.read_grades(files).sel(case="007")
+        assert grades.votes.values.tolist() == [1, 1] and grades.Site == "north"
+    with pytest.raises(ensunc.InputError, match="Bo.csv has the columns"):
+        ensunc.read_grades([first, filled], where="site=north")
+    with pytest.warns(ensunc.EnsuncWarning, match="The ids 007, 7 count as different"):
+        ensunc.read_grades([first, write("case,rater,grade\n7,Bo,2\n", "Bo.csv")])
+    with pytest.warns(ensunc.EnsuncWarning, match="Bo.csv holds no grades"):
+        ensunc.read_grades([first, write("case,rater,grade\n007,Bo,\n", "Bo.csv")])
