@@ -18,14 +18,14 @@ import ensunc
 
 def read_texts(config: Namespace, cases: np.ndarray) -> pd.DataFrame:
     """Return the row of each graded case, with a column `input` that follows the template."""
-    table = pd.read_csv(config.texts, dtype=str, keep_default_na=False)
     try:
+        table = pd.read_csv(config.texts, dtype=str, keep_default_na=False)
         table["input"] = [config.template.format(**row) for row in table.to_dict("records")]
         return table.set_index("case", verify_integrity=True).loc[cases]
-    except KeyError as error:
+    except (KeyError, ValueError) as error:
         raise ensunc.InputError(
-            f"{config.texts} lacks {error}. It needs a column case, a row for each graded case, "
-            f"and the columns that the template {config.template!r} names."
+            f"{config.texts} could not be used ({error}). Save it as CSV UTF-8 with commas, with a "
+            f"column case, one row for each graded case, and the columns of {config.template!r}."
         ) from None
 
 
