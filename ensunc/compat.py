@@ -10,7 +10,7 @@ fingerprint, and did not give every setting to the same stage as `config.routing
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,8 +28,8 @@ from ensunc.grades.shared_split import Findings
 from ensunc.inputs.base import SOLE_PART, Inputs
 from ensunc.inputs.features import Features
 from ensunc.inputs.images.collection import Images
-from ensunc.inputs.images.decode_options import DecodeOptions
-from ensunc.inputs.images.windows import FULL
+from ensunc.inputs.images.decode_options import FORMAT_2, DecodeOptions
+from ensunc.inputs.images.windows import FULL, STORED
 from ensunc.inputs.multimodal import MultimodalInputs, images_in, with_images
 from ensunc.tables.cells import each_value
 
@@ -43,6 +43,7 @@ RUN_FORMAT = 3
 _FORMAT_1_SETTINGS: dict[str, Any] = {"scaling": "plain", "diversity": "seeds"}
 _FORMAT_2_SETTINGS: dict[str, Any] = {"diversity": "bootstrap"}
 _FORMAT_1_DECODING = {"decoding": "full", "window": FULL, "level": 0}
+_FORMAT_2_DECODING = {"plane": "axial", "dicom": FORMAT_2}
 # In format 1, these reached only the first stage of a two-stage study.
 _FORMAT_1_FIRST_STAGE_ONLY = (
     "shortcut",
@@ -103,8 +104,8 @@ def upgrade_checkpoint(progress: dict[str, Any]) -> dict[str, Any]:
 
 def decode_options_in(record: Mapping[str, Any]) -> DecodeOptions:
     """Read how images were decoded, from a manifest or from the description of an embedding."""
-    stored = {"crop": None, **_FORMAT_1_DECODING, **record}
-    return DecodeOptions(stored["crop"], stored["decoding"], stored["window"], stored["level"])
+    stored = {"crop": None, **_FORMAT_1_DECODING, **_FORMAT_2_DECODING, **record}
+    return DecodeOptions(**{option.name: stored[option.name] for option in fields(DecodeOptions)})
 
 
 def inputs_were_misplaced(run: Path, first_format: int) -> bool:
@@ -171,7 +172,15 @@ def features_for_resuming(inputs: Inputs, first_format: int) -> Inputs:
 
 
 def images_for_resuming(images: Images, first_format: int) -> Images:
-    return images if first_format >= 3 else replace(images, digest_covers_headers=False)
+    if first_format >= 3:
+        return images
+    if images.grouping.has_dicom and images.decode_options.dicom is None:
+        options = replace(images.decode_options, dicom=FORMAT_2)
+        if images.window_was_chosen:  # It is chosen again, from values that include any padding.
+            options = replace(options, window=STORED if STORED in str(options.window) else None)
+        changed = replace(images, decode_options=options, cache=None)
+        images = changed.with_fitted_window() if images.window_was_chosen else changed
+    return replace(images, digest_covers_headers=False)
 
 
 def grades_for_resuming(findings: Findings, stored: Findings, first_format: int) -> Findings:

@@ -93,6 +93,8 @@ Distance: TypeAlias = Literal["absolute", "wasserstein2", "binary"]
 TableLayout: TypeAlias = Literal["long", "wide", "counts", "transposed"]
 Crop: TypeAlias = Literal["fundus", "centre"]
 Decoding: TypeAlias = Literal["fast", "full"]
+Plane: TypeAlias = Literal["axial", "acquired"]
+DicomObjects: TypeAlias = Literal["source", "all"]
 # A name such as "lung", a centre and width as "40,400" or (40, 400), or up to three of these.
 Window: TypeAlias = str | Sequence[float] | Sequence[str | Sequence[float]]
 Augment: TypeAlias = Literal["none", "shift", "flip", "dihedral"]

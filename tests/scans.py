@@ -1,9 +1,17 @@
 """Simulated DICOM and NIfTI files."""
 
+import struct
+import zlib
+
 import nibabel
 import numpy as np
 import pydicom
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import (
+    CTImageStorage,
+    DeflatedExplicitVRLittleEndian,
+    ExplicitVRLittleEndian,
+    generate_uid,
+)
 
 # It is put into every header, so that tests can check that no output repeats it.
 SECRET = "Zebulon^Secret"
@@ -27,6 +35,20 @@ def write_dicom(path, stored, z=None, series="1.2.3", **header):
     path.parent.mkdir(parents=True, exist_ok=True)
     ds.save_as(path, enforce_file_format=True)
     return path
+
+
+def write_deflated(path, **header):
+    """Write a small file whose pixels inflate to 2 GiB."""
+    ds = pydicom.dcmread(write_dicom(path, np.eye(4), **header), stop_before_pixels=True)
+    ds.file_meta.TransferSyntaxUID = DeflatedExplicitVRLittleEndian
+    ds.save_as(path, enforce_file_format=True)
+    data = path.read_bytes()
+    start = 144 + struct.unpack_from("<I", data, 140)[0]
+    head = zlib.decompress(data[start:], -15) + b"\xe0\x7f\x10\0OW\0\0" + struct.pack("<I", 1 << 31)
+    packer = zlib.compressobj(wbits=-15)
+    packed = packer.compress(head) + packer.flush(zlib.Z_FULL_FLUSH)
+    zeros = packer.compress(bytes(1 << 24)) + packer.flush(zlib.Z_FULL_FLUSH)
+    path.write_bytes(data[:start] + packed + zeros * 128 + packer.flush())
 
 
 def volume_of(frames, spacing=(1, 1, 1)):

@@ -213,7 +213,7 @@ _EMBED_FLAGS: Flags = {
     **pick(NEW_CASES, "case-level"),
     **_out("The file to write. The default is features.npz.", "FILE.npz", required=False),
     **pick(TRAINING, "network", "weights", "image-size", "precision"),
-    **pick(STUDY, "crop", "window", "decoding"),
+    **pick(STUDY, "crop", "window", "decoding", "plane", "dicom"),
     "--layers": flag(
         "Whether to keep several of the backbone's layers, which is the default, or only the "
         "last, for a file a fifth as large.",

@@ -12,7 +12,17 @@ from ensunc.config.table import GradeTable, TableOptions
 from ensunc.config.training import HardwareOptions, TrainingOptions
 from ensunc.config.values import CALLABLE, LIST, PATH, PATHS, WINDOW, ValueType
 from ensunc.errors import InputError
-from ensunc.hints import Callback, Crop, Decoding, Grades, Method, PathLike, Window
+from ensunc.hints import (
+    Callback,
+    Crop,
+    Decoding,
+    DicomObjects,
+    Grades,
+    Method,
+    PathLike,
+    Plane,
+    Window,
+)
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.feature_files import FeatureTable
 from ensunc.inputs.images.read import ImagesLike
@@ -77,6 +87,19 @@ class StudyConfig(TrainingOptions, HardwareOptions):
     decoding: Annotated[
         Decoding | None,
         Option('"fast", the default, decodes large JPEGs at a reduced size, and "full" whole.'),
+    ] = None
+    plane: Annotated[
+        Plane | None,
+        Option(
+            'Volumes become "axial" slices by default, or keep the plane they were "acquired" in.'
+        ),
+    ] = None
+    dicom: Annotated[
+        DicomObjects | None,
+        Option(
+            'By default only "source" images are read. "all" adds DICOM files such as '
+            "segmentations and localizers, which can give the answer away."
+        ),
     ] = None
     methods: Annotated[
         Sequence[Method] | str, Option("The methods to train and compare.", LIST)

@@ -6,7 +6,17 @@ from typing import get_args
 from ensunc.config.settings import Settings
 from ensunc.encoders.embedding import embed_images, embed_to_file
 from ensunc.errors import InputError, require_one_of
-from ensunc.hints import Crop, Decoding, Device, Layers, PathLike, Precision, Window
+from ensunc.hints import (
+    Crop,
+    Decoding,
+    Device,
+    DicomObjects,
+    Layers,
+    PathLike,
+    Plane,
+    Precision,
+    Window,
+)
 from ensunc.inputs.features import Features
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.models.device import choose_device
@@ -26,6 +36,8 @@ def embed(
     window: Window | None = None,
     decoding: Decoding | None = None,
     case_level: int | None = None,
+    plane: Plane | None = None,
+    dicom: DicomObjects | None = None,
     layers: Layers = "several",
     precision: Precision = "auto",
     device: Device | None = None,
@@ -54,6 +66,10 @@ def embed(
         Whether large JPEGs are decoded at a reduced size, which is the default, or whole.
     case_level : int, optional
         Whether a case is a file (0), a folder of files (1) or the folder above that (2).
+    plane : {"axial", "acquired"}, optional
+        Whether volumes become axial slices, which is the default, or keep their own plane.
+    dicom : {"source", "all"}, optional
+        Whether only source images are read, which is the default, or every DICOM file with pixels.
     layers : {"several", "last"}, default "several"
         "several" pools four of the backbone's layers, each at several scales, and training chooses
         among them. "last" keeps only the last layer's features, for a file a fifth as large.
@@ -84,7 +100,8 @@ def embed(
             raise InputError(f"Features are written as NPZ. End the name {out} with .npz.")
         check_output(out, paths_in(images))
     chosen_device = choose_device(device)
-    images = as_images(images, crop, window, decoding, case_level).with_fitted_window(progress)
+    images = as_images(images, crop, window, decoding, case_level, plane, dicom)
+    images = images.with_fitted_window(progress)
     if progress and (lines := images.decode_options_used().describe()):
         print(*lines, flush=True)
     backbone = load_backbone(settings, images)

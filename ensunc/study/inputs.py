@@ -22,9 +22,16 @@ from ensunc.storage.files import existing, open_zip, paths_in
 def training_inputs(config: StudyConfig) -> Inputs:
     images, custom_network = config.images, config.settings.is_custom
     if images is not None and _are_images(images, custom_network):
-        images = as_images(images, config.crop, config.window, config.decoding)
+        images = as_images(
+            images,
+            config.crop,
+            config.window,
+            config.decoding,
+            plane=config.plane,
+            dicom=config.dicom,
+        )
     else:
-        for name in ("crop", "window", "decoding"):
+        for name in ("crop", "window", "decoding", "plane", "dicom"):
             if getattr(config, name) is not None:
                 warn(f"`{name}` has no effect, since the inputs are not images. Leave it out.")
     return read_inputs(images, config.features, custom_network)

@@ -156,4 +156,7 @@ def _repeatable(config: StudyConfig, folder: RunFolder) -> StudyConfig:
         decoded = plan.decode_options
         config = replace(config, images=plan.images, crop=decoded.crop)  # type: ignore[arg-type]
         config = replace(config, window=decoded.window, decoding=decoded.decoding)
+        config = replace(
+            config, plane=decoded.plane, dicom="all" if decoded.dicom == "all" else None
+        )
     return config

@@ -229,7 +229,10 @@ def test_compare_leaves_out_a_returning_patients_cases(
 ):
     _, grades = returning
     scores = ROUTES[route](predicted_returning, tmp_path)
-    with pytest.warns(ensunc.EnsuncWarning, match=f"{(~TEST).sum()} new cases of groups seen"):
+    with pytest.warns(
+        ensunc.EnsuncWarning,
+        match=f"{(~TEST).sum()} new cases whose patient or other group was seen",
+    ):
         table = ensunc.compare({"a": scores}, grades, resamples=0)
     assert (table.attrs["cases"], table.attrs["seen_group_cases"]) == (TEST.sum(), (~TEST).sum())
 

@@ -1,7 +1,7 @@
 """Decode the files of one case, at most once, for both its summary and its pixels."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ensunc.errors import InputError
 from ensunc.inputs.images import bitmaps, dicom, nifti
 from ensunc.inputs.images.decode_options import DecodeOptions
+from ensunc.inputs.images.dicom_objects import is_dicom
 from ensunc.inputs.images.pixels import (
     DecodedImage,
     as_frames,
@@ -40,6 +41,8 @@ class CaseSummary(NamedTuple):
     # window, inversion and the order of views. It is empty for one plain image, and None in the
     # summaries of a format 2 pixel cache.
     header_hash: str | None = None
+    # The kind of each DICOM file that is not a source image.
+    other_objects: Sequence[str] = ()
 
     def count_frames(self, spacing: float | None) -> int:
         """The number of frames once the volumes are resampled to this slice spacing, if any."""
@@ -60,17 +63,17 @@ class CaseDecoder:
             name: content
             for name, content in contents.items()
             if isinstance(content, bytes)
-            and (dicom.is_dicom(content) or name.lower().endswith(dicom.SUFFIXES))
+            and (is_dicom(content) or name.lower().endswith(dicom.SUFFIXES))
         }
         self._views = {
             name: content for name, content in contents.items() if name not in self._dicom_files
         }
-        self._decoded_dicom: list[Scan] = []
+        self._dicom = dicom.DicomCase([], [])
         self._decoded_views: dict[str, Scan] = {}
         self._has_fourth_channel = False
 
     def summarise(self) -> CaseSummary:
-        scans = list(self._decode_dicom())
+        scans = list(self._decode_dicom().scans)
         hashes = [hash_pixels(scan.image.frames) for scan in scans]
         headers = [self._describe_header(scan) for scan in scans]
         for name in self._views:
@@ -88,7 +91,7 @@ class CaseDecoder:
 
         measured = [scan for scan in scans if scan.image.needs_window]
         ranges = [
-            robust_range(scan.image.frames)
+            scan.value_range or robust_range(scan.image.frames)
             for scan in measured
             if not (self.windows.prefer_header and scan.display_window)
         ]
@@ -105,11 +108,12 @@ class CaseDecoder:
             frames_outside_volumes=frames - sum(map(len, volumes)),
             has_missing_slices=any(map(_has_missing_slices, volumes)),
             header_hash="" if headers == [{}] else digest(hashes, headers),
+            other_objects=self._dicom.other_objects,
         )
 
     def decode(self, size: int | None) -> list[DecodedImage]:
         """Decode each view, crop it, and resize it to a square of `size` if that is given."""
-        images = [self._preprocess(scan, size) for scan in self._decode_dicom()]
+        images = [self._preprocess(scan, size) for scan in self._decode_dicom().scans]
         for name in self._views:
             image = None
             if size:
@@ -124,10 +128,11 @@ class CaseDecoder:
             return max(bitmaps.open_bitmap(content).size)  # The header is enough.
         return max(self.decode(None)[0].frames.shape[1:3])
 
-    def _decode_dicom(self) -> list[Scan]:
-        if self._dicom_files and not self._decoded_dicom:
-            self._decoded_dicom = dicom.read_dicom(self._dicom_files)
-        return self._decoded_dicom
+    def _decode_dicom(self) -> dicom.DicomCase:
+        if self._dicom_files:
+            self._dicom = dicom.read_dicom(self._dicom_files, self.options, bool(self._views))
+            self._dicom_files = {}
+        return self._dicom
 
     def _decode_view(self, name: str) -> Scan:
         if name in self._decoded_views:
@@ -139,7 +144,7 @@ class CaseDecoder:
             self._has_fourth_channel |= frames.shape[-1] == 4 and np.ptp(frames[..., 3]) > 0
             scan = Scan(decode_array(frames, full_range, has_window=bool(self.windows.spans)))
         elif _is_nifti(name):
-            scan = nifti.read_nifti(content)
+            scan = nifti.read_nifti(content, self.options.plane)
         else:
             image, dropped_alpha = bitmaps.decode(content, full_range)
             self._has_fourth_channel |= dropped_alpha

@@ -13,7 +13,7 @@ from ensunc.errors import InputError
 from ensunc.hints import ArrayLike, Crop, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.images.cases import CaseDecoder, CaseSummary
-from ensunc.inputs.images.decode_options import DecodeOptions
+from ensunc.inputs.images.decode_options import FORMAT_2, DecodeOptions
 from ensunc.inputs.images.grouping import Grouping
 from ensunc.inputs.images.loading import CheckedCase, check_cases, decode_case, map_cases
 from ensunc.inputs.images.locate import MissingImages
@@ -27,7 +27,7 @@ from ensunc.storage.files import digest
 
 _TINY_THUMBNAIL = 8
 # A case's files, with the decoding options that change its summary.
-_SummaryKey = tuple[CaseFiles, bool, bool, bool]
+_SummaryKey = tuple[CaseFiles, bool, bool, bool, tuple[str, ...]]
 
 
 class Stacking(NamedTuple):
@@ -204,7 +204,14 @@ class Images(Inputs):
         window = self.decode_options.window
         prefers_header = window is None or window.startswith(STORED)
         options = (self.decode_options.decoding == "full", window == FULL, prefers_header)
-        return [(files, *options) for files in self.grouping.files]
+        return [(files, *options, self._scan_options) for files in self.grouping.files]
+
+    @cached_property
+    def _scan_options(self) -> tuple[str, ...]:
+        """Those of the options for scans that are not at their defaults, and have an effect."""
+        plane, dicom = self.decode_options.plane, self.decode_options.dicom
+        options = [plane, dicom if self.grouping.has_dicom else None]
+        return tuple(option for option in options if option and option not in ("axial", "source"))
 
     def _remember(self, summaries: list[CaseSummary]) -> None:
         self._summaries.update(zip(self._summary_keys(), summaries, strict=True))
@@ -256,7 +263,15 @@ class Images(Inputs):
         level = self.grouping.level
         if level == 0 and self.most_frames() > 1:
             level = None  # A volume in one file says nothing of how a new case's slices are stored.
-        return DecodeOptions(self.crop, decoding, window, level)
+        plane, dicom = self.decode_options.plane or "axial", self.decode_options.dicom or "source"
+        return DecodeOptions(
+            self.crop,
+            decoding,
+            window,
+            level,
+            plane if any(summary.volumes for summary in summaries) else None,
+            dicom if self.grouping.has_dicom else None,
+        )
 
     def read_as(self, trained: DecodeOptions) -> "Images":
         """Decode as in training, and group as in training unless ids or the user have decided."""
@@ -290,9 +305,9 @@ class Images(Inputs):
         used without comparing it with the images.
         """
         is_full_size = self.decode_options.decoding == "full"
-        key = digest(
-            self.ids, self.crop, self.size, is_full_size, self.decode_options.window == FULL
-        )
+        is_full_range = self.decode_options.window == FULL
+        chosen = [option for option in self._scan_options if option != FORMAT_2]
+        key = digest(self.ids, self.crop, self.size, is_full_size, is_full_range, *chosen)
         stored = read_summaries(path, key)
         if stored and stored[0].header_hash is None and self.digest_covers_headers:
             stored = None  # A format 2 cache does not say which headers it was made with.

@@ -3,7 +3,6 @@
 Only pixels, windows and geometry are read, so nothing that identifies a patient is kept.
 """
 
-import io
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -13,22 +12,25 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ensunc.errors import InputError, format_count, format_list
-from ensunc.inputs.images.pixels import DecodedImage, require_within_limits
-from ensunc.inputs.images.scans import (
-    HeaderWindow,
-    LinearWindow,
-    LookupWindow,
-    Scan,
-    SigmoidWindow,
-    import_optional,
-    orient_axially,
+from ensunc.inputs.images import dicom_values
+from ensunc.inputs.images.decode_options import FORMAT_2, DecodeOptions
+from ensunc.inputs.images.dicom_objects import (
+    find_other_objects,
+    image_types,
+    read_header,
+    read_whole,
 )
+from ensunc.inputs.images.dicom_values import functional_group, read_floats
+from ensunc.inputs.images.pixels import DecodedImage, require_within_limits
+from ensunc.inputs.images.scans import Scan, import_optional, orient
+from ensunc.inputs.images.windows import robust_range
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_UNKNOWN_TO_FORMAT_2 = ("ImageType", "PresentationLUTShape", "PixelPaddingValue")
 # From DICOM's axes (left, back and head) to NIfTI's (right, front and head).
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 # Slices that are closer than this many millimetres are at the same position.
@@ -44,53 +46,68 @@ class _StackKey(NamedTuple):
     plane: Hashable
 
 
-def is_dicom(data: bytes) -> bool:
-    return data[128:132] == b"DICM"
+class DicomCase(NamedTuple):
+    scans: list[Scan]
+    # The kind of each file that is not a source image, whether or not it is among the scans.
+    other_objects: list[str]
 
 
 def are_same_study(*files: bytes | np.ndarray) -> bool:
-    pydicom = import_optional("pydicom")
-    tag = "StudyInstanceUID"
+    import_optional("pydicom")
     try:
-        headers = [
-            pydicom.dcmread(io.BytesIO(bytes(data)), force=True, specific_tags=[tag])
-            for data in files
-        ]
+        return len({read_header(bytes(data)).get("StudyInstanceUID") for data in files}) == 1
     except Exception:  # Checking the images will name the damaged file.
         return False
-    return len({header.get(tag) for header in headers}) == 1
 
 
-def read_dicom(files: Mapping[str, bytes]) -> list[Scan]:
+def read_dicom(
+    files: Mapping[str, bytes], options: DecodeOptions, has_other_images: bool
+) -> DicomCase:
     """Decode files, given by name. A series of slices is one volume, and any other file a view."""
+    headers = {name: read_header(data) for name, data in files.items()}
+    others = find_other_objects(headers, has_other_images)
+    takes_all = options.dicom in ("all", FORMAT_2)
+    chosen = {
+        name: header
+        for name, header in headers.items()
+        if "Rows" in header and (takes_all or name not in others)
+    }
+    kinds = [kind for name, kind in others.items() if name in chosen or not takes_all]
+    if not chosen:
+        if has_other_images:
+            return DicomCase([], kinds)
+        raise _no_image_error(others, any("Rows" in header for header in headers.values()))
+    largest = max(chosen.values(), key=lambda ds: ds.Rows * ds.Columns)
+    require_within_limits(sum(map(_count_frames, chosen.values())), largest.Rows, largest.Columns)
+
     stacks: dict[_StackKey, list[Dataset]] = defaultdict(list)
-    for name, data in files.items():
-        ds = _parse(data)
+    for name in chosen:
+        ds = read_whole(files[name])
+        if options.dicom == FORMAT_2:
+            for tag in _UNKNOWN_TO_FORMAT_2:
+                ds.pop(tag, None)
+        if "MOSAIC" in image_types(ds):
+            raise InputError(
+                "it is a Siemens mosaic, with its slices tiled in one picture; convert it to NIfTI "
+                "with dcm2niix"
+            )
         if any(tag in ds for tag in _PIXEL_TAGS):
             stacks[_stack_key(name, ds)].append(ds)
-        # Reports and directories lie beside images and are skipped, but an image needs pixels.
-        elif "SOPClassUID" not in ds or "Image Storage" in ds.SOPClassUID.name:
+        elif name not in others:
             raise InputError(f"{name} is cut short, or is not DICOM")
-    if not stacks:
-        raise InputError("it is DICOM without an image")
-    datasets = [ds for stack in stacks.values() for ds in stack]
-    largest = max(datasets, key=lambda ds: ds.Rows * ds.Columns)
-    require_within_limits(sum(map(_count_frames, datasets)), largest.Rows, largest.Columns)
     for folder in {key.folder for key in stacks}:
         _require_one_series([stack for key, stack in stacks.items() if key.folder == folder])
     views = list(stacks.values())
     if len({(key.folder, key.series) for key in stacks}) == 1:
         # The slices of a series without positions are put in the order of their numbers.
         views.sort(key=lambda stack: int(stack[0].get("InstanceNumber") or 0))
-    return [_decode_stack(stack) for stack in views]
+    return DicomCase([_decode_stack(stack, options) for stack in views], kinds)
 
 
-def _parse(data: bytes) -> "Dataset":
-    pydicom = import_optional("pydicom")
-    ds = pydicom.dcmread(io.BytesIO(data), force=True)
-    if "TransferSyntaxUID" not in ds.file_meta:  # Old files have no preamble.
-        ds.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-    return ds
+def _no_image_error(others: Mapping[str, str], has_pixels: bool) -> InputError:
+    kinds = format_list(dict.fromkeys(others.values()))
+    advice = "; to read that all the same, give `dicom='all'`" if has_pixels else ""
+    return InputError(f"it holds no source image, but only this: {kinds}{advice}")
 
 
 def _stack_key(name: str, ds: "Dataset") -> _StackKey:
@@ -115,32 +132,17 @@ def _count_frames(ds: "Dataset") -> int:
     return int(ds.get("NumberOfFrames") or 1)
 
 
-def _functional_group(ds: "Dataset", frame: int, sequence: str) -> "Dataset":
-    """Find a frame's tags: in `sequence` for an enhanced multi-frame file, or else at the top."""
-    per_frame = ds.get("PerFrameFunctionalGroupsSequence") or []
-    shared = ds.get("SharedFunctionalGroupsSequence") or []
-    for group in (*per_frame[frame : frame + 1], *shared):
-        if group.get(sequence):
-            return group.get(sequence)[0]
-    return ds
-
-
-def _read_floats(ds: "Dataset", tag: str) -> np.ndarray:
-    value = ds.get(tag)
-    return np.array([] if value is None or value == "" else value, dtype=float).ravel()
-
-
 def _direction_cosines(ds: "Dataset") -> np.ndarray:
     """The directions along a row and down a column, or an empty array if they are not given."""
-    group = _functional_group(ds, 0, "PlaneOrientationSequence")
-    cosines = _read_floats(group, "ImageOrientationPatient")
+    group = functional_group(ds, 0, "PlaneOrientationSequence")
+    cosines = read_floats(group, "ImageOrientationPatient")
     return cosines.reshape(-1, 3) if len(cosines) == 6 else np.empty((0, 3))
 
 
 def _slice_position(ds: "Dataset", frame: int) -> float | None:
     """A frame's position along the normal of its plane, in millimetres."""
-    group = _functional_group(ds, frame, "PlanePositionSequence")
-    corner = _read_floats(group, "ImagePositionPatient")
+    group = functional_group(ds, frame, "PlanePositionSequence")
+    corner = read_floats(group, "ImagePositionPatient")
     cosines = _direction_cosines(ds)
     return float(corner @ np.cross(*cosines)) if len(corner) == 3 and len(cosines) else None
 
@@ -148,21 +150,22 @@ def _slice_position(ds: "Dataset", frame: int) -> float | None:
 def _pixel_spacing(ds: "Dataset") -> np.ndarray:
     """The distance between rows, and that between columns."""
     for tag in ("PixelSpacing", "ImagerPixelSpacing", "PixelAspectRatio"):
-        spacing = _read_floats(_functional_group(ds, 0, "PixelMeasuresSequence"), tag)
+        spacing = read_floats(functional_group(ds, 0, "PixelMeasuresSequence"), tag)
         if len(spacing) == 2 and (spacing > 0).all():
             return spacing
     return np.ones(2)
 
 
-def _decode_stack(stack: list["Dataset"]) -> Scan:
+def _decode_stack(stack: list["Dataset"], options: DecodeOptions) -> Scan:
     stack = sorted(stack, key=lambda ds: _slice_position(ds, 0) or 0)
     middle = stack[len(stack) // 2]
     row_spacing, column_spacing = _pixel_spacing(stack[0])
-    frames = np.concatenate([_decode_frames(ds) for ds in stack])
+    inverted = dicom_values.is_inverted(middle)
+    frames, value_range = _decode_without_padding(stack, inverted)
     image = DecodedImage(
         frames,
         needs_window=frames.dtype != np.uint8,
-        inverted=middle.get("PhotometricInterpretation") == "MONOCHROME1",
+        inverted=inverted,
         aspect=round(float(row_spacing / column_spacing), 4),
     )
     positions = np.array(
@@ -175,18 +178,43 @@ def _decode_stack(stack: list["Dataset"]) -> Scan:
             "its series has several slices in one place, as of echoes, phases or copies; give "
             "each set a subfolder, to make them the case's views"
         )
+    has_repeats = len(steps) and steps.min() < _MIN_SPACING <= steps.max()
+    if has_repeats and options.dicom != FORMAT_2:
+        raise InputError(
+            "its frames visit each place several times, as of echoes or phases; convert it to "
+            "NIfTI with dcm2niix, and save each volume that was graded as a 3-D file"
+        )
     # Only a volume is reoriented. A cine loop or a single image stays as it is stored.
     if len(steps) and steps.min() >= _MIN_SPACING:
         along_row, down_column = _direction_cosines(middle)
         normal = np.cross(along_row, down_column)
         axes = [normal * np.median(steps), down_column * row_spacing, along_row * column_spacing]
         image = replace(image, frames=frames[order], positions=positions[order].tolist())
-        image = orient_axially(image, _LPS_TO_RAS @ np.array(axes).T)
-    full_range = _full_range(middle)
-    display_window = _display_window(middle)
-    if display_window is None and _bits_stored(middle) <= 8:
+        slice_axis = 0 if options.plane == "acquired" else None
+        image = orient(image, _LPS_TO_RAS @ np.array(axes).T, slice_axis)
+    full_range = dicom_values.full_range(middle)
+    display_window = dicom_values.display_window(middle, _count_frames(middle) // 2)
+    if display_window is None and dicom_values.bits_stored(middle) <= 8:
         display_window = full_range
-    return Scan(image, display_window, full_range)
+    return Scan(image, display_window, full_range, value_range)
+
+
+def _decode_without_padding(
+    stack: list["Dataset"], inverted: bool
+) -> tuple[np.ndarray, tuple[float, float] | None]:
+    """Darken any padding, and return the range of the other values if there was some."""
+    frames = np.concatenate([_decode_frames(ds) for ds in stack])
+    masks = [dicom_values.find_padding(ds, ds.pixel_array) for ds in stack]
+    if frames.shape[-1] > 1 or any(mask is None for mask in masks):
+        return frames, None
+    is_padding = np.concatenate([np.ravel(mask) for mask in masks if mask is not None])
+    is_padding = is_padding.reshape(frames.shape)
+    if is_padding.all() or not is_padding.any():
+        return frames, None
+    values = frames[~is_padding]
+    darker, darkest = (np.maximum, values.max()) if inverted else (np.minimum, values.min())
+    frames[is_padding] = darker(frames[is_padding], darkest)
+    return frames, robust_range(values)
 
 
 def _decode_frames(ds: "Dataset") -> np.ndarray:
@@ -205,49 +233,4 @@ def _decode_frames(ds: "Dataset") -> np.ndarray:
         return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
     if frames.shape[-1] > 1:
         return frames if frames.dtype == np.uint8 else frames.astype(np.float32)
-    return np.stack([_rescale(ds, index, frame) for index, frame in enumerate(frames)])
-
-
-def _rescale(ds: "Dataset", frame: int, stored: np.ndarray) -> np.ndarray:
-    """Convert stored values to the modality's units, such as Hounsfield units."""
-    group = _functional_group(ds, frame, "PixelValueTransformationSequence")
-    if group.get("ModalityLUTSequence"):
-        values = import_optional("pydicom.pixels").apply_modality_lut(stored, group)
-    else:
-        slope = float(group.get("RescaleSlope") or 1)
-        values = stored * slope + float(group.get("RescaleIntercept") or 0)
-    return values.astype(np.float32)
-
-
-def _bits_stored(ds: "Dataset") -> int:
-    return min(32, int(ds.get("BitsStored") or ds.BitsAllocated))
-
-
-def _full_range(ds: "Dataset") -> LinearWindow:
-    levels = 2 ** _bits_stored(ds)
-    lowest = -(levels // 2) if ds.get("PixelRepresentation") else 0  # 1 means signed.
-    return LinearWindow.between(*_rescale(ds, 0, np.array([lowest, lowest + levels - 1])))
-
-
-def _display_window(ds: "Dataset") -> HeaderWindow | None:
-    """The file's first VOI lookup table or window, as defined in DICOM PS3.3, C.11.2."""
-    group = _functional_group(ds, _count_frames(ds) // 2, "FrameVOILUTSequence")
-    if tables := group.get("VOILUTSequence"):
-        _, first_value, bits = tables[0].LUTDescriptor
-        entries = tables[0].LUTData
-        if isinstance(entries, bytes):
-            dtype = "<u2" if ds.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
-            entries = np.frombuffer(entries, dtype)
-        return LookupWindow(first_value, np.ravel(entries) / (2**bits - 1))
-    centres = _read_floats(group, "WindowCenter")
-    widths = _read_floats(group, "WindowWidth")
-    if not len(centres) or not len(widths) or widths[0] <= 0:
-        return None
-    centre, width = centres[0], widths[0]
-    function = group.get("VOILUTFunction") or "LINEAR"
-    if function == "SIGMOID":
-        return SigmoidWindow(centre, width)
-    high = centre + width / 2
-    if function == "LINEAR":  # Unlike LINEAR_EXACT, it reaches white one value earlier.
-        high -= 1
-    return LinearWindow.between(centre - width / 2, high)
+    return np.stack([dicom_values.rescale(ds, index, x) for index, x in enumerate(frames)])

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -56,6 +57,13 @@ class Grouping:
 
     def all_files(self) -> list[FileIndex]:
         return [file for files in self.files for file in files]
+
+    def file_names(self, row: int) -> list[str]:
+        return [self._name(file) for file in self.files[row]]
+
+    @cached_property
+    def has_dicom(self) -> bool:
+        return self.has_files and any(is_dicom_name(self._name(x)) for x in self.all_files())
 
     def _name(self, file: FileIndex) -> str:
         return _file_name(self.stores, file)

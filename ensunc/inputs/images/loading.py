@@ -1,7 +1,10 @@
 """Decode many cases in threads, and report every unreadable one in a single error."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from PIL import UnidentifiedImageError
@@ -9,10 +12,11 @@ from PIL import UnidentifiedImageError
 from ensunc.errors import InputError, format_count, format_list, warn
 from ensunc.inputs.images import bitmaps
 from ensunc.inputs.images.cases import CaseDecoder, CaseSummary
-from ensunc.inputs.images.decode_options import DecodeOptions
+from ensunc.inputs.images.decode_options import FORMAT_2, DecodeOptions
 from ensunc.inputs.images.grouping import Grouping
 from ensunc.inputs.images.pixels import DecodedImage
 from ensunc.inputs.images.scans import MissingExtra
+from ensunc.inputs.images.stores import is_dicom_name
 from ensunc.inputs.items import fixed_torch_seed
 from ensunc.inputs.prefetch import prefetch
 from ensunc.measures.threads import threads
@@ -20,6 +24,7 @@ from ensunc.progress import bar
 
 # A volume can take a gigabyte while it is decoded.
 _MAX_THREADS_FOR_VOLUMES = 4
+_MASK_NAME = re.compile(r"(?<![a-z])(masks?|seg|segmentations?|labels?|gt)(?![a-z])", re.IGNORECASE)
 _Result = TypeVar("_Result")
 
 
@@ -85,6 +90,8 @@ def check_cases(
             progress_bar.update()
     if causes:
         raise _unreadable_error(causes)
+    _warn_of_other_objects(summaries, options)
+    _warn_of_masks(grouping, rows)
     if names := [name for name, summary in summaries if summary.has_missing_slices]:
         warn(
             f"Slices seem to be missing from {format_count(len(names), 'case')} "
@@ -95,6 +102,43 @@ def check_cases(
             f"A fourth channel is left out of {format_count(len(names), 'image')} "
             f"({format_list(names, 3)}). If it is more than transparency, save it as a view of "
             "its case, or pass arrays to your own module."
+        )
+
+
+def _warn_of_other_objects(
+    summaries: list[tuple[str, CaseSummary]], options: DecodeOptions
+) -> None:
+    counts = Counter(kind for _, summary in summaries for kind in summary.other_objects)
+    if not counts or options.dicom == "all":
+        return
+    names = [name for name, summary in summaries if summary.other_objects]
+    kinds = format_list(f"{kind} ({count:,})" for kind, count in counts.most_common())
+    found = (
+        f"There are DICOM files that are not source images in {format_count(len(names), 'case')} "
+        f"({format_list(names, 3)}): {kinds}."
+    )
+    if options.dicom == FORMAT_2:
+        warn(
+            f"{found} This model was begun by a release that took them for inputs, and still does. "
+            "They can give the answer away, so train it again in a new folder."
+        )
+    else:
+        warn(f"{found} They are left out. To read those with pixels too, give `dicom='all'`.")
+
+
+def _warn_of_masks(grouping: Grouping, rows: Sequence[int]) -> None:
+    """Only its name can tell that a PNG or NIfTI file beside a case's images is a mask."""
+    masks = []
+    for row in rows:
+        if len(grouping.files[row]) > 1:
+            names = [PurePosixPath(name).name for name in grouping.file_names(row)]
+            named = [name for name in names if _MASK_NAME.search(name) and not is_dicom_name(name)]
+            masks += named if len(named) < len(names) else []
+    if masks:
+        warn(
+            f"{format_count(len(masks), 'file')} named like a mask, such as {masks[0]}, will be "
+            "read as views of their cases. If they are the raters' outlines, they give the answer "
+            "away, so move them elsewhere."
         )
 
 

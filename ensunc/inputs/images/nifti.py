@@ -7,15 +7,16 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from ensunc.errors import InputError
+from ensunc.hints import Plane
 from ensunc.inputs.images.pixels import DecodedImage, require_within_limits
-from ensunc.inputs.images.scans import LinearWindow, Scan, import_optional, orient_axially
+from ensunc.inputs.images.scans import LinearWindow, Scan, import_optional, orient
 
 SUFFIXES = (".nii", ".nii.gz")
 _MILLIMETRES_PER_UNIT = {"meter": 1000, "micron": 0.001}
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_nifti(data: bytes) -> Scan:
+def read_nifti(data: bytes, plane: Plane | None) -> Scan:
     nibabel = import_optional("nibabel")
     stream: io.BufferedIOBase = io.BytesIO(data)
     if data.startswith(_GZIP_MAGIC):
@@ -29,7 +30,7 @@ def read_nifti(data: bytes) -> Scan:
             f"it has a fourth dimension of {volumes} volumes; save the one that was graded, or put "
             "those that matter as 3-D files in a folder named after the case, to be its views"
         )
-    require_within_limits(shape[2], shape[0], shape[1])
+    require_within_limits(shape[2] * volumes, shape[0], shape[1])
 
     dtype = nifti.get_data_dtype()
     if dtype.names:  # RGB or RGBA.
@@ -54,4 +55,16 @@ def read_nifti(data: bytes) -> Scan:
     elif dtype == np.uint8 and image.frames.max() > 1:  # Such values are brightness already.
         display_window = full_range
     unit = _MILLIMETRES_PER_UNIT.get(nifti.header.get_xyzt_units()[0], 1)
-    return Scan(orient_axially(image, nifti.affine[:3, :3] * unit), display_window, full_range)
+    axes = nifti.affine[:3, :3] * unit
+    slice_axis = (
+        _acquired_axis(nifti.header.get_dim_info()[2], axes) if plane == "acquired" else None
+    )
+    return Scan(orient(image, axes, slice_axis), display_window, full_range)
+
+
+def _acquired_axis(stated: int | None, axes: np.ndarray) -> int:
+    """Unless the header says, this is the axis with the longest step, or else the last one."""
+    if stated is not None:
+        return stated
+    steps = np.linalg.norm(axes, axis=0).round(2)
+    return 2 - int(steps[::-1].argmax())

@@ -75,6 +75,8 @@ class DecodedImage:
 
 def require_within_limits(frames: int, height: int = 1, width: int = 1) -> None:
     """Check the sizes in a header, so that a huge file is refused before it is decoded."""
+    if min(frames, height, width) < 1:
+        raise InputError("its header gives it no pixels; export it again")
     if height * width > limits.PIXELS:
         raise InputError(f"{width} x {height} is past {limits.PIXELS:,} pixels; tile it")
     if frames > limits.FRAMES or frames * height * width > limits.VOXELS:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ensunc.data.labels import as_ids
 from ensunc.errors import InputError, format_count, format_list, require_at_least, require_one_of
-from ensunc.hints import ArrayLike, Crop, Decoding, Indexable, PathLike, Window
+from ensunc.hints import ArrayLike, Crop, Decoding, DicomObjects, Indexable, PathLike, Plane, Window
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.images.grouping import Grouping
@@ -35,6 +35,8 @@ def read_images(
     window: Window | None = None,
     decoding: Decoding | None = None,
     case_level: int | None = None,
+    plane: Plane | None = None,
+    dicom: DicomObjects | None = None,
 ) -> Images:
     """Open the images in folders, zips or NPZ files, or in an array or a torch Dataset.
 
@@ -64,6 +66,12 @@ def read_images(
         What a case is, when no grades say so: 0 for each file, 1 for each folder of files, 2 for
         the folder above that. The default is the level used in training. Without one, each file is
         a case, except that a subfolder with one DICOM study is a single case.
+    plane : {"axial", "acquired"}, optional
+        Whether volumes become axial slices, or keep the plane in which they were acquired. The
+        default is the plane used in training, or else "axial".
+    dicom : {"source", "all"}, optional
+        "source" leaves out DICOM files such as segmentations, screen captures and localizers, and
+        "all" reads every one that has pixels. The default is as in training, or else "source".
 
     Returns
     -------
@@ -79,7 +87,7 @@ def read_images(
     require_one_of("crop", crop, (None, *CROPS))
     if case_level is not None:
         require_at_least("case_level", case_level, 0)
-    options = DecodeOptions(crop, decoding, normalise_window(window))
+    options = DecodeOptions(crop, decoding, normalise_window(window), plane=plane, dicom=dicom)
     paths = paths_in(source)
     if isinstance(source, pd.DataFrame) or (len(paths) == 1 and is_table(paths[0])):
         table = source if isinstance(source, pd.DataFrame) else existing(paths[0])
@@ -165,16 +173,18 @@ def as_images(
     window: Window | None = None,
     decoding: Decoding | None = None,
     case_level: int | None = None,
+    plane: Plane | None = None,
+    dicom: DicomObjects | None = None,
 ) -> Images:
     """Call `read_images`, or apply any of these options to images that are open already."""
     if not isinstance(images, Images):
-        return read_images(
-            images, crop=crop, window=window, decoding=decoding, case_level=case_level
-        )
+        images = read_images(images, case_level=case_level)
     current = images.decode_options
     options = DecodeOptions(
         crop or current.crop,
         decoding or current.decoding,
         normalise_window(window) or current.window,
+        plane=plane or current.plane,
+        dicom=dicom or current.dicom,
     )
     return replace(images, decode_options=options)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -37,25 +37,15 @@ class LinearWindow(NamedTuple):
         return (values - np.float32(self.low)) / np.float32(max(self.high - self.low, 1e-6))
 
 
-class SigmoidWindow(NamedTuple):
-    centre: float
-    width: float
+class HeaderWindow(Protocol):
+    """A window from a file's header, which maps measured values to brightness from 0 to 1.
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        return (1 + np.tanh(2 * (values - self.centre) / self.width)) / 2
+    The names of its fields go into stored digests, so they must not change.
+    """
 
+    def apply(self, values: np.ndarray) -> np.ndarray: ...
 
-class LookupWindow(NamedTuple):
-    first_value: int
-    table: np.ndarray
-
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        return np.interp(values, self.first_value + np.arange(len(self.table)), self.table)
-
-
-# A window from a file's header, which maps measured values to brightness from 0 to 1.
-# The names of the fields go into stored digests, so they must not change.
-HeaderWindow = LinearWindow | SigmoidWindow | LookupWindow
+    def _asdict(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -67,6 +57,8 @@ class Scan:
     display_window: HeaderWindow | None = None
     # The whole range of the file's data type.
     full_range: HeaderWindow | None = None
+    # For a file with padding, the range of its other values.
+    value_range: tuple[float, float] | None = None
 
     def apply_window(self, window: HeaderWindow) -> DecodedImage:
         brightness = window.apply(self.image.frames).clip(0, 1).astype(np.float32)
@@ -75,12 +67,15 @@ class Scan:
         return replace(self.image, frames=brightness, needs_window=False, inverted=False)
 
 
-def orient_axially(image: DecodedImage, axes: np.ndarray) -> DecodedImage:
+def orient(image: DecodedImage, axes: np.ndarray, slice_axis: int | None) -> DecodedImage:
     """Turn a volume to the radiological convention, by flipping and swapping its axes.
 
     Slices then run from the feet up, with the patient's front at the top and their right at the
     left. Column i of `axes` is one step along axis i of the frames, in millimetres toward the
     patient's right, front and head (RAS). An oblique volume gets the nearest such orientation.
+
+    With a `slice_axis`, slices stay across that axis. Coronal and sagittal ones have the head at
+    the top.
     """
     spacing = np.linalg.norm(axes, axis=0)
     if not (np.isfinite(axes).all() and spacing.all() and np.linalg.det(axes / spacing)):
@@ -94,10 +89,12 @@ def orient_axially(image: DecodedImage, axes: np.ndarray) -> DecodedImage:
         axis for axis, sign in zip(order, (1, -1, -1), strict=True) if signs[axis] != sign
     )
     frames = np.flip(image.frames, flipped)
-    if frames.shape[order[0]] > 1 and 1 in frames.shape[:3]:
-        # A single coronal or sagittal slice stays one frame, with the head at the top.
+    if frames.shape[order[0]] > 1 and 1 in frames.shape[:3]:  # A single slice stays one frame.
         frames = np.flip(frames, order[0])
         order.sort(key=lambda axis: frames.shape[axis] > 1)
+    elif slice_axis not in (None, order[0]) and frames.shape[order[0]] > 1:
+        frames = np.flip(frames, order[0])
+        order.sort(key=lambda axis: axis != slice_axis)
     slice_axis, row_axis, column_axis = order
 
     positions = np.arange(frames.shape[slice_axis]) * spacing[slice_axis]

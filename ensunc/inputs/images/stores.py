@@ -16,7 +16,9 @@ from ensunc.data.labels import as_text
 from ensunc.errors import InputError, format_list
 from ensunc.hints import Indexable
 from ensunc.inputs.images import bitmaps, dicom, nifti
+from ensunc.inputs.images.dicom_objects import is_dicom
 from ensunc.inputs.items import item
+from ensunc.storage import limits
 from ensunc.storage.files import damaged, open_zip, read_arrays
 from ensunc.storage.writing import DISK_FULL
 
@@ -29,7 +31,8 @@ CaseFiles = tuple[FileIndex, ...]
 # DICOM files often have no extension, or a name of numbers and dots.
 _WITHOUT_EXTENSION = re.compile(r"[^.]*|.*\.\d+")
 _DICOM_PREAMBLE_BYTES = 132
-_MAX_FILE_BYTES = 1 << 30
+# The index of a medium, under its standard name and under that of Philips.
+_DIRECTORY_FILES = ("DICOMDIR", "DIRFILE")
 _OPEN_LOCK = threading.Lock()
 _Handle = TypeVar("_Handle")
 
@@ -40,12 +43,16 @@ def _find_images(names: Iterable[str], open_file: Callable[[str], IO[bytes]]) ->
     truncated = []
     for name in names:
         parts = PurePosixPath(name).parts
-        if any(map(_is_hidden, parts)) or name.endswith("/") or parts[-1] == "DICOMDIR":
+        if (
+            any(map(_is_hidden, parts))
+            or name.endswith("/")
+            or parts[-1].upper() in _DIRECTORY_FILES
+        ):
             continue
         if _WITHOUT_EXTENSION.fullmatch(parts[-1]):
             with suppress(OSError), open_file(name) as file:
                 preamble = file.read(_DICOM_PREAMBLE_BYTES)
-                if dicom.is_dicom(preamble):
+                if is_dicom(preamble):
                     images.append(name)
                 elif len(preamble) < _DICOM_PREAMBLE_BYTES and name[-1].isdigit():
                     truncated.append(name)
@@ -72,7 +79,7 @@ def is_dicom_name(name: str) -> bool:
 
 
 def _require_small(size: int) -> None:
-    if size > _MAX_FILE_BYTES:
+    if size > limits.IMAGE_BYTES:
         raise InputError("larger than 1 GiB; tile it")
 
 
