@@ -1,6 +1,10 @@
 """Small data and ensembles that several test files use."""
 
+import ast
+import re
+
 import numpy as np
+import pytest
 import torch
 import xarray as xr
 from torch import nn
@@ -44,3 +48,16 @@ def grades_of(votes):
 
 def objective_for(settings, grades, values):
     return objective_class(settings.method)(settings, GradeScale(grades, None, values))
+
+
+def readings_of(grades):
+    names = ("reading_case", "reading_rater", "reading_grade")
+    return sorted(zip(*(grades[name].values for name in names), strict=True))
+
+
+def follow(path, argument, which=0, **options):
+    """Read the table again with the argument that its error or warning advises."""
+    with pytest.raises((ensunc.InputError, ensunc.EnsuncWarning)) as complaint:
+        ensunc.read_grades(path, **options)
+    advice = re.findall(rf"`{argument}=([^`]*)`", str(complaint.value))[which]
+    return ensunc.read_grades(path, **options | {argument: ast.literal_eval(advice)})

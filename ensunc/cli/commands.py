@@ -43,7 +43,7 @@ from ensunc.measures.threads import threads
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.wording.comparison import as_lines, caveat
-from ensunc.wording.grades import rater_frame, summarise
+from ensunc.wording.grades import account_for_the_rest, rater_frame, summarise
 from ensunc.wording.names import UNCERTAINTY_PARTS
 
 # With more readings, intervals take longer than reading the table, so they need --by-rater.
@@ -141,7 +141,8 @@ def grades(args: Args) -> None:
 
     def summary_lines(ds: xr.Dataset) -> list[str]:
         warn_of_tie_breaks(ds)
-        return summarise(ds, measure, threshold_for(measure, args.get("threshold")))
+        layout, *rest = summarise(ds, measure, threshold_for(measure, args.get("threshold")))
+        return [layout, *account_for_the_rest(ds), *rest]
 
     print_each(votes, summary_lines)
     write_result(votes, votes_table, args.get("out"))

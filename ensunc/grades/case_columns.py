@@ -12,14 +12,15 @@ from ensunc.grades.roles import ColumnRoles
 from ensunc.grades.scale import Scale
 from ensunc.tables.cells import each_value, is_missing
 from ensunc.tables.columns import (
-    case_columns,
     case_ids,
     describe_row,
+    matching_id_columns,
     require_one_row_per_case,
     require_single,
     source,
     usual_column,
 )
+from ensunc.tables.skipped import note_columns, note_skipped
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -96,14 +97,22 @@ def read_case_variables(
                 f"{format_list(map(repr, sorted(unknown)))}. "
                 "Mark every case train, validation or test, or rename the column."
             )
+    unnamed, varying = [], []
     for name in frame.columns:
-        if name not in roles.taken() or (name in roles.case and len(roles.case) > 1):
-            values, clashes = _first_values(frame[name].to_numpy(dtype=object), case, len(ids))
-            if not len(clashes) and not name.startswith("unnamed "):
-                variable = variable_name(name)
-                while variable in variables:
-                    variable += "_"
-                variables[variable] = values
+        if name in roles.taken() and (name not in roles.case or len(roles.case) == 1):
+            continue
+        values, clashes = _first_values(frame[name].to_numpy(dtype=object), case, len(ids))
+        if name.startswith("unnamed "):
+            unnamed.append(name)
+        elif len(clashes):
+            varying.append(name)
+        else:
+            variable = variable_name(name)
+            while variable in variables:
+                variable += "_"
+            variables[variable] = values
+    note_columns(unnamed, "there is no header")
+    note_columns(varying, "the value differs between the readings of a case")
     return variables
 
 
@@ -111,8 +120,10 @@ def read_adjudicated(
     frame: pd.DataFrame, roles: ColumnRoles, ids: np.ndarray, scale: Scale
 ) -> np.ndarray:
     """Read a separate table of adjudicated grades, and return one grade, or "", for each id."""
-    id_columns = case_columns(frame, roles.case, or_usual=True)
-    column = usual_column(frame, "adjudicated") or usual_column(frame, "grade")
+    id_columns = matching_id_columns(frame, roles.case, ids)
+    column = usual_column(frame, "adjudicated", id_columns) or usual_column(
+        frame, "grade", id_columns
+    )
     if column is None:
         others = [name for name in frame.columns if name not in id_columns]
         if len(others) != 1:
@@ -121,6 +132,8 @@ def read_adjudicated(
                 f"Rename one of {format_list(others)} to 'adjudicated'."
             )
         column = others[0]
+    unused = [name for name in frame.columns if name not in (column, *id_columns)]
+    note_columns(unused, f"only {column} is read from {source(frame)}")
     require_single(frame, [column])
     require_one_row_per_case(frame, id_columns, [column])
     adjudicated_ids = case_ids(frame, id_columns)
@@ -136,7 +149,7 @@ def read_adjudicated(
             )
         if not known.any():
             raise InputError(f"{message} Use the same ids in both tables.")
-        warn(message)
+        note_skipped(message, is_doubtful=True)
     adjudicated = np.full(len(ids), "", dtype=object)
     adjudicated[case[known]] = _grade_labels(frame, column, scale)[known]
     return adjudicated

@@ -15,14 +15,17 @@ from ensunc.grades.roles import ColumnRoles
 from ensunc.grades.scale import Scale
 from ensunc.tables.columns import (
     Columns,
-    case_columns,
     case_ids,
     find_role_column,
+    find_usual_case,
     key,
+    matching_id_columns,
     require_one_row_per_case,
     source,
+    split_names,
 )
 from ensunc.tables.read import Table, Where, conditions, read_table, select_rows
+from ensunc.tables.skipped import note_rows
 
 _ROLES = ("group", "split", "adjudicated")
 
@@ -48,7 +51,10 @@ class CaseTable:
         """`named` has the columns that the user gave for each role, in either table."""
         frame = read_table(table)
         frame = frame[frame.astype(bool).any(axis=1)].drop_duplicates()
-        roles = ColumnRoles(case_columns(frame, case, or_usual=True))
+        names = split_names(case or [], grades.columns)
+        id_columns = [name for name in grades.columns if key(name) in map(key, names)]
+        ids = grades[next(iter(id_columns), find_usual_case(grades) or grades.columns[0])].unique()
+        roles = ColumnRoles(matching_id_columns(frame, names, ids))
         require_one_row_per_case(frame, roles.case)
         own, of_grades = ({key(name) for name in each.columns} for each in (frame, grades))
         elsewhere = [role for role, name in named.items() if name and key(name) in of_grades]
@@ -66,6 +72,8 @@ class CaseTable:
         """Return the grades of the cases that meet the conditions, with this table's columns."""
         frame, ids = self.frame, case_ids(self.frame, self.roles.case)
         self._require_cases(as_text(grades["case"].values), ids)
+        ungraded = frame.index[positions(ids, grades["case"].values) < 0]
+        note_rows(source(frame), ungraded, "no rater graded that case")
         kept = ids[frame.index.isin(select_rows(frame, self.where).index)]
         grades = _of_cases(grades, kept)
         graded = as_text(grades["case"].values)

@@ -1,6 +1,7 @@
 """Warn or stop when a table of grades seems to have been read in the wrong way."""
 
 import re
+from statistics import multimode
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,9 @@ import pandas as pd
 from ensunc.data.labels import normalise_text
 from ensunc.errors import InputError, format_argument, format_list, warn
 from ensunc.grades.ids import TRANSPOSED_ADVICE
-from ensunc.grades.layouts import CASE_NAME
-from ensunc.grades.roles import ColumnRoles
+from ensunc.grades.roles import ColumnRoles, candidate_columns, grade_keys
 from ensunc.tables.columns import (
+    FIRST_UNNAMED,
     RATER_COLUMN,
     advise_on_repeats,
     distinguishing_columns,
@@ -20,6 +21,10 @@ from ensunc.tables.columns import (
     source,
 )
 
+_CASE_NAME = re.compile(
+    r"(case|image|img|item|scan|patient|subject|sample|slide|lesion|nodule|q)[\W_]*\d.*"
+    r"|.*\.(png|jpe?g|tiff?|dcm|nii(\.gz)?)"
+)
 _CASE_NOUN = re.compile("task|unit|item|case|image|img|file|scan|sample|question|url")
 _DERIVED_RATER = re.compile(
     r"(consensus|majority|adjudicat|reference|gold|ground.?truth|truth)\w*( \w+)?"
@@ -101,12 +106,40 @@ def warn_if_transposed(frame: pd.DataFrame, roles: ColumnRoles) -> None:
     ids_name_raters = all(
         RATER_COLUMN.fullmatch(text) or text.startswith(("dr ", "dr.")) for text in ids
     )
-    headers_name_cases = all(map(CASE_NAME.fullmatch, headers))
+    headers_name_cases = all(map(_CASE_NAME.fullmatch, headers))
     if ids_name_raters or headers_name_cases or len(headers) > max(len(frame), 7):
         warn(
             f"{source(frame)} is read as {len(frame):,} cases by {len(headers):,} raters. "
             f"{TRANSPOSED_ADVICE}. If this is right, {format_columns('case', roles.case)} says so."
         )
+
+
+def warn_of_unused_grades(frame: pd.DataFrame, roles: ColumnRoles) -> None:
+    """Check the values of the columns that were passed over for names such as "final" or none."""
+    candidates = candidate_columns(frame, [])
+    passed_over = [name for name in frame.columns if name not in (*candidates, *roles.taken())]
+    grades = set.union(*(grade_keys(frame[name]) for name in roles.grades))
+    for name in passed_over:
+        values = grade_keys(frame[name])
+        if name == FIRST_UNNAMED or len(values) < 2 or not values <= grades:
+            continue
+        if not _follows_from_readings(frame, name, roles.grades):
+            warn(
+                f"In {source(frame)}, {name} holds grades, and is not a summary of the raters. If "
+                f"it is a rater too, give {format_columns('raters', [*roles.grades, name])}; if "
+                f"not, {format_columns('raters', roles.grades)}. For now it is left out."
+            )
+
+
+def _follows_from_readings(frame: pd.DataFrame, name: str, raters: list[str]) -> bool:
+    """Whether cases with the same readings have the same value, except where those are tied."""
+    value_by_readings: dict[tuple[str, ...], str] = {}
+    for value, *cells in frame[[name, *raters]].drop_duplicates().to_numpy():
+        readings = tuple(sorted(filter(None, cells)))
+        is_tied = len(multimode(readings)) > 1
+        if value and not is_tied and value_by_readings.setdefault(readings, value) != value:
+            return False
+    return True
 
 
 def _warn_if_ids_number_readings(

@@ -7,21 +7,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.labels import grade_key, number
-from ensunc.errors import InputError, suppress_warnings
+from ensunc.data.labels import cell_text, grade_key, number
+from ensunc.errors import InputError, format_list, suppress_warnings
 from ensunc.grades import checks
 from ensunc.grades.case_columns import (
     read_adjudicated,
     read_case_variables,
 )
 from ensunc.grades.layouts import arrange_table, extract_readings, read_counts, stated_order
+from ensunc.grades.listed import unwrap_answers
 from ensunc.grades.roles import COUNT_PREFIX, ColumnOptions, ColumnRoles, find_roles
 from ensunc.grades.scale import Scale, ScaleOptions, find_scale
 from ensunc.storage import limits
 from ensunc.tables.cells import NO_VALUE, each_value
-from ensunc.tables.columns import case_ids, describe_row, require_one_row_per_case
+from ensunc.tables.columns import case_ids, describe_row, require_one_row_per_case, source
+from ensunc.tables.skipped import note_rows
 
 _FLOAT_INTEGER = re.compile(r"-?\d+\.0")
+# Rows of counts without an id are skipped if they are at most this share of the others.
+_FEW_BLANK_IDS = 0.5
 
 
 def build_grades(
@@ -37,11 +41,13 @@ def build_grades(
         requested = replace(requested, adjudicated=adjudicated)
     frame, requested = arrange_table(frame, requested)
     roles = find_roles(frame, requested, options.classes)
-    frame = restore_integers(_drop_empty_rows(frame, roles), roles)
+    frame = restore_integers(_drop_rows_without_ids(frame, roles), roles)
     if roles.layout != "long":
         require_one_row_per_case(frame, roles.case, roles.grades)
     if roles.layout == "wide" and not case_was_named and not raters_were_named:
         checks.warn_if_transposed(frame, roles)
+    if roles.layout == "wide" and not raters_were_named:
+        checks.warn_of_unused_grades(frame, roles)
     if options.classes is None and options.bins is None:
         options = options.with_stated_order(stated_order(frame, roles.grades))
     row_case, ids = pd.factorize(case_ids(frame, roles.case))
@@ -72,13 +78,19 @@ def build_grades(
     return ds, scale
 
 
-def _drop_empty_rows(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
-    """Drop rows with neither an id nor a reading, which templates and formulas leave behind."""
-    no_id = ~frame[roles.case].astype(bool).any(axis=1)
+def _drop_rows_without_ids(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
+    """Templates leave empty rows behind. Except among counts, any other blank id is an error."""
+    no_id = ~frame[roles.case].astype(bool).any(axis=1).to_numpy()
     if not no_id.any():
         return frame
     blank = NO_VALUE | ({"0"} if roles.layout == "counts" else set())
-    return frame[~(no_id & frame[roles.grades].map(grade_key).isin(blank).all(axis=1))]
+    is_empty = no_id & frame[roles.grades].map(grade_key).isin(blank).all(axis=1).to_numpy()
+    note_rows(source(frame), frame.index[is_empty], "there is no case id and no reading")
+    if roles.layout != "counts" or (no_id & ~is_empty).sum() > _FEW_BLANK_IDS * (~no_id).sum():
+        return frame[~is_empty]
+    reason = "the case id is blank. Fill it in if that is a case"
+    note_rows(source(frame), frame.index[no_id & ~is_empty], reason, is_doubtful=True)
+    return frame[~no_id]
 
 
 def restore_integers(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
@@ -122,6 +134,8 @@ def _from_readings(
     ids: np.ndarray,
 ) -> tuple[Scale, xr.Dataset]:
     row, cells, raters = extract_readings(frame, roles)
+    where = f"The column {format_list(roles.grades, 3)} of {source(frame)}"
+    cells = unwrap_answers(cells, where, keep=set(map(cell_text, options.classes or ())))
     try:
         scale = find_scale(cells, options)
         codes = scale.encode(cells, frame, row)

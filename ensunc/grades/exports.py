@@ -3,7 +3,6 @@
 Each tool has a function that returns an `Export` for that tool's table, and None for any other.
 """
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,11 +11,13 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from ensunc.data.labels import cell_text
 from ensunc.errors import InputError, format_argument, format_count, format_list, warn
+from ensunc.grades.listed import expand_readings, with_column_per_question
 from ensunc.grades.roles import ColumnOptions
 from ensunc.tables.cells import each_value
-from ensunc.tables.columns import DERIVED_COLUMN, USUAL, key, source, usual_column
+from ensunc.tables.columns import DERIVED_COLUMN, USUAL, Columns, key, source, usual_column
+from ensunc.tables.nested import expand_lists, list_columns
+from ensunc.tables.skipped import note_columns, note_skipped
 
 _ANSWER_NAMES = (*USUAL["grade"], "choice")
 
@@ -25,27 +26,30 @@ _ANSWER_NAMES = (*USUAL["grade"], "choice")
 class Export:
     """A table, with the columns in which its tool puts the case, the rater and the answers.
 
-    `unwanted` maps a column to the values with which the tool marks a bad row, such as "rejected".
+    `unwanted` maps a column to a pattern for the marks of a bad row, such as "rejected".
     """
 
     frame: pd.DataFrame
     case: str | None = None
     rater: str | None = None
     answers: list[str] = field(default_factory=list)
-    unwanted: dict[str, set[str]] = field(default_factory=dict)
+    unwanted: dict[str, str] = field(default_factory=dict)
     # Whether each installation numbers its users from 1, so that two files can reuse a number.
     local_raters: bool = False
 
     def fill_in_options(self, requested: ColumnOptions, has_findings: bool) -> ColumnOptions:
         """Use the tool's columns wherever the user named none."""
         requested = replace(requested, case=requested.case or self.case)
-        if requested.layout != "transposed" and (requested.raters is not None or self.case is None):
+        is_long = requested.raters is None and (self.case or self.answers)
+        if requested.layout != "transposed" and not is_long:
             return requested
         requested = replace(requested, rater=requested.rater or self.rater)
         if requested.grade or has_findings or not self.answers:
             return requested
         usual = [
-            name for name in self.answers if key(name.rpartition("Answer.")[2]) in _ANSWER_NAMES
+            name
+            for name in self.answers
+            if key(re.sub("(?i)^answer[.]", "", name)) in _ANSWER_NAMES
         ]
         answers = usual or [
             name for name in self.answers if not DERIVED_COLUMN.search(name.lower())
@@ -58,9 +62,14 @@ class Export:
         return replace(requested, grade=answers[0])
 
     def warn_of_unwanted(self, frame: pd.DataFrame) -> None:
-        for name, values in self.unwanted.items():
-            bad = frame[name].str.lower().isin(values) if name in frame else np.False_
-            if not bad.any() or bad.all():
+        for name, pattern in self.unwanted.items():
+            bad = frame[name].str.fullmatch(pattern, case=False) if name in frame else np.False_
+            if not bad.any():
+                continue
+            if bad.all():
+                warn(
+                    f"Every row of {source(frame)} has {name} {format_list(frame[name].unique())}."
+                )
                 continue
             kept = [f"{name}={value}" for value in frame[name][~bad].unique()]
             advice = format_argument("where", kept[0])
@@ -82,11 +91,31 @@ def _likely_answers(frame: pd.DataFrame, case: str, names: list[str]) -> list[st
 
 
 def _read_mechanical_turk(frame: pd.DataFrame) -> Export | None:
-    if not {"HITId", "WorkerId"} <= set(frame.columns):
+    names = {name.lower(): name for name in frame.columns}
+    if not {"hitid", "workerid"} <= names.keys():
         return None
-    answers = [name for name in frame.columns if name.startswith("Answer")]
-    case = usual_column(frame, "case") or "HITId"
-    return Export(frame, case, "WorkerId", answers, {"AssignmentStatus": {"rejected"}})
+    case = usual_column(frame, "case") or names["hitid"]
+    answers = [name for lower, name in names.items() if lower.startswith("answer")]
+    if nested := names.get("answer.taskanswers"):
+        frame, questions = with_column_per_question(frame, nested)
+        answers = [name for name in answers if name != nested] + questions
+    unwanted = {names.get("assignmentstatus", ""): "rejected"}
+    return Export(frame, case, names["workerid"], answers, unwanted)
+
+
+def _read_zooniverse(frame: pd.DataFrame) -> Export | None:
+    if not {"subject_ids", "user_name", "annotations"} <= set(frame.columns):
+        return None
+    frame, questions = with_column_per_question(frame, "annotations")
+    return Export(frame, usual_column(frame, "case") or "subject_ids", "user_name", questions)
+
+
+def _offer_references(names: list[str]) -> None:
+    if names:
+        note_skipped(
+            f"The known answers in {format_list(names)} are not readings. They are the reference "
+            f"if you give {format_argument('adjudicated', names[0])}."
+        )
 
 
 def _read_crowdflower(frame: pd.DataFrame) -> Export | None:
@@ -101,7 +130,8 @@ def _read_crowdflower(frame: pd.DataFrame) -> Export | None:
     with_gold = [name for name in task_columns if f"{name}_gold" in frame]
     answers = with_gold or _likely_answers(frame, "_unit_id", task_columns)
     case = usual_column(frame[task_columns], "case") or "_unit_id"
-    return Export(frame, case, "_worker_id", answers, {"_tainted": {"true"}})
+    _offer_references([f"{name}_gold" for name in with_gold])
+    return Export(frame, case, "_worker_id", answers, {"_tainted": "true"})
 
 
 def _read_toloka(frame: pd.DataFrame) -> Export | None:
@@ -111,13 +141,16 @@ def _read_toloka(frame: pd.DataFrame) -> Export | None:
         return None
     # With several inputs, such as a pair of images, only the task says what a case is.
     case = inputs[0] if len(inputs) == 1 else "ASSIGNMENT:task_id"
-    return Export(frame, case, "ASSIGNMENT:worker_id", answers, {"ASSIGNMENT:status": {"rejected"}})
+    _offer_references([name for name in frame.columns if name.startswith("GOLDEN:")])
+    return Export(frame, case, "ASSIGNMENT:worker_id", answers, {"ASSIGNMENT:status": "rejected"})
 
 
 _QUALTRICS_METADATA = re.compile(
     r"StartDate|EndDate|Status|IPAddress|Progress|Duration \(in seconds\)|Finished|RecordedDate"
     r"|ResponseId|Recipient\w+|External\w*Reference|Location\w+|DistributionChannel"
     r"|UserLanguage|Q_\D\w+|SC\d+|.+_DO(_.+)?|.+_TEXT"
+    r"|.+_(First Click|Last Click|Page Submit|Click Count)"
+    r"|.+_(Browser|Version|Operating System|Resolution)"
 )
 
 
@@ -126,7 +159,7 @@ def _read_qualtrics(frame: pd.DataFrame) -> Export | None:
     if "ResponseId" not in frame:
         return None
     frame.attrs["bookkeeping"] = list(filter(_QUALTRICS_METADATA.fullmatch, frame.columns))
-    unwanted = {"Status": {"survey preview", "survey test", "spam", "1", "2", "8"}}
+    unwanted = {"Status": "1|2|8|9|12|17|.*(preview|test|spam).*"}
     return Export(frame, None, usual_column(frame, "rater") or "ResponseId", [], unwanted)
 
 
@@ -142,15 +175,24 @@ _LABEL_STUDIO_METADATA = {
     "was_cancelled",
 }
 _UPLOAD_PREFIX = re.compile(r"/data/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?|/data/local-files/\?d=")
+_TASK_DATA = re.compile(r"(task\.)?data\.")
 _FILE_PATH = re.compile(r"(/data/|\w+://).*|.*\.\w{3,4}")
+
+
+def is_label_studio_json(frame: pd.DataFrame) -> bool:
+    has_answers = {"annotations", "completions", "result"} & set(frame.columns)
+    return bool(has_answers) and any(map(_TASK_DATA.match, frame.columns))
 
 
 def _read_label_studio(frame: pd.DataFrame) -> Export | None:
     """The CSV and JSON-MIN exports have a row per annotation. Full JSON is flattened to that."""
     answers: list[str] = []
-    if "result" in frame and any(name.startswith("data.") for name in frame.columns):
-        frame, answers = _flatten_tasks(frame)
-    elif not {"annotator", "annotation_id"} <= set(frame.columns):
+    if is_label_studio_json(frame):
+        listed = list_columns(frame.filter(["annotations", "completions"]))
+        tasks = expand_lists(frame, listed)[0] if listed else frame
+        if "result" in tasks:
+            frame, answers = with_column_per_question(_as_in_csv(tasks), "result")
+    if not answers and not {"annotator", "annotation_id"} <= set(frame.columns):
         return None
     frame = _drop_cancelled(frame)
     task_columns = [name for name in frame.columns if name not in _LABEL_STUDIO_METADATA]
@@ -169,21 +211,18 @@ def _read_label_studio(frame: pd.DataFrame) -> Export | None:
     if not answers:
         candidates = [name for name in task_columns if name != case and name not in files]
         answers = _likely_answers(frame, case, candidates)
-    answer_cells = {name: each_value(frame[name], _answer_text) for name in answers}
-    frame = frame.assign(**{case: ids}, **answer_cells)
-    return Export(frame, case, "annotator", answers, local_raters=True)
+    return Export(frame.assign(**{case: ids}), case, "annotator", answers, local_raters=True)
 
 
 def _drop_cancelled(frame: pd.DataFrame) -> pd.DataFrame:
     if "was_cancelled" not in frame:
         return frame
     cancelled = frame["was_cancelled"].str.lower() == "true"
-    if not cancelled.any():
-        return frame
-    warn(
-        f"In {source(frame)}, {format_count(int(cancelled.sum()), 'annotation')} that the rater "
-        "cancelled are skipped."
-    )
+    if cancelled.any():
+        count = format_count(int(cancelled.sum()), "annotation")
+        note_skipped(
+            f"In {source(frame)}, {count} that raters cancelled are skipped.", is_doubtful=True
+        )
     return frame[~cancelled]
 
 
@@ -192,72 +231,42 @@ def _uploaded_name(path: str) -> str:
     return unquote(_UPLOAD_PREFIX.sub("", path)) if _UPLOAD_PREFIX.match(path) else path
 
 
-def _flatten_tasks(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    answers: list[dict[str, list[object]]] = []
-    for text in frame["result"]:
-        answers.append({})
-        for part in json.loads(text) if text.startswith("[") else ():
-            if isinstance(part, dict):
-                answers[-1].setdefault(str(part.get("from_name")), []).append(part.get("value"))
-    names = list(dict.fromkeys(name for answer in answers for name in answer))
-    data = {
-        name.removeprefix("data."): frame[name]
-        for name in frame.columns
-        if name.startswith("data.")
-    }
-    cells_by_name = {
-        f"data.{name}" if name in names else name: cells for name, cells in data.items()
-    }
-    cells_by_name |= {
-        name: [json.dumps(answer[name]) if name in answer else "" for answer in answers]
-        for name in names
-    }
+def _as_in_csv(tasks: pd.DataFrame) -> pd.DataFrame:
+    """Name the columns of Label Studio's full JSON as its CSV export does."""
+    names = {name: _TASK_DATA.sub("", name) for name in tasks.columns if _TASK_DATA.match(name)}
     sources = {
-        "id": ["id"],
+        "result": ["result"],
+        "id": ["task.id", "id"],
         "annotator": ["completed_by.email", "completed_by.id", "completed_by"],
         "created_at": ["annotations.created_at", "created_at"],
         "was_cancelled": ["was_cancelled", "skipped"],
     }
     for name, candidates in sources.items():
-        present = (frame[candidate] for candidate in candidates if candidate in frame)
-        cells_by_name.setdefault(name, next(present, ""))
-    flat = pd.DataFrame(cells_by_name, frame.index, dtype=object)
-    flat.attrs = frame.attrs
-    return flat, names
-
-
-def _answer_text(text: str) -> str:
-    """Convert a choice, rating, number or taxonomy to text. Several choices form one grade."""
-    try:
-        value = json.loads(text) if text.startswith(("[", "{")) else None
-    except (ValueError, RecursionError):
-        return text
-    parts = value if isinstance(value, list) else [value]
-    chosen = [
-        part[control]
-        for part in parts
-        if isinstance(part, dict)
-        for control in ("choices", "rating", "number", "taxonomy", "text")
-        if control in part
-    ]
-    flat = [
-        item for choice in chosen for item in (choice if isinstance(choice, list) else [choice])
-    ]
-    labels = [
-        " / ".join(map(cell_text, item)) if isinstance(item, list) else cell_text(item)
-        for item in flat
-    ]
-    return "; ".join(sorted(set(labels))) if chosen else text
+        present = [candidate for candidate in candidates if candidate in tasks]
+        if present and name not in names.values():
+            names[present[0]] = name
+    unused = [name for name in tasks.columns if name not in names]
+    note_columns(unused, "that is Label Studio's own bookkeeping")
+    frame = tasks[list(names)].rename(columns=names)
+    return frame.assign(**{name: "" for name in sources if name not in frame})
 
 
 _TOOLS: list[Callable[[pd.DataFrame], Export | None]] = [
     _read_label_studio,
     _read_mechanical_turk,
+    _read_zooniverse,
     _read_crowdflower,
     _read_toloka,
     _read_qualtrics,
 ]
 
 
-def recognise_export(frame: pd.DataFrame) -> Export:
-    return next(filter(None, (tool(frame) for tool in _TOOLS)), Export(frame))
+def recognise_export(
+    frame: pd.DataFrame, requested: ColumnOptions, findings: Columns, is_one_of_several: bool
+) -> Export:
+    """A table from no known tool may still list each case's readings, as Argilla's does."""
+    if export := next(filter(None, (tool(frame) for tool in _TOOLS)), None):
+        return export
+    rows, rater, answers = expand_readings(frame, requested, findings, is_one_of_several)
+    statuses = [name for name in rows.columns if answers and name.rpartition(".")[2] == "status"]
+    return Export(rows, None, rater, answers, dict.fromkeys(statuses, "discarded|draft"))

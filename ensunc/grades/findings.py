@@ -9,10 +9,11 @@ import xarray as xr
 
 from ensunc.data.findings import finding_key
 from ensunc.data.labels import as_text, positions
-from ensunc.errors import InputError, format_list
+from ensunc.errors import InputError, format_list, warn
 from ensunc.grades.layouts import unify_spelling
 from ensunc.storage import limits
-from ensunc.tables.columns import Columns, columns, find_column, key, source, usual_column
+from ensunc.tables.columns import Columns, columns, find_column, is_usual, key, source, usual_column
+from ensunc.tables.skipped import note_columns, note_skipped
 
 # These decide the split, so they must be the same for every finding.
 _SPLIT_VARIABLES = ("group", "split", "fold")
@@ -36,12 +37,24 @@ def rows_by_finding(frame: pd.DataFrame, finding: str) -> dict[str, pd.DataFrame
         )
     names = unify_spelling(frame[column].str.rstrip("."))
     distinct = pd.unique(names)
-    if len(distinct) > limits.FINDINGS:
-        raise InputError(
-            f"{column} has {len(distinct):,} values, past the limit of {limits.FINDINGS:,} "
-            "findings. Check `finding`."
-        )
+    _require_few(len(distinct), f"values in {column}", "finding")
     return {name: frame[names == name].drop(columns=column) for name in distinct}
+
+
+def _require_few(count: int, what: str, argument: str) -> None:
+    if count > limits.FINDINGS:
+        raise InputError(
+            f"There are {count:,} {what}, past the limit of {limits.FINDINGS:,} findings. Check "
+            f"`{argument}`."
+        )
+
+
+def _warn_of_unmatched(reference: pd.DataFrame, unused: list[str], lacking: list[str]) -> None:
+    if unused and lacking:
+        warn(
+            f"{source(reference)} has no reference grades for {format_list(lacking)}, and its "
+            f"{format_list(unused)} is not used. Spell each finding in the same way in both tables."
+        )
 
 
 def split_table_by_finding(
@@ -67,9 +80,13 @@ def _split_rows(table: FindingTable, finding: str) -> dict[str, FindingTable]:
             f"{source(adjudicated)} has no column {finding}. Lay it out like the grades, "
             "with a row for each case and finding."
         )
-    references = {
-        finding_key(name): rows for name, rows in rows_by_finding(adjudicated, finding).items()
-    }
+    by_name = rows_by_finding(adjudicated, finding)
+    references = {finding_key(name): rows for name, rows in by_name.items()}
+    unused = [name for name in by_name if finding_key(name) not in map(finding_key, parts)]
+    lacking = [name for name in parts if finding_key(name) not in references]
+    _warn_of_unmatched(adjudicated, unused, lacking)
+    if unused:
+        note_skipped(f"The reference for {format_list(unused)} is skipped, since nobody graded it.")
     return {
         name: FindingTable(rows, grade, references.get(finding_key(name)))
         for name, rows in parts.items()
@@ -84,13 +101,20 @@ def _split_columns(table: FindingTable, findings: str | Sequence[str]) -> dict[s
             "adjudicated grades as a table with the same columns."
         )
     names = columns(frame, findings, "`findings`")
+    _require_few(len(names), "columns in `findings`", "findings")
+    if adjudicated is not None:
+        spelling = {key(name): name for name in names}
+        adjudicated = adjudicated.rename(columns=lambda name: spelling.get(key(name), name))
+        unused = [name for name in adjudicated.columns if name not in frame and not is_usual(name)]
+        _warn_of_unmatched(adjudicated, unused, [name for name in names if name not in adjudicated])
     if adjudicated is not None and not set(names) & set(adjudicated.columns):
         raise InputError(
             f"{source(adjudicated)} has none of the columns {format_list(names)}. Lay it out "
             "like the grades, with a column for each finding."
         )
-    # A single column of adjudicated grades cannot apply to every finding, so it is dropped.
-    shared = frame.drop(columns=[*names, *filter(None, [usual_column(frame, "adjudicated")])])
+    single = [name for name in [usual_column(frame, "adjudicated")] if name and name not in names]
+    note_columns(single, "one reference cannot apply to every finding")
+    shared = frame.drop(columns=[*names, *single])
     tables = {}
     for name in names:
         reference = None

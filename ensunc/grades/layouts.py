@@ -35,14 +35,12 @@ from ensunc.tables.columns import (
     source,
     usual_column,
 )
+from ensunc.tables.skipped import note_columns
 
 LAYOUTS = get_args(TableLayout)
 # A count with thousands separators. 1.000 and 1,000 are excluded, since they can also mean 1.
 _THOUSANDS = re.compile(r"(?!\d+[.,]000$)[1-9]\d{0,2}([.,\s]\d{3})+")
-CASE_NAME = re.compile(
-    r"(case|image|img|item|scan|patient|subject|sample|slide|lesion|nodule|q)[\W_]*\d.*"
-    r"|.*\.(png|jpe?g|tiff?|dcm|nii(\.gz)?)"
-)
+_LIKE_AN_ID = re.compile(r"(?!unnamed ).*(\d.*|\.\w{3,4})")
 _COUNT_NAMES = ("count", "n", "freq", "frequency", "votes")
 _RATER_WORDS = set(RATER_NOUNS.split())
 _GRADE_WORDS = set(USUAL["grade"])
@@ -83,14 +81,12 @@ def _from_transposed(frame: pd.DataFrame, requested: ColumnOptions) -> pd.DataFr
     rater = find_role_column(frame, "rater", requested.rater)
     if rater is None and not first_column_holds_grades(frame):
         rater = frame.columns[0]
-    others = frame.columns.drop([rater, *frame.attrs.get("bookkeeping", ())], errors="ignore")
-    # A case may be named final_3.png, but not "comment" or "mean".
-    candidates = set(candidate_columns(frame, []))
-    cases = [name for name in others if name in candidates or CASE_NAME.fullmatch(name.lower())]
+    others = [name for name in frame.columns if name != rater]
     if requested.raters is not None:
         cases = columns(frame, requested.raters, "`raters`")
     else:
-        _warn_of_rater_attributes(frame, cases)
+        cases = _find_case_columns(frame, others)
+    note_columns([name for name in others if name not in cases], "that is not about a case")
     require_single(frame, cases)
     ids = cases if frame.attrs["has_header"] else as_text(range(len(cases)))
     raters = frame[rater].to_numpy(dtype=object) if rater else as_text(range(1, len(frame) + 1))
@@ -104,25 +100,34 @@ def _from_transposed(frame: pd.DataFrame, requested: ColumnOptions) -> pd.DataFr
     return long
 
 
-def _warn_of_rater_attributes(frame: pd.DataFrame, cases: list[str]) -> None:
-    """Warn of columns that share no value with the others, such as the raters' specialty."""
-    values = {name: grade_keys(frame[name]) for name in cases}
+def _find_case_columns(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    """Leave out a column such as "mean" or "comment" only if its values are not grades either."""
+    names = [name for name in names if name not in frame.attrs.get("bookkeeping", ())]
+    candidates = set(candidate_columns(frame, []))
+    values = {name: grade_keys(frame[name]) for name in names}
+    grades = set().union(*(values[name] for name in names if name in candidates))
+
+    like_ids = {name for name in names if _LIKE_AN_ID.fullmatch(name)}
+    with_grades = {name for name in names if values[name] and values[name] <= grades}
+    kept = candidates | like_ids | with_grades
+    cases = [name for name in names if name in kept]
     n_columns = Counter(value for name in cases for value in values[name])
-    unlike = [
+    doubtful = [
         name
         for name in cases
-        if values[name]
-        and not re.search(r"\d", name)
-        and all(n_columns[value] == 1 for value in values[name])
+        if name not in like_ids
+        and values[name]
+        and (name not in candidates or all(n_columns[value] == 1 for value in values[name]))
     ]
-    if 0 < len(unlike) < len(cases):
-        rest = [name for name in cases if name not in unlike]
+    if 0 < len(doubtful) < len(cases):
+        rest = [name for name in cases if name not in doubtful]
         advice = format_columns("raters", rest) if len(rest) <= 20 else "`raters`"
         warn(
-            f"In {source(frame)}, {format_list(unlike)} counts as a case, but holds no grade that "
-            f"another has. If it is about the raters, name the cases' columns with {advice}, and "
+            f"In {source(frame)}, {format_list(doubtful)} counts as a case, though it is unlike "
+            f"the others. If it is about the raters, name the cases' columns with {advice}, and "
             "the raters' with `rater`."
         )
+    return cases
 
 
 def _expand_frequencies(frame: pd.DataFrame, requested: ColumnOptions) -> pd.DataFrame | None:

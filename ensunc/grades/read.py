@@ -13,6 +13,7 @@ from ensunc.errors import InputError, prefix_messages, warn
 from ensunc.grades.case_table import CaseTable
 from ensunc.grades.dataset import build_grades
 from ensunc.grades.findings import FindingTable, align_cases, split_table_by_finding
+from ensunc.grades.listed import with_column_per_label
 from ensunc.grades.roles import ColumnOptions
 from ensunc.grades.scale import NoGrades, ScaleOptions
 from ensunc.grades.sources import Tables, read_and_stack
@@ -20,7 +21,16 @@ from ensunc.hints import Grade, TableLayout
 from ensunc.storage.files import file_digests, paths_in
 from ensunc.tables.columns import Columns
 from ensunc.tables.formats import is_table
-from ensunc.tables.read import Table, Where, conditions, read_tables, select_rows
+from ensunc.tables.read import (
+    Table,
+    Where,
+    conditions,
+    read_tables,
+    require_rows,
+    select_rows,
+    with_row_per_record,
+)
+from ensunc.tables.skipped import recording_skipped
 
 
 def read_grades(
@@ -50,8 +60,9 @@ def read_grades(
 
     A table is a DataFrame or a CSV, TSV, XLSX, JSON, JSON Lines or Parquet file, which may be
     compressed. Columns with usual names are found without being named, as are those that Label
-    Studio, Mechanical Turk, CrowdFlower, Toloka and Qualtrics export. `attrs["columns"]` records
-    which columns were used.
+    Studio, Mechanical Turk, CrowdFlower, Toloka, Zooniverse, Argilla and Qualtrics export.
+    `attrs["columns"]` records which columns were used, and `attrs["skipped"]`, if anything was
+    left out, says what and why.
 
     Parameters
     ----------
@@ -81,7 +92,8 @@ def read_grades(
     finding : str, optional
         For several findings, the column that says which finding a row is about.
     findings : str or list of str, optional
-        For several findings, their columns of grades, one for each.
+        For several findings, their columns of grades, one for each. If raters list several labels
+        in one cell, these are the labels, and each is graded 1 if it is listed and otherwise 0.
     classes : list or dict of lists, optional
         Every grade of the scale, from lowest to highest if `ordered=True`. By default the scale is
         the grades that occur. A dict gives one scale for each finding, with "*" for the others.
@@ -128,29 +140,33 @@ def read_grades(
                 "for a table."
             )
         return load(saved[0])
-    requested = ColumnOptions(layout, case, grade, raters, rater, group, split=split, order=order)
-    export = read_and_stack(table, header, sheet, requested, list(conditions(where)))
-    sources, cases = file_digests(table), None
-    if case_table is not None:
-        named = {"group": group, "split": split}
-        if isinstance(adjudicated, str) and _names_a_column(adjudicated, export.frame):
-            named["adjudicated"] = adjudicated
-        cases = CaseTable.read(case_table, export.frame, case, named, where)
-        sources += file_digests(case_table)
-        where = {name: x for name, x in conditions(where).items() if name not in cases.where}
-        moved = {role: None for role in ("group", "split") if role not in cases.roles_elsewhere}
-        requested = replace(requested, **moved)
-        if "adjudicated" in named and "adjudicated" not in cases.roles_elsewhere:
-            adjudicated = None
-    frame = select_rows(export.frame, where)
-    export.warn_of_unwanted(frame)
-    requested = export.fill_in_options(requested, has_findings=findings is not None)
-    reference: pd.DataFrame | str | None = None
-    if isinstance(adjudicated, str) and _names_a_column(adjudicated, frame):
-        reference = adjudicated
-    elif adjudicated is not None:
-        reference = select_rows(read_tables(adjudicated)[0], where, only_present=True)
-        sources += file_digests(adjudicated)
+    with recording_skipped() as skipped:
+        requested = ColumnOptions(
+            layout, case, grade, raters, rater, group, split=split, order=order
+        )
+        export = read_and_stack(table, header, sheet, requested, findings, list(conditions(where)))
+        sources, cases = file_digests(table), None
+        if case_table is not None:
+            named = {"group": group, "split": split}
+            if isinstance(adjudicated, str) and _names_a_column(adjudicated, export.frame):
+                named["adjudicated"] = adjudicated
+            cases = CaseTable.read(case_table, export.frame, case, named, where)
+            sources += file_digests(case_table)
+            where = {name: x for name, x in conditions(where).items() if name not in cases.where}
+            moved = {role: None for role in ("group", "split") if role not in cases.roles_elsewhere}
+            requested = replace(requested, **moved)
+            if "adjudicated" in named and "adjudicated" not in cases.roles_elsewhere:
+                adjudicated = None
+        frame = with_column_per_label(select_rows(export.frame, where), findings)
+        export.warn_of_unwanted(frame)
+        requested = export.fill_in_options(requested, has_findings=findings is not None)
+        reference: pd.DataFrame | str | None = None
+        if isinstance(adjudicated, str) and _names_a_column(adjudicated, frame):
+            reference = adjudicated
+        elif adjudicated is not None:
+            reference = with_row_per_record(require_rows(read_tables(adjudicated)[0]))
+            reference = select_rows(reference, where, only_present=True)
+            sources += file_digests(adjudicated)
     attrs = {"sources": sources} if sources else {}
     scale_arguments = {"classes": classes, "ordered": ordered, "bins": bins}
     whole = FindingTable(frame, requested.grade, reference)
@@ -160,17 +176,23 @@ def read_grades(
         if isinstance(labels, str):
             labels = labels.split(",")
         options = ScaleOptions(labels, for_finding(ordered, name), for_finding(bins, name), missing)
-        ds, scale = build_grades(
-            part.frame, replace(requested, grade=part.grade), options, part.adjudicated
-        )
-        return (cases.add_to(ds, scale) if cases else ds).assign_attrs(attrs)
+        with recording_skipped() as own:
+            ds, scale = build_grades(
+                part.frame, replace(requested, grade=part.grade), options, part.adjudicated
+            )
+            ds = cases.add_to(ds, scale) if cases else ds
+        if skipped or own:
+            ds.attrs["skipped"] = skipped + own
+        return ds.assign_attrs(attrs)
 
     if finding is None and findings is None:
         for argument, option in scale_arguments.items():
             if isinstance(option, Mapping):
                 raise InputError(f"`{argument}` names findings. Give `finding` or `findings` too.")
         return build(UNNAMED, whole)
-    parts = split_table_by_finding(whole, finding, findings)
+    with recording_skipped() as unmatched:
+        parts = split_table_by_finding(whole, finding, findings)
+    skipped += unmatched
     for argument, option in scale_arguments.items():
         require_findings(option, list(parts), argument)
     datasets = {}

@@ -30,7 +30,8 @@ from ensunc.tables.columns import (
 
 _MIN_GROUPS = 10
 _RATER_TITLE = re.compile(rf"consultant|senior|arbit|attending|{RATER_NOUNS.replace(' ', '|')}")
-COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)[ _.:-]+(?=\S)", re.IGNORECASE)
+# The minus in count_-1 belongs to the grade.
+COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)(?:[ _.:]+(?=-\d)|[ _.:-]+(?=\S))", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ def find_roles(
         and len(numbered) > 1
         and not frame.duplicated(roles.case).any()
     ):
+        _require_not_questions(frame, roles.rater, numbered)
         roles.rater = None
     if roles.group is None and len(roles.case) > 1:
         roles.group = _group_in_id(frame, roles.case)
@@ -107,6 +109,20 @@ def find_roles(
         roles.rater = roles.order = None
     require_single(frame, roles.taken())
     return roles
+
+
+def _require_not_questions(frame: pd.DataFrame, rater: str | None, numbered: list[str]) -> None:
+    """Beside a column of raters' names, label_1 and label_2 are more likely two questions."""
+    if rater is None or not all(key(name).startswith(("label", "rating")) for name in numbered):
+        return
+    names = grade_keys(frame[rater])
+    if not names <= set.union(*(grade_keys(frame[name]) for name in numbered)):
+        raise InputError(
+            f"In {source(frame)}, {rater} names one rater for each case, so "
+            f"{format_list(numbered)} seem to be questions. If they are, give "
+            f"{format_columns('findings', numbered)}. If they are raters, give "
+            f"{format_columns('raters', numbered)}."
+        )
 
 
 def grade_keys(cells: pd.Series) -> set[str]:

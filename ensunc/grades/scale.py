@@ -16,6 +16,7 @@ from ensunc.hints import Grade
 from ensunc.storage import limits
 from ensunc.tables.cells import NO_VALUE
 from ensunc.tables.columns import describe_row
+from ensunc.tables.nested import SEPARATOR, has_intervals
 
 _SPREADSHEET_ERROR = re.compile(r"#(ref!|value!|div/0!|name\?|num!|null!|spill!)")
 _MISSING_VALUE_CODE = re.compile(r"-?(9+[5-9]?|[678]{2,})|-[789]|-10+")
@@ -103,6 +104,8 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
         _warn_of_missing_value_codes(keys - blank, options.missing)
     if options.bins is not None:
         return _binned_scale(np.asarray(options.bins, dtype=float), stated, blank)
+    if stated is None:
+        _warn_of_lists(pd.unique(cells))
     labels = _labels_in(cells, blank) if stated is None else stated
     require_unique([grade_key(label) for label in labels], "The classes")
     if len(labels) > limits.GRADES:
@@ -119,6 +122,23 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
             "`classes`."
         )
     return Scale(labels, np.arange(1.0, len(labels) + 1) if options.ordered else None, blank)
+
+
+def _warn_of_lists(texts: np.ndarray) -> None:
+    """Warn of a grade that is in brackets, or is made of parts that recur in other grades."""
+    parts = {key: SEPARATOR.split(key) for key in map(grade_key, texts)}
+    n_grades = Counter(part for each in parts.values() for part in set(each))
+    for text in () if has_intervals(texts) else texts:
+        own = parts[grade_key(text)]
+        recur = all(n_grades[part] > 1 or number(part) is not None for part in own)
+        if text.startswith(("[", "{")) or (len(own) > 1 and recur):
+            warn(
+                f'"{text[:60]}" counts as one grade, though it looks like a list. If it holds one '
+                "rater's several labels, name those with `findings`. If it holds several "
+                "readings, write it as in [1, 2] or ['no', 'yes']. If it is one grade, list the "
+                "scale with `classes`."
+            )
+            return
 
 
 def _warn_of_missing_value_codes(keys: set[str], missing: Sequence[Grade]) -> None:

@@ -10,14 +10,15 @@ import pandas as pd
 
 from ensunc.data.labels import grade_key, normalise_text, require_unique
 from ensunc.errors import InputError, format_list, warn
-from ensunc.grades.exports import Export, recognise_export
-from ensunc.grades.ids import add_row_ids
+from ensunc.grades.exports import Export, is_label_studio_json, recognise_export
+from ensunc.grades.ids import add_row_ids, first_column_holds_grades
 from ensunc.grades.roles import ColumnOptions
 from ensunc.storage.files import as_list, existing, paths_in
 from ensunc.tables.cells import each_value
-from ensunc.tables.columns import find_usual_case, key, source, usual_column
-from ensunc.tables.formats import FORMAT_NAMES, is_table, stem
-from ensunc.tables.read import Table, read_tables
+from ensunc.tables.columns import Columns, find_usual_case, key, source, split_names, usual_column
+from ensunc.tables.formats import FORMAT_NAMES, choose_tables, is_table, note_other_files, stem
+from ensunc.tables.read import Table, read_tables, require_rows
+from ensunc.tables.skipped import note_skipped
 
 Tables: TypeAlias = Table | Sequence[Table]
 
@@ -30,16 +31,43 @@ def _list_tables(tables: Tables) -> list[Table]:
         if isinstance(table, pd.DataFrame) or not existing(table).is_dir():
             files.append(table)
             continue
-        inside = _tables_in(existing(table), "*") or _tables_in(existing(table), "[!._]*/*")
-        # A JSON file beside other tables is taken to be their metadata.
-        files += [path for path in inside if path.suffix != ".json"] or inside
+        files += _tables_in(existing(table))
     if not files:
         raise InputError(f"There is no {FORMAT_NAMES} file in {tables}. Check the path.")
     return files
 
 
-def _tables_in(folder: Path, pattern: str) -> list[Path]:
-    return [path for path in sorted(folder.glob(pattern)) if is_table(path, or_text=True)]
+def _tables_in(folder: Path) -> list[Path]:
+    """List the tables in a folder or, if it has none, those in its subfolders."""
+    for pattern in ("[!.]*", "[!._]*/[!.]*"):
+        paths = [path for path in sorted(folder.glob(pattern)) if path.is_file()]
+        names = [path.relative_to(folder).as_posix() for path in paths]
+        tables = [name for name in names if is_table(name, or_text=True)] or choose_tables(names)
+        # A JSON file beside other tables is taken to be their metadata.
+        tables = [name for name in tables if not name.endswith(".json")] or tables
+        if tables:
+            note_other_files(folder.name, names, tables)
+            return [folder / name for name in tables]
+    return []
+
+
+def _read_filled(
+    tables: Tables, header: bool | None, sheet: str | None
+) -> list[tuple[Table, pd.DataFrame]]:
+    read = [
+        (file, frame) for file in _list_tables(tables) for frame in read_tables(file, header, sheet)
+    ]
+    filled = [(file, frame) for file, frame in read if not frame.empty]
+    if not filled:
+        require_rows(read[0][1])
+    if empty := [source(frame) for _, frame in read if frame.empty]:
+        sentence = f"{format_list(empty)} is skipped, because it has no rows below its header."
+        note_skipped(sentence, is_doubtful=True)
+    frames = [frame for _, frame in filled]
+    # Label Studio's storage has a file for each annotation or task, and not for each rater.
+    if len(frames) > 1 and all(len(x) == 1 and is_label_studio_json(x) for x in frames):
+        return [(filled[0][0], _stack(frames))]
+    return filled
 
 
 def read_and_stack(
@@ -47,22 +75,22 @@ def read_and_stack(
     header: bool | None,
     sheet: str | None,
     requested: ColumnOptions,
+    findings: Columns,
     filtered: list[str],
 ) -> Export:
     """Read the tables as one. If several do not name their raters, each file is one rater.
 
     `filtered` are the columns by which rows are going to be chosen.
     """
-    read = [
-        (file, frame) for file in _list_tables(tables) for frame in read_tables(file, header, sheet)
-    ]
-    exports = [recognise_export(frame) for _, frame in read]
+    read = _read_filled(tables, header, sheet)
+    exports = [recognise_export(frame, requested, findings, len(read) > 1) for _, frame in read]
     first = exports[0]
     if len(exports) == 1:
         return first
     frames = [export.frame for export in exports]
     names = _rater_names(read)
-    if requested.case is None and first.case is None and all(map(_lacks_ids, frames)):
+    graded = split_names(findings or [requested.grade or ""], frames[0].columns)
+    if requested.case is None and first.case is None and _lack_ids(frames, graded):
         frames = _add_shared_row_ids(frames)
     if first.case is None:
         frames = _with_same_role_names(frames, requested)
@@ -75,7 +103,8 @@ def read_and_stack(
     elif (requested.rater or first.rater or usual_column(stacked, "rater")) is None:
         require_unique(names, "The file names, which name the raters,")
         stacked["rater"] = file
-    return replace(first, frame=stacked)
+    answers = list(dict.fromkeys(name for export in exports for name in export.answers))
+    return replace(first, frame=stacked, answers=answers)
 
 
 def _rater_names(read: list[tuple[Table, pd.DataFrame]]) -> list[str]:
@@ -91,9 +120,19 @@ def _rater_names(read: list[tuple[Table, pd.DataFrame]]) -> list[str]:
     return folders if len(set(names)) == 1 else names
 
 
-def _lacks_ids(frame: pd.DataFrame) -> bool:
+def _lack_ids(frames: list[pd.DataFrame], graded: list[str]) -> bool:
+    """Whether the files have no ids, since even their first column holds grades."""
+    if any(map(find_usual_case, frames)):
+        return False
+    if all(frame.shape[1] == 1 for frame in frames):
+        return True
+    frame = frames[0]
+    first = frame.columns[0]
     usual = {usual_column(frame, "grade"), usual_column(frame, "rater")}
-    return not find_usual_case(frame) and (frame.shape[1] == 1 or set(frame.columns) <= usual)
+    if set(frame.columns) <= usual or key(first) in map(key, graded):
+        return True
+    is_repeated = not frame[first].is_unique
+    return frame.attrs["has_header"] and is_repeated and first_column_holds_grades(frame)
 
 
 def _add_shared_row_ids(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:

@@ -31,6 +31,8 @@ class Cells:
     rows: list[list[str]] | np.ndarray
     header: bool | None = None
     orders: dict[str, list[str]] = field(default_factory=dict)
+    # Whether the format itself has lists and records, as JSON does.
+    has_records: bool = False
 
 
 def check_size(name: str, *, cells: int = 0, size: int = 0) -> None:

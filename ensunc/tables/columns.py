@@ -48,7 +48,7 @@ RATER_COLUMN = re.compile(
     rf"(?:{RATER_NOUNS.replace(' ', '|')}|label|rating|dr|r)"
     r"(?:[\s_.#-]*\d+|[\s_.-]+[a-z])(?![a-z\d])(.*)"
 )
-# A column that summarises or comments on the readings, and so holds none itself.
+# A column that is named as if it summarised or commented on the readings.
 DERIVED_COLUMN = re.compile(
     r"majority|consensus|comment|remark|\bnotes?\b|^(total|mean|median|final|average|(sd|std)$)"
     r"|[\W_]totals?$"
@@ -97,14 +97,17 @@ def find_column(frame: pd.DataFrame, name: str, argument: str) -> str:
     )
 
 
+def split_names(names: str | Sequence[str], whole: Collection[str]) -> list[str]:
+    r"""In one string that is not in `whole`, commas separate names, and `\,` is a comma in one."""
+    if not isinstance(names, str | int):
+        return [str(name) for name in names]
+    if names in whole:
+        return [names]
+    return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", str(names))]
+
+
 def columns(frame: pd.DataFrame, names: str | Sequence[str], argument: str) -> list[str]:
-    r"""Find several columns. In one string, commas separate names, and `\,` is a comma in one."""
-    if isinstance(names, str | int):
-        if names in frame.columns:
-            names = [names]
-        else:
-            names = [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", str(names))]
-    return [find_column(frame, name, argument) for name in names]
+    return [find_column(frame, name, argument) for name in split_names(names, frame.columns)]
 
 
 def usual_column(frame: pd.DataFrame, role: str, taken: Collection[str] = ()) -> str | None:
@@ -141,8 +144,31 @@ def case_columns(frame: pd.DataFrame, names: Columns, or_usual: bool = False) ->
     if name is None and frame.columns[0] in ("1", FIRST_UNNAMED):
         name = frame.columns[0]
     if name is None:
-        raise no_case_column_error(frame)
+        raise no_case_column_error(frame, " Or rename that column to case." if or_usual else "")
     return [name]
+
+
+def matching_id_columns(frame: pd.DataFrame, names: Sequence[str], ids: np.ndarray) -> list[str]:
+    """Find the ids in a table that accompanies the grades: by their `names`, or by their values."""
+    by_key = {key(name): name for name in frame.columns}
+    if names and all(key(name) in by_key for name in names):
+        return [by_key[key(name)] for name in names]
+    usual = usual_column(frame, "case")
+    if usual and frame[usual].isin(ids).any():
+        return [usual]
+    matching = [
+        name
+        for name in frame.columns
+        if frame[name].is_unique and frame[name].isin(ids).mean() > 0.5
+    ]
+    if len(matching) == 1:
+        return matching
+    if named := find_usual_case(frame):
+        return [named]
+    raise InputError(
+        f"It is not clear which column of {source(frame)} holds the ids of the graded cases, such "
+        f"as {format_list(ids[:2])}. Rename one of {format_list(frame.columns, 30)} to case."
+    )
 
 
 def no_case_column_error(frame: pd.DataFrame, otherwise: str = "") -> InputError:

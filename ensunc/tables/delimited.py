@@ -1,8 +1,8 @@
-"""Read CSV and similar text files, detecting their encoding and delimiter."""
+"""Read CSV and similar text files, detecting their delimiter."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections import Counter
 from itertools import islice
@@ -12,36 +12,20 @@ from ensunc.storage import limits
 from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _DELIMITERS = "\t;,|"
 
 
-def _candidate_encodings(raw: bytes) -> list[str]:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if raw.startswith(mark):
-            return [encoding]
-    head = raw[:2000]
-    if head.count(0) > len(head) / 4:  # In UTF-16, every other byte of Latin text is zero.
-        return ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
-    return ["utf-8", "cp1252"]
-
-
 def decode(name: str, raw: bytes) -> str:
-    for encoding in _candidate_encodings(raw):
-        try:
-            text = raw.decode(encoding).rstrip("\x1a").replace("\ufeff", "")
-        except UnicodeDecodeError:
-            continue
-        if not re.search(r"[\x00-\x08]", text):
-            return text
-    raise InputError(
-        f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8 or XLSX."
-    )
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(raw, user_encodings=[json.detect_encoding(raw), "cp1252"])
+    text = decoded.unicode_markup or ""
+    is_known = (decoded.original_encoding or "utf").startswith(("utf", "cp1252"))
+    if not is_known or decoded.contains_replacement_characters or re.search(r"[\x00-\x08]", text):
+        raise InputError(
+            f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8 or XLSX."
+        )
+    return text.rstrip("\x1a").replace("\ufeff", "")
 
 
 def _detect_delimiter(text: str) -> str:

@@ -9,6 +9,7 @@ from ensunc.data.labels import cell_text
 from ensunc.errors import InputError, format_list, warn
 from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
+from ensunc.tables.skipped import note_skipped
 
 if TYPE_CHECKING:
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
@@ -47,6 +48,10 @@ def read_excel(name: str, raw: bytes, sheet: str | None) -> Cells:
         raise InputError(
             f"{name} has {len(tables)} tables where one was expected. Choose from its sheets "
             f"({format_list(book.sheetnames)}) with `sheet`, or save that sheet alone."
+        )
+    if others := [title for title in book.sheetnames if title != tables[0]]:
+        note_skipped(
+            f"Only the sheet {tables[0]} of {name} is read, and not {format_list(others)}."
         )
     if formulas := uncalculated[tables[0]]:
         warn(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from ensunc.errors import InputError
+from ensunc.errors import InputError, format_list
 from ensunc.storage import limits
 from ensunc.storage.files import damaged
 from ensunc.tables.cells import Cells, check_size
@@ -19,6 +19,7 @@ from ensunc.tables.delimited import decode, read_delimited
 from ensunc.tables.excel import read_excel
 from ensunc.tables.frames import read_parquet
 from ensunc.tables.records import read_json
+from ensunc.tables.skipped import note_skipped
 
 FORMAT_NAMES = "CSV, TSV, XLSX, JSON or Parquet"
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".parquet")
@@ -38,6 +39,18 @@ def is_table(path: object, or_text: bool = False) -> bool:
     name = _COMPRESSED_SUFFIX.sub("", Path(str(path)).name).lower()
     suffixes = (*_SUFFIXES, ".txt") if or_text else _SUFFIXES
     return name.endswith(suffixes) and not name.startswith((".", "~"))
+
+
+def choose_tables(names: list[str]) -> list[str]:
+    """Pick an archive's tables. Label Studio's storage names each annotation by a bare number."""
+    tables = [name for name in names if is_table(name)]
+    texts = [name for name in names if is_table(name, or_text=True)]
+    return tables or texts or [name for name in names if PurePosixPath(name).name.isdigit()]
+
+
+def note_other_files(place: str, names: list[str], tables: list[str]) -> None:
+    if others := sorted(set(names) - set(tables)):
+        note_skipped(f"These other files in {place} are not read: {format_list(others, 5)}.")
 
 
 def stem(name: str) -> str:
@@ -73,11 +86,10 @@ def _unpack(name: str, raw: bytes) -> dict[str, bytes]:
             for entry in archive.namelist()
             if not entry.endswith("/") and "__MACOSX" not in entry
         ]
-        tables = [entry for entry in entries if is_table(entry)]
-        if not tables:
-            tables = [entry for entry in entries if is_table(entry, or_text=True)]
+        tables = choose_tables(entries)
         if not tables and len(entries) != 1:
             raise InputError(f"{name} holds no {FORMAT_NAMES} file. Give the table itself.")
+        note_other_files(name, entries, tables or entries)
         return {entry: archive.read(entry) for entry in sorted(tables or entries)}
     except _ARCHIVE_ERRORS as error:
         raise damaged(name, error) from error

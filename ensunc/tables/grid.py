@@ -12,6 +12,7 @@ from ensunc.errors import InputError, format_list, warn
 from ensunc.storage import limits
 from ensunc.tables.cells import MISSING, NO_VALUE, Cells, each_value, strip_cell
 from ensunc.tables.columns import is_usual
+from ensunc.tables.skipped import note_rows
 
 # The label of a row that summarises those above it.
 _SUMMARY = re.compile(
@@ -45,13 +46,19 @@ def extract_table(cells: Cells, header: bool | None, name: str) -> pd.DataFrame:
     if header:
         _check_widths(grid, lengths, rows, name)
         above = grid[title_rows[-1]] if n_titles and title_rows[-1] + 1 == rows[0] else None
+        if above is not None and _is_upper_header(above, top):
+            title_rows = title_rows[:-1]
+        else:
+            above = None
         top, n_headers = _read_header(above, grid[rows[:_SAMPLE_ROWS]], rows, name)
         first_row = rows[n_headers - 1] + 2
         # Files that were pasted end to end repeat their header.
         header_cells, rows = grid[rows[0]], rows[n_headers:]
         is_header = grid[rows, 0] == header_cells[0]
         is_header[is_header] = (grid[rows[is_header]] == header_cells).all(1)
+        note_rows(name, rows[is_header] + 1, "the header is repeated there")
         rows = rows[~is_header]
+    note_rows(name, title_rows + 1, "the table begins below that")
     rows = _drop_footer(grid, lengths, rows, name)
     columns = np.flatnonzero(filled[rows].any(0) | (top != ""))
     if header:
@@ -127,6 +134,10 @@ def _count_title_rows(head: np.ndarray) -> int:
             if counts[i] >= counts[first] and more_like_a_header:
                 first = i
     if not _count_usual_names(head[first:]):
+        # A header is shorter than its rows if they have notes in columns without a name.
+        usual_above = _count_usual_names(head[first - 1 :]) if first else 0
+        if usual_above > 1 or (usual_above and counts[first - 1] > 2):
+            return first - 1
         # In a file with no header, rows that hold only an id are data with blank grades.
         while (
             first
@@ -171,21 +182,17 @@ def _has_header(head: np.ndarray, name: str) -> bool:
 def _read_header(
     above: np.ndarray | None, head: np.ndarray, rows: np.ndarray, name: str
 ) -> tuple[np.ndarray, int]:
-    """Return the columns' names and the number of header rows. `above` is the row above `head`."""
+    """Return the columns' names and the number of header rows. `above` is an upper half."""
     top = head[0]
-    if above is not None and _is_upper_header(above, top):
+    if above is not None:
         return _join_headers(above, top), 1
     n_headers = _count_header_rows(head)
     has_gaps = len(head) > 2 and ((top == "") & (head[1] != ""))[1:].any()
     if has_gaps and (n_headers == 2 or (top[0] and not head[1, 0] and head[2, 0])):
         return _join_headers(top, head[1]), 2
     if n_headers > 1:
-        skipped = (
-            f"row {rows[1] + 1} is a further header"
-            if n_headers == 2
-            else f"rows {format_list(rows[1:n_headers] + 1)} are further headers"
-        )
-        warn(f"In {name}, {skipped} ({format_list(filter(None, head[1]), 3)}), and skipped.")
+        reason = f"that is a further header ({format_list(filter(None, head[1]), 3)})"
+        note_rows(name, rows[1:n_headers] + 1, reason, is_doubtful=True)
     return top, n_headers
 
 
@@ -273,7 +280,7 @@ def _drop_footer(grid: np.ndarray, lengths: np.ndarray, rows: np.ndarray, name: 
         named_like_summary = _SUMMARY.fullmatch(label) or _POSSIBLE_SUMMARY.fullmatch(label)
         if named_like_summary and not _is_ordinary_label(label, grid[earlier, column]):
             summary_labels[position] = row[column]
-            if _SUMMARY.fullmatch(label) or _holds_summary_values(label, row, grid[earlier]):
+            if _holds_summary_values(label, row, grid[earlier]):
                 footer_start = position
         elif is_note:
             after_blank_row = (np.diff(rows[: position + 1][-4:]) > 1).any()
@@ -281,14 +288,11 @@ def _drop_footer(grid: np.ndarray, lengths: np.ndarray, rows: np.ndarray, name: 
                 footer_start = position
         else:
             break
-    skipped = [
-        label for position, label in sorted(summary_labels.items()) if position >= footer_start
-    ]
-    if skipped:
-        warn(
-            f"At the end of {name}, {format_list(skipped)} is a summary and no case, and is "
-            "skipped."
-        )
+    summaries = sorted(position for position in summary_labels if position >= footer_start)
+    labels = format_list(summary_labels[position] for position in summaries)
+    note_rows(name, rows[summaries] + 1, f"{labels} is a summary, and not a case", is_doubtful=True)
+    notes = np.setdiff1d(rows[footer_start:], rows[summaries])
+    note_rows(name, notes + 1, "that is a note below the table")
     return rows[:footer_start]
 
 
@@ -301,7 +305,16 @@ def _is_ordinary_label(label: str, above: np.ndarray) -> bool:
 
 
 def _holds_summary_values(label: str, row: np.ndarray, above: np.ndarray) -> bool:
-    last = number(row[-1]) or 0
+    """A name alone is not enough, since a case can be called "median" or "sum"."""
     if label == "all":
-        return last == np.nansum(each_value(above[:, -1], number, float))
-    return label == "sd" and any((number(cell) or 0) % 1 for cell in row)
+        return (number(row[-1]) or 0) == np.nansum(each_value(above[:, -1], number, float))
+    if not _SUMMARY.fullmatch(label):
+        return label == "sd" and any((number(cell) or 0) % 1 for cell in row)
+    filled = np.flatnonzero(row != "")[1:]
+    if not set(row[filled]) <= set(above[:, filled].flat):
+        return True
+    for column in filled:
+        value, values = number(row[column]), pd.Series(each_value(above[:, column], number, float))
+        if value is None or min(abs(value - values.agg(["sum", "mean", "median"]))) > 0.5:
+            return False
+    return True

@@ -11,10 +11,12 @@ from ensunc.errors import InputError, format_argument, format_list
 from ensunc.hints import Grade, PathLike
 from ensunc.storage.files import existing
 from ensunc.tables.cells import Cells, each_value, strip_cell
-from ensunc.tables.columns import find_column, source
+from ensunc.tables.columns import find_column, source, usual_column
 from ensunc.tables.formats import read_cells
 from ensunc.tables.frames import frame_to_cells
 from ensunc.tables.grid import extract_table, set_column_names
+from ensunc.tables.nested import ANSWER_NAMES, expand_lists, is_named_like, list_columns
+from ensunc.tables.skipped import note_rows
 
 Table: TypeAlias = PathLike | pd.DataFrame
 Where = Mapping[str, Grade | Sequence[Grade]] | Sequence[str] | str | None
@@ -24,11 +26,16 @@ _FRAME_NAME = "the data frame"
 def read_tables(
     table: Table, header: bool | None = None, sheet: str | None = None
 ) -> list[pd.DataFrame]:
-    """Read a table, or all the tables in a zip. A DataFrame is read as its CSV file would be."""
+    """Read a table, or all the tables in a zip, even if they have no rows.
+
+    A DataFrame is read as its CSV file would be. Lists stay within their cells.
+    """
     if not isinstance(table, pd.DataFrame):
         contents = read_cells(existing(table), sheet)
         return [_to_frame(cells, header, name) for name, cells in contents.items()]
     frame = _to_frame(frame_to_cells(_FRAME_NAME, table), None, _FRAME_NAME)
+    if frame.empty:
+        return [frame]
     # A DataFrame's header does not count as a row in messages.
     frame.index -= 1
     frame.attrs["first_row"] -= 1
@@ -37,28 +44,36 @@ def read_tables(
 
 
 def _to_frame(cells: Cells, header: bool | None, name: str) -> pd.DataFrame:
-    frame = _with_source(extract_table(cells, cells.header or header, name), name)
-    frame.attrs["orders"] = cells.orders
+    frame = extract_table(cells, cells.header or header, name)
+    frame.attrs |= {"source": name, "orders": cells.orders, "has_records": cells.has_records}
     return frame
 
 
 def read_table(table: Table, sheet: str | None = None) -> pd.DataFrame:
     """Read one table, indexed by row number. A DataFrame keeps every row, even a blank one."""
     if isinstance(table, pd.DataFrame):
-        return _with_source(_frame_as_text(table), _FRAME_NAME)
+        return require_rows(_frame_as_text(table))
     frames = read_tables(table, None, sheet)
     if len(frames) > 1:
         raise InputError(
             f"{table} holds {format_list(map(source, frames))}. Unpack it, and give one."
         )
-    return frames[0]
+    return with_row_per_record(require_rows(frames[0]))
 
 
-def _with_source(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+def require_rows(frame: pd.DataFrame) -> pd.DataFrame:
     if frame.empty:
-        raise InputError(f"{name} has no rows of data. Check that it is the right file.")
-    frame.attrs["source"] = name
+        raise InputError(f"{source(frame)} has no rows of data. Check that it is the right file.")
     return frame
+
+
+def with_row_per_record(frame: pd.DataFrame) -> pd.DataFrame:
+    """Expand the lists in a JSON file that is not one of grades, such as each model's score."""
+    lists = list_columns(frame) if frame.attrs["has_records"] else {}
+    chosen = {name: column for name, column in lists.items() if is_named_like(name, ANSWER_NAMES)}
+    if not chosen and len(lists) == 1 and not usual_column(frame, "grade"):
+        chosen = lists
+    return expand_lists(frame, chosen)[0] if chosen else frame
 
 
 def _frame_as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -66,6 +81,7 @@ def _frame_as_text(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.reset_index()
     cells = {i: each_value(as_text(frame.iloc[:, i]), strip_cell) for i in range(frame.shape[1])}
     text = pd.DataFrame(cells, index=np.arange(1, len(frame) + 1), dtype=object)
+    text.attrs["source"] = _FRAME_NAME
     return set_column_names(text, [str(name).strip() for name in frame.columns])
 
 
@@ -100,5 +116,9 @@ def select_rows(frame: pd.DataFrame, where: Where, only_present: bool = False) -
                 f"No row of {source(frame)} has {name}={absent[0]}. That column holds "
                 f"{format_list(cells.unique(), 20)}."
             )
-        frame = frame[np.isin(keys, [grade_key(value) for value in values])]
+        is_kept = np.isin(keys, [grade_key(value) for value in values])
+        note_rows(
+            source(frame), frame.index[~is_kept], f"{name} is not {' or '.join(values)} there"
+        )
+        frame = frame[is_kept]
     return frame

@@ -53,6 +53,19 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
     return lines
 
 
+def account_for_the_rest(grades: xr.Dataset) -> list[str]:
+    """Say what became of the table's columns and rows that are not readings."""
+    kept = [
+        str(name)
+        for name, variable in grades.data_vars.items()
+        if variable.dims == ("case",) and name not in grades.attrs.get("columns", {})
+    ]
+    lines = list(np.atleast_1d(grades.attrs.get("skipped", [])))
+    if kept:
+        lines.insert(0, f"These columns are kept, as facts about cases: {format_list(kept, 100)}.")
+    return lines
+
+
 def _describe_scale(grades: xr.Dataset) -> str:
     totals = zip(grades.grade.values, grades.votes.values.sum(0), strict=True)
     counts = (f"{grade} ({total:,})" for grade, total in totals)

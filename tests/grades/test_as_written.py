@@ -157,7 +157,7 @@ def test_read_without_flags_or_warnings(write, name):
 
 
 SKIPPED = {
-    "further headers": with_header(
+    "rows 2, 3 are skipped, because that is a further header": with_header(
         WIDE,
         "case,rater_1,rater_2",
         "Which?,How bad?,And now?",
