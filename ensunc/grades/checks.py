@@ -19,12 +19,16 @@ from ensunc.tables.columns import (
     format_condition,
     key,
     source,
+    usual_column,
 )
 
 _CASE_NAME = re.compile(
     r"(case|image|img|item|scan|patient|subject|sample|slide|lesion|nodule|q)[\W_]*\d.*"
     r"|.*\.(png|jpe?g|tiff?|dcm|nii(\.gz)?)"
 )
+# Fewer cases than this could show a pattern by chance.
+_ENOUGH_CASES = 10
+_MOST_GRADES = 10
 _CASE_NOUN = re.compile("task|unit|item|case|image|img|file|scan|sample|question|url")
 _DERIVED_RATER = re.compile(
     r"(consensus|majority|adjudicat|reference|gold|ground.?truth|truth)\w*( \w+)?"
@@ -146,10 +150,14 @@ def _warn_if_ids_number_readings(
     frame: pd.DataFrame, roles: ColumnRoles, unused: list[str]
 ) -> None:
     """Warn if the id is a column "id" that never repeats, while a case-like column does repeat."""
+
+    def could_be_case(name: str) -> bool:
+        is_read_once_each = roles.rater and not frame.duplicated([name, roles.rater]).any()
+        is_mostly_reread = _ENOUGH_CASES <= frame[name].nunique() <= len(frame) / 2
+        return bool(_CASE_NOUN.match(key(name)) or (is_read_once_each and is_mostly_reread))
+
     repeating = [
-        name
-        for name in unused
-        if _CASE_NOUN.match(key(name)) and 1 < frame[name].nunique() < len(frame)
+        name for name in unused if 1 < frame[name].nunique() < len(frame) and could_be_case(name)
     ]
     if repeating and key(roles.case[0]) in ("id", "uid"):
         warn(
@@ -164,4 +172,30 @@ def warn_of_derived_raters(frame: pd.DataFrame, roles: ColumnRoles) -> None:
         warn(
             f"In {source(frame)}, the rows of {format_list(derived)} count as a rater's readings. "
             "If they sum up the others, move them to a table for `adjudicated`."
+        )
+
+
+def warn_if_grades_never_differ(frame: pd.DataFrame, roles: ColumnRoles, votes: np.ndarray) -> None:
+    """A column such as "label" can be the question, or a reference, and not the rater's answer."""
+    if (votes.sum(1) > 1).sum() < _ENOUGH_CASES or (votes.max(1) < votes.sum(1)).any():
+        return
+    for name in frame.columns.drop(roles.taken()):
+        by_case = frame.groupby(roles.case)[name].nunique()
+        if frame[name].nunique() <= _MOST_GRADES and by_case.min() == 1 < by_case.max():
+            warn(
+                f"In {source(frame)}, the raters never differ in {roles.grades[0]}, but they do in "
+                f"{name}. If that holds their answers, give {format_argument('grade', name)}."
+            )
+            return
+
+
+def warn_if_group_splits_patients(frame: pd.DataFrame, roles: ColumnRoles) -> None:
+    """A column "group" can be a study's arm or batch."""
+    other = usual_column(frame, "group", roles.taken())
+    if key(roles.group or "") != "group" or other is None:
+        return
+    if frame[frame[other] != ""].groupby(other)[roles.group].nunique().max() > 1:
+        warn(
+            f"Cases are split by {roles.group}, so one {other} can be in both training and "
+            f"testing. To prevent that, give {format_argument('group', other)}."
         )

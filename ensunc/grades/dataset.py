@@ -59,8 +59,12 @@ def build_grades(
     else:
         scale, ds = _from_readings(frame, roles, options, row_case, ids)
         checks.warn_of_derived_raters(frame, roles)
+        if roles.layout == "long":
+            checks.warn_if_grades_never_differ(frame, roles, ds["votes"].values)
         if roles.layout == "long" and not (case_was_named and roles.rater):
             checks.warn_if_cases_are_pooled(frame, roles)
+    if requested.group is None:
+        checks.warn_if_group_splits_patients(frame, roles)
     variables = read_case_variables(frame, roles, row_case, ids, scale)
     if isinstance(adjudicated, pd.DataFrame):
         variables["adjudicated"] = read_adjudicated(adjudicated, roles, ids, scale)

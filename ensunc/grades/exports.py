@@ -15,7 +15,15 @@ from ensunc.errors import InputError, format_argument, format_count, format_list
 from ensunc.grades.listed import expand_readings, with_column_per_question
 from ensunc.grades.roles import ColumnOptions
 from ensunc.tables.cells import each_value
-from ensunc.tables.columns import DERIVED_COLUMN, USUAL, Columns, key, source, usual_column
+from ensunc.tables.columns import (
+    DERIVED_COLUMN,
+    USUAL,
+    Columns,
+    format_condition,
+    key,
+    source,
+    usual_column,
+)
 from ensunc.tables.nested import expand_lists, list_columns
 from ensunc.tables.skipped import note_columns, note_skipped
 
@@ -36,6 +44,8 @@ class Export:
     unwanted: dict[str, str] = field(default_factory=dict)
     # Whether each installation numbers its users from 1, so that two files can reuse a number.
     local_raters: bool = False
+    # A column whose different values mean that different questions were asked.
+    project: str | None = None
 
     def fill_in_options(self, requested: ColumnOptions, has_findings: bool) -> ColumnOptions:
         """Use the tool's columns wherever the user named none."""
@@ -61,7 +71,14 @@ class Export:
             )
         return replace(requested, grade=answers[0])
 
-    def warn_of_unwanted(self, frame: pd.DataFrame) -> None:
+    def warn_of_unwanted(self, frame: pd.DataFrame, finding: str | None) -> None:
+        project = self.project or ""
+        if project in frame and finding is None and frame[project].nunique() > 1:
+            warn(
+                f"{source(frame)} pools the answers to every {project}. Choose one with "
+                f"{format_condition(frame, project)}, or give "
+                f"{format_argument('finding', project)}."
+            )
         for name, pattern in self.unwanted.items():
             bad = frame[name].str.fullmatch(pattern, case=False) if name in frame else np.False_
             if not bad.any():
@@ -107,7 +124,18 @@ def _read_zooniverse(frame: pd.DataFrame) -> Export | None:
     if not {"subject_ids", "user_name", "annotations"} <= set(frame.columns):
         return None
     frame, questions = with_column_per_question(frame, "annotations")
-    return Export(frame, usual_column(frame, "case") or "subject_ids", "user_name", questions)
+    case = usual_column(frame, "case") or "subject_ids"
+    return Export(frame, case, "user_name", questions, project="workflow_id")
+
+
+def _read_prodigy(frame: pd.DataFrame) -> Export | None:
+    """`label` is the question, and `answer` says yes or no to it. Choices are in `accept`."""
+    if not {"_input_hash", "answer"} <= set(frame.columns):
+        return None
+    rater = next((name for name in ("_annotator_id", "_session_id") if name in frame), None)
+    answer, unwanted = ("accept", "ignore|reject") if "accept" in frame else ("answer", "ignore")
+    case = usual_column(frame, "case") or "_input_hash"
+    return Export(frame, case, rater, [answer], {"answer": unwanted}, project="label")
 
 
 def _offer_references(names: list[str]) -> None:
@@ -255,6 +283,7 @@ _TOOLS: list[Callable[[pd.DataFrame], Export | None]] = [
     _read_label_studio,
     _read_mechanical_turk,
     _read_zooniverse,
+    _read_prodigy,
     _read_crowdflower,
     _read_toloka,
     _read_qualtrics,

@@ -59,10 +59,18 @@ def expand_readings(
         lists = _choose_lists(frame, requested.grade, findings)
     if not lists:
         return Listed(frame, None, [])
+    questions = [name for name in lists if _names_own_raters(name, lists)]
+    if len(questions) > 1:
+        return _expand_each_question(frame, lists, questions)
     named = next((name for name in lists if key(name) == key(requested.grade or "")), None)
+    return _expand(frame, lists, named, is_one_of_several)
+
+
+def _expand(
+    frame: pd.DataFrame, lists: Lists, named: str | None, is_one_of_several: bool
+) -> Listed:
     rows, added = expand_lists(frame, lists, keep=named)
-    raters = [name for name in added if is_named_like(name.rpartition(".")[2], RATER_NAMES)]
-    _require_same_raters(rows, raters, lists)
+    raters = list(filter(_is_rater, added))
     if not raters:
         for name, column in lists.items():
             _check_are_readings(frame, name, column, is_one_of_several)
@@ -71,6 +79,28 @@ def expand_readings(
     if named and named not in rows and len(answers) == 1:  # It named a list of records.
         rows, answers = rows.rename(columns={answers[0]: named}), [named]
     return Listed(rows, next(iter(raters), None), answers)
+
+
+def _expand_each_question(frame: pd.DataFrame, lists: Lists, questions: list[str]) -> Listed:
+    """Each question lists its own raters, in its own order, so each gets rows of its own."""
+    parts = []
+    for question in questions:
+        own = {name: x for name, x in lists.items() if f"{name}.".startswith(f"{question}.")}
+        rows, rater, _ = _expand(frame.drop(columns=list(lists.keys() - own)), own, question, False)
+        parts.append(rows.rename(columns={rater: "annotator"}))
+    rows = pd.concat(parts).fillna("")
+    rows.attrs = frame.attrs
+    return Listed(rows, "annotator", questions)
+
+
+def _names_own_raters(name: str, lists: Lists) -> bool:
+    inner = [other for other in lists if other.startswith(f"{name}.")]
+    entry = next((entries[0] for entries in lists[name] if entries), None)
+    return any(map(_is_rater, [*inner, *(entry if isinstance(entry, dict) else ())]))
+
+
+def _is_rater(name: str) -> bool:
+    return is_named_like(name.rpartition(".")[2], RATER_NAMES)
 
 
 def _is_answer(name: str) -> bool:
@@ -84,12 +114,15 @@ def _choose_lists(frame: pd.DataFrame, grade: str | None, findings: Columns) -> 
     wanted = {key(name) for name in split_names(findings or [grade or ""], frame.columns)}
     if not lists or wanted & set(map(key, plain)):
         return {}
-    of_raters = [name for name in lists if key(singular(name)) in RATER_NAMES]
+    of_raters = [
+        name for name in lists if _is_rater(name) and not name.startswith(_with_dots(list(lists)))
+    ]
     chosen = [name for name in lists if key(name) in wanted]
     if not chosen:
         if sum(bool(RATER_COLUMN.fullmatch(normalise_text(name))) for name in frame.columns) > 1:
             return {}
         chosen = [name for name in lists if is_named_like(name, ANSWER_NAMES)]
+        chosen = chosen or [name for name in of_raters if _holds_records(lists[name])]
         chosen = [name for name in chosen if not name.startswith(_with_dots(chosen))]
         if findings and not any(_holds_records(lists[name]) for name in chosen):
             return {}  # The findings are among the labels in the lists.
@@ -120,16 +153,6 @@ def _warn_of_two_grades(frame: pd.DataFrame, own: str, listed: str) -> None:
     )
 
 
-def _require_same_raters(rows: pd.DataFrame, raters: list[str], lists: Lists) -> None:
-    questions = [name for name in lists if not name.startswith(_with_dots(list(lists)))]
-    is_same_field = len({name.rpartition(".")[2] for name in raters}) == 1
-    if len(raters) > 1 and is_same_field and (rows[raters].nunique(axis=1) > 1).any():
-        raise InputError(
-            f"{source(rows)} lists different raters for {format_list(questions)}. Choose one "
-            f"question, as with {format_argument('grade', questions[0])}."
-        )
-
-
 def _check_are_readings(
     frame: pd.DataFrame, name: str, column: list[list[object]], is_one_of_several: bool
 ) -> None:
@@ -139,6 +162,7 @@ def _check_are_readings(
     if _holds_records(column):
         return
     several = [list(map(as_cell, entries)) for entries in column if len(entries) > 1]
+    _warn_of_counts(frame, name, several)
     if not several or any(len(set(labels)) < len(labels) for labels in several):
         return
     labels = sorted({as_cell(entry) for entries in column for entry in entries})
@@ -151,6 +175,17 @@ def _check_are_readings(
         raise InputError(message)
     if len(several) >= _ENOUGH_LISTS:
         warn(f"{message} For now, each label counts as a reading.")
+
+
+def _warn_of_counts(frame: pd.DataFrame, name: str, lists: list[list[str]]) -> None:
+    if len(lists) < _ENOUGH_LISTS or not all(x.isdecimal() for items in lists for x in items):
+        return
+    shapes = {(len(items), sum(map(int, items))) for items in lists}
+    if len(shapes) == 1 and len({tuple(items) for items in lists}) > 1:
+        warn(
+            f"The lists in {name} of {source(frame)} count as readings, though all have the same "
+            "sum. If they are counts of votes, give each count a column, such as count_mild."
+        )
 
 
 def _with_brackets(frame: pd.DataFrame) -> pd.DataFrame:

@@ -158,7 +158,7 @@ def read_grades(
             if "adjudicated" in named and "adjudicated" not in cases.roles_elsewhere:
                 adjudicated = None
         frame = with_column_per_label(select_rows(export.frame, where), findings)
-        export.warn_of_unwanted(frame)
+        export.warn_of_unwanted(frame, finding)
         requested = export.fill_in_options(requested, has_findings=findings is not None)
         reference: pd.DataFrame | str | None = None
         if isinstance(adjudicated, str) and _names_a_column(adjudicated, frame):

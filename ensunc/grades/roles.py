@@ -269,7 +269,7 @@ def _check_further_raters(frame: pd.DataFrame, raters: list[str], others: list[s
         return
     message = (
         f"In {source(frame)}, {format_list(alike)} holds grades like {format_list(raters)}. "
-        f"If that is of raters too, give {format_columns('raters', [*raters, *alike])}; if not, "
+        f"If those are raters too, give {format_columns('raters', [*raters, *alike])}; if not, "
         f"{format_columns('raters', raters)}."
     )
     if any(len(values[name]) > 1 and values[name] <= grades for name in alike):

@@ -92,8 +92,14 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
     missing = set(map(grade_key, options.missing))
     blank = (NO_VALUE - set(map(normalise_text, stated or ()))) | missing
     keys = set(map(grade_key, pd.unique(cells))) - missing
-    if stated is None and "+" in keys:  # Beside a plus, a minus is a grade.
-        blank -= keys & {"-", "--", "–"}
+    minuses = keys & {"-", "--", "–"} if stated is None else set()
+    if any(re.fullmatch(r"[+/-]*\+[+/-]*", key) for key in keys):  # Beside these, it is a grade.
+        blank -= minuses
+    elif minuses and any(key.endswith("+") for key in keys):
+        warn(
+            'A "-" counts as no reading. If it means negative, list the scale with `classes`. If '
+            "it does not, give it to `missing`."
+        )
     if errors := sorted(filter(_SPREADSHEET_ERROR.fullmatch, keys)):
         warn(
             f"Cells with the spreadsheet's error {format_list(errors).upper()} count as no "
@@ -129,6 +135,8 @@ def _warn_of_lists(texts: np.ndarray) -> None:
     parts = {key: SEPARATOR.split(key) for key in map(grade_key, texts)}
     n_grades = Counter(part for each in parts.values() for part in set(each))
     for text in () if has_intervals(texts) else texts:
+        if text.startswith("[") and " ... " in text:
+            raise InputError(f"The list {text[:60]} was shortened when it was saved. Use Parquet.")
         own = parts[grade_key(text)]
         recur = all(n_grades[part] > 1 or number(part) is not None for part in own)
         if text.startswith(("[", "{")) or (len(own) > 1 and recur):

@@ -1,5 +1,6 @@
 """Read one table of grades, or stack the files of several raters into one table."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from ensunc.tables.read import Table, read_tables, require_rows
 from ensunc.tables.skipped import note_skipped
 
 Tables: TypeAlias = Table | Sequence[Table]
+_EXTENSION = re.compile(r"\.[a-zA-Z]{3,4}(\.gz)?$")
 
 
 def _list_tables(tables: Tables) -> list[Table]:
@@ -197,14 +199,14 @@ def _warn_of_changed_ids(ids_by_file: list[pd.Series]) -> None:
     """Warn of ids such as 007 and 7, unless one file has both and so means two cases."""
     ids = pd.concat(ids_by_file, keys=range(len(ids_by_file)), names=["file", "row"])
     table = ids.reset_index("file", name="id").drop_duplicates()
-    table["key"] = each_value(table["id"], grade_key)
+    table["key"] = each_value(table["id"], lambda text: grade_key(_EXTENSION.sub("", text)))
     together = table["key"][table.duplicated(["file", "key"])]
     spellings = table[~table["key"].isin(together)].drop_duplicates("id")
     changed = spellings[spellings.duplicated("key", keep=False)].sort_values("key", kind="stable")
     if len(changed):
         warn(
-            f"The ids {format_list(changed['id'], 6)} count as different cases. A spreadsheet may "
-            "have changed them in one file, as by dropping leading zeros. If so, restore them."
+            f"The ids {format_list(changed['id'], 6)} count as different cases. If one file has "
+            "lost their leading zeros or their extension, write them in the same way in every file."
         )
 
 

@@ -20,8 +20,9 @@ def decode(name: str, raw: bytes) -> str:
 
     decoded = UnicodeDammit(raw, user_encodings=[json.detect_encoding(raw), "cp1252"])
     text = decoded.unicode_markup or ""
-    is_known = (decoded.original_encoding or "utf").startswith(("utf", "cp1252"))
-    if not is_known or decoded.contains_replacement_characters or re.search(r"[\x00-\x08]", text):
+    is_known = str(decoded.original_encoding).startswith(("utf", "cp1252"))
+    is_garbled = not is_known or decoded.contains_replacement_characters
+    if text and (is_garbled or re.search(r"[\x00-\x08]", text)):
         raise InputError(
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8 or XLSX."
         )

@@ -106,6 +106,8 @@ def _is_workbook(name: str, raw: bytes) -> bool:
 
 
 def _parse(name: str, raw: bytes, sheet: str | None) -> Cells:
+    if not raw:
+        return Cells([])
     if raw.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or locked Excel file. Save it as XLSX or CSV.")
     if (raw.startswith(_ZIP_SIGNATURE) and _is_workbook(name, raw)) or name.lower().endswith(

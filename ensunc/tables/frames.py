@@ -27,7 +27,7 @@ def frame_to_cells(name: str, frame: pd.DataFrame) -> Cells:
                 columns.insert(0, index.get_level_values(level).to_series())
     check_size(name, cells=len(frame) * len(names))
     if any(map(_holds_lists, columns)):
-        rows = zip(*(column.map(_as_json_value) for column in columns), strict=True)
+        rows = zip(*columns, strict=True)
         return records_to_cells(name, [dict(zip(names, row, strict=True)) for row in rows])
     orders = {
         label: list(as_text(column.cat.categories))
@@ -49,10 +49,6 @@ def _holds_lists(column: pd.Series) -> bool:
     return column.dtype == object and isinstance(
         next(iter(column.dropna()), None), list | tuple | dict | np.ndarray
     )
-
-
-def _as_json_value(cell: object) -> object:
-    return list(cell) if isinstance(cell, tuple | np.ndarray) else cell
 
 
 def _column_text(column: pd.Series) -> np.ndarray:

@@ -282,6 +282,8 @@ def _drop_footer(grid: np.ndarray, lengths: np.ndarray, rows: np.ndarray, name: 
             summary_labels[position] = row[column]
             if _holds_summary_values(label, row, grid[earlier]):
                 footer_start = position
+        elif _holds_far_counts(row, grid[earlier[-_SAMPLE_ROWS:]]):
+            summary_labels[position], footer_start = row[column], position
         elif is_note:
             after_blank_row = (np.diff(rows[: position + 1][-4:]) > 1).any()
             if after_blank_row or lengths[rows[position]] == 1 or label.startswith("#"):
@@ -302,6 +304,16 @@ def _is_ordinary_label(label: str, above: np.ndarray) -> bool:
     first_word = label.partition(" ")[0]
     # The last few may be further summaries, such as "total positive" and "total negative".
     return label in earlier or any(text.partition(" ")[0] == first_word for text in earlier[:-3])
+
+
+def _holds_far_counts(row: np.ndarray, above: np.ndarray) -> bool:
+    """Whether the row has a count below each of several columns of grades, whatever its name."""
+    filled = np.flatnonzero(row != "")[1:]
+    if len(filled) < 2 or len(above) < 10 or not all(map(str.isdecimal, row[filled])):
+        return False
+    values = each_value(above[:, filled].ravel(), number, float)
+    highest = np.nanmax(values, initial=0)
+    return bool(0 < highest <= 10 and min(map(int, row[filled])) > 2 * highest + 1)
 
 
 def _holds_summary_values(label: str, row: np.ndarray, above: np.ndarray) -> bool:

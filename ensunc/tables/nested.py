@@ -26,6 +26,7 @@ _REGION_FIELDS = {"x", "left", "points", "vertices", "rle", "bbox", "start", "st
 # What people and tools put between the items of a list that has no brackets.
 SEPARATOR = re.compile(r"\s*[,;|#]\s*")
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s'"\[\]{},:]+|\S""")
+_NUMPY_SCALAR = re.compile(r"""np\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""")
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}", re.DOTALL)
 _INTERVAL = re.compile(r"\([^,]+,[^,]+[\])]|\[[^,]+,[^,]+\)")
 
@@ -62,7 +63,10 @@ def parse_cell(text: str) -> object:
 
 def _with_commas(text: str) -> str:
     """NumPy prints a list without commas, and Python would join the texts in ['no' 'yes']."""
+    text = _NUMPY_SCALAR.sub(r"\1", text)
     tokens = ["None" if token == "nan" else token for token in _TOKEN.findall(text)]
+    if "..." in tokens:  # NumPy leaves out the middle of a long list.
+        raise ValueError("This list is not whole.")
     return "".join(
         token if before in "[{,:" or token in "]},:" else f",{token}"
         for before, token in zip(["[", *tokens], tokens, strict=False)
@@ -70,7 +74,7 @@ def _with_commas(text: str) -> str:
 
 
 def as_cell(value: object) -> str:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple | np.ndarray):
         return json.dumps(value, default=_as_json, ensure_ascii=False)
     return cell_text(value)
 
@@ -89,10 +93,13 @@ def flatten(record: Mapping[str, object], prefix: str = "") -> Iterator[tuple[st
 
 
 def _maps_raters(name: str, value: Mapping[str, object]) -> bool:
-    holds_records = any(
-        isinstance(x, list) and x and isinstance(x[0], dict) for x in value.values()
+    """It does not if it holds lists of records, or parallel lists of labels and raters."""
+    lists = {field: x for field, x in value.items() if isinstance(x, list | np.ndarray) and len(x)}
+    is_structure = any(
+        isinstance(x[0], dict) or is_named_like(field, (*ANSWER_NAMES, *RATER_NAMES))
+        for field, x in lists.items()
     )
-    return singular(name) != name and not holds_records
+    return singular(name) != name and not is_structure
 
 
 def singular(name: str) -> str:

@@ -200,3 +200,25 @@ for name in "findings.csv deep.csv long.json bomb.zip declared.dcm hidden.dcm a.
     expected = ["500 findings", "30 levels", "cells", "1 GiB", "voxels", "inflates", "no pixels"]
     for cause, line in zip(expected, said.splitlines(), strict=True):
         assert cause in line
+
+
+def test_columns_and_rows_that_are_not_what_their_names_say(rng, write):
+    photo, answer = np.arange(24).repeat(2), rng.integers(2, size=48)
+    long = pd.DataFrame({"case": photo, "rater": ["ann", "bo"] * 24, "label": answer})
+    expected = ensunc.read_grades(long).votes.values.tolist()
+    question = long.assign(label=photo % 2, response=answer)
+    assert follow(question, "grade").votes.values.tolist() == expected
+    numbered = long.rename(columns={"case": "photo"}).assign(id=range(48))
+    assert follow(numbered, "case").votes.values.tolist() == expected
+    assert (
+        len(set(follow(long.assign(group=photo % 2, patient=photo // 2), "group").group.values))
+        == 12
+    )
+    wide = long.pivot(index="case", columns="rater", values="label").to_csv()
+    with pytest.warns(ensunc.EnsuncWarning, match="Positives is a summary"):
+        assert (
+            ensunc.read_grades(write(f"{wide}Positives,11,13\n"), layout="wide").votes.sum() == 48
+        )
+    assert ensunc.read_grades(write("case,grade\na,-\na,++\n")).votes.sum() == 2
+    with pytest.warns(ensunc.EnsuncWarning, match="If it means negative"):
+        ensunc.read_grades(write("case,grade\na,-\na,2+\n"))

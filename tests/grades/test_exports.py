@@ -72,6 +72,17 @@ SAME_READINGS = {
     "argilla.jsonl": lines(flat_argilla()),
     "argilla.csv": csv(flat_argilla()),
     "as numpy prints.csv": csv(flat_argilla(np.array)),
+    "as numpy 2 prints.csv": csv(flat_argilla(lambda items: list(np.array(items)))),
+    "parallel.jsonl": lines(
+        {"id": c, "annotators": {"label": x, "annotator_id": USERS}} for c, x in BY_CASE.items()
+    ),
+    "under annotators.json": json.dumps(
+        {c: {"annotators": responses(x), "tokens": list("abc")} for c, x in BY_CASE.items()}
+    ),
+    "prodigy.jsonl": lines(
+        {"_input_hash": c, "_annotator_id": u, "accept": [g], "answer": "accept"}
+        for c, u, g in READINGS
+    ),
     "records.jsonl": lines({"id": c, "label": responses(x)} for c, x in BY_CASE.items()),
     "records.csv": csv({"id": c, "label": responses(x)} for c, x in BY_CASE.items()),
     "by question.json": json.dumps(
@@ -98,6 +109,12 @@ SAME_READINGS = {
 @pytest.mark.parametrize("name", SAME_READINGS)
 def test_every_tool_gives_the_same_readings(write, name):
     assert readings_of(ensunc.read_grades(write(SAME_READINGS[name], name))) == READINGS
+
+
+def test_parallel_lists_within_a_record_of_a_parquet_file(tmp_path):
+    records = [{"label": grades, "annotator_id": USERS} for grades in BY_CASE.values()]
+    pd.DataFrame({"id": list(BY_CASE), "annotators": records}).to_parquet(tmp_path / "a.parquet")
+    assert readings_of(ensunc.read_grades(tmp_path / "a.parquet")) == READINGS
 
 
 @pytest.mark.parametrize("suffix", ["", ".json"])
@@ -151,7 +168,10 @@ def test_a_list_beside_a_summary_or_another_question_is_chosen_by_name(write):
         {"id": case, "responses": {"seen": responses(x), "clear": responses("12", USERS[::-1])}}
         for case, x in BY_CASE.items()
     ]
-    assert readings_of(follow(write(lines(records)), "grade")) == READINGS
+    path = write(lines(records))
+    with pytest.raises(ensunc.InputError, match="`grade` one of responses.seen, responses.clear"):
+        ensunc.read_grades(path)
+    assert readings_of(ensunc.read_grades(path, grade="responses.seen")) == READINGS
 
 
 def test_numbers_between_commas_are_never_taken_for_a_decimal_in_silence(write):
@@ -198,3 +218,26 @@ def test_tolokas_known_answers_are_offered_as_the_reference(write):
         "",
         "no",
     ]
+
+
+def test_questions_that_list_their_raters_in_other_orders_are_findings(write):
+    records = [
+        {"id": case, "responses": {"seen": responses(x), "clear": responses("2", USERS[1:])}}
+        for case, x in BY_CASE.items()
+    ]
+    tree = ensunc.read_grades(write(lines(records)), findings="responses.seen,responses.clear")
+    assert readings_of(tree["responses.seen"]) == READINGS
+    assert readings_of(tree["responses.clear"]) == [("a", "u2", "2"), ("b", "u2", "2")]
+
+
+def test_answers_to_different_workflows_are_not_pooled_in_silence(write):
+    table = pd.read_csv(write(zooniverse(str)))
+    both = pd.concat([table.assign(workflow_id=1), table.assign(workflow_id=2, user_name="u3")])
+    assert readings_of(follow(both, "where")) == READINGS
+
+
+def test_lists_that_are_counts_or_are_cut_short_are_named():
+    with pytest.raises(ensunc.EnsuncWarning, match="same sum"):
+        ensunc.read_grades(pd.DataFrame({"id": range(12), "votes": [[0, 1, 2], [3, 0, 0]] * 6}))
+    with pytest.raises(ensunc.InputError, match="shortened"):
+        ensunc.read_grades(pd.DataFrame({"id": [1, 2], "votes": ["[1 1]", str(np.ones(2000))]}))

@@ -138,6 +138,7 @@ def test_stated_order_bins_and_missing(write):
         ("case,grade,split\na,1,x\n", "train, validation or test"),
         ("thing,grade\na,1\n", "`case`"),
         ("case,grade\n", "no rows"),
+        ("", "no rows"),
         ("\x01\x02\x03", "not text"),
     ],
 )

@@ -59,6 +59,16 @@ def test_other_objects_are_left_out_and_counted_unless_asked_for(tmp_path, kind)
     assert read(tmp_path, dicom=None if kind == "secondary capture" else "all")[0, 0] == 90
 
 
+def test_an_mr_localizer_and_a_slice_that_is_cut_within_its_class(tmp_path):
+    path = write_dicom(tmp_path / "p/scan.dcm", np.eye(4), Modality="MR", SeriesDescription="T2")
+    write_dicom(tmp_path / "p/b.dcm", np.eye(4), Modality="MR", SeriesDescription="3 Plane Loc")
+    assert read(tmp_path).shape == (4, 4)
+    data = path.read_bytes()
+    (tmp_path / "p/cut.dcm").write_bytes(data[: data.rindex(uid.CTImageStorage.encode()) + 11])
+    with pytest.raises(ensunc.InputError, match="cut.dcm is cut short"):
+        read(tmp_path)
+
+
 def test_objects_and_masks_beside_other_formats(tmp_path):
     write_dicom(tmp_path / "p/seg.dcm", np.eye(4), **OTHERS["Segmentation"])
     Image.new("L", (4, 4)).save(tmp_path / "p/photo.png")

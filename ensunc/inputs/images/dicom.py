@@ -106,8 +106,11 @@ def read_dicom(
 
 def _no_image_error(others: Mapping[str, str], has_pixels: bool) -> InputError:
     kinds = format_list(dict.fromkeys(others.values()))
-    advice = "; to read that all the same, give `dicom='all'`" if has_pixels else ""
-    return InputError(f"it holds no source image, but only this: {kinds}{advice}")
+    advice = "; if that is what was graded, give `dicom='all'`" if has_pixels else ""
+    return InputError(
+        f"it holds no source image, but only this: {kinds}; if it is only a part of a case, give a "
+        f"higher `case_level`{advice}"
+    )
 
 
 def _stack_key(name: str, ds: "Dataset") -> _StackKey:

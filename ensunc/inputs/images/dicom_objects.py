@@ -4,6 +4,7 @@ A segmentation or a screen capture that lies beside a scan can show what the rat
 """
 
 import io
+import re
 import zlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -38,7 +39,10 @@ _OTHER_IMAGE_TYPES = {
     "SCREEN SAVE": "screen capture",
     "SCREEN CAPTURE": "screen capture",
     "DOSE_INFO": "screen capture",
+    "CT_SOM5 PROT": "screen capture",
 }
+# MR has no image type for a localizer, so only its description tells.
+_MR_LOCALIZER = re.compile(r"locali[sz]er|scout|^survey$|pl(ane)?.?loc\b", re.IGNORECASE)
 _SECONDARY = "secondary capture"
 _LAST_HEADER_TAG = 0x0028_0100
 _INFLATED_AT_ONCE = 1 << 24
@@ -75,7 +79,8 @@ def read_header(data: bytes) -> "Dataset":
     else:
         start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(deflated, _INFLATED_AT_ONCE)
         header = reader.read_dataset(io.BytesIO(start), False, True, stop_when=is_past_header)
-    if not header.get("SOPClassUID") and meta.get("MediaStorageSOPClassUID"):
+    is_unsure = "Rows" not in header or not header.get("SOPClassUID")  # It may be cut short.
+    if is_unsure and meta.get("MediaStorageSOPClassUID"):
         header.SOPClassUID = meta.MediaStorageSOPClassUID
     return header
 
@@ -107,6 +112,10 @@ def _kind_of(name: str, header: "Dataset") -> str | None:
         raise InputError(f"{name} is cut short, or is not DICOM")
     for image_type in sorted(image_types(header) & _OTHER_IMAGE_TYPES.keys()):
         return _OTHER_IMAGE_TYPES[image_type]
+    if header.get("Modality") == "MR" and _MR_LOCALIZER.search(
+        str(header.get("SeriesDescription"))
+    ):
+        return "localizer"
     if uid in SOURCE_UIDS:
         return None
     if not uid or not uid.keyword:
