@@ -6,7 +6,6 @@ Importing this loads neither torch nor matplotlib; the names that need them load
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ensunc.analysis.consensus import consensus
 from ensunc.analysis.decompose import bias, decompose
 from ensunc.analysis.score import score
 from ensunc.analysis.trust import trust
@@ -16,11 +15,12 @@ from ensunc.evaluate.audit import audit, draw_audit
 from ensunc.evaluate.compare import compare
 from ensunc.evaluate.quality import quality
 from ensunc.evaluate.ranking import rank
+from ensunc.evaluate.raters import agreement, consensus
 from ensunc.evaluate.replay import replay
-from ensunc.grades.agreement import agreement
 from ensunc.grades.read import read_grades
 from ensunc.grades.splits import split_cases
 from ensunc.grades.votes import disagreement
+from ensunc.masks.read import read_masks
 from ensunc.predictions.arrays import from_arrays
 from ensunc.predictions.combine import combine
 from ensunc.predictions.read import read_predictions
@@ -82,6 +82,7 @@ __all__ = [
     "read_features",
     "read_grades",
     "read_images",
+    "read_masks",
     "read_predictions",
     "refer",
     "replay",

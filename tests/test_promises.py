@@ -29,7 +29,7 @@ LAYERS = [
     "storage measures",
     "data tables latent_class simulate",
     "grades predictions wording",
-    "inputs analysis",
+    "inputs masks analysis",
     "config compat evaluate referral",
     "losses objectives runs plot",
     "models encoders export report",

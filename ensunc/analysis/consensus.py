@@ -17,67 +17,11 @@ _UNNAMED_RATER = "(unnamed)"
 _CAUSES = ["majority", "tie", "accuracy", "model", "adjudication"]
 
 
-def consensus(
-    grades: Grades, ds: Predictions | None = None, use_adjudicated: bool = False
-) -> xr.Dataset | xr.DataTree:
-    """Estimate each case's label from its readings, its raters' accuracy and a prediction.
-
-    Parameters
-    ----------
-    grades : xarray.Dataset, xarray.DataTree, table, path or array_like
-        The result of `read_grades`, a table or its path, or integer votes (case, grade).
-    ds : xarray.Dataset, xarray.DataTree or array_like, optional
-        Predictions of the grades, for some or all of the cases. Those that are marked as seen in
-        training do not count. Without predictions, only the readings decide.
-    use_adjudicated : bool, default False
-        Give each adjudicated case its adjudicated grade, and learn from those cases how accurate
-        the raters and the model are. Such labels must not be judged against the same grades.
-
-    Returns
-    -------
-    xarray.Dataset or xarray.DataTree
-        Along `case` are the `label`, its `confidence` (a probability), the number of `readings`,
-        `model_voted` where a prediction counted, any `group` and, with `use_adjudicated`,
-        `is_adjudicated`. `posterior` is (case, grade).
-
-        `confusion` (rater, truth, grade) holds the confusion matrices, and ``attrs["habits"]`` says
-        whether they were "learnt" or "assumed". If there are rereads, `consistency` (rater) is the
-        share of them in which the rater gave the same grade again.
-
-        `overturned` counts the readings that differ from their label, by `cause`: "majority",
-        "tie", "accuracy", "model" or "adjudication". Those readings lie along `suspect`, with the
-        likeliest error first: `suspect_case`, `suspect_rater`, `suspect_grade`, `suspect_readings`,
-        `suspect_chance` and `suspect_cause`.
-
-        ``attrs["rules"]`` names any special rules that acted, and ``attrs["summary"]`` describes
-        the labels in words. Several findings give a tree with one such dataset for each.
-
-    Notes
-    -----
-    This is a latent class model (Dawid and Skene, 1979). Each case has a true grade, and each rater
-    has a confusion matrix, which is shrunk toward the pooled one::
-
-        P(truth | readings) ~ prior(truth) * product of confusion[rater, truth, grade]
-
-    The prior is the share of each grade, or the prediction after it is recalibrated to the
-    readings. Unless at least 30 cases were graded by two people, the raters' accuracy is unknown,
-    and no majority or single reading is overturned. The confidence leaves out errors that all
-    raters share; `audit` measures those.
-
-    Examples
-    --------
-    >>> labels = consensus([[3, 0], [0, 3]] * 20 + [[1, 2]])
-    >>> int(labels.label[-1]), int(labels.suspect_case[0]), bool(labels.model_voted.any())
-    (1, 40, False)
-    """
-    return consensus_beside(grades, ds, None, use_adjudicated)
-
-
 @each_finding
 def consensus_beside(
     grades: Grades, ds: Predictions | None, validation: Predictions | None, use_adjudicated: bool
 ) -> xr.Dataset | xr.DataTree:
-    """Like `consensus`, but graded `validation` cases help to estimate the confusion matrices."""
+    """Graded `validation` cases help to estimate the confusion matrices."""
     grades = as_grades(grades)
     inputs = consensus_inputs(grades, None if ds is None else rater_model(ds, grades))
     if use_adjudicated and has_adjudicated(grades):

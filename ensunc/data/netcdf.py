@@ -53,6 +53,8 @@ _NAME_IN_GROUP: dict[Hashable, Hashable] = {
     "Conventions": "ensunc_conventions",
     "external_variables": "ensunc_external_variables",
 }
+# In a variable's encoding, this says that its values are computed a case at a time.
+BY_CASE = "ensunc_by_case"
 _BLOCK_CELLS = 1 << 23
 # A text label takes about as much memory as this many numbers.
 _CELLS_PER_LABEL = 32
@@ -91,7 +93,8 @@ def save(ds: xr.Dataset | xr.DataArray | xr.DataTree, path: PathLike) -> None:
 
 
 def _is_lazy(ds: xr.Dataset) -> bool:
-    return ds.sizes.get("case", 0) > 0 and any(array.chunks for array in ds.variables.values())
+    is_lazy = (array.chunks or array.encoding.get(BY_CASE) for array in ds.variables.values())
+    return ds.sizes.get("case", 0) > 0 and any(is_lazy)
 
 
 def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dataset]:

@@ -112,8 +112,9 @@ def _create_variable(
             cells_per_case = max(1, values.size // max(1, size))
             largest_chunk = min(_CHUNK_CASES, _CHUNK_CELLS // cells_per_case)
         chunks.append(max(1, min(size, largest_chunk)))
+    is_map = {"y", "x"} <= set(dims)
     stored = group.createVariable(
-        name, values.dtype, dims, chunksizes=chunks or None, fletcher32=bool(dims)
+        name, values.dtype, dims, zlib=is_map, chunksizes=chunks or None, fletcher32=bool(dims)
     )
     stored.set_auto_maskandscale(False)
     stored.set_auto_chartostring(False)

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from ensunc.data.findings import each_finding
-from ensunc.errors import require_at_least, warn
+from ensunc.errors import warn
 from ensunc.grades.pairs import disputed
 from ensunc.grades.raters import rater_statistics
 from ensunc.grades.votes import (
@@ -23,52 +23,10 @@ from ensunc.measures.spread import pair_share
 
 
 @each_finding
-def agreement(
-    grades: Grades, *, resamples: int = RESAMPLES, seed: int = 0
+def grade_agreement(
+    grades: Grades, resamples: int = RESAMPLES, seed: int = 0
 ) -> xr.Dataset | xr.DataTree:
-    """Measure how well the raters agree, overall and for each named rater.
-
-    Parameters
-    ----------
-    grades : xarray.Dataset, xarray.DataTree, pandas.DataFrame, path or array-like
-        The result of `read_grades`, a table or its path, or integer votes (case, grade).
-    resamples : int, default 1000
-        The number of bootstrap resamples of whole groups, for 95% confidence intervals. With 0,
-        all intervals and `outlier` are left out.
-    seed : int, default 0
-        The seed of the resampling.
-
-    Returns
-    -------
-    xarray.Dataset or xarray.DataTree
-        The variables below, or a tree of such datasets for several findings. The ends of a
-        variable's confidence interval are `NAME_low` and `NAME_high`.
-
-        - `kappa`, `alpha`: Fleiss' kappa and Krippendorff's alpha.
-        - `kappa_linear`, `kappa_quadratic`, `alpha_ordinal`, `alpha_interval`: their weighted
-          forms, for ordered grades only.
-        - `readings` (rater): the number of readings of cases that have another reading.
-        - `agrees` (rater): the mean share of the case's other readings that give the same grade.
-        - `confusion` (rater, truth, grade): the confusion matrix, as in `consensus`.
-        - `accuracy` (rater): the estimated share of correct readings, adjusted for the cases that
-          the rater was given.
-        - `lean` (rater): how much higher than the average rater they grade, in the units of the
-          scale, with the same adjustment.
-        - `outlier` (rater): how they differ significantly from the median rater, or "".
-
-    Notes
-    -----
-    Each coefficient is `1 - observed / expected` distance between two readings, over the cases
-    that have at least two. Kappa gives each case the same weight, and alpha each reading. If the
-    coefficients are undefined they are NaN, and `attrs["undefined"]` gives the reason.
-
-    Examples
-    --------
-    >>> round(float(agreement([[3, 0], [1, 1], [0, 2]]).alpha), 3)
-    0.5
-    """
     grades = as_grades(grades)
-    require_at_least("resamples", resamples, 0)
     overall = overall_agreement(grades, resamples, seed)
     if "undefined" in overall.attrs or not names_raters(grades):
         return overall

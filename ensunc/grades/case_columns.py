@@ -68,8 +68,9 @@ def _grade_labels(frame: pd.DataFrame, name: str, scale: Scale) -> np.ndarray:
 
 
 def read_case_variables(
-    frame: pd.DataFrame, roles: ColumnRoles, case: np.ndarray, ids: np.ndarray, scale: Scale
+    frame: pd.DataFrame, roles: ColumnRoles, case: np.ndarray, ids: np.ndarray, scale: Scale | None
 ) -> dict[str, np.ndarray]:
+    """Answers that are not grades have no `scale`, and no adjudicated grade."""
     variables = {}
     if roles.group:
         cells = np.where(is_missing(frame[roles.group]), "", unify_spelling(frame[roles.group]))
@@ -83,7 +84,7 @@ def read_case_variables(
                 "group."
             )
             variables["group"][blank] = "case " + ids[blank]
-    if roles.adjudicated:
+    if roles.adjudicated and scale:
         cells = _grade_labels(frame, roles.adjudicated, scale)
         variables["adjudicated"] = _one_value_per_case(frame, roles.adjudicated, cells, case, ids)
     if roles.split:

@@ -68,7 +68,7 @@ class CaseTable:
         }
         return cls(restore_integers(frame, roles), roles, conditions_here, elsewhere)
 
-    def add_to(self, grades: xr.Dataset, scale: Scale) -> xr.Dataset:
+    def add_to(self, grades: xr.Dataset, scale: Scale | None) -> xr.Dataset:
         """Return the grades of the cases that meet the conditions, with this table's columns."""
         frame, ids = self.frame, case_ids(self.frame, self.roles.case)
         self._require_cases(as_text(grades["case"].values), ids)

@@ -111,7 +111,7 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
     if options.bins is not None:
         return _binned_scale(np.asarray(options.bins, dtype=float), stated, blank)
     if stated is None:
-        _warn_of_lists(pd.unique(cells))
+        _warn_of_unlikely_grades(pd.unique(cells))
     labels = _labels_in(cells, blank) if stated is None else stated
     require_unique([grade_key(label) for label in labels], "The classes")
     if len(labels) > limits.GRADES:
@@ -130,11 +130,14 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
     return Scale(labels, np.arange(1.0, len(labels) + 1) if options.ordered else None, blank)
 
 
-def _warn_of_lists(texts: np.ndarray) -> None:
-    """Warn of a grade that is in brackets, or is made of parts that recur in other grades."""
+def _warn_of_unlikely_grades(texts: np.ndarray) -> None:
+    """Warn of a grade that names a file, is in brackets, or has parts that recur in others."""
     parts = {key: SEPARATOR.split(key) for key in map(grade_key, texts)}
     n_grades = Counter(part for each in parts.values() for part in set(each))
     for text in () if has_intervals(texts) else texts:
+        if text.lower().endswith((".png", ".tif", ".tiff", ".nii", ".nii.gz", ".dcm")):
+            warn(f'The file name "{text}" counts as a grade. Outlines are read by read_masks.')
+            return
         if text.startswith("[") and " ... " in text:
             raise InputError(f"The list {text[:60]} was shortened when it was saved. Use Parquet.")
         own = parts[grade_key(text)]

@@ -15,7 +15,7 @@ from ensunc.evaluate.pooled import disagreement_rates
 from ensunc.evaluate.reliability import reliability_of
 from ensunc.evaluate.scored import ScoredCases
 from ensunc.evaluate.subgroups import columns_with_few_values
-from ensunc.grades.agreement import agreement
+from ensunc.grades.agreement import grade_agreement
 from ensunc.hints import Grade
 from ensunc.inputs.images.collection import Images
 from ensunc.measures.reliability import Reliability
@@ -108,7 +108,7 @@ class FindingReport:
 
     @cached_property
     def agreement(self) -> xr.Dataset:
-        return one_finding(agreement(self.grades))
+        return one_finding(grade_agreement(self.grades))
 
     @cached_property
     def replayed(self) -> Replayed:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -11,12 +12,15 @@ from ensunc.hints import Plane
 from ensunc.inputs.images.pixels import DecodedImage, require_within_limits
 from ensunc.inputs.images.scans import LinearWindow, Scan, import_optional, orient
 
+# nibabel is optional, and its images' types describe few of their attributes.
+_Nifti = Any
 SUFFIXES = (".nii", ".nii.gz")
 _MILLIMETRES_PER_UNIT = {"meter": 1000, "micron": 0.001}
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_nifti(data: bytes, plane: Plane | None) -> Scan:
+def open_nifti(data: bytes) -> tuple[_Nifti, tuple[int, ...]]:
+    """Read the header, and check the size. The shape that is returned has three dimensions."""
     nibabel = import_optional("nibabel")
     stream: io.BufferedIOBase = io.BytesIO(data)
     if data.startswith(_GZIP_MAGIC):
@@ -31,7 +35,15 @@ def read_nifti(data: bytes, plane: Plane | None) -> Scan:
             "those that matter as 3-D files in a folder named after the case, to be its views"
         )
     require_within_limits(shape[2] * volumes, shape[0], shape[1])
+    return nifti, shape
 
+
+def millimetres_per_unit(nifti: _Nifti) -> float:
+    return _MILLIMETRES_PER_UNIT.get(nifti.header.get_xyzt_units()[0], 1)
+
+
+def read_nifti(data: bytes, plane: Plane | None) -> Scan:
+    nifti, shape = open_nifti(data)
     dtype = nifti.get_data_dtype()
     if dtype.names:  # RGB or RGBA.
         colours = structured_to_unstructured(np.asarray(nifti.dataobj).reshape(shape))
@@ -54,8 +66,7 @@ def read_nifti(data: bytes, plane: Plane | None) -> Scan:
         display_window = recommended
     elif dtype == np.uint8 and image.frames.max() > 1:  # Such values are brightness already.
         display_window = full_range
-    unit = _MILLIMETRES_PER_UNIT.get(nifti.header.get_xyzt_units()[0], 1)
-    axes = nifti.affine[:3, :3] * unit
+    axes = nifti.affine[:3, :3] * millimetres_per_unit(nifti)
     slice_axis = (
         _acquired_axis(nifti.header.get_dim_info()[2], axes) if plane == "acquired" else None
     )

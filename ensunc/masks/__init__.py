@@ -1,0 +1,1 @@
+"""Several raters' outlines: reading them, their agreement, and their consensus."""

@@ -1,0 +1,114 @@
+"""Decode a mask's file as class numbers on a grid, and write a result back in the same form."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, ImageSequence
+
+from ensunc.errors import InputError, format_list
+from ensunc.inputs.images import bitmaps, dicom_objects, nifti
+from ensunc.inputs.images.pixels import require_within_limits
+from ensunc.inputs.images.scans import import_optional
+from ensunc.masks.classes import COLOUR, MaskClasses
+from ensunc.masks.grid import Grid, turn
+from ensunc.storage.writing import atomic_write
+
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def decode_mask(name: str, data: bytes, classes: MaskClasses) -> tuple[np.ndarray, Grid]:
+    if dicom_objects.is_dicom(data):
+        return _decode_segmentation(data, classes)
+    if name.lower().endswith(nifti.SUFFIXES):
+        return _decode_nifti(data, classes)
+    mask = _decode_bitmap(data, classes)
+    return mask, Grid(mask.shape)
+
+
+def _decode_bitmap(data: bytes, classes: MaskClasses) -> np.ndarray:
+    image = bitmaps.open_bitmap(data)
+    if image.format in ("JPEG", "MPO"):
+        raise InputError("it is a JPEG, which blurs outlines; save it as PNG")
+    pages: list[np.ndarray] = []
+    for page in ImageSequence.Iterator(image):
+        require_within_limits(len(pages) + 1, page.height, page.width)
+        pages.append(classes.encode(_page_values(ImageOps.exif_transpose(page))))
+    if len({page.shape for page in pages}) > 1:
+        raise InputError("its pages differ in size; save each slice at the same size")
+    return pages[0] if len(pages) == 1 else np.stack(pages)
+
+
+def _page_values(page: Image.Image) -> np.ndarray:
+    """A palette gives its indices, grey its levels, and any other colour a number of its own."""
+    if page.mode not in ("RGB", "RGBA", "LA"):
+        return np.asarray(page)
+    red, green, blue, alpha = np.moveaxis(np.asarray(page.convert("RGBA")).astype(np.int64), 2, 0)
+    is_grey = (red == green) & (green == blue)
+    values = np.where(is_grey, red, COLOUR + (red << 16) + (green << 8) + blue) * (alpha > 0)
+    # Some tools paint in black on a transparent layer.
+    return alpha if not values.any() and np.ptp(alpha) else values
+
+
+def _decode_nifti(data: bytes, classes: MaskClasses) -> tuple[np.ndarray, Grid]:
+    image, shape = nifti.open_nifti(data)
+    stored = image.affine.copy()
+    stored[:3] *= nifti.millimetres_per_unit(image)
+    mask, affine = turn(classes.encode(np.asarray(image.dataobj).reshape(shape)), stored)
+    return mask, Grid(mask.shape, affine, stored)
+
+
+def _decode_segmentation(data: bytes, classes: MaskClasses) -> tuple[np.ndarray, Grid]:
+    header = dicom_objects.read_header(data)
+    if header.get("Modality") != "SEG":
+        raise InputError("it is DICOM, but not a segmentation; convert it to DICOM SEG or NIfTI")
+    require_within_limits(1, header.Rows, header.Columns)
+    highdicom = import_optional("highdicom")
+    segmentation = highdicom.seg.Segmentation.from_dataset(
+        dicom_objects.read_whole(data), copy=False
+    )
+    labels = {
+        number: segmentation.get_segment_description(number).segment_label
+        for number in segmentation.segment_numbers
+    }
+    if classes.values is None and len(set(labels.values())) > 1:
+        raise InputError(
+            f"it has the segments {format_list(labels.values())}; list them as `classes`, or save "
+            "each rater's outline in a file of its own"
+        )
+    numbers = np.zeros(max(labels) + 1, np.uint8)
+    numbers[list(labels)] = [classes.number_of(label) for label in labels.values()]
+    geometry = segmentation.get_volume_geometry()
+    if geometry is None:
+        sources = [uid for *_, uid in segmentation.get_source_image_uids()]
+        if len(sources) != 1:
+            raise InputError("its slices are not evenly spaced; convert it to NIfTI with its scan")
+        mask = numbers[
+            segmentation.get_pixels_by_source_instance(sources, combine_segments=True)[0]
+        ]
+        return mask, Grid(mask.shape)
+    require_within_limits(*geometry.spatial_shape)
+    volume = segmentation.get_volume(combine_segments=True)
+    mask, affine = turn(numbers[volume.array], _LPS_TO_RAS @ volume.affine)
+    return mask, Grid(mask.shape, affine, is_partial=True)
+
+
+def write_map(values: np.ndarray, grid: Grid, stem: Path) -> Path:
+    """Write a scan's map as NIfTI, one of whole numbers as PNG, and any other as TIFF."""
+    if grid.affine is not None:
+        path = stem.with_name(f"{stem.name}.nii.gz")
+        like = grid.affine[:, [2, 1, 0, 3]] if grid.stored_affine is None else grid.stored_affine
+        image = import_optional("nibabel").Nifti1Image(*turn(values, grid.affine, like))
+        image.header.set_xyzt_units("mm")
+        with atomic_write(path) as temporary:
+            temporary.write_bytes(gzip.compress(image.to_bytes(), compresslevel=6, mtime=0))
+        return path
+    is_plain = values.ndim == 2 and values.dtype.kind == "u"
+    path = stem.with_name(f"{stem.name}.{'png' if is_plain else 'tif'}")
+    first, *rest = map(Image.fromarray, values.reshape(-1, *values.shape[-2:]))
+    with atomic_write(path) as temporary:
+        if is_plain:
+            first.save(temporary, "PNG")
+        else:
+            first.save(temporary, "TIFF", save_all=True, append_images=rest, compression="tiff_lzw")
+    return path
