@@ -23,6 +23,11 @@ def as_grades(grades: Grades) -> xr.Dataset:
         grades = one_finding(read_grades(grades))
     elif not isinstance(grades, xr.Dataset):
         votes = np.asarray(grades)
+        if votes.ndim > 3 or type(grades).__name__ == "Masks":  # That class is in a later layer.
+            raise InputError(
+                "These are masks, and not grades. Only agreement and consensus take masks, once "
+                "read_masks has opened them."
+            )
         if votes.ndim != 2:
             raise InputError(
                 f"Votes have shape {votes.shape}; expected counts of shape (case, grade). For one "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.errors import NothingToJudge
+from ensunc.errors import NothingToJudge, format_list, warn
 from ensunc.grades.votes import group_codes
 from ensunc.masks.collection import CaseMasks, Masks
 from ensunc.measures.overlap import Overlap, overlap
@@ -46,6 +46,11 @@ def mask_agreement(masks: Masks, resamples: int, seed: int) -> xr.Dataset:
         ds[f"case_{name}"] = ("case", values)
     ds["surface_distance"].attrs["units"] = "mm" if True in are_scans else "pixels"
     by_rater.pop("", None)
+    if alone := sorted(set(masks.cases["reading_rater"].values) - {"", *by_rater}):
+        warn(
+            f"{format_list(alone)} shares no case with another rater, and is left out. Check that "
+            "every rater's masks name the cases in the same way."
+        )
     raters = [
         _describe_rater(np.array(by_rater[x]), groups, resamples, seed) for x in sorted(by_rater)
     ]
@@ -57,7 +62,9 @@ def mask_agreement(masks: Masks, resamples: int, seed: int) -> xr.Dataset:
 def _compare_pairs(case: CaseMasks) -> pd.DataFrame:
     spacing = np.ones(len(case.grid.shape)) if case.grid.spacing is None else case.grid.spacing
     pairs = list(combinations(range(len(case.masks)), 2))
-    rows = [overlap(case.masks[a], case.masks[b], spacing.tolist()) for a, b in pairs]
+    # One slice of a longer scan has a surface above and below it too.
+    masks = [np.pad(mask, 1) for mask in case.masks] if case.grid.omitted_pixels else case.masks
+    rows = [overlap(masks[a], masks[b], spacing.tolist()) for a, b in pairs]
     return pd.DataFrame(rows, pd.MultiIndex.from_tuples(pairs))
 
 

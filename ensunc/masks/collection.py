@@ -13,11 +13,11 @@ import xarray as xr
 from PIL import UnidentifiedImageError
 
 from ensunc.data.labels import as_text, locate, positions, require_unique
-from ensunc.errors import InputError, format_list
+from ensunc.errors import InputError, format_list, warn
 from ensunc.hints import PathLike
 from ensunc.inputs.images.scans import MissingExtra
 from ensunc.masks.classes import MaskClasses
-from ensunc.masks.files import decode_mask, write_map
+from ensunc.masks.files import DecodedMask, decode_mask, write_map
 from ensunc.masks.grid import Grid, place, shared_grid
 
 
@@ -45,6 +45,8 @@ class Masks:
     cases: xr.Dataset
     classes: MaskClasses
     sources: Sequence[MaskSource] = field(repr=False)
+    # The folder whose subfolders are the raters, if the masks came from one.
+    folder: Path | None = None
 
     def __len__(self) -> int:
         return self.cases.sizes["case"]
@@ -63,10 +65,10 @@ class Masks:
         readings = self._readings[row]
         sources = [self.sources[reading] for reading in readings]
         decoded = [self._decode(row, source) for source in sources]
-        grids = [grid for _, grid in decoded]
-        shared = shared_grid(grids)
+        self._warn_of_slips(row, sources, decoded)
+        shared = shared_grid([each.grid for each in decoded])
         masks = np.empty((len(decoded), *shared.shape), np.uint8)
-        for number, (mask, grid) in enumerate(decoded):
+        for number, (mask, grid, _) in enumerate(decoded):
             if (placed := place(mask, grid, shared)) is None:
                 raise InputError(
                     f"The masks of case {self.ids[row]} are on different grids: "
@@ -76,12 +78,29 @@ class Masks:
             masks[number] = placed
         return CaseMasks(masks, self.cases["reading_rater"].values[readings], shared)
 
-    def _decode(self, row: int, source: MaskSource) -> tuple[np.ndarray, Grid]:
+    def _warn_of_slips(
+        self, row: int, sources: list[MaskSource], decoded: list[DecodedMask]
+    ) -> None:
+        segments = {name.casefold() for each in decoded for name in each.segments}
+        if len(segments) > 1 and not self.classes.are_named:
+            warn(
+                f"The segments {format_list(sorted(segments))} count as one structure. If they are "
+                "different ones, list them as `classes`."
+            )
+        for source, (mask, _, _) in zip(sources, decoded, strict=True):
+            if mask[..., [0, -1], :].all() and mask[..., [0, -1]].all():
+                warn(
+                    f"A mask of case {self.ids[row]} ({source.name}) marks the whole border of "
+                    "the image. If that is its background, give its value in `classes`, as in "
+                    "{'lesion': 0, 'background': 255}."
+                )
+
+    def _decode(self, row: int, source: MaskSource) -> DecodedMask:
         try:
             content = source.load()
             if isinstance(content, bytes):
                 return decode_mask(source.name, content, self.classes)
-            return self.classes.encode(content), Grid(content.shape)
+            return DecodedMask(self.classes.encode(content), Grid(content.shape))
         except MissingExtra:
             raise
         except Exception as error:  # Each decoder has errors of its own.
@@ -104,7 +123,10 @@ class Masks:
             Class numbers (rater, [z,] y, x), where 0 is the background. A scan is turned as
             `read_images` turns it, and ``attrs["spacing"]`` has its steps in millimetres.
         """
-        masks, raters, grid = self.load(locate([case], self.ids, "the masks")[0])
+        (row,) = positions([case], self.ids)
+        if row < 0:
+            raise InputError(f"No case has the id {case}. Give one such as {self.ids[0]}.")
+        masks, raters, grid = self.load(row)
         attrs: dict[str, object] = {"classes": self.classes.labels}
         if grid.spacing is not None:
             attrs["spacing"] = grid.spacing.tolist()
@@ -126,12 +148,19 @@ class Masks:
         list of pathlib.Path
             The files. A scan gives NIfTI, an image's class numbers PNG, and anything else TIFF.
         """
-        if "case" not in maps.dims or not {"y", "x"} <= set(maps.dims) <= {"case", "z", "y", "x"}:
+        if not isinstance(maps, xr.DataArray) or "case" not in maps.coords:
+            raise InputError("Give the maps as a DataArray with case ids, such as labels.label.")
+        maps = maps if "case" in maps.dims else maps.expand_dims("case")
+        if not {"y", "x"} <= set(maps.dims) <= {"case", "z", "y", "x"}:
             raise InputError(
                 f"The maps have the dimensions {format_list(maps.dims)}. Give case, y, x and "
                 "perhaps z, and select one value of any other."
             )
         folder = Path(folder).expanduser()
+        if self.folder and folder.resolve().is_relative_to(self.folder):
+            raise InputError(
+                f"{folder} would later be read as a rater's. Give one outside {self.folder}."
+            )
         if any(x.path and x.path.parent.resolve() == folder.resolve() for x in self.sources):
             raise InputError(f"{folder} holds raters' masks, which could be lost. Give another.")
         ids = as_text(maps["case"].values)

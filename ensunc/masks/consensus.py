@@ -11,14 +11,14 @@ from xarray.core import indexing
 
 from ensunc.data.netcdf import BY_CASE
 from ensunc.grades.raters import FEWEST_RATERS
-from ensunc.masks.collection import Masks, spatial_dims
+from ensunc.masks.collection import CaseMasks, Masks, spatial_dims
 from ensunc.measures.staple import staple
 from ensunc.wording.masks import describe_mask_labels
 
 # What pads the maps of a case that is smaller than the largest.
 _PADDING: dict[str, np.generic] = {
-    "label": np.int8(-1),
-    "majority": np.int8(-1),
+    "label": np.int16(-1),
+    "majority": np.int16(-1),
     "confidence": np.float32(np.nan),
 }
 
@@ -56,12 +56,13 @@ def _majority(masks: np.ndarray, classes: int) -> np.ndarray:
     return label
 
 
-def _maps_of(masks: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+def _maps_of(case: CaseMasks, classes: int) -> dict[str, np.ndarray]:
+    masks = case.masks
     majority = _majority(masks, classes)
     if len(masks) < FEWEST_RATERS:  # Two masks cannot show which of them is wrong.
         unknown = np.full(majority.shape, np.nan, np.float32)
         return {"label": majority, "majority": majority, "confidence": unknown}
-    pattern, posterior, _ = staple(masks, classes)
+    pattern, posterior, _ = staple(masks, classes, case.grid.omitted_pixels)
     label, confidence = posterior.argmax(1).astype(np.int8), posterior.max(1).astype(np.float32)
     return {"label": label[pattern], "majority": majority, "confidence": confidence[pattern]}
 
@@ -76,7 +77,7 @@ def mask_consensus(masks: Masks) -> xr.Dataset:
         shapes.append(case.grid.shape)
         readings.append(len(case.masks))
         if len(case.masks) >= FEWEST_RATERS:
-            fitted = staple(case.masks, len(labels))
+            fitted = staple(case.masks, len(labels), case.grid.omitted_pixels)
             for rater, own in zip(case.raters, fitted.counts, strict=True):
                 counts[rater or "(unnamed)"] += own
             by_staple = (fitted.posterior.argmax(1) > 0)[fitted.pattern]
@@ -86,7 +87,7 @@ def mask_consensus(masks: Masks) -> xr.Dataset:
 
     @lru_cache(1)
     def compute(row: int) -> dict[str, np.ndarray]:
-        return _maps_of(masks.load(row).masks, len(labels))
+        return _maps_of(masks.load(row), len(labels))
 
     raters = sorted(counts)
     pooled = np.array([counts[rater] for rater in raters]).reshape(-1, len(labels), len(labels))

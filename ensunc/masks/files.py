@@ -2,6 +2,7 @@
 
 import gzip
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
@@ -17,13 +18,20 @@ from ensunc.storage.writing import atomic_write
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
-def decode_mask(name: str, data: bytes, classes: MaskClasses) -> tuple[np.ndarray, Grid]:
+class DecodedMask(NamedTuple):
+    mask: np.ndarray
+    grid: Grid
+    # The names of the segments, if the file has any.
+    segments: frozenset[str] = frozenset()
+
+
+def decode_mask(name: str, data: bytes, classes: MaskClasses) -> DecodedMask:
     if dicom_objects.is_dicom(data):
         return _decode_segmentation(data, classes)
     if name.lower().endswith(nifti.SUFFIXES):
         return _decode_nifti(data, classes)
     mask = _decode_bitmap(data, classes)
-    return mask, Grid(mask.shape)
+    return DecodedMask(mask, Grid(mask.shape))
 
 
 def _decode_bitmap(data: bytes, classes: MaskClasses) -> np.ndarray:
@@ -50,15 +58,15 @@ def _page_values(page: Image.Image) -> np.ndarray:
     return alpha if not values.any() and np.ptp(alpha) else values
 
 
-def _decode_nifti(data: bytes, classes: MaskClasses) -> tuple[np.ndarray, Grid]:
-    image, shape = nifti.open_nifti(data)
+def _decode_nifti(data: bytes, classes: MaskClasses) -> DecodedMask:
+    image, shape = nifti.open_nifti(data, "save it as one volume, with a value for each class")
     stored = image.affine.copy()
     stored[:3] *= nifti.millimetres_per_unit(image)
     mask, affine = turn(classes.encode(np.asarray(image.dataobj).reshape(shape)), stored)
-    return mask, Grid(mask.shape, affine, stored)
+    return DecodedMask(mask, Grid(mask.shape, affine, stored))
 
 
-def _decode_segmentation(data: bytes, classes: MaskClasses) -> tuple[np.ndarray, Grid]:
+def _decode_segmentation(data: bytes, classes: MaskClasses) -> DecodedMask:
     header = dicom_objects.read_header(data)
     if header.get("Modality") != "SEG":
         raise InputError("it is DICOM, but not a segmentation; convert it to DICOM SEG or NIfTI")
@@ -71,26 +79,33 @@ def _decode_segmentation(data: bytes, classes: MaskClasses) -> tuple[np.ndarray,
         number: segmentation.get_segment_description(number).segment_label
         for number in segmentation.segment_numbers
     }
-    if classes.values is None and len(set(labels.values())) > 1:
+    if not classes.are_named and len(set(labels.values())) > 1:
         raise InputError(
             f"it has the segments {format_list(labels.values())}; list them as `classes`, or save "
             "each rater's outline in a file of its own"
         )
     numbers = np.zeros(max(labels) + 1, np.uint8)
     numbers[list(labels)] = [classes.number_of(label) for label in labels.values()]
+    wanted = [number for number in labels if numbers[number]] or list(labels)[:1]
+    sources = [uid for *_, uid in segmentation.get_source_image_uids()]
     geometry = segmentation.get_volume_geometry()
-    if geometry is None:
-        sources = [uid for *_, uid in segmentation.get_source_image_uids()]
-        if len(sources) != 1:
-            raise InputError("its slices are not evenly spaced; convert it to NIfTI with its scan")
-        mask = numbers[
-            segmentation.get_pixels_by_source_instance(sources, combine_segments=True)[0]
-        ]
-        return mask, Grid(mask.shape)
-    require_within_limits(*geometry.spatial_shape)
-    volume = segmentation.get_volume(combine_segments=True)
+    if geometry is None and len(sources) != 1:
+        raise InputError("its slices are not evenly spaced; convert it to NIfTI with its scan")
+    options = {"segment_numbers": wanted, "combine_segments": True}
+    try:
+        if geometry is None:
+            mask = numbers[segmentation.get_pixels_by_source_instance(sources, **options)[0]]
+            return DecodedMask(mask, Grid(mask.shape), frozenset(labels.values()))
+        require_within_limits(*geometry.spatial_shape)
+        volume = segmentation.get_volume(**options)
+    except RuntimeError as error:
+        raise InputError(
+            f"{str(error).rstrip('.')}; read overlapping segments one at a time, as with "
+            "`classes={'tumour': 1, 'background': ['liver']}`"
+        ) from error
     mask, affine = turn(numbers[volume.array], _LPS_TO_RAS @ volume.affine)
-    return mask, Grid(mask.shape, affine, is_partial=True)
+    grid = Grid(mask.shape, affine, None, True, len(sources) * header.Rows * header.Columns)
+    return DecodedMask(mask, grid, frozenset(labels.values()))
 
 
 def write_map(values: np.ndarray, grid: Grid, stem: Path) -> Path:

@@ -1,5 +1,6 @@
 """The grid that a case's masks lie on, and how a mask is placed on it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,17 +27,23 @@ class Grid:
     stored_affine: np.ndarray | None = None
     # Whether the file may have left out empty slices or edges, as DICOM SEG does.
     is_partial: bool = False
+    # For such a file, the number of pixels in the images that it refers to.
+    scan_pixels: int = 0
 
     @property
     def spacing(self) -> np.ndarray | None:
         return None if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def omitted_pixels(self) -> int:
+        return max(0, self.scan_pixels - math.prod(self.shape))
 
     def describe(self) -> str:
         text = " x ".join(map(str, self.shape)) + " pixels"
         if self.affine is None or self.spacing is None:
             return text
         steps = " x ".join(f"{step:.4g}" for step in self.spacing)
-        corner = ", ".join(f"{x:z.1f}" for x in self.affine[:3, 3])
+        corner = ", ".join(f"{x:z.2f}" for x in self.affine[:3, 3])
         return f"{text} of {steps} mm, with a corner at {corner}"
 
 
@@ -88,7 +95,7 @@ def shared_grid(grids: Sequence[Grid]) -> Grid:
     affine[:, 3] = finest.affine @ [*first, 1]
     shape = tuple((last - first + 1).tolist())
     require_within_limits(*shape)
-    return Grid(shape, affine)
+    return Grid(shape, affine, None, True, max(grid.scan_pixels for grid in grids))
 
 
 def place(mask: np.ndarray, grid: Grid, on: Grid) -> np.ndarray | None:

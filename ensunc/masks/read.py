@@ -52,8 +52,9 @@ def read_masks(
         all -1 is missing.
     classes : list of str or dict, optional
         The names of the classes that have the values 1, 2 and so on, or a dict from names to
-        values or to colours such as "#ff0000". The background is 0. The segments of DICOM SEG are
-        matched by name. By default there is one class, with the value 1 or 255.
+        values or to colours such as "#ff0000". The background is 0, and whatever the dict
+        lists under "background". The segments of DICOM SEG are matched by name. A single class,
+        which is the default, has the value 1 or 255.
     group : str, optional
         The column of patients or slides. One with a usual name is found by itself.
     where : dict, str or list of str, optional
@@ -86,7 +87,8 @@ def read_masks(
     ds = _describe_cases(frame, group).assign(reading_mask=("reading", numbers))
     ds = cases.add_to(ds, None) if cases else ds
     kept = [sources[number] for number in ds["reading_mask"].values]
-    return Masks(ds.drop_vars("reading_mask"), mask_classes, kept)
+    folders = [existing(path).resolve() for path in paths_in(source) if existing(path).is_dir()]
+    return Masks(ds.drop_vars("reading_mask"), mask_classes, kept, *folders)
 
 
 def _describe_cases(frame: pd.DataFrame, group: str | None) -> xr.Dataset:
@@ -163,19 +165,28 @@ def _from_folders(path: PathLike) -> _Listing:
     parts = [PurePosixPath(name).parts for name in store.names or ()]
     while parts and len({each[0] for each in parts}) == 1 and min(map(len, parts)) > 2:
         parts = [each[1:] for each in parts]  # A zip often holds one folder with everything in it.
-    if not store.has_files or min(map(len, parts)) < 2:
+    if not store.has_files:
+        raise InputError(f"Load {path} with numpy.load, and give the array itself.")
+    if min(map(len, parts)) < 2:
         raise InputError(
             f"{path} has masks that are not in a rater's subfolder. Give each rater one, with "
             "files named after the cases, or give a table with the columns case, rater and path."
         )
     rows = [(stem("/".join(case)), rater) for rater, *case in parts]
     frame = _listing_frame(rows, str(path))
-    if frame["rater"].nunique() > frame["case"].nunique() > 1 and len(frame) > 20:
+    if frame["rater"].nunique() > frame["case"].nunique() > 1:
         warn(
             f"{path} is read as {frame['rater'].nunique():,} raters, such as {rows[0][1]}, and "
             f"{frame['case'].nunique():,} cases. If each subfolder is a case, give a table instead."
         )
     root = store.root if isinstance(store, FileStore) else None
+    read = {PurePosixPath(name).parts[0] for name in store.names or ()}
+    subfolders = [each.name for each in root.glob("[!._]*") if each.is_dir()] if root else []
+    if unread := sorted(set(subfolders) - read):
+        warn(
+            f"In {path}, {format_list(unread)} holds no PNG, TIFF, NIfTI or DICOM SEG, and is left "
+            "out. If it is a rater's, convert its masks."
+        )
     sources = [
         MaskSource(name, partial(store.read, index), root / name if root else None)
         for index, name in enumerate(store.names or ())
@@ -186,6 +197,10 @@ def _from_folders(path: PathLike) -> _Listing:
 def _from_array(masks: xr.DataArray | np.ndarray) -> _Listing:
     if masks.ndim not in (4, 5):
         raise InputError(f"The masks have the shape {masks.shape}. Give (case, rater, [z,] y, x).")
+    if isinstance(masks, np.ndarray) and masks.ndim == 5 and masks.shape[-1] in (3, 4):
+        warn(
+            f"Masks of the shape {masks.shape} count as volumes. If they are RGB, give one channel."
+        )
     dims = ["case", "rater", *("z", "y", "x")[2 - masks.ndim :]]
     if not isinstance(masks, xr.DataArray):
         masks = xr.DataArray(masks, dims=dims)

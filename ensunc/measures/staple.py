@@ -18,8 +18,11 @@ class Staple(NamedTuple):
     counts: np.ndarray
 
 
-def staple(masks: np.ndarray, classes: int) -> Staple:
-    """`masks` (rater, ...) holds class numbers. The prior is each class's share of all of them."""
+def staple(masks: np.ndarray, classes: int, omitted: int = 0) -> Staple:
+    """`masks` (rater, ...) holds class numbers. The prior is each class's share of all of them.
+
+    `omitted` is the number of further pixels that nobody marked.
+    """
     flat = masks.reshape(len(masks), -1)
     marked = flat.any(0)
     patterns, inverse, sizes = np.unique(
@@ -27,7 +30,7 @@ def staple(masks: np.ndarray, classes: int) -> Staple:
     )
     # Pattern 0 is that of the pixels that nobody marked, which are most of them.
     patterns = np.vstack([np.zeros(len(masks), patterns.dtype), patterns])
-    sizes = np.append(np.count_nonzero(~marked), sizes)
+    sizes = np.append(np.count_nonzero(~marked) + omitted, sizes)
     pattern = np.zeros(flat.shape[1], np.min_scalar_type(len(patterns)))
     pattern[marked] = inverse.ravel() + 1
 

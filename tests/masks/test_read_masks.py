@@ -98,9 +98,15 @@ def test_groups_and_conditions_come_from_either_table(tmp_path):
 @pytest.mark.parametrize(
     ("pixels", "name", "message", "classes"),
     [
-        (2 * SQUARE, "a.png", r"value 2.*'lesion': 2}", {"lesion": 2}),
-        (np.dstack([255 * SQUARE, 0 * SQUARE, 0 * SQUARE]), "a.png", "'#ff0000'", {"x": "#FF0000"}),
+        (2 * SQUARE, "a.png", "value 2.*`classes`", {"lesion": 2}),
+        (
+            np.dstack([255 * SQUARE, 0 * SQUARE, 0 * SQUARE]),
+            "a.png",
+            "value #ff0000",
+            {"x": "#FF0000"},
+        ),
         (SQUARE * np.float32(0.4), "a.tif", "threshold it", None),
+        (7 + SQUARE, "a.png", "value 7, 8", {"x": 8, "Background": [7, "#010203"]}),
         (255 * SQUARE, "a.jpg", "save it as PNG", None),
     ],
 )
@@ -134,8 +140,13 @@ def test_a_volume_stays_aligned_with_its_image_and_returns_to_its_grid(tmp_path,
     written = nibabel.load(path)
     assert np.array_equal(written.dataobj, turned.dataobj)
     np.testing.assert_allclose(written.affine, turned.affine)
+    with pytest.raises(ensunc.InputError, match="later be read as a rater's"):
+        masks.write(ensunc.consensus(masks).label, tmp_path / "masks/consensus")
+    listed = ensunc.read_masks(
+        pd.DataFrame({"case": ["a"], "path": tmp_path / "masks/bo/a.nii.gz"})
+    )
     with pytest.raises(ensunc.InputError, match="could be lost"):
-        masks.write(ensunc.consensus(masks).label, tmp_path / "masks/bo")
+        listed.write(ensunc.consensus(listed).label[0], tmp_path / "masks/bo")
 
 
 @pytest.mark.parametrize("change", ["shape", "spacing", "shift", "half a voxel"])
@@ -208,3 +219,49 @@ def test_a_dicom_segmentation_of_a_radiograph(tmp_path, rng):
     labels = rng.integers(2, size=(1, 8, 8)).astype(np.uint8)
     write_segmentation(tmp_path / "m/ann/a.dcm", [source], labels, ["lung"])
     assert ensunc.read_masks(tmp_path / "m").read("a").values.tolist() == labels.tolist()
+
+
+def test_omitted_slices_change_neither_the_consensus_nor_the_distance(tmp_path):
+    header = {"FrameOfReferenceUID": "1.2.9", "PixelSpacing": [1, 1], "SliceThickness": 1}
+    sources = [source_image(tmp_path / f"ct/{z}.dcm", z=z, **header) for z in range(12)]
+    labels = np.zeros((5, 12, 8, 8), np.uint8)
+    labels[:, 4] = np.hypot(*(np.indices((8, 8)) - 3.5)) < np.c_[[1, 2, 2.6, 3, 4]][..., None]
+    for rater, mask in enumerate(labels):
+        write_segmentation(tmp_path / f"m/{rater}/a.dcm", sources, mask, ["nodule"])
+    cropped, whole = ensunc.read_masks(tmp_path / "m"), ensunc.read_masks(labels[None])
+    distances = [ensunc.agreement(each).surface_distance for each in (cropped, whole)]
+    assert distances[0] == pytest.approx(distances[1])
+    ours, expected = (ensunc.consensus(each).confidence.values for each in (cropped, whole))
+    np.testing.assert_allclose(ours[0, 0], expected[0, 4], atol=1e-6)
+    write_segmentation(tmp_path / "m/0/a.dcm", sources, labels[0], ["liver"])
+    with pytest.raises(ensunc.EnsuncWarning, match="liver, nodule count as one structure"):
+        cropped.read("a")
+    only = ensunc.read_masks(tmp_path / "m", classes={"nodule": 1, "background": ["Liver"]})
+    assert only.read("a").any(["z", "y", "x"]).values.tolist() == [False] + [True] * 4
+
+
+def test_slips_in_a_folder_are_named(tmp_path):
+    save(tmp_path / "ann/a.png", 255 - 255 * SQUARE)
+    with pytest.raises(ensunc.EnsuncWarning, match="ann/a.png.*whole border"):
+        ensunc.read_masks(tmp_path).read("a")
+    masks = ensunc.read_masks(tmp_path, classes={"lesion": 0, "background": 255})
+    assert (masks.read("a")[0] == SQUARE).all()
+    for name in ("ann/a.png", "bo/a.png", "cy/a_mask.png"):
+        save(tmp_path / name, 255 * SQUARE)
+    (tmp_path / "di").mkdir()
+    (tmp_path / "di/a.nrrd").write_text("NRRD0004")
+    with pytest.warns(ensunc.EnsuncWarning) as warnings:
+        ensunc.agreement(ensunc.read_masks(tmp_path, classes=["lesion"]))
+    said = " ".join(str(each.message) for each in warnings)
+    assert "If each subfolder is a case" in said and "di holds no PNG" in said
+    assert "cy shares no case" in said
+    with pytest.raises(ensunc.InputError, match="Only agreement and consensus take masks"):
+        ensunc.disagreement(masks)
+
+
+def test_a_scaled_nifti_file_has_whole_values(tmp_path):
+    image = volume_of(np.stack([SQUARE] * 2).astype(float))
+    image.set_data_dtype("u1")
+    (tmp_path / "ann").mkdir()
+    image.to_filename(tmp_path / "ann/a.nii")
+    assert (ensunc.read_masks(tmp_path).read("a") == SQUARE).all()

@@ -19,7 +19,7 @@ _MILLIMETRES_PER_UNIT = {"meter": 1000, "micron": 0.001}
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def open_nifti(data: bytes) -> tuple[_Nifti, tuple[int, ...]]:
+def open_nifti(data: bytes, advice_on_4d: str) -> tuple[_Nifti, tuple[int, ...]]:
     """Read the header, and check the size. The shape that is returned has three dimensions."""
     nibabel = import_optional("nibabel")
     stream: io.BufferedIOBase = io.BytesIO(data)
@@ -30,10 +30,7 @@ def open_nifti(data: bytes) -> tuple[_Nifti, tuple[int, ...]]:
     nifti = reader.from_stream(stream)
     shape = (*nifti.shape, 1, 1)[:3]
     if (volumes := int(np.prod(nifti.shape[3:]))) > 1:
-        raise InputError(
-            f"it has a fourth dimension of {volumes} volumes; save the one that was graded, or put "
-            "those that matter as 3-D files in a folder named after the case, to be its views"
-        )
+        raise InputError(f"it has a fourth dimension of {volumes} volumes; {advice_on_4d}")
     require_within_limits(shape[2] * volumes, shape[0], shape[1])
     return nifti, shape
 
@@ -43,7 +40,11 @@ def millimetres_per_unit(nifti: _Nifti) -> float:
 
 
 def read_nifti(data: bytes, plane: Plane | None) -> Scan:
-    nifti, shape = open_nifti(data)
+    advice = (
+        "save the one that was graded, or put those that matter as 3-D files in a folder named "
+        "after the case, to be its views"
+    )
+    nifti, shape = open_nifti(data, advice)
     dtype = nifti.get_data_dtype()
     if dtype.names:  # RGB or RGBA.
         colours = structured_to_unstructured(np.asarray(nifti.dataobj).reshape(shape))
