@@ -141,4 +141,6 @@ def stub_report_figures_replay_and_rater_intervals(monkeypatch):
     """
     monkeypatch.setattr("ensunc.report.page.render_figure", lambda picture: "")
     monkeypatch.setattr(report_raters, "_MOST_CELLS", 0)
-    monkeypatch.setattr("ensunc.report.finding.agreement", partial(ensunc.agreement, resamples=0))
+    monkeypatch.setattr(
+        "ensunc.report.finding.grade_agreement", partial(ensunc.agreement, resamples=0)
+    )

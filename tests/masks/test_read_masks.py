@@ -221,11 +221,11 @@ def test_a_dicom_segmentation_of_a_radiograph(tmp_path, rng):
     assert ensunc.read_masks(tmp_path / "m").read("a").values.tolist() == labels.tolist()
 
 
-def test_omitted_slices_change_neither_the_consensus_nor_the_distance(tmp_path):
+def test_omitted_slices_change_neither_the_consensus_nor_the_distance(tmp_path, rng):
     header = {"FrameOfReferenceUID": "1.2.9", "PixelSpacing": [1, 1], "SliceThickness": 1}
     sources = [source_image(tmp_path / f"ct/{z}.dcm", z=z, **header) for z in range(12)]
     labels = np.zeros((5, 12, 8, 8), np.uint8)
-    labels[:, 4] = np.hypot(*(np.indices((8, 8)) - 3.5)) < np.c_[[1, 2, 2.6, 3, 4]][..., None]
+    labels[:, 4] = rng.random((5, 8, 8)) < 0.4
     for rater, mask in enumerate(labels):
         write_segmentation(tmp_path / f"m/{rater}/a.dcm", sources, mask, ["nodule"])
     cropped, whole = ensunc.read_masks(tmp_path / "m"), ensunc.read_masks(labels[None])
