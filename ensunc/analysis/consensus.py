@@ -7,13 +7,13 @@ from ensunc.analysis.consensus_inputs import ConsensusInputs, consensus_inputs, 
 from ensunc.analysis.rater_model import rater_model
 from ensunc.data.findings import each_finding
 from ensunc.errors import warn
+from ensunc.grades.raters import UNNAMED_RATER
 from ensunc.grades.votes import as_grades, case_coords, has_adjudicated
 from ensunc.hints import Grades, Predictions
 from ensunc.latent_class.fit import LatentClassModel
 from ensunc.latent_class.rereads import consistency
 from ensunc.wording.labels import describe_labels
 
-_UNNAMED_RATER = "(unnamed)"
 _CAUSES = ["majority", "tie", "accuracy", "model", "adjudication"]
 
 
@@ -51,7 +51,7 @@ def _fit_labels(inputs: ConsensusInputs, grades: xr.Dataset) -> xr.Dataset:
     if unknown.any():
         label = np.where(unknown, "", label.astype(object))
         confidence[unknown] = np.nan
-    names = np.append(readings.names, _UNNAMED_RATER)
+    names = np.append(readings.names, UNNAMED_RATER)
     raters = np.flatnonzero(np.bincount(readings.rater[readings.case < cases]))
     labels = xr.Dataset(
         {
@@ -105,7 +105,7 @@ def _list_suspects(
     cause, names = _causes(fitted)[differing.case], np.array(_CAUSES, dtype=object)
     columns = {
         "case": grades["case"].values[differing.case],
-        "rater": np.append(readings.names, _UNNAMED_RATER)[differing.rater],
+        "rater": np.append(readings.names, UNNAMED_RATER)[differing.rater],
         "grade": inputs.scale[differing.grade],
         "readings": differing.count.astype(np.int32),
         "chance": chance,

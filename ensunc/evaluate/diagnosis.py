@@ -16,8 +16,8 @@ from ensunc.evaluate.targets import find_adjudicated
 from ensunc.grades.votes import names_raters, readings
 from ensunc.hints import Grade
 from ensunc.measures.resample import Draws, Estimate, bootstrap, wilson_interval
+from ensunc.wording.names import DIAGNOSTIC_METRICS
 
-DIAGNOSTIC_METRICS = ("sensitivity", "specificity", "ppv", "npv")
 # With fewer right or wrong calls than this, a bootstrap's interval is too narrow, or is a point.
 _FEWEST_CALLS = 10
 

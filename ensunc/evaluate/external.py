@@ -10,7 +10,6 @@ from ensunc.analysis.rater_model import GradeModel
 from ensunc.analysis.score import compute_scores
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.auc import bootstrap_auc
-from ensunc.evaluate.diagnosis import DIAGNOSTIC_METRICS
 from ensunc.evaluate.quality import METRICS, GradePredictions
 from ensunc.evaluate.scored import score_cases
 from ensunc.evaluate.targets import NothingToPredict, renumber
@@ -19,6 +18,7 @@ from ensunc.hints import Grade, MeasureOrPairs
 from ensunc.measures.resample import RESAMPLES, Draws, mean_draws
 from ensunc.measures.significance import FEWEST_CASES, FEWEST_GROUPS
 from ensunc.measures.spread import pair_share
+from ensunc.wording.names import DIAGNOSTIC_METRICS
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from ensunc.errors import InputError, require_at_least
 from ensunc.evaluate.align import HeldOut, align_held_out, votes_by_class
 from ensunc.evaluate.auc import Ranking, bootstrap_auc
 from ensunc.evaluate.diagnosis import (
-    DIAGNOSTIC_METRICS,
     Calls,
     Reference,
     positive_classes,
@@ -29,6 +28,7 @@ from ensunc.grades.votes import group_codes
 from ensunc.hints import Grade, Grades, Predictions
 from ensunc.measures.resample import RESAMPLES, Draws, Estimate, bootstrap, interval, mean_draws
 from ensunc.predictions.dataset import class_values
+from ensunc.wording.names import DIAGNOSTIC_METRICS
 
 METRICS = ("accuracy", "log_loss", "brier", "ece", "auc", "aurc")
 _BINS = 10

@@ -15,6 +15,7 @@ from ensunc.data.labels import as_text, normalise_text, number
 from ensunc.errors import InputError, format_list
 from ensunc.grades.case_columns import variable_name
 from ensunc.grades.layouts import unify_spelling
+from ensunc.grades.votes import case_columns_of
 from ensunc.measures.resample import Draws
 
 # A column of numbers with more values than this is cut into quartiles.
@@ -62,10 +63,6 @@ class Subgroups:
         dims = (self.dim, f"versus_{self.dim}", dim)
         variables = {name: (dims, value), f"{name}_low": (dims, low), f"{name}_high": (dims, high)}
         return xr.Dataset(variables, {dims[1]: np.array(self.levels, dtype=object)})
-
-
-def case_columns_of(grades: xr.Dataset) -> list[str]:
-    return [str(name) for name in grades.data_vars if grades.variables[name].dims == ("case",)]
 
 
 def find_case_column(grades: xr.Dataset, name: str) -> str:

@@ -68,6 +68,10 @@ class CaseTable:
         }
         return cls(restore_integers(frame, roles), roles, conditions_here, elsewhere)
 
+    def other_conditions(self, where: Where) -> dict[str, list[str]]:
+        """Return the conditions that are left for the table of readings."""
+        return {name: x for name, x in conditions(where).items() if name not in self.where}
+
     def add_to(self, grades: xr.Dataset, scale: Scale | None) -> xr.Dataset:
         """Return the grades of the cases that meet the conditions, with this table's columns."""
         frame, ids = self.frame, case_ids(self.frame, self.roles.case)

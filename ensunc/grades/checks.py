@@ -122,6 +122,8 @@ def warn_of_unused_grades(frame: pd.DataFrame, roles: ColumnRoles) -> None:
     """Check the values of the columns that were passed over for names such as "final" or none."""
     candidates = candidate_columns(frame, [])
     passed_over = [name for name in frame.columns if name not in (*candidates, *roles.taken())]
+    if not passed_over:
+        return
     grades = set.union(*(grade_keys(frame[name]) for name in roles.grades))
     for name in passed_over:
         values = grade_keys(frame[name])
@@ -150,6 +152,8 @@ def _warn_if_ids_number_readings(
     frame: pd.DataFrame, roles: ColumnRoles, unused: list[str]
 ) -> None:
     """Warn if the id is a column "id" that never repeats, while a case-like column does repeat."""
+    if key(roles.case[0]) not in ("id", "uid"):
+        return
 
     def could_be_case(name: str) -> bool:
         is_read_once_each = roles.rater and not frame.duplicated([name, roles.rater]).any()
@@ -159,7 +163,7 @@ def _warn_if_ids_number_readings(
     repeating = [
         name for name in unused if 1 < frame[name].nunique() < len(frame) and could_be_case(name)
     ]
-    if repeating and key(roles.case[0]) in ("id", "uid"):
+    if repeating:
         warn(
             f"Each row of {source(frame)} counts as a case, by its {roles.case[0]}. If the cases "
             f"are named in {repeating[0]}, give {format_argument('case', repeating[0])}."
@@ -180,8 +184,10 @@ def warn_if_grades_never_differ(frame: pd.DataFrame, roles: ColumnRoles, votes: 
     if (votes.sum(1) > 1).sum() < _ENOUGH_CASES or (votes.max(1) < votes.sum(1)).any():
         return
     for name in frame.columns.drop(roles.taken()):
+        if frame[name].nunique() > _MOST_GRADES:
+            continue
         by_case = frame.groupby(roles.case)[name].nunique()
-        if frame[name].nunique() <= _MOST_GRADES and by_case.min() == 1 < by_case.max():
+        if by_case.min() == 1 < by_case.max():
             warn(
                 f"In {source(frame)}, the raters never differ in {roles.grades[0]}, but they do in "
                 f"{name}. If that holds their answers, give {format_argument('grade', name)}."

@@ -16,10 +16,12 @@ _MAX_CONFUSION_CELLS = 5_000_000
 _BLOCKS = 20
 _MIN_BLOCKS = 5
 # An outlier must differ from the median rater significantly, and also by at least this much.
-_ACCURACY_GAP = 0.05
-_LEAN_GAP = 0.1  # In steps of the scale.
+ACCURACY_GAP = 0.05
+LEAN_GAP = 0.1  # In steps of the scale.
 FEWEST_RATERS = 3
 _FEWEST_SHARED_CASES = 10
+# What a result calls the raters who have no name.
+UNNAMED_RATER = "(unnamed)"
 
 
 def rater_statistics(grades: xr.Dataset, intervals: bool, seed: int) -> xr.Dataset:
@@ -142,9 +144,9 @@ def _add_intervals(
     step = np.ptp(values) / max(len(values) - 1, 1)
     labels_by_statistic = [
         _label_outliers(
-            accuracy, accuracy_interval, _ACCURACY_GAP, ("less accurate", "more accurate")
+            accuracy, accuracy_interval, ACCURACY_GAP, ("less accurate", "more accurate")
         ),
-        _label_outliers(lean, lean_interval, _LEAN_GAP * step, ("grades low", "grades high")),
+        _label_outliers(lean, lean_interval, LEAN_GAP * step, ("grades low", "grades high")),
     ]
     outlier = ["; ".join(filter(None, both)) for both in zip(*labels_by_statistic, strict=True)]
     return table.assign(outlier=("rater", np.array(outlier, dtype=object)))

@@ -152,7 +152,7 @@ def read_grades(
                 named["adjudicated"] = adjudicated
             cases = CaseTable.read(case_table, export.frame, case, named, where)
             sources += file_digests(case_table)
-            where = {name: x for name, x in conditions(where).items() if name not in cases.where}
+            where = cases.other_conditions(where)
             moved = {role: None for role in ("group", "split") if role not in cases.roles_elsewhere}
             requested = replace(requested, **moved)
             if "adjudicated" in named and "adjudicated" not in cases.roles_elsewhere:

@@ -91,7 +91,8 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
         stated = [cell_text(label).strip() for label in options.classes]
     missing = set(map(grade_key, options.missing))
     blank = (NO_VALUE - set(map(normalise_text, stated or ()))) | missing
-    keys = set(map(grade_key, pd.unique(cells))) - missing
+    texts = pd.unique(cells)
+    keys = set(map(grade_key, texts)) - missing
     minuses = keys & {"-", "--", "–"} if stated is None else set()
     if any(re.fullmatch(r"[+/-]*\+[+/-]*", key) for key in keys):  # Beside these, it is a grade.
         blank -= minuses
@@ -111,7 +112,7 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
     if options.bins is not None:
         return _binned_scale(np.asarray(options.bins, dtype=float), stated, blank)
     if stated is None:
-        _warn_of_unlikely_grades(pd.unique(cells))
+        _warn_of_unlikely_grades(texts)
     labels = _labels_in(cells, blank) if stated is None else stated
     require_unique([grade_key(label) for label in labels], "The classes")
     if len(labels) > limits.GRADES:

@@ -230,6 +230,10 @@ def disagreement(
     return xr.DataArray(spread, dims="case", coords=case_coords(grades), name=measure)
 
 
+def case_columns_of(grades: xr.Dataset) -> list[str]:
+    return [str(name) for name in grades.data_vars if grades.variables[name].dims == ("case",)]
+
+
 def case_coords(ds: xr.Dataset | xr.DataArray) -> xr.Coordinates:
     """Return the case ids together with their index, which would be slow to rebuild."""
     if "case" not in ds.coords:

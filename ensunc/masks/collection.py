@@ -157,11 +157,13 @@ class Masks:
                 "perhaps z, and select one value of any other."
             )
         folder = Path(folder).expanduser()
-        if self.folder and folder.resolve().is_relative_to(self.folder):
+        resolved = folder.resolve()
+        if self.folder and resolved.is_relative_to(self.folder):
             raise InputError(
                 f"{folder} would later be read as a rater's. Give one outside {self.folder}."
             )
-        if any(x.path and x.path.parent.resolve() == folder.resolve() for x in self.sources):
+        raters_folders = {source.path.parent for source in self.sources if source.path}
+        if resolved in map(Path.resolve, raters_folders):
             raise InputError(f"{folder} holds raters' masks, which could be lost. Give another.")
         ids = as_text(maps["case"].values)
         stems = [re.sub(r"[^\w .-]|^\.", "_", case) for case in ids]

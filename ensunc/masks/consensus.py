@@ -10,7 +10,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from ensunc.data.netcdf import BY_CASE
-from ensunc.grades.raters import FEWEST_RATERS
+from ensunc.grades.raters import FEWEST_RATERS, UNNAMED_RATER
 from ensunc.masks.collection import CaseMasks, Masks, spatial_dims
 from ensunc.measures.staple import staple
 from ensunc.wording.masks import describe_mask_labels
@@ -79,7 +79,7 @@ def mask_consensus(masks: Masks) -> xr.Dataset:
         if len(case.masks) >= FEWEST_RATERS:
             fitted = staple(case.masks, len(labels), case.grid.omitted_pixels)
             for rater, own in zip(case.raters, fitted.counts, strict=True):
-                counts[rater or "(unnamed)"] += own
+                counts[rater or UNNAMED_RATER] += own
             by_staple = (fitted.posterior.argmax(1) > 0)[fitted.pattern]
             marked += [by_staple.sum(), np.count_nonzero(_majority(case.masks, len(labels)))]
     if any(len(shape) == 3 for shape in shapes):  # Among stacks, one image is a stack of one.

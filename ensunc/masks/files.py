@@ -10,12 +10,10 @@ from PIL import Image, ImageOps, ImageSequence
 from ensunc.errors import InputError, format_list
 from ensunc.inputs.images import bitmaps, dicom_objects, nifti
 from ensunc.inputs.images.pixels import require_within_limits
-from ensunc.inputs.images.scans import import_optional
+from ensunc.inputs.images.scans import LPS_TO_RAS, import_optional
 from ensunc.masks.classes import COLOUR, MaskClasses
 from ensunc.masks.grid import Grid, turn
 from ensunc.storage.writing import atomic_write
-
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 class DecodedMask(NamedTuple):
@@ -103,8 +101,9 @@ def _decode_segmentation(data: bytes, classes: MaskClasses) -> DecodedMask:
             f"{str(error).rstrip('.')}; read overlapping segments one at a time, as with "
             "`classes={'tumour': 1, 'background': ['liver']}`"
         ) from error
-    mask, affine = turn(numbers[volume.array], _LPS_TO_RAS @ volume.affine)
-    grid = Grid(mask.shape, affine, None, True, len(sources) * header.Rows * header.Columns)
+    mask, affine = turn(numbers[volume.array], LPS_TO_RAS @ volume.affine)
+    scan_pixels = len(sources) * header.Rows * header.Columns
+    grid = Grid(mask.shape, affine, is_partial=True, scan_pixels=scan_pixels)
     return DecodedMask(mask, grid, frozenset(labels.values()))
 
 

@@ -95,7 +95,8 @@ def shared_grid(grids: Sequence[Grid]) -> Grid:
     affine[:, 3] = finest.affine @ [*first, 1]
     shape = tuple((last - first + 1).tolist())
     require_within_limits(*shape)
-    return Grid(shape, affine, None, True, max(grid.scan_pixels for grid in grids))
+    scan_pixels = max(grid.scan_pixels for grid in grids)
+    return Grid(shape, affine, is_partial=True, scan_pixels=scan_pixels)
 
 
 def place(mask: np.ndarray, grid: Grid, on: Grid) -> np.ndarray | None:

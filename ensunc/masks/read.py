@@ -19,12 +19,12 @@ from ensunc.hints import PathLike
 from ensunc.inputs.images.locate import stem
 from ensunc.inputs.images.stores import FileStore, open_store
 from ensunc.masks.classes import Classes, MaskClasses
-from ensunc.masks.collection import Masks, MaskSource
+from ensunc.masks.collection import Masks, MaskSource, spatial_dims
 from ensunc.storage.files import existing, paths_in
 from ensunc.tables import columns as named
 from ensunc.tables.cells import is_missing
 from ensunc.tables.formats import is_table
-from ensunc.tables.read import Table, Where, conditions, read_table, select_rows
+from ensunc.tables.read import Table, Where, read_table, select_rows
 
 _PATH_COLUMNS = ("mask", "maskpath", "maskfile", "path", "filepath", "segmentation")
 # A table's rows, indexed as its file's are, and the mask on each.
@@ -80,15 +80,16 @@ def read_masks(
     cases = None
     if case_table is not None:
         cases = CaseTable.read(case_table, listed, None, {"group": group}, where)
-        where = {name: x for name, x in conditions(where).items() if name not in cases.where}
+        where = cases.other_conditions(where)
         group = group if "group" in cases.roles_elsewhere else None
     frame = select_rows(listed, where)
     numbers = listed.index.get_indexer(frame.index)
     ds = _describe_cases(frame, group).assign(reading_mask=("reading", numbers))
     ds = cases.add_to(ds, None) if cases else ds
     kept = [sources[number] for number in ds["reading_mask"].values]
-    folders = [existing(path).resolve() for path in paths_in(source) if existing(path).is_dir()]
-    return Masks(ds.drop_vars("reading_mask"), mask_classes, kept, *folders)
+    paths = map(existing, paths_in(source))
+    folder = next((path.resolve() for path in paths if path.is_dir()), None)
+    return Masks(ds.drop_vars("reading_mask"), mask_classes, kept, folder)
 
 
 def _describe_cases(frame: pd.DataFrame, group: str | None) -> xr.Dataset:
@@ -137,12 +138,13 @@ def _from_table(frame: pd.DataFrame, root: Path) -> _Listing:
     is_blank = is_missing(frame[column])
     if is_blank.all():
         raise InputError(f"The column {column} of {named.source(frame)} is blank. Fill it in.")
-    if (is_blank := is_blank & frame.astype(bool).any(axis=1).to_numpy()).any():
+    unseen = is_blank & frame.astype(bool).any(axis=1).to_numpy()
+    if unseen.any():
         warn(
-            f"In {named.source(frame)}, row {format_list(frame.index[is_blank])} has no {column}, "
+            f"In {named.source(frame)}, row {format_list(frame.index[unseen])} has no {column}, "
             "so that rater did not see the case. If they saw nothing, give them an empty mask."
         )
-    frame = frame[~is_missing(frame[column])]
+    frame = frame[~is_blank]
     names = [str(Path(text.replace("\\", "/")).expanduser()) for text in frame[column]]
     if absent := [name for name in names if not (root / name).is_file()]:
         raise InputError(
@@ -201,7 +203,7 @@ def _from_array(masks: xr.DataArray | np.ndarray) -> _Listing:
         warn(
             f"Masks of the shape {masks.shape} count as volumes. If they are RGB, give one channel."
         )
-    dims = ["case", "rater", *("z", "y", "x")[2 - masks.ndim :]]
+    dims = ["case", "rater", *spatial_dims(masks.ndim - 2)]
     if not isinstance(masks, xr.DataArray):
         masks = xr.DataArray(masks, dims=dims)
     if set(masks.dims) != set(dims):

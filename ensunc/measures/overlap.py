@@ -34,9 +34,9 @@ def surface_distance(a: np.ndarray, b: np.ndarray, spacing: Sequence[float]) -> 
     from scipy.spatial import KDTree
 
     steps = [step for step, size in zip(spacing, a.shape, strict=True) if size > 1]
-    on_a, on_b = (_surface_points(mask.squeeze()) * steps for mask in (a, b))
     if not steps:
         return 0.0
+    on_a, on_b = (_surface_points(mask.squeeze()) * steps for mask in (a, b))
     distances = [KDTree(to).query(start)[0] for start, to in ((on_a, on_b), (on_b, on_a))]
     return float(np.concatenate(distances).mean())
 
@@ -45,6 +45,5 @@ def _surface_points(mask: np.ndarray) -> np.ndarray:
     """List the pixels that share a side with the background, or with the edge of the image."""
     from scipy.ndimage import binary_erosion, find_objects
 
-    mask = np.atleast_1d(mask)
     (box,) = find_objects(mask.view(np.uint8))
     return np.argwhere(mask[box] & ~binary_erosion(mask[box])) + [side.start for side in box]

@@ -7,7 +7,6 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.decompose import labelled_parts
-from ensunc.evaluate.diagnosis import DIAGNOSTIC_METRICS
 from ensunc.evaluate.members import auc_by_ensemble_size, split_half_correlation
 from ensunc.evaluate.quality import METRICS, GradePredictions, quality_table
 from ensunc.hints import Grade
@@ -22,7 +21,7 @@ from ensunc.report.pictures import Picture
 from ensunc.wording import names
 from ensunc.wording.comparison import format_auc
 from ensunc.wording.evidence import describe_trend
-from ensunc.wording.names import capitalised, in_cell, score_label, score_phrase
+from ensunc.wording.names import DIAGNOSTIC_METRICS, capitalised, in_cell, score_label, score_phrase
 from ensunc.wording.reliability import describe_reliability
 
 _MOST_READERS = 30

@@ -12,7 +12,7 @@ from ensunc.data.netcdf import open_lazily, save
 from ensunc.errors import InputError, warn
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.scored import case_score
-from ensunc.evaluate.subgroups import case_columns_of
+from ensunc.grades.votes import case_columns_of
 from ensunc.measures.spread import pair_share
 
 _TITLE = "Disagreement scores and uncertainty of held-out cases"

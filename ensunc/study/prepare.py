@@ -154,9 +154,13 @@ def _repeatable(config: StudyConfig, folder: RunFolder) -> StudyConfig:
             config = replace(config, features=stored)
     if plan.images and not paths_in(config.images):
         decoded = plan.decode_options
-        config = replace(config, images=plan.images, crop=decoded.crop)  # type: ignore[arg-type]
-        config = replace(config, window=decoded.window, decoding=decoded.decoding)
         config = replace(
-            config, plane=decoded.plane, dicom="all" if decoded.dicom == "all" else None
+            config,
+            images=plan.images,
+            crop=decoded.crop,  # type: ignore[arg-type]
+            window=decoded.window,
+            decoding=decoded.decoding,
+            plane=decoded.plane,
+            dicom="all" if decoded.dicom == "all" else None,
         )
     return config

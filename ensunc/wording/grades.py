@@ -8,9 +8,9 @@ import xarray as xr
 
 from ensunc.errors import format_list
 from ensunc.grades.agreement import overall_agreement
-from ensunc.grades.raters import FEWEST_RATERS
+from ensunc.grades.raters import ACCURACY_GAP, FEWEST_RATERS, LEAN_GAP
 from ensunc.grades.splits import strata
-from ensunc.grades.votes import group_codes
+from ensunc.grades.votes import case_columns_of, group_codes
 from ensunc.measures.spread import pair_share
 from ensunc.wording.names import define_disputed, groups_noun
 
@@ -55,11 +55,8 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
 
 def account_for_the_rest(grades: xr.Dataset) -> list[str]:
     """Say what became of the table's columns and rows that are not readings."""
-    kept = [
-        str(name)
-        for name, variable in grades.data_vars.items()
-        if variable.dims == ("case",) and name not in grades.attrs.get("columns", {})
-    ]
+    roles = grades.attrs.get("columns", {})
+    kept = [name for name in case_columns_of(grades) if name not in roles]
     lines = list(np.atleast_1d(grades.attrs.get("skipped", [])))
     if kept:
         lines.insert(0, f"These columns are kept, as facts about cases: {format_list(kept, 100)}.")
@@ -163,8 +160,8 @@ def describe_outliers(agreement: xr.Dataset) -> str:
         f"{name} ({reason})" for name, reason in agreement["outlier"].to_series().items() if reason
     ]
     text = (
-        "No reader differs from the typical one both significantly and by more than 5 points in "
-        "accuracy or 0.1 grades in bias."
+        "No reader differs from the typical one both significantly and by more than "
+        f"{100 * ACCURACY_GAP:g} points in accuracy or {LEAN_GAP:g} grades in bias."
     )
     if outliers:
         text = (

@@ -49,6 +49,8 @@ METRICS = {
     "ppv": "Positive predictive value",
     "npv": "Negative predictive value",
 }
+# The metrics that need a cutoff, in the order in which they are computed.
+DIAGNOSTIC_METRICS = ("sensitivity", "specificity", "ppv", "npv")
 # Each completes "A score should predict whether ...".
 TARGETS = {
     "pairs": "two readers of a case give different grades",

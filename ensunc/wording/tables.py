@@ -13,7 +13,7 @@ from ensunc.errors import InputError
 from ensunc.hints import PathLike
 from ensunc.measures.significance import has_enough_cases
 from ensunc.storage.writing import atomic_write
-from ensunc.wording.names import METRICS, in_cell
+from ensunc.wording.names import DIAGNOSTIC_METRICS, METRICS, in_cell
 
 SUFFIXES = (".md", ".tex")
 _LATEX_ESCAPES = {
@@ -21,7 +21,6 @@ _LATEX_ESCAPES = {
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
 } | {mark: "\\" + mark for mark in "&%$#_{}"}  # fmt: skip
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#|!~&$@:]")
-_AT_CUTOFF = ("sensitivity", "specificity", "ppv", "npv")
 # The kind of statistic in each column, which decides how many cases it needs.
 _STATISTICS = {"AUC": "auc", "Average precision": "auc", "Referral rate": "rate", "Value": "rate"}
 _ESTIMATE = re.compile(r"(-?\d\.\d+|n/a)( \(\S+ to \S+\))?")
@@ -109,7 +108,7 @@ def _format_subgroups(result: xr.Dataset, by: str) -> pd.DataFrame:
 def _metric_names(result: xr.Dataset) -> list[str]:
     positive = " or ".join(np.atleast_1d(result.attrs.get("positive", [])))
     return [
-        f"{METRICS[name]} for {positive}" if name in _AT_CUTOFF else METRICS[name]
+        f"{METRICS[name]} for {positive}" if name in DIAGNOSTIC_METRICS else METRICS[name]
         for name in result["metric"].values
     ]
 

@@ -22,7 +22,7 @@ from ensunc.inputs.images.dicom_objects import (
 )
 from ensunc.inputs.images.dicom_values import functional_group, read_floats
 from ensunc.inputs.images.pixels import DecodedImage, require_within_limits
-from ensunc.inputs.images.scans import Scan, import_optional, orient
+from ensunc.inputs.images.scans import LPS_TO_RAS, Scan, import_optional, orient
 from ensunc.inputs.images.windows import robust_range
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ SUFFIXES = (".dcm", ".dicom", ".ima")
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNKNOWN_TO_FORMAT_2 = ("ImageType", "PresentationLUTShape", "PixelPaddingValue")
 # From DICOM's axes (left, back and head) to NIfTI's (right, front and head).
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 # Slices that are closer than this many millimetres are at the same position.
 _MIN_SPACING = 1e-3
 
@@ -194,7 +193,7 @@ def _decode_stack(stack: list["Dataset"], options: DecodeOptions) -> Scan:
         axes = [normal * np.median(steps), down_column * row_spacing, along_row * column_spacing]
         image = replace(image, frames=frames[order], positions=positions[order].tolist())
         slice_axis = 0 if options.plane == "acquired" else None
-        image = orient(image, _LPS_TO_RAS @ np.array(axes).T, slice_axis)
+        image = orient(image, LPS_TO_RAS[:3, :3] @ np.array(axes).T, slice_axis)
     full_range = dicom_values.full_range(middle)
     display_window = dicom_values.display_window(middle, _count_frames(middle) // 2)
     if display_window is None and dicom_values.bits_stored(middle) <= 8:

@@ -10,6 +10,9 @@ import numpy as np
 from ensunc.errors import InputError
 from ensunc.inputs.images.pixels import DecodedImage
 
+# DICOM's axes point to the patient's left, back and head, and NIfTI's to the right, front and head.
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
 
 class MissingExtra(InputError):
     """An optional library is not installed. This is reported once, and not for each file."""
