@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ensunc.analysis.decompose import bias, decompose
+from ensunc.analysis.sample_masks import sample_masks
 from ensunc.analysis.score import score
 from ensunc.analysis.trust import trust
 from ensunc.data.netcdf import load, save
@@ -88,6 +89,7 @@ __all__ = [
     "replay",
     "run_study",
     "saliency",
+    "sample_masks",
     "save",
     "score",
     "split_cases",

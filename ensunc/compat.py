@@ -251,6 +251,8 @@ def possible_beginnings(
     """Yield today's way first, then that of format 2, and then that of format 1."""
     if first_format == RUN_FORMAT:
         yield Beginning(settings, inputs, RUN_FORMAT)
+    if settings.on_masks:  # No earlier format had them.
+        return
     fingerprinted = {}
     if settings.mixture_gain == 0:
         fingerprinted["mixture_gain"] = settings.mixture_gain

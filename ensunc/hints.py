@@ -58,7 +58,7 @@ class Epoch(TypedDict):
 
 Callback: TypeAlias = Callable[[Epoch], object]
 NetworkFactory: TypeAlias = Callable[..., "torch.nn.Module"]
-AugmentFunction: TypeAlias = Callable[["torch.Tensor"], "torch.Tensor"]
+AugmentFunction: TypeAlias = Callable[..., "torch.Tensor | Sequence[torch.Tensor]"]
 OptimizerFactory: TypeAlias = Callable[..., "torch.optim.Optimizer"]
 ScheduleFactory: TypeAlias = Callable[..., "torch.optim.lr_scheduler.LRScheduler"]
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -87,7 +87,7 @@ PairedTarget: TypeAlias = Literal["pairs", "first_two", "second"]
 AdjudicatedTarget: TypeAlias = Literal[
     "majority", "median", "majority_lowest", "median_lowest", "referable"
 ]
-TargetName: TypeAlias = Literal[Measure, PairedTarget, AdjudicatedTarget]
+TargetName: TypeAlias = Literal[Measure, PairedTarget, AdjudicatedTarget, "overlap"]
 Goal: TypeAlias = Literal["disagreement", "label"]
 Distance: TypeAlias = Literal["absolute", "wasserstein2", "binary"]
 TableLayout: TypeAlias = Literal["long", "wide", "counts", "transposed"]

@@ -3,12 +3,12 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.rater_model import RaterModel, rater_model
+from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.rater_model import RaterModel
 from ensunc.analysis.record import LEVELS, SavedQuantiles
 from ensunc.data.marks import marked
 from ensunc.errors import InputError, format_count, warn
 from ensunc.hints import Predictions
-from ensunc.predictions.dataset import as_predictions
 
 EPISTEMIC_QUANTILE = 0.95
 # With fewer validation cases, their 95th percentile says little.
@@ -17,7 +17,7 @@ _MIN_VALIDATION_CASES = 40
 
 def quantiles_to_save(validation: xr.Dataset) -> SavedQuantiles:
     """Summarise validation cases as quantiles, against which later predictions are judged."""
-    model = rater_model(validation)
+    model = disagreement_model(validation)
     return {
         "members": validation.sizes["member"],
         "cases": validation.sizes["case"],
@@ -32,7 +32,7 @@ def validation_cases(model: RaterModel, validation: Predictions | None) -> xr.Da
     Returns None if fewer are marked than the saved quantiles describe, since those are then better.
     """
     if validation is not None:
-        cases = as_predictions(validation)
+        cases = disagreement_model(validation).ds
         trained_on = int(marked(cases, "train").sum())
         if trained_on:
             warn(
@@ -52,7 +52,7 @@ def epistemic_cutoff(
     cases = validation_cases(model, validation)
     if cases is None:
         return model.record.epistemic_quantile(level)
-    return float(np.quantile(rater_model(cases).entropy["epistemic"], level))
+    return float(np.quantile(disagreement_model(cases).entropy["epistemic"], level))
 
 
 def warn_if_unsure(model: RaterModel) -> None:

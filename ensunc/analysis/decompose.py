@@ -11,6 +11,7 @@ from ensunc.analysis.maps import as_maps, decompose_maps
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import IDENTIFIED, GradeModel, RaterModel, rater_model
 from ensunc.data.findings import each_finding
+from ensunc.data.maps import is_by_case
 from ensunc.data.marks import SEEN_CASE, SEEN_GROUP, with_marks, without_marks
 from ensunc.errors import InputError, format_list, require_one_of, warn
 from ensunc.grades.votes import as_grades, case_coords, values_of
@@ -97,7 +98,7 @@ def warn_about_members(ds: xr.Dataset) -> None:
     if ds.sizes["member"] < 2:
         warn("Epistemic uncertainty needs at least two members; with one it is 0 by construction.")
         return
-    if ds.probability.chunks is not None or not ds.sizes["case"]:
+    if ds.probability.chunks is not None or is_by_case(ds.probability) or not ds.sizes["case"]:
         return
     if identical := identical_members(ds.probability.values):
         names = "; ".join(format_list(ds["member"].values[same]) for same in identical)

@@ -38,6 +38,8 @@ class RaterModel(ABC):
     """Predictions with their training record. `rater_model` chooses the subclass."""
 
     layout: ClassVar[Layout]
+    # Whether a first reading changes its score.
+    uses_readings: ClassVar[bool] = False
     ds: xr.Dataset
     record: TrainingRecord
 
@@ -96,6 +98,7 @@ class GradeModel(RaterModel):
     """Predicts grades. Raters are independent given the input: a mixture of one component."""
 
     layout = Layout.GRADES
+    uses_readings = True
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -263,14 +266,14 @@ def rater_model(predictions: Predictions, grades: xr.Dataset | None = None) -> R
     ds = as_predictions(predictions)
     layout = layout_of(ds)
     if layout is Layout.LOW_HIGH:
-        return DirectModel(ds, _read_record(ds, layout))
+        return DirectModel(ds, read_record(ds, layout))
     if grades is not None:
         ds = with_classes(ds, grades)
     model_class = PanelModel if layout is Layout.MIXTURE else GradeModel
-    return model_class(ds, _read_record(ds, layout))
+    return model_class(ds, read_record(ds, layout))
 
 
-def _read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
+def read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
     attrs = ds.attrs
     folds = attrs["folds"] if isinstance(attrs.get("folds"), list) else [attrs]
     saved = [fold["validation"] for fold in folds if isinstance(fold.get("validation"), dict)]

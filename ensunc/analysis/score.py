@@ -3,11 +3,13 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.rater_model import GradeModel, PanelModel, RaterModel, rater_model
+from ensunc.analysis.mask_model import MaskModel, disagreement_model
+from ensunc.analysis.rater_model import GradeModel, PanelModel, RaterModel
 from ensunc.data.findings import each_finding
 from ensunc.data.marks import with_marks
 from ensunc.errors import InputError, require_one_of
-from ensunc.grades.votes import as_grades, case_coords
+from ensunc.grades.answers import MaskFiles, as_answers
+from ensunc.grades.votes import case_coords
 from ensunc.hints import Grade, Grades, MeasureOrPairs, Predictions
 from ensunc.measures.spread import MEASURES
 
@@ -19,7 +21,7 @@ def score(
     measure: MeasureOrPairs | None = None,
     threshold: float | None = None,
     raters: int | None = None,
-    given: Grades | None = None,
+    given: Grades | MaskFiles | None = None,
     cutoff: Grade | None = None,
     seed: int = 0,
 ) -> xr.DataArray | xr.DataTree:
@@ -28,7 +30,7 @@ def score(
     Parameters
     ----------
     ds : xarray.Dataset, xarray.DataTree or array_like
-        Predictions, or probabilities (member, case, class).
+        Predictions, or probabilities (member, case, class). They may also be maps.
     measure : {"disagree", "variance", "entropy", "pairs"}, optional
         The measure of disagreement, by default that of training. "pairs" is the chance that two
         raters differ.
@@ -36,9 +38,10 @@ def score(
         For a `panel` dataset, the measure is high above this. By default that of training.
     raters : int, optional
         For a `panel` dataset, the size of the panel. By default that of training.
-    given : xarray.Dataset, xarray.DataTree, table, path or array_like, optional
+    given : xarray.Dataset, xarray.DataTree, table, path, array_like or Masks, optional
         The grades so far. The score is then the chance that the next rater differs from the most
-        frequent grade. After a single reading, it also depends on who gave that reading.
+        frequent grade. After a single reading, it also depends on who gave that reading. For maps,
+        these are the masks so far, and the score is the next rater's expected 1 - IoU with them.
     cutoff : grade, optional
         Count only differences across this grade, such as the first referable one.
     seed : int, default 0
@@ -58,6 +61,9 @@ def score(
     - `dup`: the members' mean probability of high disagreement.
     - `panel`: ``P(U(votes) > threshold)``, for the votes of a panel of `raters` raters.
 
+    On masks, every method's score is the expected 1 - IoU between two raters. `dup` and `panel`
+    predict it directly. For `uvc` and for any other maps, it is that between two `sample_masks`.
+
     Examples
     --------
     >>> score([[[0.5, 0.5], [0.9, 0.1]]]).values.round(2).tolist()
@@ -65,8 +71,8 @@ def score(
     >>> score([[[0.9, 0.1]]], given=[[0, 1]]).values.tolist()
     [0.9]
     """
-    grades = None if given is None else as_grades(given)
-    model = rater_model(ds, grades)
+    grades = None if given is None else as_answers(given)
+    model = disagreement_model(ds, grades)
     values = compute_scores(model, measure, grades, cutoff, threshold, raters, seed)
     scores = xr.DataArray(values, dims="case", coords=case_coords(model.ds), name="score")
     return with_marks(scores, model.ds)
@@ -83,6 +89,13 @@ def compute_scores(
 ) -> np.ndarray:
     """The score that these options ask for, or an error if the model cannot give it."""
     require_one_of("measure", measure or model.measure, (*MEASURES, "pairs"))
+    if isinstance(model, MaskModel):
+        if measure not in (None, "pairs") or (cutoff, threshold, panel_size) != (None, None, None):
+            raise InputError(
+                "The score of maps is the expected 1 - IoU between two raters. Leave out "
+                "`measure`, `cutoff`, `threshold` and `raters`."
+            )
+        return model.score() if given is None else model.next_differs(given)
     changes_panel = panel_size is not None or threshold not in (None, model.record.threshold)
     if changes_panel and not isinstance(model, PanelModel):
         raise InputError(
@@ -93,8 +106,8 @@ def compute_scores(
     if not isinstance(model, GradeModel):
         if needs_grades or measure not in (None, model.measure, "pairs"):
             raise InputError(
-                f"A dup dataset only says whether {model.measure} is high. For another measure, a "
-                "first grade or a cut-off, use a uvc or panel dataset."
+                "A dup dataset has only the score that it was trained on. For another measure, a "
+                "first reading or a cut-off, use a uvc or panel dataset."
             )
         return model.score()
     if needs_grades or measure == "pairs":

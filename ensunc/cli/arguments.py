@@ -73,6 +73,9 @@ def read_scores(path: Path | str, options: Args) -> xr.Dataset | xr.DataTree:
 def as_in_the_run(run: RunFolder, table: Args) -> Args:
     """Complete the flags for a table of new grades with the run's cut points and findings."""
     findings = run.grades_by_finding()
+    if run.plan.settings.on_masks:
+        structures = run.grades["grade"].values[1:].tolist()
+        return ({"classes": structures} if structures != ["foreground"] else {}) | table
     binned = {name: ds for name, ds in findings.items() if "bins" in ds.attrs}
     flags: Args = {}
     if binned:

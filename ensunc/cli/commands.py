@@ -35,13 +35,18 @@ from ensunc.cli.output import (
 from ensunc.cli.recipes import REPRODUCTIONS, list_recipes, run_recipe
 from ensunc.cli.topics import OPENING, PREDICTIONS, ROWS, TABLE
 from ensunc.config.study import keywords_from_flags
+from ensunc.config.table import GradeTable
 from ensunc.data.findings import datasets_of
 from ensunc.errors import InputError, format_list
 from ensunc.grades.agreement import warn_of_tie_breaks
+from ensunc.grades.votes import holds_masks
+from ensunc.masks.agreement import mask_agreement
+from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.spread import threshold_for
 from ensunc.measures.threads import threads
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
+from ensunc.wording import mask_answers
 from ensunc.wording.comparison import as_lines, caveat
 from ensunc.wording.grades import account_for_the_rest, rater_frame, summarise
 from ensunc.wording.names import UNCERTAINTY_PARTS
@@ -94,7 +99,7 @@ def compare(args: Args) -> None:
     read_options = take(args, PREDICTIONS) | row_flags(table) | finding_flags(table)
     if table.keys() - {"case", "where", "finding", "findings"} and "grades" not in args:
         raise InputError("Those flags describe a table of grades. Give it with --grades.")
-    grades = ensunc.read_grades(args.pop("grades"), **table) if "grades" in args else None
+    grades = GradeTable(args.pop("grades"), table).grades if "grades" in args else None
     stems_differ = len({file.stem for file in files}) == len(files)
     scores = {
         file.stem if stems_differ else str(file.with_suffix("")): read_scores(file, read_options)
@@ -136,7 +141,10 @@ def decompose(args: Args) -> None:
 
 def grades(args: Args) -> None:
     check_outputs(args)
-    votes = ensunc.read_grades(args["grades"], **take(args, TABLE))
+    votes = GradeTable(args["grades"], take(args, TABLE)).grades
+    if holds_masks(votes):
+        _describe_masks(votes, args)
+        return
     measure = args.get("measure", "disagree")
 
     def summary_lines(ds: xr.Dataset) -> list[str]:
@@ -153,6 +161,19 @@ def grades(args: Args) -> None:
     agreement = ensunc.agreement(votes)
     print_each(agreement, agreement_lines)
     write_result(agreement, lambda ds: rater_frame(ds).reset_index(), args.get("by_rater"))
+
+
+def _describe_masks(masks: xr.Dataset, args: Args) -> None:
+    agreement = mask_agreement(masks, RESAMPLES, seed=0)
+    print(*mask_answers.summarise_masks(masks), mask_answers.describe_overlap(agreement), sep="\n")
+    if "rater" in agreement.dims:
+        print(mask_answers.readers_table(agreement).rename_axis(None).to_string())
+    elif "by_rater" in args:
+        raise InputError("The masks name no raters. Leave `by_rater` out, or add a column rater.")
+    for flag, dim in (("out", "case"), ("by_rater", "rater")):
+        if flag in args:
+            table = agreement[[name for name in agreement if agreement[name].dims == (dim,)]]
+            write_result(table, lambda ds: ds.to_dataframe().reset_index(), args[flag])
 
 
 def audit(args: Args) -> None:

@@ -46,13 +46,14 @@ def _out(help: str, metavar: str, required: bool = True) -> Flags:
 _RUN: Flags = {"run": flag("A run folder.", "RUN")}
 _GRADES_ARGUMENT: Flags = {
     "grades": flag(
-        "A CSV, XLSX, JSON or Parquet table of grades, or a file for each rater.",
+        "A CSV, XLSX, JSON or Parquet table of grades, or a file for each rater. Masks are a "
+        "table of case, rater and path, or a folder with a subfolder for each rater.",
         "GRADES",
         nargs="+",
     )
 }
 _GRADES_FLAG: Flags = {
-    "--grades": flag("A table of grades, or a file for each rater.", "FILE", nargs="+")
+    "--grades": flag("A table of grades or of masks, or a file for each rater.", "FILE", nargs="+")
 }
 _FILES: Flags = {
     "files": flag(
@@ -187,7 +188,8 @@ _COMPARE_FLAGS: Flags = {
     **_FILES,
     **_GRADES_FLAG,
     "--target": flag(
-        "What to predict. The default is pairs if the number of raters varies, and else disagree.",
+        "What to predict. The default is pairs if the number of raters varies, and else disagree. "
+        "For masks, it is overlap.",
         choices=TARGETS,
     ),
     "--distance": flag("Rank against this distance to the adjudicated grade.", choices=DISTANCES),
@@ -253,6 +255,12 @@ _RECIPE_FLAGS: Flags = {
         "The recipe's flags, or --copy DIR to copy it for editing.", nargs=argparse.REMAINDER
     ),
 }
+_MAPS: Flags = {
+    "--maps": flag(
+        "For a study of masks, also write each case's mask and maps as files for a viewer.",
+        action="store_true",
+    )
+}
 _MEMBER: Flags = {"--member": flag("Train only this member, counted from 0.", "K", type=int)}
 
 COMMANDS = {
@@ -270,7 +278,7 @@ COMMANDS = {
     "gather": Command("write a study's results and report", _RUN | OPENING | THUMBNAILS, {}),
     "predict": Command(
         "predict new cases",
-        _RUN | NEW_CASES | _out("A folder for the NetCDF files.", "DIR") | ROWS | OPENING,
+        _RUN | NEW_CASES | _out("A folder for the NetCDF files.", "DIR") | _MAPS | ROWS | OPENING,
         {},
     ),
     "refer": Command("list the cases that need a second reading", _REFER_FLAGS, _READERS),

@@ -18,12 +18,14 @@ from ensunc.cli.arguments import (
     row_flags,
     take,
 )
-from ensunc.cli.output import Result, print_each, write_referrals, write_result
+from ensunc.cli.output import Result, is_netcdf, print_each, write_referrals, write_result
 from ensunc.cli.topics import OPENING, PREDICTIONS, TABLE
 from ensunc.cli.worklists import worklist_files, write_worklists
+from ensunc.config.table import GradeTable
 from ensunc.data.findings import UNNAMED, as_result, datasets_of, select_findings
 from ensunc.data.netcdf import load_dataset
 from ensunc.errors import InputError
+from ensunc.grades.votes import holds_masks
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.tables.read import conditions
@@ -59,7 +61,8 @@ class _Source:
         if "grades" not in args:
             return None
         flags = as_in_the_run(self.run, self.table_flags) if self.run else self.table_flags
-        return ensunc.read_grades(args.pop("grades"), **flags)
+        table = GradeTable(args.pop("grades"), flags)
+        return table.masks if self.run and self.run.plan.settings.on_masks else table.grades
 
     def predictions(self, path: Path | None) -> Result | None:
         if path is None:
@@ -118,8 +121,9 @@ def refer(args: Args) -> None:
         if source.run:
             known.append(as_result(source.run.grades_by_finding()))
             findings = list(source.run.findings)
+        column = "path" if any(map(holds_masks, known)) else "grade"
         table = ensunc.worklists(referrals, readers, given=known)
-        write_worklists(table, files, [name or "grade" for name in findings])
+        write_worklists(table, files, [name or column for name in findings])
 
 
 def _methods(names: str) -> str:
@@ -135,6 +139,8 @@ def consensus(args: Args) -> None:
         labels = source.study(args).consensus(grades, **args)
     else:
         labels = ensunc.consensus(grades, source.predictions(source.path), **args)
+    if holds_masks(grades) and (suspects or not is_netcdf(out)):
+        raise InputError("Masks do not fit in a table. End `out` in .nc, and leave `suspects` out.")
     print_each(labels, lambda each: [each.attrs["summary"]])
     write_result(labels, _label_table, out)
     write_result(labels, _suspect_table, suspects)

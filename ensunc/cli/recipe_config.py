@@ -12,7 +12,7 @@ from ensunc.cli.recipe_data import simulate
 from ensunc.cli.topics import TABLE, destination
 from ensunc.config.code import names_code
 from ensunc.config.options import declarations
-from ensunc.config.table import TableOptions
+from ensunc.config.table import MASK_OPTIONS, TableOptions
 from ensunc.config.toml import load_toml
 from ensunc.config.values import parse_list
 from ensunc.errors import InputError, format_list, warn
@@ -20,7 +20,7 @@ from ensunc.hints import PathLike
 from ensunc.storage.files import existing
 
 _Settings = dict[str, Any]
-_INPUTS = ("grades", "images", "features", "texts")
+_INPUTS = ("grades", "masks", "images", "features", "texts")
 _PATHS = (*_INPUTS, "out")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", list: "a list"}
 
@@ -81,10 +81,11 @@ def read_config(script: PathLike, argv: Sequence[str] | None = None) -> argparse
             f"The config names the code {settings['network']}, and a file is never allowed to run "
             f"code. If you trust it, add --network {settings['network']} to the command."
         )
-    if unknown := table.keys() - declarations(TableOptions).keys():
+    if unknown := table.keys() - _table_keys(settings):
+        reader = "read_masks" if "masks" in settings else "read_grades"
         raise InputError(
-            f"The section [table] has {format_list(unknown)}. Use the keywords of read_grades: "
-            f"{format_list(declarations(TableOptions), 30)}."
+            f"The section [table] has {format_list(unknown)}. Use the keywords of {reader}: "
+            f"{format_list(sorted(_table_keys(settings)), 30)}."
         )
     settings |= {key: Path(settings[key]).expanduser() for key in _PATHS if settings.get(key)}
     if is_quick and settings.get("out") and (settings["out"] / "comparison.md").exists():
@@ -100,6 +101,10 @@ def read_config(script: PathLike, argv: Sequence[str] | None = None) -> argparse
             "config. With --quick and --out alone, the recipe runs on simulated data."
         )
     return argparse.Namespace(**settings, table=table)
+
+
+def _table_keys(settings: _Settings) -> set[str]:
+    return MASK_OPTIONS if "masks" in settings else set(declarations(TableOptions))
 
 
 def _read_file(file: Path) -> _Settings:
@@ -163,8 +168,8 @@ def _parser(file: Path, settings: _Settings) -> argparse.ArgumentParser:
             parser.add_argument(flag, action=argparse.BooleanOptionalAction)
         else:
             parser.add_argument(flag, type=parse_list if isinstance(value, list) else type(value))
-    group = parser.add_argument_group("reading the table of grades")
+    group = parser.add_argument_group("reading the table")
     for flag, keywords in TABLE.items():
-        if destination(flag, keywords) not in settings:
+        if destination(flag, keywords) in _table_keys(settings) - settings.keys():
             group.add_argument(flag, **keywords)
     return parser

@@ -22,6 +22,8 @@ def simulate(kind: str, folder: Path) -> dict[str, Path | str]:
     folder.mkdir(parents=True, exist_ok=True)
     cases = [f"case{number}" for number in range(_CASES)]
     severity = rng.random(_CASES)
+    if kind == "masks":
+        return _simulate_masks(cases, severity, folder)
     seen = severity.repeat(_RATERS) + 0.15 * rng.normal(size=_CASES * _RATERS)
     readings = {
         "case": np.repeat(cases, _RATERS),
@@ -48,6 +50,22 @@ def simulate(kind: str, folder: Path) -> dict[str, Path | str]:
             (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / "images" / name)
     return places | {"images": folder / "images"}
+
+
+def _simulate_masks(cases: list[str], blur: np.ndarray, folder: Path) -> dict[str, Path | str]:
+    """Each image is a disc. The more blurred its edge is, the more the raters' circles differ."""
+    rng = np.random.default_rng(0)
+    distance = np.hypot(*(np.indices((32, 32)) - 16))
+    for case, width in zip(cases, 0.2 + 2 * blur, strict=True):
+        radius = rng.uniform(6, 10)
+        files = {f"images/{case}.png": 1 / (1 + np.exp((distance - radius) / width))}
+        for rater in range(_RATERS):
+            files[f"masks/simulated{rater}/{case}.png"] = distance < rng.normal(radius, width)
+        for name, pixels in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray((255 * pixels).astype(np.uint8)).save(folder / name)
+    print(f"The masks and the images are simulated, and are in {folder}.")
+    return {"masks": folder / "masks", "images": folder / "images"}
 
 
 def _write_encoder(folder: Path) -> None:

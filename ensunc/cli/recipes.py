@@ -25,6 +25,7 @@ TRAINING_RECIPES = {
     "volumes": Recipe(
         "Train a 3-D MONAI network on scans, in Lightning.", "lightning", ("lightning", "monai")
     ),
+    "masks": Recipe("Train segmentation ensembles on several raters' masks."),
     "text": Recipe("Train on texts, with a Hugging Face encoder.", "text", ("transformers",)),
 }
 REPRODUCTIONS = {

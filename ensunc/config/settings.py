@@ -1,8 +1,8 @@
 """`Settings`: the options of one ensemble, checked and in a form that can be stored."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -11,13 +11,20 @@ from ensunc.config.options import declarations
 from ensunc.config.training import TrainingOptions
 from ensunc.config.variants import VARIANTS
 from ensunc.data.labels import cell_text
-from ensunc.errors import InputError, require_at_least, require_one_of, warn
+from ensunc.errors import InputError, format_list, require_at_least, require_one_of, warn
 from ensunc.hints import Augment, ClassWeights, Grade, Optimizer, Schedule
 from ensunc.measures.spread import threshold_for
 
 TRAINING_OPTIONS = declarations(TrainingOptions)
 # A head on this many features or more gets the defaults that suit a backbone's embedding.
 WIDE = 128
+# Masks take no other value of these than the default.
+_NOT_FOR_MASKS = (
+    *("measure", "threshold", "raters", "weights", "finetune", "shortcut", "scaling"),
+    *("mixture_gain", "class_weights", "reads", "target", "regression", "second_head"),
+)
+# Format 2 did not have these, so they are stored only if they are changed.
+_SINCE_FORMAT_3 = ("answers", "patch_size")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +33,12 @@ class Settings(TrainingOptions):
 
     method: str = "uvc"
     variant: str | None = None
+    answers: Literal["grades", "masks"] = "grades"
     # These options can be given in several forms, and are narrowed here to one.
     network: str | None = None
     weights: str | None = None
     hidden: tuple[int, ...] | None = None
+    patch_size: tuple[int, ...] | None = None
     augment: Augment | Literal["custom"] | None = None  # type: ignore[assignment]
     optimizer: Optimizer | Literal["custom"] = "adam"  # type: ignore[assignment]
     schedule: Schedule | Literal["custom"] = "constant"  # type: ignore[assignment]
@@ -63,6 +72,8 @@ class Settings(TrainingOptions):
             object.__setattr__(self, "hidden", widths)
             for width in widths:
                 require_at_least("A hidden width", width, 1)
+        if self.patch_size is not None:
+            object.__setattr__(self, "patch_size", _as_patch(self.patch_size))
         object.__setattr__(self, "class_weights", _as_json_weights(self.class_weights))
         for name, declaration in TRAINING_OPTIONS.items():
             if name not in STEP_FUNCTIONS or getattr(self, name) != CUSTOM:
@@ -89,16 +100,43 @@ class Settings(TrainingOptions):
         return self.network == CUSTOM
 
     @property
+    def on_masks(self) -> bool:
+        return self.answers == "masks"
+
+    def for_answers(self, are_masks: bool) -> "Settings":
+        """Say whether grades or masks are to be learnt, and refuse the settings of the other."""
+        if not are_masks:
+            if self.patch_size is not None:
+                raise InputError("`patch_size` is for masks, and these are grades. Leave it out.")
+            return self
+        if self.on_masks:  # They are those of a trained ensemble.
+            return self
+        unusable = [f"`{name}`" for name in _NOT_FOR_MASKS if name in self.changed()]
+        if self.variant or unusable:
+            raise InputError(
+                f"Masks cannot be trained with {self.variant or format_list(unusable)}. Use uvc, "
+                "dup or panel without that."
+            )
+        if self.network is not None and not self.is_custom:
+            raise InputError(
+                f"{self.network} gives one result for a whole image, and masks need one for each "
+                "pixel. Leave `network` out for a U-Net, or give a segmentation module of your own."
+            )
+        if self.hidden == ():
+            raise InputError("`hidden` has no widths. Give one for each level of the U-Net.")
+        return replace(self, answers="masks")
+
+    @property
     def is_head(self) -> bool:
         """Whether the members are small networks on features, which are trained side by side."""
-        return self.reads_base or not (self.is_custom or self.finetune)
+        return self.reads_base or not (self.is_custom or self.finetune or self.on_masks)
 
     def with_network_defaults(self, input_width: int) -> "Settings":
         """Fill in the settings whose defaults depend on the kind of network."""
         if self.is_head:
             kind = "wide_head" if input_width >= WIDE else "head"
         else:
-            kind = "custom" if self.is_custom else "finetuned"
+            kind = "custom" if self.is_custom or self.on_masks else "finetuned"
         defaults = {
             name: getattr(declaration.option.defaults, kind)
             for name, declaration in TRAINING_OPTIONS.items()
@@ -117,12 +155,18 @@ class Settings(TrainingOptions):
         settings = sorted(vars(self).items())
         return {name: value for name, value in settings if value != getattr(_DEFAULTS, name)}
 
+    def to_json(self) -> dict[str, object]:
+        unchanged = set(_SINCE_FORMAT_3) - set(self.changed())
+        return {name: value for name, value in asdict(self).items() if name not in unchanged}
+
     def without_paths(self) -> "Settings":
         """Cut local paths to their last part, since a path can name a person."""
         return replace(self, network=_last_part(self.network), weights=_last_part(self.weights))
 
     def check_suits(self, images: bool) -> None:
         """Refuse settings for images if the inputs are features, and the other way round."""
+        if self.on_masks and not images:
+            raise InputError("Masks are predicted from their images. Give those as `images`.")
         if self.is_custom:
             return
         if images and self.network == "mlp":
@@ -140,7 +184,7 @@ class Settings(TrainingOptions):
         if self.diversity == "laplace" and (two_stage or self.reads_base or not self.is_head):
             raise InputError(
                 "`diversity='laplace'` is for heads on features or on a frozen backbone, and not "
-                "for fine-tuning, two stages or your own network. Leave `diversity` out."
+                "for fine-tuning, masks, two stages or your own network. Leave `diversity` out."
             )
 
     def warn_of_ignored(self, images: bool, has_heads: bool) -> None:
@@ -158,6 +202,15 @@ class Settings(TrainingOptions):
             reasons |= dict.fromkeys(("hidden", "shortcut", "mixture_gain"), reasons["weights"])
         for name in reasons.keys() & self.changed().keys():
             warn(f"{name} has no effect, since {reasons[name]}. Leave it out.")
+
+
+def _as_patch(given: int | Sequence[int]) -> tuple[int, ...]:
+    sides = tuple(given) if isinstance(given, Sequence) else (given,)
+    if not 1 <= len(sides) <= 3:
+        raise InputError(f"`patch_size` is {given!r}. Give one, two or three sides.")
+    for side in sides:
+        require_at_least("patch_size", side, 1)
+    return sides * 2 if len(sides) == 1 else sides
 
 
 def _network_name(network: Any) -> str:

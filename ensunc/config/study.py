@@ -26,17 +26,19 @@ from ensunc.hints import (
 from ensunc.inputs.adapt import InputsLike
 from ensunc.inputs.feature_files import FeatureTable
 from ensunc.inputs.images.read import ImagesLike
+from ensunc.masks.collection import Masks
 
 
 @dataclass(frozen=True)
 class StudyConfig(TrainingOptions, HardwareOptions):
     grades: Annotated[
-        Grades | GradeTable,
+        Grades | GradeTable | Masks,
         Option(
-            "The raters' grades: a CSV, XLSX, JSON or Parquet table, or a file for each rater. In "
-            "Python they may also be the result of read_grades, or integer votes (case, grade).",
+            "The raters' grades: a CSV, XLSX, JSON or Parquet table, or a file for each rater. Or "
+            "their masks, as a table of case, rater and path, or a folder for each rater. In "
+            "Python they may also be the result of read_grades or read_masks, or integer votes.",
             PATHS,
-            python_type="path, DataFrame, Dataset, DataTree or array",
+            python_type="path, DataFrame, Dataset, DataTree, array or Masks",
         ),
     ]
     out: Annotated[
@@ -109,7 +111,7 @@ class StudyConfig(TrainingOptions, HardwareOptions):
         Option(
             "Predict every case by cross-validation with this many folds, or give 0 for a single "
             "split. The default is any split or folds that the grades have, or else 5 folds if "
-            "fewer than 2,000 cases have two readings.",
+            "fewer than 2,000 cases have two readings. Masks get a single split.",
             lowest=0,
         ),
     ] = None

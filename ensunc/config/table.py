@@ -9,22 +9,39 @@ import xarray as xr
 
 from ensunc.config.options import Option
 from ensunc.config.values import COLUMN, COLUMN_OR_FILE, COLUMNS, CONDITIONS, FLOATS, LIST, PATH
+from ensunc.errors import InputError, format_list
 from ensunc.grades.read import read_grades
 from ensunc.hints import PathLike, TableLayout
+from ensunc.masks.classes import parse_classes
+from ensunc.masks.read import lists_masks, read_masks
 
 _FOR_ONE_FINDING = " With several findings, put FINDING= in front to set it for one."
+MASK_OPTIONS = {"classes", "group", "where", "case_table"}
 
 
 @dataclass(frozen=True)
 class GradeTable:
-    """Files of grades, with the keywords of `read_grades` that they are to be read with."""
+    """Files of grades or masks, with the keywords of `read_grades` to read them with."""
 
     paths: list[PathLike]
     options: Mapping[str, Any]
 
     @cached_property
     def grades(self) -> xr.Dataset | xr.DataTree:
+        if self.options.keys() <= MASK_OPTIONS and lists_masks(self.paths):
+            return self.masks
         return read_grades(self.paths, **self.options)
+
+    @cached_property
+    def masks(self) -> xr.Dataset:
+        if unused := [f"`{name}`" for name in self.options if name not in MASK_OPTIONS]:
+            raise InputError(f"These are masks, which take no {format_list(unused)}. Leave it out.")
+        if len(self.paths) > 1:
+            raise InputError("Give the masks as one table, folder or zip.")
+        options = dict(self.options)
+        if "classes" in options:
+            options["classes"] = parse_classes(options["classes"])
+        return read_masks(self.paths[0], **options).to_answers()
 
 
 @dataclass(frozen=True)
@@ -45,7 +62,12 @@ class TableOptions:
     ] = None
     classes: Annotated[
         list[str] | None,
-        Option("Every grade of the scale." + _FOR_ONE_FINDING, LIST, by_finding=True),
+        Option(
+            "Every grade of the scale, or the structures in masks, as liver,tumour or as "
+            "liver=128,tumour=255." + _FOR_ONE_FINDING,
+            LIST,
+            by_finding=True,
+        ),
     ] = None
     layout: Annotated[
         TableLayout | None,

@@ -46,7 +46,8 @@ class TrainingOptions:
             'a random draw of what the training data leave open. With "bootstrap", the default '
             "for other networks and for two stages, each gives every group of cases its own random "
             'weight. With "seeds", they differ only in their initial weights and the order of '
-            "their batches, which understates epistemic uncertainty.",
+            "their batches, which understates epistemic uncertainty. That is the "
+            "default for masks.",
             defaults=ByNetwork("laplace", "laplace", "bootstrap", "bootstrap"),
         ),
     ] = None
@@ -77,7 +78,8 @@ class TrainingOptions:
         PathLike | NetworkFactory | None,
         Option(
             "The backbone for images: a timm name, a model hub id or a folder. The default is "
-            "DINOv2-small, or ResNet-18 if it is fine-tuned. It may also be your own class or "
+            "DINOv2-small, or ResNet-18 if it is fine-tuned. Masks get a U-Net. "
+            "It may also be your own class or "
             "function, which takes the number of outputs and returns a new module. Name that as "
             "package.module:function, or pass it itself in Python.",
             NAME_OR_PATH,
@@ -101,15 +103,25 @@ class TrainingOptions:
         int | None,
         Option(
             "The side, in pixels, of the squares that images are resized to. The default is 128 "
-            "if the first image is no larger, and otherwise 224.",
+            "if the first image is no larger, and otherwise 224. With masks, "
+            "images are not resized by default.",
             lowest=8,
             stage="first",
+        ),
+    ] = None
+    patch_size: Annotated[
+        int | Sequence[int] | None,
+        Option(
+            "For masks, the size of the patches in training, and of the tiles in prediction. Give "
+            "one side, or height and width, or for a 3-D network depth, height and width. The "
+            "default is the size of the images, up to 128.",
+            INTS,
         ),
     ] = None
     hidden: Annotated[
         int | Sequence[int] | None,
         Option(
-            "The widths of the hidden layers." + _BY_NETWORK,
+            "The widths of the hidden layers, or of the U-Net's levels." + _BY_NETWORK,
             INTS,
             defaults=ByNetwork((64, 64), (64,), (), ()),
             stage="second",
@@ -208,7 +220,8 @@ class TrainingOptions:
         Augment | AugmentFunction | None,
         Option(
             'How training images are moved at random. The default is "shift" when fine-tuning. '
-            "In Python it may also be a function from a batch (case, ...) to a changed batch.",
+            "In Python it may also be a function from a batch (case, ...) to a changed batch, or "
+            "for masks from (images, masks) to both.",
             python_type='{"none", "shift", "flip", "dihedral"} or callable',
             defaults=ByNetwork("none", "none", "shift", "none"),
             stage="first",

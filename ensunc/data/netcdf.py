@@ -12,6 +12,7 @@ import xarray as xr
 
 from ensunc.data.findings import is_tree, one_finding
 from ensunc.data.labels import as_text
+from ensunc.data.maps import BY_CASE, is_by_case
 from ensunc.data.marks import SEEN_CASE, SEEN_GROUP, seen_cases, seen_group_hashes, with_seen_groups
 from ensunc.data.netcdf_access import create_netcdf, readable_path
 from ensunc.data.netcdf_encoding import (
@@ -53,8 +54,6 @@ _NAME_IN_GROUP: dict[Hashable, Hashable] = {
     "Conventions": "ensunc_conventions",
     "external_variables": "ensunc_external_variables",
 }
-# In a variable's encoding, this says that its values are computed a case at a time.
-BY_CASE = "ensunc_by_case"
 _BLOCK_CELLS = 1 << 23
 # A text label takes about as much memory as this many numbers.
 _CELLS_PER_LABEL = 32
@@ -83,18 +82,14 @@ def save(ds: xr.Dataset | xr.DataArray | xr.DataTree, path: PathLike) -> None:
         ds = with_seen_groups(ds.to_dataset(name=ds.name or "score"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset | xr.DataTree):
         raise InputError(f"save takes a dataset and then a path, not a {type(ds).__name__} first.")
-    if isinstance(ds, xr.Dataset) and _is_lazy(ds):
-        with appending(path) as append:
-            for block in case_blocks(ds):
-                append(block)
-    else:
-        with appending(path, growing=False) as append:
-            append(ds)
+    with appending(path, growing=_is_lazy(ds)) as append:
+        append(ds)
 
 
-def _is_lazy(ds: xr.Dataset) -> bool:
-    is_lazy = (array.chunks or array.encoding.get(BY_CASE) for array in ds.variables.values())
-    return ds.sizes.get("case", 0) > 0 and any(is_lazy)
+def _is_lazy(ds: xr.Dataset | xr.DataTree) -> bool:
+    if not isinstance(ds, xr.Dataset) or not ds.sizes.get("case"):
+        return False
+    return any(array.chunks or is_by_case(array) for array in ds.variables.values())
 
 
 def case_blocks(ds: xr.Dataset, path: PathLike | None = None) -> Iterator[xr.Dataset]:
@@ -122,11 +117,13 @@ class _Writer:
         self.group_of_finding: dict[str, str] = {}
 
     def append(self, ds: xr.Dataset | xr.DataTree) -> None:
-        with _write_errors(self.path):
-            if isinstance(ds, xr.Dataset):
-                self._write(self.file, ds, _DEFAULT_ATTRS | ds.attrs, _ONE_DATASET)
-            else:
+        if isinstance(ds, xr.DataTree):
+            with _write_errors(self.path):
                 self._write_tree(ds)
+            return
+        for block in case_blocks(ds) if _is_lazy(ds) else [ds]:
+            with _write_errors(self.path):
+                self._write(self.file, block, _DEFAULT_ATTRS | ds.attrs, _ONE_DATASET)
 
     def _write_tree(self, tree: xr.DataTree) -> None:
         root_attrs = _DEFAULT_ATTRS | tree.attrs
@@ -235,7 +232,7 @@ def open_lazily(path: PathLike, chunks: Chunks = None, group: str | None = None)
             ds.attrs = decode_attributes(ds.attrs)
             for variable in ds.variables.values():
                 variable.attrs = decode_attributes(variable.attrs)
-                variable.encoding = {}
+                variable.encoding = {BY_CASE: True} if variable.attrs.pop(BY_CASE, None) else {}
         except BaseException:
             ds.close()
             raise
@@ -251,7 +248,8 @@ def load(path: PathLike, *, chunks: Chunks = None) -> xr.Dataset | xr.DataTree:
         The NetCDF file.
     chunks : int, "auto" or dict, optional
         Chunk sizes, such as `{"case": 100_000}`. With them, the arrays stay on disk as Dask arrays.
-        By default the whole file is read into memory and closed.
+        By default the whole file is read into memory and closed, except that the masks and maps
+        that ensunc made stay on disk until they are needed.
 
     Returns
     -------
@@ -301,7 +299,11 @@ def lists_findings(ds: xr.Dataset) -> bool:
 def _load_group(path: PathLike, chunks: Chunks, group: str | None) -> xr.Dataset:
     ds = open_lazily(path, chunks, group)
     with _read_errors(path):
-        if chunks is None:
+        if chunks is None and any(map(is_by_case, ds.variables.values())):
+            for variable in ds.variables.values():
+                if not is_by_case(variable):
+                    variable.load()
+        elif chunks is None:
             with ds:
                 ds = ds.compute()
         for dim in [dim for dim in ds.dims if dim in ds.variables]:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ensunc.data.labels import as_text
+from ensunc.data.maps import BY_CASE, is_by_case
 from ensunc.data.marks import SEEN_GROUPS
 from ensunc.errors import InputError
 from ensunc.storage.files import digest, to_json
@@ -75,6 +76,8 @@ def _encode_variable(
     values = variable.values
     dims = [str(dim) for dim in variable.dims]
     attrs = encode_attributes(variable.attrs)
+    if is_by_case(variable):
+        attrs[BY_CASE] = "true"
     dtype = values.dtype
     is_text = dtype.kind in "OUST"
     if dtype.kind == "b":
@@ -102,20 +105,24 @@ def _encode_variable(
 def _create_variable(
     group: "netCDF4.Dataset", name: str, values: np.ndarray, dims: list[str], growing: bool
 ) -> None:
+    is_map = {"y", "x"} <= set(dims)
     chunks = []
     for dim, size in zip(dims, values.shape, strict=True):
         if dim not in group.dimensions:
             unlimited = growing and "case" in dims and dim in ("case", f"{name}_strlen")
             group.createDimension(dim, None if unlimited else size)
         largest_chunk = _CHUNK_OTHER_DIMS
-        if dim == "case":
+        if is_map and dim in ("case", "z"):  # Maps are read a case or a slice at a time.
+            largest_chunk = 1
+        elif dim == "case":
             cells_per_case = max(1, values.size // max(1, size))
             largest_chunk = min(_CHUNK_CASES, _CHUNK_CELLS // cells_per_case)
         chunks.append(max(1, min(size, largest_chunk)))
-    is_map = {"y", "x"} <= set(dims)
     stored = group.createVariable(
         name, values.dtype, dims, zlib=is_map, chunksizes=chunks or None, fletcher32=bool(dims)
     )
+    if is_map:  # Nothing is read back, so a cache would only take memory.
+        stored.set_var_chunk_cache(size=_CHUNK_CELLS)
     stored.set_auto_maskandscale(False)
     stored.set_auto_chartostring(False)
 

@@ -9,7 +9,7 @@ from ensunc.compat import decode_options_in
 from ensunc.config.settings import Settings
 from ensunc.encoders.backbone import BackboneEncoder
 from ensunc.encoders.blocks import Answers, Block, choose_blocks
-from ensunc.encoders.identity import IdentityEncoder
+from ensunc.encoders.identity import IdentityEncoder, WholeImageEncoder
 from ensunc.encoders.multimodal import MultimodalEncoder
 from ensunc.encoders.parent import ParentEncoder
 from ensunc.encoders.table import TableEncoder
@@ -43,7 +43,8 @@ def fit_encoder(
         return MultimodalEncoder(encoders, concatenate=settings.is_head)
     if isinstance(inputs, Images):
         stacking = None
-        if inputs.most_frames() > 1:  # A backbone pools over the frames, whatever their spacing.
+        # A backbone pools over the frames, whatever their spacing.
+        if inputs.most_frames() > 1 and not settings.on_masks:
             stacking = inputs.stacked(evenly=settings.is_custom).stacking
         return _identity(settings, backbone, inputs.decode_options_used(), stacking)
     # The user's own network gets a plain array as it is, and only a table with names is scaled.
@@ -84,5 +85,7 @@ def restore_encoder(
 def _identity(
     settings: Settings, backbone: Backbone | None, options: DecodeOptions, stacking: Stacking | None
 ) -> IdentityEncoder:
+    if settings.on_masks:
+        return WholeImageEncoder(None, True, options, None)
     size = backbone.size if backbone else settings.image_size
     return IdentityEncoder(size, backbone is not None, options, stacking)

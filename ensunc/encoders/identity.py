@@ -9,7 +9,7 @@ from torch import nn
 
 from ensunc.encoders.modules import Unchanged
 from ensunc.errors import InputError, warn
-from ensunc.inputs.adapt import features_or_images
+from ensunc.inputs.adapt import as_whole_images, features_or_images
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.images.collection import Images, Stacking
 from ensunc.inputs.images.decode_options import DecodeOptions
@@ -84,6 +84,19 @@ class IdentityEncoder(Encoder):
 
     def to_json(self) -> dict[str, object]:
         return asdict(self.decode_options) | {"stacking": self.stacking}
+
+
+@dataclass(frozen=True)
+class WholeImageEncoder(IdentityEncoder):
+    """For masks, whose images keep their own grids, and may have any size and any depth."""
+
+    def accept(self, inputs: Inputs) -> Inputs:
+        return super().accept(as_whole_images(inputs))
+
+    def encode(
+        self, inputs: Inputs, members: Sequence[int], device: torch.device, progress: bool
+    ) -> EncodedInputs:
+        return UnchangedInputs(inputs)
 
 
 def check_frames(cases: int, several_now: bool, several_in_training: bool) -> None:

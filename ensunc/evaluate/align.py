@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.analysis.mask_model import disagreement_model
 from ensunc.analysis.matching import class_places, grades_for
-from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
+from ensunc.analysis.rater_model import GradeModel, RaterModel
 from ensunc.analysis.seen import marks_of
 from ensunc.data.findings import leaves_to_datasets
 from ensunc.data.labels import as_text, normalise_text, positions
 from ensunc.data.marks import marked, seen_cases, with_marks
-from ensunc.errors import InputError, format_list, warn
-from ensunc.grades.votes import as_grades
+from ensunc.errors import InputError, warn
+from ensunc.grades.answers import MaskFiles, as_answers
+from ensunc.grades.votes import as_grades, holds_masks
 from ensunc.hints import Grades, Predictions, Scores
 from ensunc.predictions.dataset import as_predictions, same_cases, to_numpy
-from ensunc.predictions.layout import LOW_HIGH, Layout, extra_dims
+from ensunc.predictions.layout import LOW_HIGH, Layout
 from ensunc.wording.comparison import describe_left_out
 
 # A source of scores is a dataset of predictions, or an array with one number for each case.
@@ -57,11 +59,10 @@ class HeldOut:
         return {name: s for name, s in self.sources.items() if isinstance(s, RaterModel)}
 
 
-def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
+def align_held_out(scores: Scores, grades: Grades | MaskFiles | None) -> HeldOut:
     """Align scores with grades, without the cases and groups that any source has seen."""
     scores = leaves_to_datasets({"scores": scores})["scores"]
-    _refuse_maps(scores)
-    all_grades = None if grades is None else as_grades(grades)
+    all_grades = None if grades is None else as_answers(grades)
     sources = _name_sources(scores, all_grades)
     if all_grades is None:
         all_grades = _find_votes(sources)
@@ -83,18 +84,6 @@ def align_held_out(scores: Scores, grades: Grades | None) -> HeldOut:
     )
 
 
-def _refuse_maps(scores: Scores) -> None:
-    for score in scores.values() if isinstance(scores, dict) else [scores]:
-        if not isinstance(score, xr.Dataset) or "probability" not in score:
-            continue
-        if dims := extra_dims(score["probability"]):
-            raise InputError(
-                f"The predictions are maps over {format_list(dims)}, and this needs one score "
-                "for each case. Pass one such as ensunc.decompose(ds).total.mean("
-                f"{dims}), with votes (case, grade) that are about whole cases."
-            )
-
-
 def votes_by_class(model: GradeModel, grades: xr.Dataset) -> np.ndarray:
     """Arrange the votes (case, class) in the order of the model's classes."""
     votes = np.zeros(model.mean.shape)
@@ -106,7 +95,7 @@ def _find_votes(sources: dict[str, Source]) -> xr.Dataset:
     for source in sources.values():
         if isinstance(source, xr.Dataset) and "votes" in source:
             return as_grades(source)
-    raise InputError("The predictions hold no votes. Pass the grades too (`grades`).")
+    raise InputError("The predictions hold no votes. Pass the grades or masks too (`grades`).")
 
 
 def _share_case_ids(
@@ -180,7 +169,7 @@ def _name_sources(scores: Scores, grades: xr.Dataset | None) -> dict[str, Source
     for name, score in scores.items():
         source = _to_xarray(str(name), score, grades)
         if isinstance(source, xr.Dataset) or "class" in source.dims:
-            sources[str(name)] = as_predictions(source)
+            sources[str(name)] = disagreement_model(source).ds
         elif set(source.dims) == {"member", "case"}:
             for index, member in enumerate(source["member"].values):
                 sources[f"{name}_{member}"] = source.isel(member=index)
@@ -225,14 +214,14 @@ def _as_model_or_array(name: str, source: Source, grades: xr.Dataset) -> RaterMo
     """Wrap predictions as a model, and warn if they seem not to be about these grades."""
     if isinstance(source, xr.DataArray):
         return source.values.astype(float)
-    model = rater_model(source, grades)
+    model = disagreement_model(source, grades)
     trained_by_ensunc = model.record.trained_by_ensunc
     if isinstance(model, GradeModel):
         model.check_classes(votes_by_class(model, grades))
         joined_by_a_study = trained_by_ensunc and "votes" in source
         if not joined_by_a_study:
             _warn_if_no_better_than_chance(name, model, grades)
-    elif not trained_by_ensunc:
+    elif not trained_by_ensunc and not holds_masks(grades):
         scale = set(map(normalise_text, as_text(grades.grade.values)))
         if scale == set(LOW_HIGH):
             warn(

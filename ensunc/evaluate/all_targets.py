@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.rater_model import GradeModel
 from ensunc.data.marks import without_marks
 from ensunc.evaluate import decision
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
-from ensunc.evaluate.quality import GradePredictions
+from ensunc.evaluate.mask_quality import MaskPredictions
+from ensunc.evaluate.quality import GradePredictions, held_out_predictions
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.scored import ScoredCases, score_cases
-from ensunc.evaluate.targets import NothingToPredict, leading_target
-from ensunc.grades.votes import states_order
+from ensunc.evaluate.targets import MASK_TARGETS, NothingToPredict, leading_target
+from ensunc.grades.answers import count_readings
+from ensunc.grades.votes import holds_masks, states_order
 from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.significance import beats, value_at
 from ensunc.measures.spread import MEASURES
@@ -29,8 +30,9 @@ class Comparisons:
     """Scores and AUC tables by target, with the default target first.
 
     `skipped` says why a target is absent. `qualities` has the `quality` table of each ensemble that
-    predicts grades. `repeats` are the same comparisons after training with other splits and seeds,
-    and every interval includes the variance between them.
+    predicts grades or masks, and `predictions` what those are computed from. `repeats` are the same
+    comparisons after training with other splits and seeds, and every interval includes the variance
+    between them.
     """
 
     held_out: HeldOut
@@ -38,6 +40,7 @@ class Comparisons:
     tables: dict[str, xr.Dataset]
     skipped: dict[str, str]
     qualities: dict[str, xr.Dataset]
+    predictions: dict[str, GradePredictions | MaskPredictions]
     repeats: Sequence["Comparisons"] = ()
 
     @property
@@ -97,23 +100,26 @@ def compare_all(
         with suppress(NothingToPredict):
             other_runs.append(compare_all(repeat, measure, threshold, resamples=0))
     tables: dict[str, xr.Dataset] = {}
-    qualities = {}
+    qualities, predictions = {}, {}
     for target, cases in scored.items():
         # With two raters, every measure of the votes says only whether they differ.
         same = [name for name in tables if cases.target.is_same_event(scored[name].target)]
-        if same and held_out.grades.votes.values.sum(1).max() <= 2 and target != "second":
+        if same and count_readings(held_out.grades).max() <= 2 and target != "second":
             skipped[target] = f"With two raters, it is the same event as {same[0]}."
             continue
         repeated = [run.tables[target] for run in other_runs if target in run.tables]
         tables[target] = widened(auc_table(cases, resamples, seed), repeated)
     for name, model in held_out.models.items():
-        if isinstance(model, GradeModel):
-            table = GradePredictions.from_held_out(held_out, name).metrics(resamples, seed)
+        if model.uses_readings:
+            predictions[name] = held_out_predictions(held_out, name, seed=seed)
+            table = predictions[name].metrics(resamples, seed)
             qualities[name] = widened(table, [run.qualities[name] for run in other_runs])
-    return Comparisons(held_out, scored, tables, skipped, qualities, other_runs)
+    return Comparisons(held_out, scored, tables, skipped, qualities, predictions, other_runs)
 
 
 def _available_targets(grades: xr.Dataset, measure: str, main: str) -> list[str]:
+    if holds_masks(grades):
+        return list(MASK_TARGETS)
     ordered = "grade_value" in grades
     measures = [name for name in MEASURES if ordered or name != "variance"]
     targets = [main, "pairs", measure, *measures, "second"]

@@ -7,21 +7,25 @@ import xarray as xr
 from ensunc.data.labels import locate
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.scored import case_score, entropy_scores
-from ensunc.measures.spread import pair_share
+from ensunc.grades.answers import count_readings, pair_disagreement
+from ensunc.grades.votes import holds_masks
 
 
 def case_table(
     grades: xr.Dataset, held_out: HeldOut, target: str, threshold: float
 ) -> pd.DataFrame:
     """The scores are blank for cases that were not held out."""
-    votes = grades.votes.values
-    computed = {f"votes_{grade}": votes[:, i] for i, grade in enumerate(grades.grade.values)}
-    computed["pairs_differing"] = pair_share(votes)
+    if holds_masks(grades):
+        computed = {"readings": count_readings(grades), "disagreement": pair_disagreement(grades)}
+    else:
+        votes = grades.votes.values
+        computed = {f"votes_{grade}": votes[:, i] for i, grade in enumerate(grades.grade.values)}
+        computed["pairs_differing"] = pair_disagreement(grades)
     rows = locate(held_out.grades.case.values, grades.case.values, "the grades")
     for method, model in held_out.models.items():
         scores = {method: case_score(model, target, threshold)} | entropy_scores(method, model)
         for name, values in scores.items():
-            computed[name] = np.full(len(votes), np.nan)
+            computed[name] = np.full(grades.sizes["case"], np.nan)
             computed[name][rows] = values
     # With folds there is no `split` to replace this, since every case is a test case once.
     columns: dict[str, object] = {"case": grades.case.values, "split": "test"}

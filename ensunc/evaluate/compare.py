@@ -8,11 +8,14 @@ from ensunc.data.findings import each_finding
 from ensunc.errors import InputError, require_at_least
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.auc import bootstrap_auc
+from ensunc.evaluate.ranking import weighted_spearman
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.subgroups import Subgroups
 from ensunc.grades.agreement import warn_of_tie_breaks
+from ensunc.grades.answers import MaskFiles
+from ensunc.grades.votes import holds_masks
 from ensunc.hints import Grade, Grades, Scores, TargetName
-from ensunc.measures.resample import RESAMPLES, Draws, mean_draws
+from ensunc.measures.resample import RESAMPLES, Draws, bootstrap, mean_draws
 from ensunc.referral.request import parse_amount
 from ensunc.wording.comparison import describe_comparison
 from ensunc.wording.subgroups import describe_subgroups
@@ -21,7 +24,7 @@ from ensunc.wording.subgroups import describe_subgroups
 @each_finding
 def compare(
     scores: Scores,
-    grades: Grades | None = None,
+    grades: Grades | MaskFiles | None = None,
     *,
     target: TargetName | None = None,
     threshold: float | None = None,
@@ -41,18 +44,20 @@ def compare(
     scores : dict, Dataset, DataArray or DataTree
         A dict from names to datasets of predictions, or to arrays with one number for each case.
         A dataset named `a` also gives the scores `a_total`, `a_aleatoric` and `a_epistemic`.
-    grades : Dataset, DataTree, DataFrame, path or array, optional
-        The raters' grades. By default, the votes in the first dataset that has some.
+    grades : Dataset, DataTree, DataFrame, path, array or Masks, optional
+        The raters' grades, or their masks. By default, the votes in the first dataset that has
+        some.
     target : str, optional
         What counts as disagreement; the manual defines each choice. Use "disagree",
         "variance" or "entropy" for that measure of the votes being above `threshold`; "pairs",
         "first_two" or "second" for two readings that differ; and "majority", "median",
         "majority_lowest", "median_lowest" or "referable" for votes that differ from the
         adjudicated grade, where tied votes go to the lower grade. The default is "pairs" if cases
-        have different numbers of raters, and otherwise "disagree".
+        have different numbers of raters, and otherwise "disagree". For masks it is "overlap", for
+        a mean 1 - IoU above `threshold`, and "second" is the same once one outline is known.
     threshold : float, optional
         The value above which a measure is high. The default is 0.3 for "disagree", 2/9 for
-        "variance" and 0.7 for "entropy".
+        "variance" and 0.7 for "entropy". For masks, it is the median of the cases.
     cutoff : str or number, optional
         The first referable grade. With a target of two readings, only differences across the
         cut-off count.
@@ -77,6 +82,11 @@ def compare(
         attributes `seen_cases`, `seen_group_cases` and `not_test_cases` count the cases that were
         left out. Several findings give a tree with one such dataset for each.
 
+        Masks add `spearman`, each score's rank correlation with the raters' 1 - IoU, and
+        `expected_ratio`, a model's mean score over the raters' mean 1 - IoU. Both have `NAME_low`
+        and `NAME_high`. The baselines are `predicted_size`, `summed_entropy` and, for "second",
+        `first_outline_size`. A size counts upward or downward, whichever does better.
+
         With `by`, every variable also has a dimension with that column's name. There are then also
         each subgroup's `cases`, `base_rate` of disagreement and `referral_rate`. The differences
         between subgroups are `auc_difference` and `referral_rate_difference`, by (column,
@@ -95,7 +105,7 @@ def compare(
     """
     require_at_least("resamples", resamples, 0)
     scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff)
-    if scored.target.name != "first_two":
+    if scored.target.name != "first_two" and not holds_masks(scored.grades):
         warn_of_tie_breaks(scored.grades)
     if by is None:
         table = auc_table(scored, resamples, seed)
@@ -116,7 +126,32 @@ def _as_share(budget: float | str) -> float:
 def auc_table(scored: ScoredCases, resamples: int = RESAMPLES, seed: int = 0) -> xr.Dataset:
     """Compute the numbers that `compare` returns."""
     rankings = [scored.ranking(name) for name in scored.scores]
-    return _with_counts(scored, bootstrap_auc(rankings, scored.target.groups, resamples, seed))
+    table = _with_counts(scored, bootstrap_auc(rankings, scored.target.groups, resamples, seed))
+    if scored.target.observed is None:
+        return table
+    return table.assign(_against_observed(scored, scored.target.observed, resamples, seed))
+
+
+def _against_observed(
+    scored: ScoredCases, observed: np.ndarray, resamples: int, seed: int
+) -> dict[str, tuple[str, np.ndarray]]:
+    """Compare the scores with how much the raters differ, and not only with whether they do."""
+    target, scores = scored.target, list(scored.scores.values())
+    is_prediction = [[name in scored.held_out.models] for name in scored.scores]
+    predicted = np.where(is_prediction, scores, np.nan)
+
+    def statistics(counts: np.ndarray) -> np.ndarray:
+        weights = counts[:, target.group] * (target.positive + target.negative)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            ratio = predicted @ weights.T / (weights @ observed)
+        return np.stack([weighted_spearman(scores, observed, weights), ratio])
+
+    draws = bootstrap(statistics, target.groups, resamples, seed, 500_000 // len(observed))
+    return {
+        name + end: ("score", values[row])
+        for row, name in enumerate(("spearman", "expected_ratio"))
+        for end, values in zip(("", "_low", "_high"), draws.estimate(), strict=True)
+    }
 
 
 def table_of_draws(names: list[str], draws: Draws) -> xr.Dataset:
@@ -149,7 +184,14 @@ def _with_counts(scored: ScoredCases, draws: Draws) -> xr.Dataset:
 def _attributes(scored: ScoredCases, resamples: int) -> dict[str, object]:
     target = scored.target
     base_rate = float(target.positive.sum() / (target.positive + target.negative).sum())
-    about = {"target": target.name, **target.counts, "base_rate": base_rate, "resamples": resamples}
+    about: dict[str, object] = {
+        "target": target.name,
+        **target.counts,
+        "base_rate": base_rate,
+        "resamples": resamples,
+    }
+    if target.observed is not None:
+        about["threshold"] = target.threshold
     return about | scored.held_out.left_out
 
 

@@ -54,12 +54,13 @@ def calibration_bins(scored: ScoredCases, name: str) -> pd.DataFrame:
     target = scored.target
     probability = _dispute_probability(scored, name)
     weight = target.positive + target.negative
+    observed = target.positive if target.observed is None else target.observed * weight
     order = np.argsort(probability, kind="stable")
     bins = np.array_split(order, max(1, min(_MOST_BINS, len(order) // _FEWEST_IN_BIN)))
     return pd.DataFrame(
         {
             "predicted": [np.average(probability[rows], weights=weight[rows]) for rows in bins],
-            "observed": [target.positive[rows].sum() / weight[rows].sum() for rows in bins],
+            "observed": [observed[rows].sum() / weight[rows].sum() for rows in bins],
         }
     )
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ensunc.analysis.rater_model import RaterModel, rater_model
+from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.rater_model import RaterModel
 from ensunc.evaluate.auc import Ranking
 from ensunc.evaluate.scored import ScoredCases, case_score
 from ensunc.evaluate.targets import Target
@@ -14,7 +15,7 @@ FEWEST_FOR_HALVES = 4
 
 
 def _select_members(model: RaterModel, members: slice) -> RaterModel:
-    return rater_model(model.ds.isel(member=members))
+    return disagreement_model(model.ds.isel(member=members))
 
 
 def spearman(first: np.ndarray, second: np.ndarray) -> float:

@@ -1,14 +1,16 @@
-"""`quality`: how well a classifier predicts the grade that a single rater gives."""
+"""`quality`: how well a model predicts the grade or the mask that a single rater gives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from ensunc.analysis.mask_model import MaskModel
 from ensunc.analysis.matching import class_places
 from ensunc.analysis.rater_model import GradeModel
 from ensunc.data.findings import each_finding
@@ -22,11 +24,20 @@ from ensunc.evaluate.diagnosis import (
     positive_classes,
     rater_table,
 )
+from ensunc.evaluate.mask_quality import MaskPredictions
 from ensunc.evaluate.subgroups import Subgroups
 from ensunc.evaluate.targets import renumber
+from ensunc.grades.answers import MaskFiles, count_readings
 from ensunc.grades.votes import group_codes
 from ensunc.hints import Grade, Grades, Predictions
-from ensunc.measures.resample import RESAMPLES, Draws, Estimate, bootstrap, interval, mean_draws
+from ensunc.measures.resample import (
+    RESAMPLES,
+    Draws,
+    Estimate,
+    bootstrap,
+    calibration_interval,
+    mean_draws,
+)
 from ensunc.predictions.dataset import class_values
 from ensunc.wording.names import DIAGNOSTIC_METRICS
 
@@ -39,14 +50,14 @@ _SMALLEST_PROBABILITY = np.finfo(float).eps
 @each_finding
 def quality(
     ds: Predictions,
-    grades: Grades | None = None,
+    grades: Grades | MaskFiles | None = None,
     *,
     cutoff: Grade | Mapping[str, Grade] | None = None,
     by: str | None = None,
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> xr.Dataset | xr.DataTree:
-    """Measure how well the members' mean prediction matches a single rater's grade.
+    """Measure how well the members' mean prediction matches a single rater's grade or mask.
 
     Each case has the same weight, however many readings it has. Cases that were seen in training
     are left out, as in `compare`.
@@ -55,8 +66,8 @@ def quality(
     ----------
     ds : Dataset, DataTree or array
         A `uvc` or `panel` dataset, or probabilities (member, case, class).
-    grades : Dataset, DataTree, DataFrame, path or array, optional
-        The raters' grades. By default, the votes in `ds`.
+    grades : Dataset, DataTree, DataFrame, path, array or Masks, optional
+        The raters' grades, or their masks if `ds` holds maps. By default, the votes in `ds`.
     cutoff : grade or dict by finding, optional
         Also give the sensitivity, the specificity and the predictive values for "this grade or
         higher". The model calls a case positive if that has a probability of at least 0.5. Among
@@ -75,6 +86,8 @@ def quality(
         "log_loss" (in bits), "brier", "ece", "auc" and "aurc". Several findings give a tree with
         one such dataset for each.
 
+        Maps have the metrics "ged", "soft_dice" and "ece" instead.
+
         A `cutoff` adds the metrics "sensitivity", "specificity", "ppv" and "npv". Without `by`,
         named raters get the same four in `rater_value`, `rater_low` and `rater_high`, by (`rater`,
         `metric`).
@@ -91,6 +104,12 @@ def quality(
     between confidence and accuracy in ten bins of equal width. The AUC is that of one grade against
     the rest, averaged over the grades that were given. The area under the risk-coverage curve,
     "aurc", is the mean error among the most confident cases as their share grows.
+
+    For maps, let ``d`` be 1 - IoU, which is 0 for two empty masks. The generalised energy distance,
+    "ged", is ``2 E d(sample, rater) - E d(sample, sample') - E d(rater, rater')`` over 16
+    `sample_masks`, and includes each mask's pair with itself. "soft_dice" is the mean Dice between
+    ``p`` and ``s`` when both are cut at 0.1, 0.3, 0.5, 0.7 and 0.9. "ece" is the mean gap between
+    ``p`` and ``s`` in ten bins, over the pixels with a ``p`` of at least 0.05 for a structure.
 
     For the four metrics of a `cutoff`, the reference is a case's adjudicated grade if it has one.
     Otherwise it is each reading in turn, and a rater is compared only with the other raters.
@@ -117,21 +136,36 @@ def quality_table(
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> xr.Dataset:
-    predictions = GradePredictions.from_held_out(held_out, name, cutoff)
+    predictions = held_out_predictions(held_out, name, cutoff, seed)
     if by is not None:
         return _by_subgroup(predictions, held_out.grades, by, resamples, seed)
     table = predictions.metrics(resamples, seed)
-    reference = predictions.reference
+    reference = predictions.reference if isinstance(predictions, GradePredictions) else None
     if reference and (calls := reference.of_raters(group_codes(held_out.grades))):
         raters = rater_table(calls, resamples, seed).reindex(metric=table["metric"].values)
         table = table.assign(raters.data_vars)
     return table
 
 
+def held_out_predictions(
+    held_out: HeldOut, name: str, cutoff: Grade | None = None, seed: int = 0
+) -> "GradePredictions | MaskPredictions":
+    model = held_out.sources.get(name)
+    if not isinstance(model, MaskModel):
+        return GradePredictions.from_held_out(held_out, name, cutoff)
+    if cutoff is not None:
+        raise InputError("`cutoff` is for grades, and these are masks. Leave it out.")
+    return MaskPredictions.from_held_out(held_out, model, seed)
+
+
 def _by_subgroup(
-    predictions: "GradePredictions", grades: xr.Dataset, by: str, resamples: int, seed: int
+    predictions: "GradePredictions | MaskPredictions",
+    grades: xr.Dataset,
+    by: str,
+    resamples: int,
+    seed: int,
 ) -> xr.Dataset:
-    read = np.flatnonzero(grades["votes"].values.any(1))
+    read = np.flatnonzero(count_readings(grades))
     subgroups = Subgroups.of(grades, by, read)
     parts = [predictions.select(subgroups.of_case[read] == level) for level in subgroups.levels]
     draws = [part.draws(resamples, seed) for part in parts]
@@ -139,7 +173,7 @@ def _by_subgroup(
     table = subgroups.stack(tables, ["cases", "groups"])
     differences = subgroups.differences("difference", "metric", draws)
     for end in ("difference_low", "difference_high"):  # A resampled "ece" is too biased for these.
-        differences[end][..., METRICS.index("ece")] = np.nan
+        differences[end][..., predictions.metric_names.index("ece")] = np.nan
     return table.merge(differences).assign_attrs(predictions.attributes, by=subgroups.dim)
 
 
@@ -150,6 +184,8 @@ def log_losses(p: np.ndarray, shares: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class GradePredictions:
     """The mean prediction `p` and the `shares` of the votes (case, class), for cases with votes."""
+
+    metric_names: ClassVar[tuple[str, ...]] = METRICS
 
     p: np.ndarray
     shares: np.ndarray
@@ -169,7 +205,7 @@ class GradePredictions:
         model = held_out.sources.get(name)
         if not isinstance(model, GradeModel):
             raise InputError(
-                "This is about a prediction of the grades, which dup and plain scores do not "
+                "This is about a prediction of grades or masks, which dup and plain scores do not "
                 "give. Pass a uvc or panel dataset."
             )
         votes = votes_by_class(model, held_out.grades)
@@ -244,7 +280,7 @@ class GradePredictions:
         if resamples := draws.values.shape[-1] - 1:
             row = METRICS.index("ece")
             gaps = self._calibration_gaps(resamples, seed)
-            estimate[1:, row] = _calibration_interval(gaps, draws.groups)
+            estimate[1:, row] = calibration_interval(gaps, draws.groups)
         if self.calls:
             diagnostic = Draws(draws.values[len(METRICS) :], draws.groups)
             estimate[:, len(METRICS) :] = self.calls.estimate(diagnostic)
@@ -292,18 +328,3 @@ class GradePredictions:
         """Count cases by the grade that a rater gave (rows) and the predicted grade (columns)."""
         counts = self.shares.T @ np.eye(len(self.classes))[self.p.argmax(1)]
         return pd.DataFrame(counts, self.classes, self.classes)
-
-
-def _calibration_interval(gaps: np.ndarray, groups: int) -> tuple[float, float]:
-    """Bound the true calibration error, from the bins' signed gaps (bin, resample).
-
-    Chance adds to every bin's absolute gap, so resampled errors are too high, and never reach 0.
-    But the true error differs from the measured one by no more than the gaps' summed distance
-    from their true values, which the resamples do show.
-    """
-    error, deviations = abs(gaps[:, 0]).sum(), gaps[:, 1:] - gaps[:, :1]
-    _, most_from_chance = interval(abs(deviations).sum(0), groups)
-    _, of_each_bin = interval(deviations, groups)
-    _, of_sum = interval(np.sign(gaps[:, 0]) @ deviations, groups)
-    margin = np.maximum(np.linalg.norm(of_each_bin), of_sum)
-    return np.maximum(error - most_from_chance, 0), np.minimum(error + margin, 1)

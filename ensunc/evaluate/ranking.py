@@ -10,7 +10,7 @@ from ensunc.errors import InputError, NothingToJudge, require_at_least, require_
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.scored import case_score, require_no_nan
 from ensunc.evaluate.targets import NO_ADJUDICATED_GRADES, find_adjudicated, renumber
-from ensunc.grades.votes import group_codes, values_of
+from ensunc.grades.votes import as_grades, group_codes, values_of
 from ensunc.hints import Distance, Grades, Scores
 from ensunc.measures import spread
 from ensunc.measures.resample import RESAMPLES, bootstrap
@@ -74,7 +74,7 @@ def rank(
     require_at_least("resamples", resamples, 0)
     require_one_of("distance", distance, spread.DISTANCES)
     held_out = align_held_out(scores, grades)
-    grades = held_out.grades
+    grades = as_grades(held_out.grades)
     adjudicated = find_adjudicated(grades)
     if adjudicated is None:
         raise NothingToJudge(NO_ADJUDICATED_GRADES)

@@ -5,6 +5,7 @@ import xarray as xr
 from ensunc.analysis.consensus import consensus_beside
 from ensunc.errors import InputError, require_at_least
 from ensunc.grades.agreement import grade_agreement
+from ensunc.grades.answers import are_masks, as_answers
 from ensunc.hints import Grades, Predictions
 from ensunc.masks.agreement import mask_agreement
 from ensunc.masks.collection import Masks
@@ -68,8 +69,8 @@ def agreement(
     0.5
     """
     require_at_least("resamples", resamples, 0)
-    if isinstance(grades, Masks):
-        return mask_agreement(grades, resamples, seed)
+    if are_masks(grades):
+        return mask_agreement(as_answers(grades), resamples, seed)
     return grade_agreement(grades, resamples, seed)
 
 
@@ -112,7 +113,7 @@ def consensus(
         Masks give the maps (case, [z,] y, x) `label` and `confidence`, and `majority` for a plain
         vote, with `readings`, `confusion` and the summary. A label is a class's position in
         `truth`. A case that is smaller than the largest is padded with -1 and NaN. The maps are
-        computed as they are read.
+        kept in a temporary file, and read as they are needed.
 
     Notes
     -----
@@ -136,8 +137,8 @@ def consensus(
     >>> int(labels.label[-1]), int(labels.suspect_case[0]), bool(labels.model_voted.any())
     (1, 40, False)
     """
-    if not isinstance(grades, Masks):
+    if not are_masks(grades):
         return consensus_beside(grades, ds, None, use_adjudicated)
     if ds is not None or use_adjudicated:
         raise InputError("Only the raters decide a mask. Leave `ds` and `use_adjudicated` out.")
-    return mask_consensus(grades)
+    return mask_consensus(as_answers(grades))

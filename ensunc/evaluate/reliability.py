@@ -6,6 +6,7 @@ import xarray as xr
 from ensunc.analysis.rater_model import RaterModel
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.members import spearman, split_halves
+from ensunc.grades.votes import holds_masks
 from ensunc.measures.reliability import Reliability, Repeatability, Size
 from ensunc.measures.significance import FEWEST_CASES, FEWEST_GROUPS
 
@@ -28,7 +29,8 @@ def reliability_of(
     else:
         repeatability = _from_halves(model)
     size = None if curve is None else _size(curve[curve["method"] == method])
-    return Reliability(method, repeatability, size, model.record.diversity == "seeds")
+    is_plain = model.record.diversity == "seeds" and not holds_masks(held_out.grades)
+    return Reliability(method, repeatability, size, is_plain)
 
 
 def _from_halves(model: RaterModel) -> Repeatability | None:

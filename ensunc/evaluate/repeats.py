@@ -13,6 +13,8 @@ _ESTIMATES = {
     "value": ("", (0, np.inf)),
     "caught": ("", (0, 1)),
     "average_precision": ("average_precision_", (0, 1)),
+    "spearman": ("spearman_", (-1, 1)),
+    "expected_ratio": ("expected_ratio_", (0, np.inf)),
     "difference": ("difference_", (-1, 1)),
 }
 

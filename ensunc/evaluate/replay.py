@@ -156,7 +156,7 @@ def _replay_finding(
     margin: float,
     seed: int,
 ) -> xr.Dataset | xr.DataTree:
-    held_out = align_held_out({MODEL: ds}, grades)
+    held_out = align_held_out({MODEL: ds}, None if grades is None else as_grades(grades))
     result = replay_held_out(held_out, MODEL, budgets, reference_raters, seed, margin)
     reference = describe_reference(result.is_adjudicated, result.reference_raters)
     summary = describe_saving(result.table, reference, result.is_adjudicated)

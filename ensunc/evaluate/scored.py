@@ -8,14 +8,16 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.decompose import warn_about_members
+from ensunc.analysis.mask_model import MaskModel
 from ensunc.analysis.rater_model import GradeModel, RaterModel
 from ensunc.data.labels import require_unique
 from ensunc.errors import InputError, format_list
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.auc import Ranking
 from ensunc.evaluate.targets import PAIRED, Target, cutoff_classes, leading_target, make_target
+from ensunc.grades.answers import count_readings, raters_vary
 from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table
-from ensunc.grades.votes import group_codes, names_raters, raters_vary
+from ensunc.grades.votes import group_codes, holds_masks, names_raters
 from ensunc.hints import Grade, Measure
 from ensunc.measures.spread import MEASURES, threshold_for
 
@@ -71,7 +73,8 @@ def score_cases(
     """Score a target's items. `with_entropy` adds the parts of each ensemble's entropy."""
     grades = held_out.grades
     if target_name is None:
-        target_name = leading_target(grades) if threshold is None else "disagree"
+        is_about_measure = threshold is not None and not holds_masks(grades)
+        target_name = "disagree" if is_about_measure else leading_target(grades)
     target = make_target(grades, target_name, threshold, cutoff)
     first_readings = target.first_readings
     rates = None
@@ -84,6 +87,10 @@ def score_cases(
         if first_readings is not None and isinstance(source, GradeModel):
             readings = source.in_classes(first_readings, grades)
             scores.append((name, source.after_one_reading(readings, cutoff, rates)))
+        elif target_name == "second" and isinstance(source, MaskModel):
+            rows = np.unique(target.case).tolist()
+            distances = [source.distances_to(row, grades, row) for row in rows]
+            scores.append((name, np.concatenate(distances)))
         else:
             scores.append((name, case_score(source, target_name, threshold, cutoff)[target.case]))
         if with_entropy and isinstance(source, RaterModel):
@@ -94,14 +101,32 @@ def score_cases(
         scores.append(("first_grade", rates.by_grade))
         if names_raters(grades):
             scores.append(("first_grade_rater", rates.by_rater))
+    if target.observed is not None:
+        scores += _mask_baselines(held_out, target).items()
     if raters_vary(grades):
-        scores.append(("raters", grades.votes.values.sum(1)[target.case].astype(float)))
+        scores.append(("raters", count_readings(grades)[target.case].astype(float)))
 
     require_unique([name for name, _ in scores], "The names of the scores and the baselines")
     case_ids = grades["case"].values[target.case]
     for name, values in scores:
         require_no_nan(name, values, case_ids)
     return ScoredCases(target, dict(scores), held_out)
+
+
+def _mask_baselines(held_out: HeldOut, target: Target) -> dict[str, np.ndarray]:
+    """Sizes get whichever sign suits these cases, so that they are not too easy to beat."""
+    sizes, baselines = {}, {}
+    model = held_out.models.get(held_out.classifier or "")
+    if isinstance(model, MaskModel):
+        sizes["predicted_size"] = model.summaries["size"][target.case]
+        baselines["summed_entropy"] = model.summaries["total"][target.case]
+    if target.name == "second":
+        is_item = ~np.isnan(held_out.grades["mask_disagreement"].values)
+        sizes["first_outline_size"] = held_out.grades["mask_size"].values[is_item].astype(float)
+    for name, size in sizes.items():
+        auc = Ranking.from_scores(size, target.positive, target.negative, target.group).auc()
+        sizes[name] = size if auc >= 0.5 else -size
+    return sizes | baselines
 
 
 def require_no_nan(name: str, score: np.ndarray, case_ids: np.ndarray) -> None:

@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import InputError, NothingToJudge, require_one_of
+from ensunc.grades.answers import count_readings, pair_disagreement, raters_vary
 from ensunc.grades.pairs import disputed, sides
-from ensunc.grades.votes import adjudicated_grades, first_votes, group_codes, raters_vary, values_of
+from ensunc.grades.votes import adjudicated_grades, first_votes, group_codes, holds_masks, values_of
 from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
 from ensunc.measures.spread import (
     MEASURES,
@@ -24,6 +25,7 @@ from ensunc.measures.spread import (
 PAIRED = get_args(PairedTarget)
 ADJUDICATED = get_args(AdjudicatedTarget)
 TARGETS = get_args(TargetName)
+MASK_TARGETS = ("overlap", "second")
 NO_ADJUDICATED_GRADES = (
     "There are no adjudicated grades. Give their column or file with `adjudicated` when the grades "
     "are read."
@@ -39,7 +41,8 @@ class Target:
     """Weighted binary labels: each item has a weight of dispute (`positive`) and of agreement.
 
     An item is usually a case. For the target `second`, it is one of a case's readings taken as the
-    first, and `first_readings` has a row for each. `case` and `group` are indices.
+    first, and `first_readings` has a row for each. `case` and `group` are indices. For masks,
+    `observed` has each item's 1 - IoU, which is a dispute if it is above the `threshold`.
     """
 
     name: str
@@ -49,6 +52,7 @@ class Target:
     group: np.ndarray
     first_readings: pd.DataFrame | None = None
     threshold: float | None = None
+    observed: np.ndarray | None = None
 
     @property
     def groups(self) -> int:
@@ -76,6 +80,7 @@ class Target:
             positive=self.positive[items],
             negative=self.negative[items],
             group=self.group[items],
+            observed=None if self.observed is None else self.observed[items],
         )
 
 
@@ -90,6 +95,8 @@ def leading_target(grades: xr.Dataset, measure: str = "disagree") -> str:
     A measure of the votes crosses its threshold more often when there are more raters, so `pairs`,
     which has no such bias, is used if the panel size varies.
     """
+    if holds_masks(grades):
+        return "overlap"
     return "pairs" if raters_vary(grades) else measure
 
 
@@ -97,6 +104,10 @@ def make_target(
     grades: xr.Dataset, name: str, threshold: float | None, cutoff: Grade | None
 ) -> Target:
     require_one_of("target", name, TARGETS)
+    if holds_masks(grades):
+        return _mask_target(grades, name, threshold, cutoff)
+    if name == "overlap":
+        raise InputError("The target overlap is for masks, and these are grades. Leave it out.")
     if threshold is not None and name not in MEASURES:
         raise InputError(
             f"The target {name} has no threshold. Leave it out, or name a measure as the target."
@@ -121,6 +132,29 @@ def make_target(
     group = renumber(group_codes(grades)[case])
     positive, negative = weight * share, weight * (1 - share)
     return Target(name, case, positive, negative, group, first_readings, threshold)
+
+
+def _mask_target(
+    masks: xr.Dataset, name: str, threshold: float | None, cutoff: Grade | None
+) -> Target:
+    if name not in MASK_TARGETS or cutoff is not None:
+        raise InputError("Masks have the targets overlap and second, and no cut-off. Choose one.")
+    if name == "second":
+        by_slot = masks["mask_disagreement"].values
+        case, slot = np.nonzero(~np.isnan(by_slot))
+        observed, weight = by_slot[case, slot], 1 / count_readings(masks)[case]
+    else:
+        by_case = pair_disagreement(masks)
+        case = np.flatnonzero(~np.isnan(by_case))
+        observed, weight = by_case[case], np.ones(len(case))
+    if threshold is None:  # The median, unless most cases tie for the highest value.
+        below_highest = observed[observed < observed.max(initial=0)].max(initial=0)
+        threshold = float(min(np.median(observed), below_highest)) if len(case) else 0.0
+    is_disputed = is_high(observed, threshold).astype(float)
+    _require_both_outcomes(name, case, is_disputed)
+    group = renumber(group_codes(masks)[case])
+    positive, negative = weight * is_disputed, weight * (1 - is_disputed)
+    return Target(name, case, positive, negative, group, None, threshold, observed)
 
 
 def _require_reachable(grades: xr.Dataset, measure: str, threshold: float) -> None:

@@ -5,18 +5,18 @@ from collections.abc import Callable
 import xarray as xr
 
 from ensunc.data.findings import UNNAMED
+from ensunc.grades.answers import MaskFiles, as_answers
 from ensunc.grades.splits import all_findings, checked_findings, with_split_of
-from ensunc.grades.votes import as_grades
 from ensunc.hints import Grades
 
 # Each finding's grades, all on the same cases. A lone dataset is under `UNNAMED`.
 Findings = dict[str, xr.Dataset]
 
 
-def as_findings(grades: Grades) -> Findings:
+def as_findings(grades: Grades | MaskFiles) -> Findings:
     if isinstance(grades, xr.DataTree) and grades.children:
         return checked_findings(grades)
-    return {UNNAMED: as_grades(grades)}
+    return {UNNAMED: as_answers(grades)}
 
 
 def split_together(findings: Findings, split: Callable[[xr.Dataset], xr.Dataset]) -> Findings:

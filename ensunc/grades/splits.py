@@ -8,8 +8,9 @@ import xarray as xr
 from ensunc.data.findings import as_tree, findings_of
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, format_count, format_list, require_at_least
+from ensunc.grades.answers import MaskFiles, as_answers, pair_disagreement
 from ensunc.grades.findings import align_cases
-from ensunc.grades.votes import as_grades, case_coords, group_codes, values_of
+from ensunc.grades.votes import as_grades, case_coords, group_codes, holds_masks, values_of
 from ensunc.hints import Grades, Measure
 from ensunc.measures.spread import is_high, pair_share, threshold_for, vote_spread
 
@@ -21,7 +22,11 @@ _SHARES_SPLIT = "shares_split"
 
 def strata(grades: xr.Dataset, measure: str, threshold: float) -> np.ndarray:
     """Return 0 for cases with one rater, 1 for low disagreement and 2 for high disagreement."""
-    spread = vote_spread(grades.votes.values, measure, values_of(grades))
+    if holds_masks(grades):  # Their disagreement has no usual threshold.
+        spread = pair_disagreement(grades)
+        threshold = float(np.median(np.nan_to_num(spread)))
+    else:
+        spread = vote_spread(grades.votes.values, measure, values_of(grades))
     return np.where(np.isnan(spread), 0, 1 + is_high(spread, threshold))
 
 
@@ -142,7 +147,7 @@ def check_groups(grades: xr.Dataset, part: str = "split") -> None:
 
 
 def split_cases(
-    grades: Grades,
+    grades: Grades | MaskFiles,
     *,
     folds: int | None = None,
     measure: Measure = "disagree",
@@ -158,8 +163,9 @@ def split_cases(
 
     Parameters
     ----------
-    grades : xarray.Dataset, xarray.DataTree, pandas.DataFrame, path or array-like
-        The result of `read_grades`, a table or its path, or integer votes (case, grade).
+    grades : xarray.Dataset, xarray.DataTree, pandas.DataFrame, path, array-like or Masks
+        The result of `read_grades` or `read_masks`, a table or its path, or integer votes
+        (case, grade). Masks are stratified by whether their disagreement is above the median.
     folds : int, optional
         Assign the groups to this many folds instead.
     measure : {"disagree", "variance", "entropy"}, default "disagree"
@@ -187,7 +193,7 @@ def split_cases(
         combined = split_dataset(all_findings(datasets), folds=folds, seed=seed)
         return as_tree(with_split_of(combined, datasets))
     return split_dataset(
-        as_grades(grades), folds=folds, measure=measure, threshold=threshold, seed=seed
+        as_answers(grades), folds=folds, measure=measure, threshold=threshold, seed=seed
     )
 
 

@@ -1,5 +1,7 @@
 """Validate a dataset of grades, and extract its votes, readings, groups and disagreement."""
 
+from typing import NoReturn, TypeGuard
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -14,20 +16,31 @@ from ensunc.measures.spread import pair_share, vote_spread
 from ensunc.storage.files import as_list, paths_in
 
 
+def holds_masks(answers: object) -> TypeGuard[xr.Dataset]:
+    """Whether this is a dataset of masks, as `grades/answers.py` describes it."""
+    return isinstance(answers, xr.Dataset) and "mask_checksum" in answers
+
+
+def refuse_masks() -> NoReturn:
+    raise InputError(
+        "These are masks, and this works only on grades. The manual's page on outlines lists "
+        "what can be done with masks."
+    )
+
+
 def as_grades(grades: Grades) -> xr.Dataset:
     """Convert a dataset, a table or an array of votes to a valid dataset of one finding."""
     grades = one_finding(grades)
+    if holds_masks(grades):
+        refuse_masks()
     if isinstance(grades, xr.DataArray):
         grades = grades.to_dataset(name="votes")
     elif paths_in(grades) or _holds_frames(grades):
         grades = one_finding(read_grades(grades))
     elif not isinstance(grades, xr.Dataset):
         votes = np.asarray(grades)
-        if votes.ndim > 3 or type(grades).__name__ == "Masks":  # That class is in a later layer.
-            raise InputError(
-                "These are masks, and not grades. Only agreement and consensus take masks, once "
-                "read_masks has opened them."
-            )
+        if votes.ndim > 3:
+            raise InputError("These are masks, and not grades. Open them with read_masks first.")
         if votes.ndim != 2:
             raise InputError(
                 f"Votes have shape {votes.shape}; expected counts of shape (case, grade). For one "
@@ -100,7 +113,7 @@ def group_codes(ds: xr.Dataset) -> np.ndarray:
 
 def case_variables(ds: xr.Dataset) -> xr.Dataset:
     """Drop the single readings and the attributes, leaving what is stored with predictions."""
-    return ds.drop_dims("reading", errors="ignore").drop_attrs(deep=False)
+    return ds.drop_dims(["reading", "slot", "affine_row"], errors="ignore").drop_attrs(deep=False)
 
 
 def select_cases(grades: xr.Dataset, cases: ArrayLike) -> xr.Dataset:
@@ -119,17 +132,19 @@ def adjudicated_grades(grades: xr.Dataset, scale: np.ndarray) -> np.ndarray:
     return indices[codes]
 
 
-def raters_vary(grades: xr.Dataset) -> bool:
-    panel_size = grades.votes.values.sum(1)
-    return len(np.unique(panel_size[panel_size > 1])) > 1
-
-
 def names_raters(grades: xr.Dataset) -> bool:
     return "reading_rater" in grades
 
 
 def readings(grades: xr.Dataset) -> pd.DataFrame:
-    """List the readings: the positions of `case` and `grade`, the `rater`, and a `count`."""
+    """List the readings: the positions of `case` and `grade`, the `rater`, and a `count`.
+
+    A mask has the grade 0.
+    """
+    if holds_masks(grades):
+        case, slot = np.nonzero(grades["mask_size"].values >= 0)
+        rater = as_text(grades["mask_rater"].values[case, slot])
+        return pd.DataFrame({"case": case, "grade": 0, "rater": rater, "count": 1})
     case, grade, rater, count = _reading_arrays(grades)
     return pd.DataFrame({"case": case, "grade": grade, "rater": rater, "count": count})
 

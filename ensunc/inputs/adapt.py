@@ -17,8 +17,10 @@ from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import FeatureTable, load_features
 from ensunc.inputs.features import Features, build_features
 from ensunc.inputs.images.collection import Images
+from ensunc.inputs.images.pixels import is_in_unit_range
 from ensunc.inputs.images.read import is_path_table, read_images
 from ensunc.inputs.images.stores import NumpyStore, is_image_file
+from ensunc.inputs.images.windows import fit_window, robust_range
 from ensunc.inputs.items import find_item_ids
 from ensunc.inputs.leaks import drop_leaking_columns
 from ensunc.inputs.multimodal import MultimodalInputs
@@ -134,6 +136,22 @@ def features_or_images(inputs: Inputs) -> Features | Images:
             "several parts. Pass them as a dict, or your own module as `Ensemble(network=...)`."
         )
     return replace(read_images(_AsDataset(inputs), cases=inputs.ids), row_labels=inputs.row_labels)
+
+
+def as_whole_images(inputs: Inputs) -> Images:
+    """Take the inputs that go with masks."""
+    images = None if isinstance(inputs, MultimodalInputs) else features_or_images(inputs)
+    if not isinstance(images, Images):
+        raise InputError("Masks are predicted from one image or volume a case. Give only those.")
+    return images
+
+
+def window_for_floats(x: object) -> tuple[float, float] | None:
+    """Fit a window to an array of floats outside 0 to 1, such as standardised images."""
+    values = to_numpy(x) if hasattr(x, "dtype") else None
+    if values is None or values.dtype.kind != "f" or is_in_unit_range(values):
+        return None
+    return fit_window([robust_range(case) for case in values])
 
 
 class _AsDataset:

@@ -26,6 +26,14 @@ def require_pair(validation: object) -> None:
         )
 
 
+def refuse_validation_set(validation: object) -> None:
+    if validation is not None:
+        raise InputError(
+            "`validation` cannot be used with masks. Give all the cases together, with a column "
+            "split that says train or validation."
+        )
+
+
 def with_validation_set(
     inputs: Inputs,
     findings: Findings,

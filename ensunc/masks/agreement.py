@@ -10,18 +10,18 @@ import xarray as xr
 
 from ensunc.errors import NothingToJudge, format_list, warn
 from ensunc.grades.votes import group_codes
-from ensunc.masks.collection import CaseMasks, Masks
+from ensunc.masks.dataset import CaseMasks, case_masks
 from ensunc.measures.overlap import Overlap, overlap
 from ensunc.measures.resample import Draws, mean_draws
 from ensunc.measures.significance import FEWEST_GROUPS
 
 
-def mask_agreement(masks: Masks, resamples: int, seed: int) -> xr.Dataset:
-    by_case = np.full((len(masks), len(Overlap._fields)), np.nan)
+def mask_agreement(masks: xr.Dataset, resamples: int, seed: int) -> xr.Dataset:
+    by_case = np.full((masks.sizes["case"], len(Overlap._fields)), np.nan)
     by_rater: dict[str, list[tuple[int, float, float, float]]] = defaultdict(list)
     empty_pairs, all_pairs, are_scans = 0, 0, set()
-    for row in range(len(masks)):
-        case = masks.load(row)
+    for row in range(masks.sizes["case"]):
+        case = case_masks(masks, row)
         if len(case.masks) < 2:
             continue
         pairs = _compare_pairs(case)
@@ -38,15 +38,17 @@ def mask_agreement(masks: Masks, resamples: int, seed: int) -> xr.Dataset:
     if len(are_scans) > 1:  # Millimetres and pixels cannot be averaged.
         by_case[:, Overlap._fields.index("surface_distance")] = np.nan
 
-    groups = group_codes(masks.cases)
-    ds = xr.Dataset(coords={"case": masks.ids}, attrs={"empty_pairs": empty_pairs / all_pairs})
+    groups = group_codes(masks)
+    ds = xr.Dataset(
+        coords={"case": masks["case"].values}, attrs={"empty_pairs": empty_pairs / all_pairs}
+    )
     for name, values in zip(Overlap._fields, by_case.T, strict=True):
         draws = _mean(values[None], groups, resamples, seed)
         ds = ds.assign(_with_interval(name, draws.values[0], draws.groups))
         ds[f"case_{name}"] = ("case", values)
     ds["surface_distance"].attrs["units"] = "mm" if True in are_scans else "pixels"
     by_rater.pop("", None)
-    if alone := sorted(set(masks.cases["reading_rater"].values) - {"", *by_rater}):
+    if alone := sorted(set(masks["mask_rater"].values.ravel()) - {"", *by_rater}):
         warn(
             f"{format_list(alone)} shares no case with another rater, and is left out. Check that "
             "every rater's masks name the cases in the same way."

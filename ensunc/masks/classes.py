@@ -106,6 +106,18 @@ class MaskClasses:
         )
 
 
+def parse_classes(items: Sequence[str]) -> Classes:
+    """Read a flag's list of names, or of NAME=VALUE. The background may come several times."""
+    if not any("=" in item for item in items):
+        return list(items)
+    classes: dict[str, list[int | str]] = {}
+    for name, _, value in (item.rpartition("=") for item in items):
+        if not name:
+            raise InputError(f"`classes` gives {value} no value. Give every class one, or none.")
+        classes.setdefault(name, []).append(int(value) if value.isdigit() else value)
+    return {name: values[0] if len(values) == 1 else values for name, values in classes.items()}
+
+
 def _parse_value(value: object) -> int:
     if isinstance(value, str) and _HEX_COLOUR.fullmatch(value):
         red, green, blue = bytes.fromhex(value[1:])

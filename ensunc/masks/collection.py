@@ -1,24 +1,28 @@
 """`Masks`: several raters' outlines of a set of cases, read one case at a time."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from PIL import UnidentifiedImageError
 
-from ensunc.data.labels import as_text, locate, positions, require_unique
+from ensunc.data.labels import positions
+from ensunc.data.maps import spatial_dims
+from ensunc.data.marks import SEEN_CASE
 from ensunc.errors import InputError, format_list, warn
+from ensunc.grades.votes import refuse_masks
 from ensunc.hints import PathLike
+from ensunc.inputs.images.grid import Grid, place, shared_grid
 from ensunc.inputs.images.scans import MissingExtra
+from ensunc.inputs.images.write import write_maps
 from ensunc.masks.classes import MaskClasses
-from ensunc.masks.files import DecodedMask, decode_mask, write_map
-from ensunc.masks.grid import Grid, place, shared_grid
+from ensunc.masks.dataset import CaseMasks, build_dataset
+from ensunc.masks.files import DecodedMask, decode_mask
 
 
 class MaskSource(NamedTuple):
@@ -28,13 +32,6 @@ class MaskSource(NamedTuple):
     load: Callable[[], bytes | np.ndarray]
     # The file on disk, if it is one, so that it is never overwritten.
     path: Path | None = None
-
-
-class CaseMasks(NamedTuple):
-    # Class numbers (reading, [z,] y, x), and each reading's rater, or "" if it has no name.
-    masks: np.ndarray
-    raters: np.ndarray
-    grid: Grid
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,16 @@ class Masks:
     sources: Sequence[MaskSource] = field(repr=False)
     # The folder whose subfolders are the raters, if the masks came from one.
     folder: Path | None = None
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        refuse_masks()  # Whatever takes only grades ends here, as it tries them as votes.
+
+    def to_answers(self) -> xr.Dataset:
+        return self._dataset
+
+    @cached_property
+    def _dataset(self) -> xr.Dataset:
+        return build_dataset(self.cases, map(self.load, range(len(self))), self.classes.labels)
 
     def __len__(self) -> int:
         return self.cases.sizes["case"]
@@ -148,42 +155,19 @@ class Masks:
         list of pathlib.Path
             The files. A scan gives NIfTI, an image's class numbers PNG, and anything else TIFF.
         """
-        if not isinstance(maps, xr.DataArray) or "case" not in maps.coords:
-            raise InputError("Give the maps as a DataArray with case ids, such as labels.label.")
-        maps = maps if "case" in maps.dims else maps.expand_dims("case")
-        if not {"y", "x"} <= set(maps.dims) <= {"case", "z", "y", "x"}:
-            raise InputError(
-                f"The maps have the dimensions {format_list(maps.dims)}. Give case, y, x and "
-                "perhaps z, and select one value of any other."
-            )
-        folder = Path(folder).expanduser()
-        resolved = folder.resolve()
-        if self.folder and resolved.is_relative_to(self.folder):
+        if self.folder and Path(folder).expanduser().resolve().is_relative_to(self.folder):
             raise InputError(
                 f"{folder} would later be read as a rater's. Give one outside {self.folder}."
             )
-        raters_folders = {source.path.parent for source in self.sources if source.path}
-        if resolved in map(Path.resolve, raters_folders):
-            raise InputError(f"{folder} holds raters' masks, which could be lost. Give another.")
-        ids = as_text(maps["case"].values)
-        stems = [re.sub(r"[^\w .-]|^\.", "_", case) for case in ids]
-        require_unique([stem.casefold() for stem in stems], "The names of the maps' files")
-        paths = []
-        for position, row in enumerate(locate(ids, self.ids, "the masks")):
+
+        def grid_of(row: int) -> Grid:
             grid = self.load(row).grid
-            values = maps.isel(case=position).transpose(*spatial_dims(maps.ndim - 1)).values
-            values = values[0] if values.ndim > len(grid.shape) else values
-            if values.ndim != len(grid.shape) or np.less(values.shape, grid.shape).any():
+            if grid.is_partial and SEEN_CASE in maps.coords:
                 raise InputError(
-                    f"The map of case {ids[position]} has the shape {values.shape}, and its masks "
-                    f"have {grid.shape}. Give maps that were computed for these masks."
+                    "Predictions cover the whole scan, and DICOM SEG only a part of it. Write "
+                    "them with read_images(...).write."
                 )
-            values = values[tuple(map(slice, grid.shape))]  # Smaller cases are padded in `maps`.
-            is_labels = values.dtype.kind in "iub" and 0 <= values.min() <= values.max() < 256
-            values = values.astype(np.uint8 if is_labels else np.float32)
-            paths.append(write_map(values, grid, folder / stems[position]))
-        return paths
+            return grid
 
-
-def spatial_dims(count: int) -> tuple[str, ...]:
-    return ("z", "y", "x")[-count:]
+        raters_folders = [source.path.parent for source in self.sources if source.path]
+        return write_maps(maps, folder, self.ids, grid_of, raters_folders)

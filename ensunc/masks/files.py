@@ -1,19 +1,16 @@
-"""Decode a mask's file as class numbers on a grid, and write a result back in the same form."""
+"""Decode a mask's file as class numbers on a grid."""
 
-import gzip
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageOps
 
 from ensunc.errors import InputError, format_list
 from ensunc.inputs.images import bitmaps, dicom_objects, nifti
+from ensunc.inputs.images.grid import Grid, turn
 from ensunc.inputs.images.pixels import require_within_limits
 from ensunc.inputs.images.scans import LPS_TO_RAS, import_optional
 from ensunc.masks.classes import COLOUR, MaskClasses
-from ensunc.masks.grid import Grid, turn
-from ensunc.storage.writing import atomic_write
 
 
 class DecodedMask(NamedTuple):
@@ -36,12 +33,10 @@ def _decode_bitmap(data: bytes, classes: MaskClasses) -> np.ndarray:
     image = bitmaps.open_bitmap(data)
     if image.format in ("JPEG", "MPO"):
         raise InputError("it is a JPEG, which blurs outlines; save it as PNG")
-    pages: list[np.ndarray] = []
-    for page in ImageSequence.Iterator(image):
-        require_within_limits(len(pages) + 1, page.height, page.width)
-        pages.append(classes.encode(_page_values(ImageOps.exif_transpose(page))))
-    if len({page.shape for page in pages}) > 1:
-        raise InputError("its pages differ in size; save each slice at the same size")
+    pages = [
+        classes.encode(_page_values(ImageOps.exif_transpose(page)))
+        for page in bitmaps.each_page(image, "save each slice at the same size")
+    ]
     return pages[0] if len(pages) == 1 else np.stack(pages)
 
 
@@ -58,8 +53,7 @@ def _page_values(page: Image.Image) -> np.ndarray:
 
 def _decode_nifti(data: bytes, classes: MaskClasses) -> DecodedMask:
     image, shape = nifti.open_nifti(data, "save it as one volume, with a value for each class")
-    stored = image.affine.copy()
-    stored[:3] *= nifti.millimetres_per_unit(image)
+    stored = nifti.affine_in_millimetres(image)
     mask, affine = turn(classes.encode(np.asarray(image.dataobj).reshape(shape)), stored)
     return DecodedMask(mask, Grid(mask.shape, affine, stored))
 
@@ -105,24 +99,3 @@ def _decode_segmentation(data: bytes, classes: MaskClasses) -> DecodedMask:
     scan_pixels = len(sources) * header.Rows * header.Columns
     grid = Grid(mask.shape, affine, is_partial=True, scan_pixels=scan_pixels)
     return DecodedMask(mask, grid, frozenset(labels.values()))
-
-
-def write_map(values: np.ndarray, grid: Grid, stem: Path) -> Path:
-    """Write a scan's map as NIfTI, one of whole numbers as PNG, and any other as TIFF."""
-    if grid.affine is not None:
-        path = stem.with_name(f"{stem.name}.nii.gz")
-        like = grid.affine[:, [2, 1, 0, 3]] if grid.stored_affine is None else grid.stored_affine
-        image = import_optional("nibabel").Nifti1Image(*turn(values, grid.affine, like))
-        image.header.set_xyzt_units("mm")
-        with atomic_write(path) as temporary:
-            temporary.write_bytes(gzip.compress(image.to_bytes(), compresslevel=6, mtime=0))
-        return path
-    is_plain = values.ndim == 2 and values.dtype.kind == "u"
-    path = stem.with_name(f"{stem.name}.{'png' if is_plain else 'tif'}")
-    first, *rest = map(Image.fromarray, values.reshape(-1, *values.shape[-2:]))
-    with atomic_write(path) as temporary:
-        if is_plain:
-            first.save(temporary, "PNG")
-        else:
-            first.save(temporary, "TIFF", save_all=True, append_images=rest, compression="tiff_lzw")
-    return path

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.data.labels import as_ids, as_text, positions
-from ensunc.errors import InputError, format_count, format_list, warn
+from ensunc.data.maps import spatial_dims
+from ensunc.errors import InputError, format_count, format_list, suppress_warnings, warn
 from ensunc.grades.case_columns import read_case_variables
 from ensunc.grades.case_table import CaseTable
 from ensunc.grades.checks import check_letter_case
@@ -17,9 +19,9 @@ from ensunc.grades.layouts import unify_spelling
 from ensunc.grades.roles import ColumnRoles
 from ensunc.hints import PathLike
 from ensunc.inputs.images.locate import stem
-from ensunc.inputs.images.stores import FileStore, open_store
+from ensunc.inputs.images.stores import SUFFIXES, FileStore, open_store
 from ensunc.masks.classes import Classes, MaskClasses
-from ensunc.masks.collection import Masks, MaskSource, spatial_dims
+from ensunc.masks.collection import Masks, MaskSource
 from ensunc.storage.files import existing, paths_in
 from ensunc.tables import columns as named
 from ensunc.tables.cells import is_missing
@@ -92,6 +94,48 @@ def read_masks(
     return Masks(ds.drop_vars("reading_mask"), mask_classes, kept, folder)
 
 
+def lists_masks(source: object) -> TypeGuard[Table]:
+    """Whether a table, a folder or a zip that was given for the grades holds masks instead.
+
+    A table of grades may name each case's image too. So a table counts only if it has no column of
+    grades, and gives most readings of a case a file of their own.
+    """
+    paths = paths_in(source)
+    if not isinstance(source, pd.DataFrame) and len(paths) != 1:
+        return False
+    table = source if isinstance(source, pd.DataFrame) else Path(paths[0]).expanduser()
+    try:
+        if isinstance(table, Path) and (table.is_dir() or table.suffix.lower() == ".zip"):
+            return bool(open_store(table).count)
+        if isinstance(table, Path) and not _may_name_images(table):
+            return False
+        with suppress_warnings():
+            frame = read_table(table)
+            column = _path_column(frame)
+            if column is None or named.usual_column(frame, "grade", [column]):
+                return False
+            ids = named.case_ids(frame, named.case_columns(frame, None, or_usual=True))
+    except (InputError, OSError):  # Reading it as grades will say what is wrong.
+        return False
+    files = frame[column][frame[column].str.lower().str.endswith(SUFFIXES)]
+    has_several = pd.Series(ids, frame.index)[files.drop_duplicates().index].duplicated().any()
+    return bool(has_several) and files.nunique() > len(files) / 2
+
+
+def _may_name_images(path: Path) -> bool:
+    """A look at the start of a text file spares reading a large table of grades twice."""
+    with path.open("rb") as file:
+        start = file.read(1 << 16).replace(b"\0", b"").lower()
+    return path.suffix.lower() in (".xlsx", ".parquet") or any(
+        suffix.encode() in start for suffix in SUFFIXES
+    )
+
+
+def _path_column(frame: pd.DataFrame) -> str | None:
+    by_key = {named.key(name): name for name in frame.columns}
+    return next((by_key[name] for name in _PATH_COLUMNS if name in by_key), None)
+
+
 def _describe_cases(frame: pd.DataFrame, group: str | None) -> xr.Dataset:
     roles = ColumnRoles(named.case_columns(frame, None, or_usual=True))
     roles.group = named.find_role_column(frame, "group", group, roles.case)
@@ -128,8 +172,7 @@ def _list_masks(source: Table | xr.DataArray | np.ndarray) -> _Listing:
 
 
 def _from_table(frame: pd.DataFrame, root: Path) -> _Listing:
-    by_key = {named.key(name): name for name in frame.columns}
-    column = next((by_key[name] for name in _PATH_COLUMNS if name in by_key), None)
+    column = _path_column(frame)
     if column is None:
         raise InputError(
             f"{named.source(frame)} has no column path. A table of masks has the columns case, "

@@ -47,3 +47,42 @@ def _surface_points(mask: np.ndarray) -> np.ndarray:
 
     (box,) = find_objects(mask.view(np.uint8))
     return np.argwhere(mask[box] & ~binary_erosion(mask[box])) + [side.start for side in box]
+
+
+def iou_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return 1 - IoU, as `overlap` defines it, for each pair of two stacks of masks (mask, ...)."""
+    first, second = first.reshape(len(first), -1), second.reshape(len(second), -1)
+    marked = np.flatnonzero(first.any(0) | second.any(0))
+    first, second = first[:, marked], second[:, marked]
+    sums, classes = np.zeros((2, len(first), len(second)))
+    for label in range(1, int(max(first.max(initial=0), second.max(initial=0))) + 1):
+        a, b = (first == label).astype(float), (second == label).astype(float)
+        both = a @ b.T
+        either = a.sum(1)[:, None] + b.sum(1) - both
+        sums += (either - both) / np.maximum(either, 1)
+        classes += either > 0
+    return sums / np.maximum(classes, 1)
+
+
+def distance_to_others(masks: np.ndarray) -> np.ndarray:
+    """Return each mask's mean 1 - IoU with the others, or NaN if there is no other."""
+    if len(masks) < 2:
+        return np.full(len(masks), np.nan)
+    return iou_distances(masks, masks).sum(1) / (len(masks) - 1)
+
+
+def energy_distance(samples: np.ndarray, masks: np.ndarray) -> float:
+    """Return the generalised energy distance, with each mask's pair with itself included."""
+    within = iou_distances(samples, samples).mean() + iou_distances(masks, masks).mean()
+    return float(2 * iou_distances(samples, masks).mean() - within)
+
+
+def soft_dice(probability: np.ndarray, shares: np.ndarray) -> float:
+    """Return the mean Dice of two maps (structure, ...), over five thresholds."""
+    probability, shares = (maps.reshape(len(maps), -1) for maps in (probability, shares))
+    dices = []
+    for threshold in np.array([0.1, 0.3, 0.5, 0.7, 0.9]) - 1e-6:  # A share at a threshold counts.
+        a, b = probability > threshold, shares > threshold
+        both, sizes = (a & b).sum(1), a.sum(1) + b.sum(1)
+        dices.append(np.mean(2 * both[sizes > 0] / sizes[sizes > 0]) if sizes.any() else 1.0)
+    return float(np.mean(dices))

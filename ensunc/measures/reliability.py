@@ -67,7 +67,7 @@ class Reliability:
     method: str
     repeatability: Repeatability | None
     size: Size | None
-    # Whether the members differ by their seeds alone, which is the usual cause of a poor result.
+    # Whether the members differ by their seeds alone, though the default would do better.
     is_plain: bool
 
     @property

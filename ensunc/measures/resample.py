@@ -109,3 +109,18 @@ def interval(draws: np.ndarray, groups: int) -> np.ndarray:
     quantile = np.nanquantile if np.isnan(draws[defined]).any() else np.quantile
     ends[:, defined] = quantile(draws[defined], [tail, 1 - tail], axis=-1)
     return ends
+
+
+def calibration_interval(gaps: np.ndarray, groups: int) -> tuple[float, float]:
+    """Bound the true calibration error, from the bins' signed gaps (bin, resample).
+
+    Chance adds to every bin's absolute gap, so resampled errors are too high, and never reach 0.
+    But the true error differs from the measured one by no more than the gaps' summed distance
+    from their true values, which the resamples do show.
+    """
+    error, deviations = abs(gaps[:, 0]).sum(), gaps[:, 1:] - gaps[:, :1]
+    _, most_from_chance = interval(abs(deviations).sum(0), groups)
+    _, of_each_bin = interval(deviations, groups)
+    _, of_sum = interval(np.sign(gaps[:, 0]) @ deviations, groups)
+    margin = np.maximum(np.linalg.norm(of_each_bin), of_sum)
+    return np.maximum(error - most_from_chance, 0), np.minimum(error + margin, 1)

@@ -18,15 +18,25 @@ def infer(
     rows: np.ndarray,
     members: Sequence[int],
     half: torch.dtype | None = None,
+    summarise: Callable[[torch.Tensor, Batch, torch.Tensor], torch.Tensor] | None = None,
 ) -> torch.Tensor:
-    """Return outputs (member, case, ...) on the device, halving the batch if memory runs out."""
+    """Return outputs (member, case, ...) on the device, halving the batch if memory runs out.
+
+    `summarise` gets each batch's outputs, the batch and its rows, and returns what is to be kept.
+    """
+
+    def run(batch: Batch, batch_rows: torch.Tensor) -> torch.Tensor:
+        with autocast(batches.device, half):
+            out = net(batch).float()
+        return summarise(out, batch, batch_rows) if summarise else out
+
     batch_size = _initial_batch_size(batches)
     while True:
         n_batches = math.ceil(len(rows) / batch_size)
         try:
-            with torch.no_grad(), autocast(batches.device, half):
+            with torch.no_grad():
                 batched = batches.iterate(rows[None], n_batches, members)
-                return torch.cat([net(batch).float() for batch, _ in batched], dim=1)
+                return torch.cat([run(*each) for each in batched], dim=1)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

@@ -13,7 +13,7 @@ from torch import nn
 
 from ensunc.errors import InputError, format_list
 from ensunc.models.backbone import FrameStacks
-from ensunc.models.tensors import FILLED, Batch, State
+from ensunc.models.tensors import FILLED, MASKS, Batch, State
 
 DAMPING = 0.3
 
@@ -115,14 +115,14 @@ class ConcatFeatures(nn.Module):
 class SingleMember(nn.Module):
     """One member of any architecture, with batch statistics of its own.
 
-    Its module gets the parts `integers` as int64, and the others as float32. A module that is
-    `on_backbone` gets stacks of frames as `FrameStacks`.
+    `outputs` is the shape of one case's outputs. Its module gets the parts `integers` as int64, and
+    the others as float32. A module that is `on_backbone` gets stacks of frames as `FrameStacks`.
     """
 
     def __init__(
         self,
         module: nn.Module,
-        outputs: int,
+        outputs: tuple[int, ...],
         integers: Collection[str] = (),
         layout: torch.memory_format = torch.contiguous_format,
         on_backbone: bool = False,
@@ -134,7 +134,7 @@ class SingleMember(nn.Module):
         self.layout = layout
 
     def forward(self, batch: Batch, prelogits: bool = False) -> torch.Tensor:
-        parts = {name: self._argument(name, batch) for name in batch if name != FILLED}
+        parts = {name: self._argument(name, batch) for name in batch if name not in (FILLED, MASKS)}
         cases = next(iter(batch.values())).shape[1]
         out = self._prelogits(parts) if prelogits else self._logits(parts, cases)
         return out[None].float()
@@ -151,7 +151,7 @@ class SingleMember(nn.Module):
         out = call_module(self.module, parts)
         if isinstance(out, Mapping):  # As Hugging Face models return them.
             out = out.get("logits", out)
-        expected = (cases, self.outputs)
+        expected = (cases, *self.outputs)
         if not isinstance(out, torch.Tensor) or out.shape != expected:
             raise InputError(
                 f"The network returned {getattr(out, 'shape', type(out))} where logits of shape "

@@ -1,14 +1,14 @@
 """`Predictor`: a trained ensemble, from inputs to a dataset."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 import xarray as xr
 
 from ensunc.analysis import cutoffs
-from ensunc.analysis.rater_model import rater_model
+from ensunc.analysis.mask_model import disagreement_model
 from ensunc.config.settings import Settings
 from ensunc.data.marks import (
     OUT_OF_RANGE,
@@ -35,7 +35,7 @@ from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import Batch
 from ensunc.objectives.base import Objective
-from ensunc.predictions.layout import predictions_dataset
+from ensunc.predictions.layout import DIMS, predictions_dataset
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Predictor:
         encoded = self.encoder.encode(inputs, sorted(self.members), device, progress)
         ds = self.dataset(encoded, len(inputs), inputs.ids, device)
         if check and not self.encoder.warn_of_shift(encoded):
-            cutoffs.warn_if_unsure(rater_model(ds))
+            cutoffs.warn_if_unsure(disagreement_model(ds))
         uses = self.uses(inputs, warn_of_near_misses=check)
         ds["split"] = ("case", np.array(USES, dtype=object)[uses])
         ds[OUT_OF_RANGE] = ("case", self.encoder.out_of_range(inputs))
@@ -120,26 +120,29 @@ class Predictor:
     def _seen_groups(self) -> frozenset[str]:
         return frozenset(word for seen in self.seen_by_any_stage for word in seen.groups.split())
 
-    def dataset(
-        self, encoded: EncodedInputs, cases: int, ids: np.ndarray | None, device: torch.device
-    ) -> xr.Dataset:
-        members = sorted(self.members)
-        settings = self.settings
+    def predicted(self, encoded: EncodedInputs, cases: int, device: torch.device) -> xr.Dataset:
+        """Return the variables that the members predict, and what defines their score."""
         batches = encoded.batches(device)
-        predicted = self.probabilities(self.outputs(batches, cases, members).double())
+        predicted = self.probabilities(self.outputs(batches, cases, sorted(self.members)).double())
         if self.posterior:
             predicted = self.posterior.spread(predicted, batches.features(0).cpu())
         arrays = {name: p.numpy() for name, p in predicted.items()}
         ds = predictions_dataset(arrays, self.objective.layout, self.objective.scale)
-        row_sums(ds.probability.values, members, ids)
+        return ds.assign_attrs(measure=self.settings.measure, threshold=self.settings.threshold)
+
+    def dataset(
+        self, encoded: EncodedInputs, cases: int, ids: np.ndarray | None, device: torch.device
+    ) -> xr.Dataset:
+        members, settings = sorted(self.members), self.settings
+        ds = self.predicted(encoded, cases, device)
+        if ds["probability"].dims == DIMS:
+            row_sums(ds["probability"].values, members, ids)
         ds = ds.assign_coords(member=members)
         if ids is not None:
             ds = ds.assign_coords(case=ids)
         return with_seen_groups(ds, self._seen_groups).assign_attrs(
             method=settings.method,
-            measure=settings.measure,
-            threshold=settings.threshold,
-            settings=asdict(settings.without_paths()),
+            settings=settings.without_paths().to_json(),
             seeds=[member_seed(settings.seed, member) for member in members],
             temperatures=[self.members[member].temperature for member in members],
             epochs_trained=[self.members[member].epochs for member in members],

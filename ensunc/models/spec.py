@@ -16,6 +16,7 @@ from ensunc.models.device import CPU, autocast_dtype, image_layout
 from ensunc.models.networks import BatchedMLP, ConcatFeatures, Network, SingleMember, call_module
 from ensunc.models.seeds import member_seed, seeded
 from ensunc.models.tensors import State
+from ensunc.models.unet import UNet
 
 # The shape of one case in each part of a batch.
 Shapes = dict[str, tuple[int, ...]]
@@ -35,7 +36,8 @@ class NetworkSpec:
     """How to build a member's network.
 
     `gains` has a factor for each output (see `BatchedMLP`). `source` is the backbone or the user's
-    function, and None for a head. `integers` names the parts that a user's module needs as int64.
+    function, and None for a head or the U-Net. `integers` names the parts that a user's module
+    needs as int64.
     """
 
     settings: Settings
@@ -77,21 +79,25 @@ class NetworkSpec:
     def build(self, members: Sequence[int], device: torch.device) -> Network:
         settings = self.settings
         seeds = [member_seed(settings.seed, member) for member in members]
-        if self.source is None:
+        if self.source is None and not settings.on_masks:
             gain = torch.tensor(self.gains, dtype=torch.float32)
             stack = BatchedMLP(
                 self.widths, seeds, settings.reads_base, bool(settings.shortcut), gain
             )
             return stack.to(device)
+        outputs = (self.outputs, *(settings.patch_size or ()))
         with seeded(seeds[0], CPU):
-            if isinstance(self.source, Backbone):
+            module: nn.Module
+            if self.source is None:
+                module = UNet(self.shape[0], self.outputs, settings.hidden or ())
+            elif isinstance(self.source, Backbone):
                 module = self._initialise_lazy(self._on_backbone(self.source))
-                net = SingleMember(
-                    module, self.outputs, layout=image_layout(device), on_backbone=True
-                )
-                return net.to(device).to(memory_format=net.layout)
-            module = self._initialise_lazy(self._from_factory(self.source))
-            return SingleMember(module, self.outputs, self.integers).to(device)
+            else:
+                module = self._initialise_lazy(build_from_factory(self.source, self.outputs))
+                return SingleMember(module, outputs, self.integers).to(device)
+        on_backbone = self.source is not None
+        net = SingleMember(module, outputs, layout=image_layout(device), on_backbone=on_backbone)
+        return net.to(device).to(memory_format=net.layout)
 
     def _on_backbone(self, backbone: Backbone) -> nn.Module:
         layers: list[nn.Module] = [backbone.module()]
@@ -101,23 +107,6 @@ class NetworkSpec:
         if len(self.shapes) > 1:
             return ConcatFeatures(layers[0], nn.Sequential(*layers[1:]))
         return nn.Sequential(*layers)
-
-    def _from_factory(self, factory: NetworkFactory) -> nn.Module:
-        arguments = inspect.signature(factory).parameters
-        named = [
-            name for name in _OUTPUT_ARGUMENTS if name in arguments and isinstance(factory, type)
-        ]
-        if named:
-            module = factory(**{named[0]: self.outputs})
-        elif arguments:
-            module = factory(self.outputs)
-        else:
-            module = factory()
-        if not isinstance(module, nn.Module):
-            raise InputError(
-                f"network returned a {type(module).__name__}. Return a new torch.nn.Module."
-            )
-        return module
 
     def _initialise_lazy(self, module: nn.Module) -> nn.Module:
         if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
@@ -165,6 +154,22 @@ class NetworkSpec:
             )
         indented = repr(first.module).replace("\n", "\n  ")
         return f"Single(\n  (module): {indented}\n)"
+
+
+def build_from_factory(factory: NetworkFactory, outputs: int) -> nn.Module:
+    arguments = inspect.signature(factory).parameters
+    named = [name for name in _OUTPUT_ARGUMENTS if name in arguments and isinstance(factory, type)]
+    if named:
+        module = factory(**{named[0]: outputs})
+    elif arguments:
+        module = factory(outputs)
+    else:
+        module = factory()
+    if not isinstance(module, nn.Module):
+        raise InputError(
+            f"network returned a {type(module).__name__}. Return a new torch.nn.Module."
+        )
+    return module
 
 
 def network_source(

@@ -18,6 +18,8 @@ State = dict[str, torch.Tensor]
 Batch = dict[str, torch.Tensor]
 # A batch of stacks of frames also has this entry, with the positions of those that are no padding.
 FILLED = "filled frames"
+# A batch of patches for training has their masks under this name. No network sees them.
+MASKS = "raters' masks"
 
 
 def checksum(state: State) -> str:

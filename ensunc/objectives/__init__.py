@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, get_args
 from ensunc.config.settings import Settings
 from ensunc.errors import InputError, format_list, require_one_of
 from ensunc.hints import Method
+from ensunc.predictions.layout import GradeScale
 
 if TYPE_CHECKING:
     from ensunc.objectives.base import Objective
@@ -28,6 +29,14 @@ def objective_class(method: str) -> "type[Objective]":
     if method != TRUNK:
         require_one_of("A method", method, method_names())
     return import_module(f"{__name__}.{method}").OBJECTIVE
+
+
+def build_objective(settings: Settings, scale: GradeScale) -> "Objective":
+    if not settings.on_masks:
+        return objective_class(settings.method)(settings, scale)
+    objectives = import_module(f"{__name__}._masks").OBJECTIVES
+    require_one_of("A method for masks", settings.method, objectives)
+    return objectives[settings.method](settings, scale)
 
 
 def other_methods_options(settings: Settings) -> dict[str, str]:

@@ -190,7 +190,8 @@ def calibration(
     """
     held_out = align_held_out(scores, grades)
     scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
-    bins = {name: calibration_bins(scored, name) for name in scored.scores if name != "raters"}
+    names = scored.scores if scored.target.observed is None else held_out.sources
+    bins = {name: calibration_bins(scored, name) for name in names if name != "raters"}
     return draw_calibration(_axes(ax), bins)
 
 

@@ -63,18 +63,18 @@ def draw_budget(ax: Axes, curves: xr.Dataset) -> Axes:
     return label_axes(ax, "cases read again", "disagreements found", ["random choice", *names])
 
 
-def draw_calibration(ax: Axes, bins: dict[str, pd.DataFrame]) -> Axes:
+def draw_calibration(
+    ax: Axes,
+    bins: dict[str, pd.DataFrame],
+    xlabel: str = "predicted probability of disagreement",
+    ylabel: str = "observed disagreement",
+) -> Axes:
     colours = assign_colours(bins)
     top = min(1, 1.1 * max(rates.to_numpy().max() for rates in bins.values()))
     ax.plot([0, top], [0, top], **BASELINE)
     for name, rates in bins.items():
         ax.plot(rates["predicted"], rates["observed"], "o-", color=colours[name], markersize=4)
-    return label_axes(
-        ax,
-        "predicted probability of disagreement",
-        "observed disagreement",
-        ["perfect calibration", *bins],
-    )
+    return label_axes(ax, xlabel, ylabel, ["perfect calibration", *bins])
 
 
 def draw_against_epistemic(

@@ -64,6 +64,11 @@ def draw_reader_pairs(ax: Axes, grades: xr.Dataset) -> Axes:
     return label_axes(ax, f"another reader's grade{some}", "one reader's grade")
 
 
+def draw_disagreement(ax: Axes, disagreement: np.ndarray) -> Axes:
+    ax.hist(disagreement[~np.isnan(disagreement)], bins=20, range=(0, 1), color=GREEN)
+    return label_axes(ax, "disagreement (1 - IoU)", "cases")
+
+
 def draw_rereading(ax: Axes, curves: Mapping[str, xr.Dataset]) -> Axes:
     labels = {"unread": "before any reading", "read": "after the first reading"}
     named = [curve.assign_coords(score=[labels[when]]) for when, curve in curves.items()]

@@ -8,6 +8,7 @@ import xarray as xr
 
 from ensunc.data.findings import as_tree, select_findings
 from ensunc.data.labels import as_text
+from ensunc.data.maps import spatial_dims
 from ensunc.errors import InputError, prefix_messages
 from ensunc.hints import ArrayLike
 from ensunc.measures.checks import softmax
@@ -39,9 +40,9 @@ def from_arrays(
 ) -> xr.Dataset | xr.DataTree:
     """Build a dataset of predictions from the outputs of any ensemble.
 
-    Give exactly one of `probability`, `logits` and `positive`. A DataArray may have further named
-    dimensions, such as (member, case, class, y, x) for a segmentation, and then stays lazy if it
-    is backed by Dask.
+    Give exactly one of `probability`, `logits` and `positive`. For segmentations, the array has the
+    further axes ([z,] y, x), and class 0 is the background. A DataArray may have any further named
+    dimensions, and then stays lazy if it is backed by Dask.
 
     Parameters
     ----------
@@ -91,6 +92,7 @@ def from_arrays(
     labels = {"member": members, "case": cases, "class": classes}
 
     def build(output_type: OutputType, array: ArrayLike) -> xr.Dataset:
+        array = _with_named_pixels(output_type, array)
         if isinstance(array, xr.DataArray) and _is_map(output_type, array):
             return assign_method(_build_maps(output_type, array, labels), method, ordered)
         return build_dataset(output_type, array, labels, method, ordered)
@@ -135,6 +137,16 @@ def split_findings(array: ArrayLike, names: Sequence[str] | None) -> dict[str, x
             "Name each, in order."
         )
     return {name: array.isel({FINDING: i}, drop=True) for i, name in enumerate(labels)}
+
+
+def _with_named_pixels(output_type: OutputType, array: ArrayLike) -> ArrayLike:
+    """Take two or three further axes of a plain array for ([z,] y, x)."""
+    if isinstance(array, xr.DataArray):
+        return array
+    values, dims = to_numpy(array), DIMS[:2] if output_type == "positive" else DIMS
+    if values.ndim - len(dims) not in (2, 3):
+        return values
+    return xr.DataArray(values, dims=(*dims, *spatial_dims(values.ndim - len(dims))))
 
 
 def _is_map(output_type: OutputType, array: xr.DataArray) -> bool:

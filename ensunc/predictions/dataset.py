@@ -82,7 +82,7 @@ def build_dataset(
         raise InputError(
             f"The array has shape {values.shape} and type {values.dtype}; expected numbers of "
             f"shape ({', '.join(dims)}). Add an axis for one member; pass a sigmoid's output as "
-            "`positive`, and maps as a DataArray with named dimensions."
+            "`positive`, and maps as (member, case, class, y, x)."
         )
     if output_type == "positive":
         values = _add_negative_class(values.astype(float), known_labels)
@@ -231,9 +231,9 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
         )
     if spatial_dims := extra_dims(ds.probability):
         raise InputError(
-            f"The predictions are maps over {format_list(spatial_dims)}, which only decompose, "
-            "save and plot.maps take. Select or average over those, or rename them if they are "
-            "members."
+            f"The predictions are maps over {format_list(spatial_dims)}, and this works only on "
+            "predictions of grades. Select or average over those, or rename them if they are "
+            "members. The manual's page on outlines lists what can be done with maps."
         )
     if ds.probability.dims != DIMS:
         ds = _restore_dims(ds)
@@ -249,13 +249,13 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
 def _restore_dims(ds: xr.Dataset) -> xr.Dataset:
     """Put back a dimension that was dropped by selecting one member or one case, and transpose."""
     if "member" not in ds.dims:
-        ds = _expand_variables(ds, "member", [name for name in ds.data_vars if name in PREDICTED])
+        ds = expand_variables(ds, "member", [name for name in ds.data_vars if name in PREDICTED])
     if "case" not in ds.dims and "case" in ds.coords:
-        ds = _expand_variables(ds, "case", [name for name in ds.data_vars if name != "grade_value"])
+        ds = expand_variables(ds, "case", [name for name in ds.data_vars if name != "grade_value"])
     return ds.assign(probability=_transpose(ds.probability, DIMS))
 
 
-def _expand_variables(ds: xr.Dataset, dim: str, names: list[Hashable]) -> xr.Dataset:
+def expand_variables(ds: xr.Dataset, dim: str, names: list[Hashable]) -> xr.Dataset:
     return ds.drop_vars([*names, dim], errors="ignore").assign(ds[names].expand_dims(dim))
 
 

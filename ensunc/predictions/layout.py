@@ -53,10 +53,10 @@ class GradeScale:
 
 
 def layout_of(ds: xr.Dataset) -> Layout:
-    if "component_weight" in ds:
+    if "component_weight" in ds or "component_mask" in ds:
         return Layout.MIXTURE
     method = ds.attrs.get("method")
-    if method == Layout.MIXTURE.value:
+    if method == Layout.MIXTURE.value and ds["probability"].ndim <= len(DIMS):
         raise InputError("This panel dataset has lost its component variables. Keep them with it.")
     is_named_low_high = tuple(ds["class"].values[:3]) == LOW_HIGH and "grade" not in ds.coords
     if method == Layout.LOW_HIGH.value or (is_named_low_high and method != Layout.GRADES.value):

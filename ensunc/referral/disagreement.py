@@ -14,6 +14,7 @@ from ensunc.analysis.seen import Marks, marks_of
 from ensunc.data.labels import as_text
 from ensunc.data.marks import OUT_OF_RANGE, SEEN_GROUP, flagged
 from ensunc.errors import InputError, format_count, warn
+from ensunc.grades.votes import holds_masks
 from ensunc.referral.request import Amount as Amount
 from ensunc.referral.request import Request
 
@@ -21,7 +22,7 @@ from ensunc.referral.request import Request
 def disagreement_table(request: Request, excluded: Sequence[object] = ()) -> pd.DataFrame:
     """A row for each held-out case that is not `excluded`, with none referred yet."""
     model, given = request.model, request.given
-    if given is not None and not isinstance(model, GradeModel):
+    if given is not None and not model.uses_readings:
         warn("A dup score ignores the grades so far. A uvc or panel dataset would use them.")
         given = None
     scores = compute_scores(model, request.measure, given, request.cutoff)
@@ -85,7 +86,8 @@ def _format_grades(request: Request) -> np.ndarray:
     readings = readings_of(model.ds, grades)
     if isinstance(model, GradeModel):
         return format_readings(model.in_classes(readings, grades), model.ds["class"].values, cases)
-    return format_readings(readings, grades.grade.values, cases)
+    scale = np.array(["outline"]) if holds_masks(grades) else grades.grade.values
+    return format_readings(readings, scale, cases)
 
 
 def format_readings(readings: pd.DataFrame, scale: np.ndarray, cases: int) -> np.ndarray:

@@ -5,6 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.cutoffs import validation_cases
+from ensunc.analysis.mask_model import disagreement_model
 from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.analysis.score import compute_scores
 from ensunc.data.findings import UNNAMED
@@ -55,7 +56,7 @@ def _cutoff_of_one_finding(request: Request, rate: float) -> tuple[float, int]:
             raise InputError(_NEEDS_VALIDATION)
         return saved, model.record.validation_cases
     if given is None:
-        scores = compute_scores(rater_model(cases), request.measure, None, request.cutoff)
+        scores = compute_scores(disagreement_model(cases), request.measure, None, request.cutoff)
         weights = np.ones(len(scores))
     else:
         first = score_first_readings(cases, given, request.cutoff)

@@ -16,7 +16,7 @@ from ensunc.errors import (
     require_one_of,
     warn,
 )
-from ensunc.grades.votes import as_grades
+from ensunc.grades.answers import MaskFiles, are_masks, as_answers
 from ensunc.hints import Goal, Grade, Grades, MeasureOrPairs, Predictions
 from ensunc.referral.disagreement import count_readings, disagreement_table
 from ensunc.referral.label_gain import label_gain_table
@@ -44,7 +44,7 @@ def refer(
     miss: Amount | None = None,
     goal: Goal = "disagreement",
     measure: MeasureOrPairs | Mapping[str, MeasureOrPairs | None] | None = None,
-    given: Grades | None = None,
+    given: Grades | MaskFiles | None = None,
     cutoff: Grade | Mapping[str, Grade] | None = None,
     enough: int | None = None,
     validation: Predictions | None = None,
@@ -57,6 +57,7 @@ def refer(
     ----------
     ds : xarray.Dataset, xarray.DataTree, array_like or None
         Predictions, or probabilities (member, case, class). For the goal "label" it may be None.
+        Predictions of masks take `budget` or `rate`.
     budget : str, float or int, optional
         Refer the top share ("10%" or 0.1) or number (50) of these cases. A share rounds down, and
         ties go to the earlier case.
@@ -71,8 +72,8 @@ def refer(
         the chance that `consensus` is right after up to five more readings. It takes a `budget`.
     measure : {"disagree", "variance", "entropy", "pairs"} or dict, optional
         The measure of disagreement, as in `score`. A dict gives one for each finding.
-    given : xarray.Dataset, xarray.DataTree, table, path or array_like, optional
-        The grades so far, as in `score`.
+    given : xarray.Dataset, xarray.DataTree, table, path, array_like or Masks, optional
+        The grades or the masks so far, as in `score`.
     cutoff : grade or dict, optional
         Count only differences across this grade. A dict gives one for each finding.
     enough : int, optional
@@ -120,6 +121,11 @@ def refer(
     20
     """
     amount = check_request(budget, rate, miss, goal, measure, cutoff)
+    if are_masks(given) and (budget is None or goal == "label"):
+        raise InputError(
+            "With first outlines, cases are ranked by disagreement within a `budget`. Give that, "
+            "and leave out `rate`, `miss` and `goal`."
+        )
     if ds is None and goal != "label":
         raise InputError(
             "Ranking by disagreement needs predictions. Give them, or use `goal='label'`."
@@ -167,7 +173,7 @@ def check_request(
 
 def _split_by_finding(
     ds: Predictions | None,
-    given: Grades | None,
+    given: Grades | MaskFiles | None,
     validation: object,
     measure: object,
     cutoff: object,
@@ -180,7 +186,7 @@ def _split_by_finding(
     for finding, options in findings.items():
         if options["given"] is not None:
             with prefix_messages(finding):
-                options["given"] = as_grades(options["given"])
+                options["given"] = as_answers(options["given"])
         requests[finding] = Request(**options)
     unread = [finding for finding, request in requests.items() if request.given is None]
     if unread and isinstance(given, xr.DataTree):

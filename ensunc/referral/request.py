@@ -8,7 +8,8 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.rater_model import RaterModel, rater_model
+from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.rater_model import RaterModel
 from ensunc.data.labels import number
 from ensunc.errors import InputError, prefix_messages
 from ensunc.grades.votes import as_grades
@@ -32,7 +33,7 @@ class Request:
     @cached_property
     def model(self) -> RaterModel:
         assert self.ds is not None
-        return rater_model(self.ds, self.given)
+        return disagreement_model(self.ds, self.given)
 
     @cached_property
     def grades(self) -> xr.Dataset | None:

@@ -12,8 +12,9 @@ from ensunc.analysis.score import compute_scores
 from ensunc.analysis.seen import marks_of
 from ensunc.data.labels import as_text, positions
 from ensunc.errors import InputError, format_count, prefix_messages, warn
+from ensunc.grades.answers import raters_vary
 from ensunc.grades.pairs import sides
-from ensunc.grades.votes import as_grades, raters_vary, values_of
+from ensunc.grades.votes import as_grades, values_of
 from ensunc.hints import MeasureOrPairs
 from ensunc.measures.spread import is_high, pair_share, threshold_for, vote_spread
 from ensunc.predictions.dataset import as_predictions

@@ -11,10 +11,11 @@ import xarray as xr
 from ensunc.data.findings import datasets_of
 from ensunc.data.labels import as_text, normalise_text, require_unique
 from ensunc.errors import InputError, format_count, format_list, require_at_least, warn
-from ensunc.grades.votes import as_grades, readings
+from ensunc.grades.answers import MaskFiles, as_answers
+from ensunc.grades.votes import readings
 from ensunc.hints import Grades
 
-Readings = Grades | list[xr.Dataset | xr.DataTree]
+Readings = Grades | MaskFiles | list[xr.Dataset | xr.DataTree]
 
 
 def worklists(
@@ -35,7 +36,7 @@ def worklists(
         The list from `refer`.
     readers : dict of str to int
         Each reader's name, spelt as in the grades, with the most cases that they can take.
-    given : xarray.Dataset, xarray.DataTree, table, path or list of datasets, optional
+    given : xarray.Dataset, xarray.DataTree, table, path, Masks or list of datasets, optional
         The readings so far, which must name their raters. They are needed if any referred case
         has been read.
     seed : int, default 0
@@ -105,7 +106,7 @@ def _raters_by_case(given: Readings | None) -> dict[str, set[str]]:
         sources = given
     read_by: dict[str, set[str]] = defaultdict(set)
     for source in sources:
-        for grades in map(as_grades, datasets_of(source).values()):
+        for grades in map(as_answers, datasets_of(source).values()):
             table = readings(grades)
             ids = as_text(grades["case"].values)[table["case"]]
             for case, rater in zip(ids, table["rater"], strict=True):

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ensunc.analysis.decompose import labelled_parts
 from ensunc.evaluate.members import auc_by_ensemble_size, split_half_correlation
-from ensunc.evaluate.quality import METRICS, GradePredictions, quality_table
+from ensunc.evaluate.quality import METRICS, quality_table
 from ensunc.hints import Grade
 from ensunc.measures.significance import beats_chance, value_at
 from ensunc.measures.spread import pair_share
@@ -157,9 +157,7 @@ def quality_frame(report: FindingReport) -> pd.DataFrame:
 
 def quality_pictures(report: FindingReport) -> list[Picture]:
     held_out = report.comparisons.held_out
-    predictions = {
-        x: GradePredictions.from_held_out(held_out, x) for x in report.comparisons.qualities
-    }
+    predictions = report.comparisons.predictions
     classifier = str(held_out.classifier)
     panels: list[tuple[Callable[..., object], object, str]] = [
         (

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.data.findings import UNNAMED, one_finding
+from ensunc.errors import InputError
 from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.compare import subgroup_table
 from ensunc.evaluate.decision import rates_by_fifth
@@ -31,6 +33,7 @@ from ensunc.wording import answers, cautions
 from ensunc.wording.answers import BUDGET, Interval
 from ensunc.wording.comparison import auc_of, caveat
 from ensunc.wording.grades import describe_standouts
+from ensunc.wording.names import HOW_METHODS_WORK
 from ensunc.wording.subgroups import describe_auc_gap, describe_rate_gap, largest_significant_gap
 
 _MOST_COLUMNS = 30
@@ -65,6 +68,11 @@ def caught_in_budget(curves: xr.Dataset) -> Interval:
 
 @dataclass(frozen=True)
 class FindingReport:
+    # The template of the folded parts, what each method does, and what the classifier predicts.
+    details: ClassVar[str] = "details.html"
+    how_methods_work: ClassVar[dict[str, str]] = HOW_METHODS_WORK
+    predicted: ClassVar[str] = "the grade"
+
     comparisons: Comparisons
     # The grades of every case, and not only of the test cases.
     grades: xr.Dataset
@@ -150,6 +158,18 @@ class FindingReport:
     def depends_on_readings(self) -> bool:
         return cautions.depends_on_readings(self.grades, self.table, self.score)
 
+    def describe_readings(self) -> str:
+        scale = answers.some_of([str(grade) for grade in self.grades["grade"].values], 10)
+        return f"Readers gave each case a grade, and the possible grades were {scale}."
+
+    def gallery_images(self, cases: np.ndarray) -> Images:
+        assert self.images is not None
+        if self.images.ids is None:
+            raise InputError(
+                "The gallery's images have no ids. Give them with read_images(images, cases=)."
+            )
+        return self.images.select(cases)
+
     @cached_property
     def answers(self) -> list[Answer]:
         return [
@@ -175,17 +195,20 @@ class FindingReport:
         methods = list(self.comparisons.held_out.sources)
         paragraphs = [
             answers.define_auc(self.outcome),
-            answers.describe_recommended(self.table, self.score, methods),
+            answers.describe_recommended(self.table, self.score, methods, self.how_methods_work),
         ]
         curves = {"before any reading": (self.scored, self.score)}
         if self.after_first is not None:
             read = self.chosen["read"]
-            paragraphs.append(answers.describe_after_first(self.after_first, read))
+            paragraphs.append(self._describe_after_first(self.after_first, read))
             curves["after the first reading"] = (self.comparisons.scored["second"], read)
         rankings = {label: scored.ranking(name) for label, (scored, name) in curves.items()}
         caption = "An ROC curve for each task in the text. The dotted line is chance."
         lead = answers.describe_prediction(self.table, self.score)
         return Answer(lead, paragraphs, picture=Picture(draw_roc, (rankings,), caption))
+
+    def _describe_after_first(self, table: xr.Dataset, score: str) -> str:
+        return answers.describe_after_first(table, score)
 
     def _unsure(self) -> Answer:
         reliability = self.reliability
@@ -195,7 +218,8 @@ class FindingReport:
                 "several networks differ, and these scores do not come from several."
             )
         members = self.comparisons.held_out.models[reliability.method].ds.sizes["member"]
-        paragraphs = [answers.define_unsure(members, reliability.method)]
+        is_direct = reliability.method == "dup"
+        paragraphs = [answers.define_unsure(members, "disputes" if is_direct else self.predicted)]
         lead = answers.describe_unsure(self.table, self.score, self.epistemic, reliability)
         if reliability.ranks_poorly:
             return Answer(lead, paragraphs)
@@ -218,7 +242,12 @@ class FindingReport:
             caught = caught_in_budget(curves["read"])
             gains.append(answers.describe_rereading_after_first(self.after_first, caught))
         picture = Picture(draw_rereading, (curves,), REREADING_CAPTION)
-        return Answer(lead, [" ".join(gains).strip(), self.replayed.headline], picture=picture)
+        return Answer(
+            lead, [" ".join(gains).strip(), self._describe_final_labels()], picture=picture
+        )
+
+    def _describe_final_labels(self) -> str:
+        return self.replayed.headline
 
     def _cautions(self) -> Answer:
         fifths = rates_by_fifth(self.scored, self.score)

@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from ensunc.errors import format_count
-from ensunc.grades.votes import group_codes, names_raters
+from ensunc.grades.votes import group_codes, holds_masks, names_raters
+from ensunc.report import mask_methods
 from ensunc.report.finding import FindingReport
 from ensunc.report.several import shared_outcome
 from ensunc.runs.plan import StudyPlan
@@ -52,15 +53,11 @@ def write_methods(
 
 def write_further_methods(reports: Mapping[str, FindingReport]) -> str:
     """Describe those of the other analyses that this report has."""
-    sentences = [
-        "Agreement was measured on all cases with at least two readings, by the share of pairs of "
-        "readings that differed and by Fleiss' kappa."
-    ]
-    if any("accuracy" in each.agreement for each in reports.values()):
-        sentences.append(
-            "Each reader's accuracy and bias were estimated with a latent class model, with "
-            "jackknife confidence intervals."
-        )
+    first = next(iter(reports.values()), None)
+    if first and holds_masks(first.grades):
+        sentences = mask_methods.write_further_methods(first)
+    else:
+        sentences = _describe_agreement(reports)
     if any(each.after_first is not None for each in reports.values()):
         sentences.append(
             "We also predicted whether a second reading would differ from a known first one, and "
@@ -72,6 +69,28 @@ def write_further_methods(reports: Mapping[str, FindingReport]) -> str:
             f"To test the detection of unfamiliar cases, we trained the models again without "
             f"{withheld.attrs['kind']}."
         )
+    if first and not holds_masks(first.grades):
+        sentences += _describe_replay(reports)
+    if any(each.subgroups for each in reports.values()):
+        sentences.append("Comparisons of subgroups were corrected by Bonferroni's method.")
+    return " ".join(sentences)
+
+
+def _describe_agreement(reports: Mapping[str, FindingReport]) -> list[str]:
+    sentences = [
+        "Agreement was measured on all cases with at least two readings, by the share of pairs of "
+        "readings that differed and by Fleiss' kappa."
+    ]
+    if any("accuracy" in each.agreement for each in reports.values()):
+        sentences.append(
+            "Each reader's accuracy and bias were estimated with a latent class model, with "
+            "jackknife confidence intervals."
+        )
+    return sentences
+
+
+def _describe_replay(reports: Mapping[str, FindingReport]) -> list[str]:
+    sentences = []
     if replayed := [each.replayed for each in reports.values() if each.replayed.table is not None]:
         sentences.append(
             "We simulated strategies for rereading by revealing the recorded readings one at a "
@@ -82,9 +101,7 @@ def write_further_methods(reports: Mapping[str, FindingReport]) -> str:
             "They were compared with double reading and arbitration, with a non-inferiority margin "
             "of 1 percentage point and simultaneous bootstrap bounds."
         )
-    if any(each.subgroups for each in reports.values()):
-        sentences.append("Comparisons of subgroups were corrected by Bonferroni's method.")
-    return " ".join(sentences)
+    return sentences
 
 
 def _describe_data(reports: Mapping[str, FindingReport]) -> str:
@@ -93,6 +110,8 @@ def _describe_data(reports: Mapping[str, FindingReport]) -> str:
     text = f"We analysed {first.sizes['case']:,} cases"
     if noun := groups_noun(first):
         text += f" from {group_codes(first).max() + 1:,} {noun}"
+    if holds_masks(first):
+        return f"{text}, each with {mask_methods.describe_readings(first)}."
     sizes = np.concatenate([grades["votes"].values.sum(1) for grades in all_grades])
     fewest, most = sizes[sizes > 0].min(), sizes.max()
     readings = format_count(most, "reading") if fewest == most else f"{fewest} to {most} readings"
@@ -129,10 +148,11 @@ def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> l
     first = next(iter(reports.values()))
     ds = next(iter(first.comparisons.held_out.models.values())).ds
     settings = ds.attrs["settings"]
-    methods = joined([_METHODS.get(name, f"the method {name}") for name in plan.methods])
+    described = mask_methods.METHODS if plan.settings.on_masks else _METHODS
+    methods = joined([described.get(name, f"the method {name}") for name in plan.methods])
     source = (
         " UVC and DUP follow Raghu et al. (ICML 2019)."
-        if {"uvc", "dup"} <= set(plan.methods)
+        if {"uvc", "dup"} <= set(plan.methods) and not plan.settings.on_masks
         else ""
     )
     diversity = _DIVERSITY[settings.get("diversity") or "seeds"]
@@ -154,6 +174,8 @@ def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> l
 
 
 def _describe_inputs(plan: StudyPlan, attrs: Mapping[str, Any]) -> str:
+    if plan.settings.on_masks:
+        return mask_methods.describe_inputs(attrs["settings"], plan.settings.is_custom)
     backbone = plan.backbone or attrs.get("backbone")
     with_table = " A table of further features was added." if ". With " in plan.inputs else ""
     if plan.settings.is_custom:
@@ -177,7 +199,8 @@ def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
     text = ""
     if plan.two_stage:
         text = "A classifier was trained first, and these networks read its representation. "
-    if settings["hidden"] and (plan.two_stage or not plan.settings.is_custom):
+    has_head = plan.two_stage or not (plan.settings.is_custom or plan.settings.on_masks)
+    if settings["hidden"] and has_head:
         layers = format_count(len(settings["hidden"]), "hidden layer")
         widths = [str(width) for width in settings["hidden"]]
         text += (
@@ -199,7 +222,9 @@ def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
 def _describe_statistics(reports: Mapping[str, FindingReport]) -> list[str]:
     first = next(iter(reports.values()))
     sentences = [f"The task was to predict whether {shared_outcome(reports)}."]
-    if first.reliability:
+    if first.reliability and holds_masks(first.grades):
+        sentences.append(mask_methods.EPISTEMIC)
+    elif first.reliability:
         sentences.append(
             "Epistemic uncertainty was the entropy of the networks' mean prediction, minus the "
             "mean of their entropies."

@@ -10,7 +10,7 @@ import pandas as pd
 from markupsafe import Markup, escape
 
 from ensunc.data.findings import UNNAMED
-from ensunc.grades.votes import group_codes
+from ensunc.grades.votes import group_codes, readings
 from ensunc.hints import PathLike
 from ensunc.report import evidence, raters, sections
 from ensunc.report.finding import Answer, FindingReport
@@ -21,7 +21,7 @@ from ensunc.runs.plan import StudyPlan
 from ensunc.storage.writing import atomic_write
 from ensunc.version import __version__
 from ensunc.wording import cautions, external, names
-from ensunc.wording.answers import QUESTIONS, some_of
+from ensunc.wording.answers import QUESTIONS
 
 
 @dataclass(frozen=True)
@@ -81,20 +81,19 @@ def _introduction(
         return ""
     first = next(iter(reports.values()))
     grades = first.grades
-    raters = set(grades["reading_rater"].values) if "reading_rater" in grades else {""}
+    raters = set(readings(grades)["rater"])
     kind = "simulated cases" if all(name.startswith("simulated") for name in raters) else "cases"
     text = f"This report is about {grades.sizes['case']:,} {kind}"
     if noun := names.groups_noun(grades):
         text += f" from {group_codes(grades).max() + 1:,} {noun}"
     if UNNAMED in reports:
-        scale = some_of([str(grade) for grade in grades["grade"].values], 10)
-        text += f". Readers gave each case a grade, and the possible grades were {scale}."
+        text += f". {first.describe_readings()}"
     else:
         text += f". Readers graded each case on {len(reports)} questions, called findings here."
     tested = first.comparisons.held_out.grades.sizes["case"]
     if plan:
         trained = "in an earlier study " if is_external else ""
-        source = "images" if plan.backbone else "data"
+        source = "images" if plan.backbone or plan.settings.on_masks else "data"
         text += (
             f" Models were trained {trained}to predict from a case's {source} whether readers "
             "would disagree on it."

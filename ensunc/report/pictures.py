@@ -65,10 +65,10 @@ def _fit_margins(figure: Figure) -> None:
         figure.subplots_adjust(left, bottom, right, top)
 
 
-def render_thumbnail(pixels: np.ndarray) -> str:
+def render_thumbnail(pixels: np.ndarray, image_format: str = "JPEG") -> str:
     file = io.BytesIO()
-    Image.fromarray((pixels * 255).round().astype(np.uint8)).save(file, "JPEG", quality=88)
-    return _data_url("jpeg", file)
+    Image.fromarray((pixels * 255).round().astype(np.uint8)).save(file, image_format, quality=88)
+    return _data_url(image_format.lower(), file)
 
 
 def _data_url(image_format: str, file: io.BytesIO) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.data.labels import as_text
-from ensunc.errors import InputError, format_list
+from ensunc.errors import format_list
 from ensunc.evaluate.decision import calibration_bins, split_panel_auc
 from ensunc.evaluate.targets import Target
 from ensunc.hints import Method
@@ -154,17 +154,13 @@ def gallery(report: FindingReport) -> dict[str, list[Card]]:
     images, scored = report.images, report.scored
     if images is None:
         return {}
-    if images.ids is None:
-        raise InputError(
-            "The gallery's images have no ids. Give them with read_images(images, cases=)."
-        )
     grades, scores = scored.grades, scored.scores[report.score]
     votes, labels = grades["votes"].values[scored.target.case], as_text(grades["grade"].values)
     order = np.argsort(scores, kind="stable")
     count = min(_GALLERY_ROW, len(order) // 2)
     rows = np.concatenate([order[::-1][:count], order[:count]])
     case_ids = grades["case"].values[scored.target.case[rows]]
-    thumbnails = images.select(case_ids).thumbnails(range(len(rows)), 128)
+    thumbnails = report.gallery_images(case_ids).thumbnails(range(len(rows)), 128)
     cards = [
         Card(case_id, _format_votes(votes[row], labels), scores[row], render_thumbnail(pixels))
         for row, case_id, pixels in zip(rows, case_ids, thumbnails, strict=True)

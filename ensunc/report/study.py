@@ -14,7 +14,7 @@ from ensunc.evaluate.quality import quality_table
 from ensunc.hints import Grade
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
-from ensunc.report.finding import FindingReport
+from ensunc.report.masks import report_class
 from ensunc.report.page import write_page
 from ensunc.report.sections import overview
 from ensunc.report.summary import describe_data, describe_grades, describe_images
@@ -43,7 +43,7 @@ def write_study_page(
     findings = {name: each.grades for name, each in results.items()}
     summary = describe_data(plan, findings) + describe_images(plan)
     reports = {
-        name: FindingReport(
+        name: report_class(each.grades)(
             each.comparisons,
             each.grades,
             each.choice.scores,
@@ -78,7 +78,7 @@ def write_study_page(
 
 def _describe_missing_evidence(results: FindingResults) -> list[str]:
     plan, evidence, notes = results.plan, results.evidence, []
-    if plan.evidence and evidence.curve is None:
+    if plan.evidence and evidence.curve is None and not plan.settings.on_masks:
         notes.append("There are too few training cases to test whether more of them would help.")
     if plan.evidence and evidence.withheld is None:
         notes.append(

@@ -5,8 +5,10 @@ import xarray as xr
 from ensunc.data.findings import UNNAMED
 from ensunc.errors import format_list
 from ensunc.grades.shared_split import Findings
+from ensunc.grades.votes import holds_masks
 from ensunc.runs.plan import StudyPlan
 from ensunc.wording.grades import summarise
+from ensunc.wording.mask_answers import summarise_masks
 from ensunc.wording.names import groups_noun
 
 
@@ -22,6 +24,8 @@ def describe_data(plan: StudyPlan, findings: Findings) -> list[str]:
 
 
 def describe_grades(plan: StudyPlan, grades: xr.Dataset) -> list[str]:
+    if holds_masks(grades):
+        return summarise_masks(grades)
     return summarise(grades, plan.settings.measure, plan.settings.high_threshold)
 
 

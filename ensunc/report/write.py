@@ -7,17 +7,18 @@ from typing import Protocol
 
 import xarray as xr
 
-from ensunc.analysis.rater_model import GradeModel
 from ensunc.data.findings import UNNAMED, by_finding, for_finding, require_findings
 from ensunc.errors import InputError, NothingToJudge, prefix_messages, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import compare_all, default_score
-from ensunc.grades.votes import as_grades
+from ensunc.grades.answers import MaskFiles, as_answers
+from ensunc.grades.votes import holds_masks
 from ensunc.hints import Grade, Grades, PathLike, Scores
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.measures.spread import threshold_for
 from ensunc.report.finding import FindingReport
+from ensunc.report.masks import MaskReport
 from ensunc.report.page import write_page
 from ensunc.report.study import Cutoff, find_gallery, paper_tables, write_study_page
 from ensunc.runs.folder import RunFolder
@@ -25,6 +26,7 @@ from ensunc.runs.outputs import check_output
 from ensunc.runs.results import read_results
 from ensunc.storage.files import as_list, paths_in
 from ensunc.wording.grades import summarise
+from ensunc.wording.mask_answers import summarise_masks
 from ensunc.wording.tables import SUFFIXES as TABLE_SUFFIXES
 from ensunc.wording.tables import write_tables
 
@@ -37,7 +39,7 @@ class HasFolder(Protocol):
 
 def write_report(
     source: PathLike | HasFolder | Scores,
-    grades: Grades | None = None,
+    grades: Grades | MaskFiles | None = None,
     *,
     out: PathLike | None = None,
     images: ImagesLike | None = None,
@@ -51,8 +53,8 @@ def write_report(
     ----------
     source : path, Study or mapping
         A run folder, a `Study`, or any scores in a form that `compare` takes.
-    grades : Dataset, DataTree, DataFrame, path or array, optional
-        The grades that the scores are to be compared with. A run has its own.
+    grades : Dataset, DataTree, DataFrame, path, array or Masks, optional
+        The grades or masks that the scores are to be compared with. A run has its own.
     out : path, optional
         The default is report.html, in the run folder or else the current one. For a run, a name
         that ends in .md or .tex gets only its tables: AUCs, the classifiers' quality, and any
@@ -115,7 +117,7 @@ def _require_replaceable(path: Path) -> None:
 def _write_scores_page(
     path: Path,
     scores: Scores,
-    grades: Grades | None,
+    grades: Grades | MaskFiles | None,
     gallery: Images | None,
     by: list[str] | None,
     cutoff: Cutoff,
@@ -138,15 +140,17 @@ def _write_scores_page(
     write_page(path, shown)
 
 
-def _report_of(scores: Scores, grades: Grades | None) -> FindingReport:
+def _report_of(scores: Scores, grades: Grades | MaskFiles | None) -> FindingReport:
     held_out = align_held_out(scores, grades)
     models = held_out.models
     record = next((model.record for model in models.values() if model.record.measure), None)
     measure = (record and record.measure) or "disagree"
     threshold = threshold_for(measure, record.threshold if record else None)
-    all_grades = held_out.grades if grades is None else as_grades(grades)
+    all_grades = held_out.grades if grades is None else as_answers(grades)
     chosen = {"unread": default_score(held_out.sources)}
-    if classifiers := [name for name, model in models.items() if isinstance(model, GradeModel)]:
+    if classifiers := [name for name, model in models.items() if model.uses_readings]:
         chosen["read"] = default_score(classifiers)
     comparisons = compare_all(held_out, measure, threshold)
+    if holds_masks(all_grades):
+        return MaskReport(comparisons, all_grades, chosen, summarise_masks(all_grades))
     return FindingReport(comparisons, all_grades, chosen, summarise(all_grades, measure, threshold))

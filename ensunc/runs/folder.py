@@ -14,7 +14,7 @@ from ensunc.config.routing import BASE
 from ensunc.data.findings import UNNAMED, folder_of
 from ensunc.data.netcdf import load_dataset
 from ensunc.errors import InputError
-from ensunc.grades.votes import as_grades
+from ensunc.grades.answers import as_answers
 from ensunc.hints import PathLike
 from ensunc.inputs.images.pixel_cache import PIXELS
 from ensunc.objectives import method_names
@@ -119,7 +119,7 @@ class RunFolder:
     @cached_property
     def grades(self) -> xr.Dataset:
         """The grades of a folder that has one finding, with their split or folds."""
-        return as_grades(load_dataset(self.grades_file))
+        return as_answers(load_dataset(self.grades_file))
 
     def grades_by_finding(self) -> dict[str, xr.Dataset]:
         return {name: folder.grades for name, folder in self.findings.items()}

@@ -84,7 +84,7 @@ class StudyPlan:
     @property
     def trains_only_heads(self) -> bool:
         """Whether every member is a small network on features, which is cheap to train."""
-        return not (self.trains_backbone or self.settings.is_custom)
+        return not (self.trains_backbone or self.settings.is_custom or self.settings.on_masks)
 
     def differences(self, earlier: "StudyPlan") -> list[str]:
         """Name everything that would make this plan's members unlike those of an earlier plan."""

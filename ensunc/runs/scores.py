@@ -12,8 +12,8 @@ from ensunc.data.netcdf import open_lazily, save
 from ensunc.errors import InputError, warn
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.scored import case_score
-from ensunc.grades.votes import case_columns_of
-from ensunc.measures.spread import pair_share
+from ensunc.grades.answers import count_readings, pair_disagreement
+from ensunc.grades.votes import case_columns_of, holds_masks
 
 _TITLE = "Disagreement scores and uncertainty of held-out cases"
 _DESCRIPTIONS = {
@@ -27,20 +27,28 @@ _DESCRIPTIONS = {
 }
 
 
+_FOR_MASKS = {name: text for name, text in _DESCRIPTIONS.items() if name != "pairs_differing"} | {
+    "score": "expected 1 - IoU between two readers",
+    "disagreement": "observed mean 1 - IoU between two readers",
+}
+
+
 def scores_of(held_out: HeldOut, target: str, threshold: float, recommended: str) -> xr.Dataset:
     """The dimension is "model", because xarray's `sel` takes "method" for an argument."""
     models, grades = held_out.models, held_out.grades
     by_method = {"score": [case_score(model, target, threshold) for model in models.values()]}
     for part in ("total", "aleatoric", "epistemic"):
         by_method[part] = [model.entropy[part] for model in models.values()]
-    votes = grades["votes"].values
+    observed = "disagreement" if holds_masks(grades) else "pairs_differing"
     ds = xr.Dataset(
         {name: (("model", "case"), np.array(rows)) for name, rows in by_method.items()},
         {"model": np.array(list(models), dtype=object), "case": grades["case"].values},
     ).assign(
-        pairs_differing=("case", pair_share(votes)),
-        readings=("case", votes.sum(1)),
-        recommended=("model", [int(name == recommended) for name in models]),
+        {
+            observed: ("case", pair_disagreement(grades)),
+            "readings": ("case", count_readings(grades)),
+            "recommended": ("model", [int(name == recommended) for name in models]),
+        }
     )
     for name in case_columns_of(grades):
         ds[f"column_{name}" if name in (*ds.variables, "finding") else name] = grades[name].variable
@@ -59,7 +67,8 @@ def write_scores(by_finding: Mapping[str, xr.Dataset], path: Path) -> None:
         ds = xr.concat(computed, findings, join="outer")
         first = next(iter(by_finding.values())).drop_vars(_DESCRIPTIONS).drop_dims("model")
         ds = ds.merge(first.reindex(case=ds["case"], fill_value=""))
-    for name, description in _DESCRIPTIONS.items():
+    on_masks = "disagreement" in ds and "pairs_differing" not in ds
+    for name, description in (_FOR_MASKS if on_masks else _DESCRIPTIONS).items():
         units = {"units": "bit"} if "entropy" in description else {}
         ds[name].attrs = {"long_name": description} | units
     comment = (
@@ -67,6 +76,11 @@ def write_scores(by_finding: Mapping[str, xr.Dataset], path: Path) -> None:
         "whether disagreement is high. The entropies of dup are about that prediction, and those "
         "of the others are about the grade."
     )
+    if on_masks:
+        comment = (
+            "The entropies of uvc and panel are summed over the pixels, and divided by the "
+            "predicted size plus 1. Those of dup are about its predicted disagreement."
+        )
     save(ds.assign_attrs(title=_TITLE, comment=comment), path)
 
 

@@ -14,15 +14,18 @@ from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, NothingToLearn, prefix_messages
 from ensunc.grades.agreement import warn_of_tie_breaks
+from ensunc.grades.answers import pair_disagreement
 from ensunc.grades.privacy import without_paths
 from ensunc.grades.read import read_grades
 from ensunc.grades.shared_split import Findings, as_findings
+from ensunc.grades.votes import holds_masks
 from ensunc.inputs.adapt import match_to_grades
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import FeatureTable
 from ensunc.inputs.images.decode_options import DecodeOptions
 from ensunc.inputs.multimodal import images_in
-from ensunc.measures.spread import pair_share
+from ensunc.inputs.validation import refuse_validation_set
+from ensunc.masks.read import lists_masks, read_masks
 from ensunc.objectives import check_method_options
 from ensunc.runs.folder import RunFolder
 from ensunc.runs.plan import StudyPlan
@@ -33,7 +36,7 @@ from ensunc.study.splits import count_folds, each_split, is_split_given, split_f
 from ensunc.study.stages import stage_settings
 from ensunc.study.validation import add_validation_set, warn_if_held_out_vary
 from ensunc.study.withhold import as_points, cases_meeting
-from ensunc.training.targets import Votes
+from ensunc.training.stages import targets_of
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,11 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
     If the folder holds a study that an earlier release began, that release's defaults apply.
     """
     check_method_options(config.settings, config.method_names)
-    findings, inputs = _read_findings(config), training_inputs(config)
+    findings = _read_findings(config)
+    on_masks = holds_masks(next(iter(findings.values())))
+    if on_masks:
+        _check_options_for_masks(config)
+    inputs = training_inputs(config, on_masks)
     if config.validation is not None:
         inputs, findings = add_validation_set(config, inputs, findings)
     images = images_in(inputs)
@@ -71,7 +78,7 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
         inputs = compat.features_for_resuming(inputs, first_format)
         findings = compat.grades_for_resuming(findings, folder.grades_by_finding(), first_format)
 
-    settings, several_findings = config.settings, UNNAMED not in findings
+    settings, several_findings = config.settings.for_answers(on_masks), UNNAMED not in findings
     two_stage = config.two_stage or needs_two_stages(settings, several_findings)
     settings.check_suits(images is not None)
     settings.warn_of_ignored(images is not None, two_stage)
@@ -112,8 +119,19 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
 def _read_findings(config: StudyConfig) -> Findings:
     if isinstance(config.grades, GradeTable):
         return as_findings(config.grades.grades)
+    if lists_masks(config.grades):
+        return as_findings(read_masks(config.grades))
     paths = paths_in(config.grades)
     return as_findings(read_grades(paths) if paths else config.grades)
+
+
+def _check_options_for_masks(config: StudyConfig) -> None:
+    refuse_validation_set(config.validation)
+    if config.two_stage or config.features is not None or config.images is None:
+        raise InputError(
+            "Masks are predicted from their images, in one stage. Give `images`, and leave out "
+            "`features` and `two_stage`."
+        )
 
 
 def _table_digests(config: StudyConfig) -> list[str]:
@@ -153,8 +171,9 @@ def _without_untrainable(draft: Draft) -> Draft:
             continue
         findings[name] = grades
         method_notes += [f"{name}: {note}" if name else note for note in _notes(left_out[name])]
-        with prefix_messages(name):
-            warn_of_tie_breaks(grades)
+        if not holds_masks(grades):
+            with prefix_messages(name):
+                warn_of_tie_breaks(grades)
     if not findings:
         raise NothingToLearn(" ".join(["No finding has anything to learn.", *finding_notes]))
     methods = [m for m in draft.plan.asked if any(m not in left_out[name] for name in findings)]
@@ -169,9 +188,9 @@ def _untrainable_methods(plan: StudyPlan, grades: xr.Dataset) -> dict[str, Nothi
     by_method = stage_settings(plan, plan.settings.seed, on_images=False).by_method
     reasons: dict[str, NothingToLearn] = {}
     for parts in each_split(grades, plan.settings):
-        votes = Votes(grades.assign(split=("case", parts)))
+        targets = targets_of(grades.assign(split=("case", parts)))
         for method, settings in by_method.items():
-            if method not in reasons and (reason := votes.why_unusable(settings)):
+            if method not in reasons and (reason := targets.why_unusable(settings)):
                 reasons[method] = reason
     if len(reasons) == len(by_method):
         raise next(iter(reasons.values()))
@@ -183,16 +202,16 @@ def _notes(left_out: dict[str, NothingToLearn]) -> list[str]:
 
 
 def _require_disagreement(grades: xr.Dataset) -> None:
-    if not (pair_share(grades.votes.values) > 0).any():
+    if not (pair_disagreement(grades) > 0).any():
         raise NothingToLearn(
             "No two raters differ on any case, so there is no disagreement to predict. Check that "
-            "the table has each rater's grade and not a consensus."
+            "the table has each rater's own answer and not a consensus."
         )
 
 
 def _require_test_disputes(grades: xr.Dataset) -> None:
     """One finding that cannot be evaluated must not stop the study of the others."""
-    shares = pair_share(grades.votes.values)
+    shares = pair_disagreement(grades)
     if "split" in grades:
         shares = shares[grades.split.values == "test"]
     if not np.any(shares > 0) or not np.any(shares < 1):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.rater_model import GradeModel, rater_model
+from ensunc.analysis.mask_model import disagreement_model
 from ensunc.config.routing import BASE
 from ensunc.data.labels import locate
 from ensunc.errors import prefix_messages
@@ -18,6 +18,7 @@ from ensunc.evaluate.out_of_distribution import unfamiliar_table
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.targets import leading_target
 from ensunc.measures.resample import RESAMPLES
+from ensunc.measures.spread import MEASURES
 from ensunc.runs.folder import Choice, RunFolder
 from ensunc.runs.plan import StudyPlan
 from ensunc.runs.results import Evidence, FindingResults
@@ -80,12 +81,12 @@ def _choose(validation: dict[str, xr.Dataset], grades: xr.Dataset, plan: StudyPl
     """Choose the scores to recommend. The grades of the test cases have no say in it."""
     settings = plan.settings
     target = leading_target(grades, settings.measure)
-    threshold = None if target == "pairs" else settings.threshold
+    threshold = settings.threshold if target in MEASURES else None
     if "split" in grades:
         grades = grades.isel(case=grades.split.values != "test").drop_vars("split")
     scores = {"unread": choose_score(validation, grades, target, threshold, settings.seed)}
     classifiers = {
-        method: ds for method, ds in validation.items() if isinstance(rater_model(ds), GradeModel)
+        method: ds for method, ds in validation.items() if disagreement_model(ds).uses_readings
     }
     if classifiers:
         scores["read"] = choose_score(classifiers, grades, "second", None, settings.seed)
@@ -126,7 +127,7 @@ def _repeatability(experiments: Experiments, tested: Predictions) -> xr.Dataset 
         for method, second in tested[experiment].items():
             first = tested[experiments.main][method]
             first = first.isel(case=locate(second.case.values, first.case.values, "the results"))
-            entropies = (rater_model(ds).entropy["epistemic"] for ds in (first, second))
+            entropies = (disagreement_model(ds).entropy["epistemic"] for ds in (first, second))
             correlations[method] = spearman(*entropies)
     return xr.Dataset(correlations) if correlations else None
 

@@ -80,7 +80,8 @@ class Experiments:
 def design_experiments(plan: StudyPlan, findings: Findings, inputs: Inputs) -> Experiments:
     main, *repeats = (_repeat(plan, findings, number) for number in range(plan.repeats))
     fewest = compat.fewest_for_curve(_FEWEST_FOR_CURVE, plan.first_format)
-    curve = _learning_curve(main.for_evidence(), fewest) if plan.evidence else []
+    has_curve = plan.evidence and not plan.settings.on_masks
+    curve = _learning_curve(main.for_evidence(), fewest) if has_curve else []
     withheld_cases = _choose_withheld(plan, main, inputs)
     withheld = _withhold(withheld_cases.cases, [main, *repeats]) if withheld_cases else []
     reseeded = []

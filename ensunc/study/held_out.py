@@ -7,6 +7,7 @@ import xarray as xr
 
 from ensunc.config.routing import BASE
 from ensunc.data.labels import locate
+from ensunc.data.maps import concat_maps, is_by_case
 from ensunc.data.marks import OUT_OF_RANGE, SEEN_CASE, with_seen_groups
 from ensunc.grades.votes import case_variables
 from ensunc.inputs.base import Inputs
@@ -62,9 +63,16 @@ def _with_cases(ds: xr.Dataset, part: str, trained: TrainedStage, inputs: Inputs
 
 
 def join_cases(parts: list[xr.Dataset]) -> xr.Dataset:
-    return xr.concat(
-        parts, "case", data_vars="minimal", coords="minimal", compat="override", join="exact"
+    maps = [name for name, variable in parts[0].variables.items() if is_by_case(variable)]
+    joined = xr.concat(
+        [part.drop_vars(maps) for part in parts],
+        "case",
+        data_vars="minimal",
+        coords="minimal",
+        compat="override",
+        join="exact",
     )
+    return joined.assign({name: concat_maps([x.variables[name] for x in parts]) for name in maps})
 
 
 def pool_folds(folds: list[xr.Dataset], grades: xr.Dataset) -> xr.Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 from ensunc.config.study import StudyConfig
 from ensunc.errors import InputError, warn
 from ensunc.hints import Indexable
-from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images
+from ensunc.inputs.adapt import InputsLike, as_inputs, features_or_images, window_for_floats
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.feature_files import read_features
 from ensunc.inputs.features import Features
@@ -19,13 +19,16 @@ from ensunc.inputs.multimodal import IMAGE, TABLE, MultimodalInputs
 from ensunc.storage.files import existing, open_zip, paths_in
 
 
-def training_inputs(config: StudyConfig) -> Inputs:
-    images, custom_network = config.images, config.settings.is_custom
+def training_inputs(config: StudyConfig, on_masks: bool = False) -> Inputs:
+    images, custom_network = config.images, config.settings.is_custom and not on_masks
+    window = config.window
+    if on_masks and window is None:
+        window = window_for_floats(images)
     if images is not None and _are_images(images, custom_network):
         images = as_images(
             images,
             config.crop,
-            config.window,
+            window,
             config.decoding,
             plane=config.plane,
             dicom=config.dicom,

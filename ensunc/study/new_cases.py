@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import torch
 import xarray as xr
 
+from ensunc.analysis.maps import decompose_maps
 from ensunc.data.findings import as_result
-from ensunc.data.netcdf import appending
+from ensunc.data.maps import MapStore, read_case
+from ensunc.data.netcdf import appending, load_dataset
 from ensunc.inputs.base import Inputs
+from ensunc.inputs.images.collection import Images
 from ensunc.inputs.multimodal import images_in
 from ensunc.measures.spread import blocks
 from ensunc.models.predictor import Predictor
@@ -35,8 +39,10 @@ def predict_blocks(
     inputs = first.accept(inputs, progress)
     if progress and (images := images_in(inputs)):
         print(f"The inputs are {images.describe()}.", flush=True)
+    # Maps are kept on disk, and must all be padded to one shape.
+    block_size = len(inputs) if first.settings.on_masks else BLOCK
     with bar(len(inputs), "predicting", "case", progress) as shown:
-        for rows in blocks(len(inputs), 1, BLOCK):
+        for rows in blocks(len(inputs), 1, block_size):
             cases = inputs.take(rows)
             block: Block = {finding: {} for finding in predictors}
             for finding, by_method in predictors.items():
@@ -55,3 +61,17 @@ def write_blocks(predicted: Iterator[Block], paths: dict[str, Path]) -> None:
             for method in paths:
                 by_finding = {name: each[method] for name, each in block.items() if method in each}
                 append[method](as_result(by_finding))
+
+
+def write_viewer_files(predictions: Path, images: Images) -> None:
+    """Write a folder of files for each kind of map, beside the predictions of these images."""
+    with load_dataset(predictions) as ds:
+        store = MapStore()
+        for row in range(ds.sizes["case"]):
+            mean = read_case(ds.variables["probability"], row, ["member", "class"]).mean(0)
+            store.append(mask=mean.argmax(0).astype(np.int8), probability=1 - mean[0])
+        maps = decompose_maps(ds, "entropy")[["aleatoric", "epistemic"]]
+        for name in ("mask", "probability"):
+            maps[name] = store.variable(name, ["case"])
+        for kind, values in maps.data_vars.items():
+            images.write(values, predictions.parent / str(kind))

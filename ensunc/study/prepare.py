@@ -9,6 +9,7 @@ from ensunc.config.study import StudyConfig
 from ensunc.config.table import GradeTable
 from ensunc.config.toml import write_config
 from ensunc.data.findings import UNNAMED, as_result
+from ensunc.data.maps import is_by_case
 from ensunc.data.netcdf import save
 from ensunc.encoders.embedding import embed_to_file
 from ensunc.errors import InputError, format_list
@@ -27,6 +28,7 @@ from ensunc.study.draft import Draft
 from ensunc.study.inputs import input_parts
 from ensunc.study.prepared import PreparedStudy
 from ensunc.training.images import fetch_backbone, prepare_images
+from ensunc.training.patches import each_aligned_case
 from ensunc.training.workers import Workers
 
 
@@ -68,11 +70,15 @@ def _prepare_images(
     if earlier:  # Another crop is reported later, together with any other differences.
         images = images.read_as(replace(earlier.decode_options, crop="any"))
     # Unlike the plan's settings, those of the config have the whole paths of any local weights.
-    settings = replace(draft.config.settings, finetune=plan.trains_backbone, reads="input")
+    settings = draft.config.settings.for_answers(plan.settings.on_masks)
+    settings = replace(settings, finetune=plan.trains_backbone, reads="input")
     backbone = fetch_backbone(images, settings, progress)
     if backbone and earlier and earlier.backbone:
         backbone = compat.backbone_for_resuming(backbone, folder.backbone_file, plan.first_format)
     images = prepare_images(images, settings, backbone, folder.pixels_file, progress)
+    if settings.on_masks:  # A mask on another grid is an error before anything is written.
+        for _ in each_aligned_case(images, draft.findings[UNNAMED], "checking masks", progress):
+            pass
     plan = replace(plan, images=images.locations(), decode_options=images.decode_options_used())
     return replace(draft, plan=plan, inputs=with_images(draft.inputs, images)), backbone
 
@@ -91,7 +97,8 @@ def _digests(draft: Draft, backbone: Backbone | None) -> Digests:
 
 def _digest_grades(findings: Findings) -> str:
     def digest_finding(grades: xr.Dataset) -> str:
-        return digest(*(grades[name].values for name in sorted(map(str, grades.variables))))
+        names = sorted(str(name) for name, x in grades.variables.items() if not is_by_case(x))
+        return digest(*(grades[name].values for name in names))  # Masks have checksums.
 
     digests = {name: digest_finding(grades) for name, grades in findings.items()}
     return digests.get(UNNAMED) or digest(digests)

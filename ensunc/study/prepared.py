@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ensunc import compat
-from ensunc.analysis.rater_model import rater_model
+from ensunc.analysis.rater_model import read_record
 from ensunc.config.code import UserCode
 from ensunc.config.routing import BASE
 from ensunc.data.labels import as_text
@@ -20,13 +20,14 @@ from ensunc.inputs.multimodal import IMAGE, TABLE, MultimodalInputs, images_in
 from ensunc.models.backbone import Backbone
 from ensunc.models.predictor import Predictor
 from ensunc.models.seen import Seen
+from ensunc.predictions.layout import Layout
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import damaged
 from ensunc.storage.writing import locked
 from ensunc.study.inputs import input_parts
 from ensunc.study.splits import each_split
+from ensunc.training.data import TrainingInputs
 from ensunc.training.saved import load_predictor
-from ensunc.training.stages import TrainingInputs
 
 # How long a job waits for another job to write the cache of pixels.
 _CACHING_SECONDS = 4 * 3600
@@ -85,7 +86,7 @@ class PreparedStudy:
         cases = next(iter(self.findings.values())).case.values
         images = compat.images_for_resuming(read_images(plan.images), plan.first_format)
         images = images.select(cases).read_as(plan.decode_options).resized(plan.image_size)
-        if not images.is_worth_caching:
+        if plan.settings.on_masks or not images.is_worth_caching:
             return images
         # In a job array, the first job writes a cache that is missing, and the others wait for it.
         with locked(folder.path / ".pixels.lock", "reading the images", _CACHING_SECONDS):
@@ -144,7 +145,7 @@ def _check_members(folder: RunFolder, method: str, predictor: Predictor) -> None
     """Make sure that these are the members whose predictions set the study's cut-offs."""
     members, planned = len(predictor.members), folder.plan.settings.members
     with open_lazily(folder.validation(method)) as validation:
-        validated, record = validation.sizes["member"], rater_model(validation).record
+        validated, record = validation.sizes["member"], read_record(validation, Layout.GRADES)
     if predictor.provenance.get("data_digest") != record.data_digests[0]:
         raise damaged(folder.ensemble(method, 0), "it was not trained on this study's cases")
     if members != validated:

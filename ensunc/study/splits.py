@@ -8,9 +8,10 @@ import xarray as xr
 
 from ensunc.config.settings import Settings
 from ensunc.errors import InputError, warn
+from ensunc.grades.answers import count_readings
 from ensunc.grades.shared_split import Findings, split_together
 from ensunc.grades.splits import check_groups, fold_split, split_dataset
-from ensunc.grades.votes import group_codes
+from ensunc.grades.votes import group_codes, holds_masks
 
 # If fewer cases than this have two raters, a fifth of them is too small a test set.
 _FEWEST_WITHOUT_FOLDS = 2000
@@ -74,8 +75,9 @@ def _split(grades: xr.Dataset, folds: int | None, settings: Settings) -> xr.Data
 
 
 def _default_folds(grades: xr.Dataset) -> int:
-    read_twice = (grades.votes.values.sum(1) > 1).sum()
-    if "split" in grades or read_twice >= _FEWEST_WITHOUT_FOLDS:
+    read_twice = (count_readings(grades) > 1).sum()
+    # Each fold of a study of masks takes as long as a whole study does.
+    if "split" in grades or holds_masks(grades) or read_twice >= _FEWEST_WITHOUT_FOLDS:
         return 0
     if "group" in grades:
         return min(_DEFAULT_FOLDS, int(group_codes(grades).max()) + 1)

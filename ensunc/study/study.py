@@ -1,6 +1,6 @@
 """`Study`: the public class that opens a run folder, to train, gather, predict and refer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from ensunc.data.netcdf import load, load_dataset
 from ensunc.errors import InputError, require_at_least, require_one_of, warn
 from ensunc.export.files import check_export_path, export
 from ensunc.export.module import EnsembleModule
+from ensunc.grades.answers import MaskFiles
 from ensunc.hints import (
     AugmentFunction,
     Device,
@@ -164,7 +165,12 @@ class Study:
             finish_study(study, workers, thumbnails=thumbnails, may_train=False)
 
     def predict(
-        self, out: PathLike, *, images: ImagesLike | None = None, features: InputsLike | None = None
+        self,
+        out: PathLike,
+        *,
+        images: ImagesLike | None = None,
+        features: InputsLike | None = None,
+        maps: bool = False,
     ) -> dict[str, Path]:
         """Predict new cases, and write a NetCDF file for each method.
 
@@ -179,6 +185,9 @@ class Study:
             The cases' images, if the study had images.
         features : path, DataFrame, array or the result of read_features, optional
             The cases' features, if the study had features.
+        maps : bool, default False
+            For a study of masks, also write each case's predicted mask and maps as files for a
+            viewer, in subfolders of `out`. A scan gives NIfTI, and any other image PNG or TIFF.
 
         Returns
         -------
@@ -189,7 +198,16 @@ class Study:
         for path in (out, *paths.values()):
             check_output(path, [self.folder, *paths_in(features)])
         methods = {name: folder.plan.methods for name, folder in self._run.findings.items()}
-        new_cases.write_blocks(self._predict_blocks(methods, images, features), paths)
+        if maps and not (self._run.plan.settings.on_masks and "read" in self.chosen):
+            raise InputError("`maps` needs a study of masks with uvc or panel. Leave it out.")
+        predictors, inputs = self._open(methods, images, features)
+        device = choose_device(self._device)
+        blocks = new_cases.predict_blocks(predictors, inputs, device, self._progress)
+        new_cases.write_blocks(blocks, paths)
+        if maps:
+            accepted = images_in(new_cases.first_predictor(predictors).encoder.accept(inputs))
+            assert accepted is not None
+            new_cases.write_viewer_files(paths[self.chosen["read"]], accepted)
         return paths
 
     def refer(
@@ -203,7 +221,7 @@ class Study:
         miss: Amount | None = None,
         goal: Goal = "disagreement",
         measure: MeasureOrPairs | None = None,
-        given: Grades | None = None,
+        given: Grades | MaskFiles | None = None,
         cutoff: Grade | Mapping[str, Grade] | None = None,
         enough: int | None = None,
         findings: Sequence[str] | None = None,
@@ -229,8 +247,8 @@ class Study:
             from another reading. For the label, the study's readings help to model the raters.
         measure : {"pairs", "disagree", "variance", "entropy"}, optional
             As in `score`. The default is the study's main target.
-        given : Dataset, DataTree, DataFrame or path, optional
-            The grades so far. The score is then the chance that the next rater differs.
+        given : Dataset, DataTree, DataFrame, path or Masks, optional
+            The grades or masks so far. The score is then about how the next rater differs.
         cutoff : grade or dict by finding, optional
             Count only differences across this grade, such as the first referable one.
         enough : int, optional
@@ -247,6 +265,8 @@ class Study:
         if method is not None:
             require_one_of("method", method, self._methods)
         check_request(budget, rate, miss, goal, measure, cutoff)  # Before any image is read.
+        if miss is not None or goal == "label":
+            self._require_grades("`miss` and `goal`", "Give `budget` or `rate`.")
         are_new = images is not None or features is not None
         methods, references = {}, {}
         measures: dict[str, MeasureOrPairs | None] = {}
@@ -309,6 +329,7 @@ class Study:
         Dataset or DataTree
             The result of `ensunc.consensus`, with each case's `label` and `confidence`.
         """
+        self._require_grades("A model's votes on a label", "Give the masks to ensunc.consensus.")
         methods, study_cases = {}, {}
         for name, folder in self._finding_folders(None).items():
             methods[name] = reference.choose_method(folder, None, read=True)
@@ -363,6 +384,9 @@ class Study:
             `NAME_high`. A measure is left out if either set has too few cases for it.
         """
         self._run.require_finished()
+        self._require_grades(
+            "External validation reports", "Predict the cohort, and give that to write_report."
+        )
         parse_amount(None, rate)
         columns = None if by is None else as_list(by)
         request = ValidationRequest(Path(out).expanduser(), rate, cutoff, columns)
@@ -441,6 +465,10 @@ class Study:
         rule = deploy.referral_rule(chosen.folder, chosen.method, rate)
         return export(chosen.predictor, path, chosen.finding, rule, score)
 
+    def _require_grades(self, what: str, advice: str) -> None:
+        if self._run.plan.settings.on_masks:
+            raise InputError(f"{what} are only for grades, and this study is of masks. {advice}")
+
     def _whole_study(self) -> PreparedStudy:
         """The folder of one of several findings is trained together with the others."""
         if self._run.plan.finding is None:
@@ -453,13 +481,6 @@ class Study:
             raise InputError("This study is of one finding. Leave `findings` out.")
         return select_findings(self._run.findings, findings)
 
-    def _predict_blocks(
-        self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None
-    ) -> Iterator[new_cases.Block]:
-        predictors, inputs = self._open(methods, images, features)
-        device = choose_device(self._device)
-        return new_cases.predict_blocks(predictors, inputs, device, self._progress)
-
     def _open(
         self, methods: dict[str, list[str]], images: ImagesLike | None, features: InputsLike | None
     ) -> tuple[new_cases.Predictors, Inputs]:
@@ -467,7 +488,7 @@ class Study:
         self._run.require_finished()
         predictors = {name: self._prepared.load_predictors(name, methods[name]) for name in methods}
         categorical = new_cases.first_predictor(predictors).encoder.categorical_columns
-        is_custom = self._run.plan.settings.is_custom
+        is_custom = self._run.plan.settings.is_custom and not self._run.plan.settings.on_masks
         return predictors, read_inputs(images, features, is_custom, categorical)
 
     def _predict(
@@ -475,7 +496,9 @@ class Study:
     ) -> dict[str, xr.Dataset]:
         """Predict each finding with one method."""
         wanted = {name: [method] for name, method in methods.items()}
-        blocks = list(self._predict_blocks(wanted, images, features))
+        predictors, inputs = self._open(wanted, images, features)
+        device = choose_device(self._device)
+        blocks = list(new_cases.predict_blocks(predictors, inputs, device, self._progress))
         return {
             name: join_cases([block[name][method] for block in blocks])
             for name, method in methods.items()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ensunc.data.findings import UNNAMED
+from ensunc.errors import InputError
 from ensunc.hints import PathLike
 from ensunc.storage.writing import atomic_write
 
@@ -60,5 +61,10 @@ def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
     >>> pd.read_csv("list.csv").case[0]
     "'=1+1"
     """
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(
+            f"write_csv takes a DataFrame, and this is a {type(frame).__name__}. Save a dataset "
+            "with ensunc.save."
+        )
     with atomic_write(path) as temporary:
         guarded(frame).to_csv(temporary, index=False)

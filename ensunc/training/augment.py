@@ -3,17 +3,21 @@
 import inspect
 import re
 import textwrap
+from collections.abc import Sequence
 
 import torch
 from torch.nn import functional
 
 from ensunc.errors import InputError
 from ensunc.hints import AugmentFunction
-from ensunc.models.tensors import FILLED, Batch
+from ensunc.inputs.base import SOLE_PART
+from ensunc.models.tensors import FILLED, MASKS, Batch
 
 
 def augmented(batch: Batch, transform: str | AugmentFunction | None) -> Batch:
     """Augment the images of a batch. A user's function gets only the batch's first part."""
+    if MASKS in batch:
+        return _augmented_with_masks(batch, transform)
     if callable(transform):
         name, part = next(iter(batch.items()))
         # The function may move or drop frames, so their positions no longer hold.
@@ -32,6 +36,36 @@ def augmented(batch: Batch, transform: str | AugmentFunction | None) -> Batch:
             "`augment` is for images of shape (channel, height, width). Use `augment='none'`."
         )
     return batch | images
+
+
+def _augmented_with_masks(batch: Batch, transform: str | AugmentFunction | None) -> Batch:
+    images, masks = batch[SOLE_PART], batch[MASKS]
+    if callable(transform):
+        changed = _apply_to_pair(transform, images[0].clone(), masks[0].clone())
+        return {name: part[None] for name, part in zip((SOLE_PART, MASKS), changed, strict=True)}
+    # The masks move with their image, as if they were further channels.
+    moved = augmented({SOLE_PART: torch.cat([images, masks], dim=2)}, transform)[SOLE_PART]
+    return {SOLE_PART: moved[:, :, : images.shape[2]], MASKS: moved[:, :, images.shape[2] :]}
+
+
+def _apply_to_pair(
+    function: AugmentFunction, images: torch.Tensor, masks: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    advice = (
+        "With masks, `augment` must take (images, masks) and return both in the shapes that they "
+        "had, so that they stay aligned."
+    )
+    try:
+        inspect.signature(function).bind(images, masks)
+    except TypeError:
+        raise InputError(advice) from None
+    # The function sees a missing mask as an empty one, and cannot change which ones are missing.
+    is_missing = masks < 0
+    changed = function(images, masks.clamp(min=0))
+    shapes = [getattr(x, "shape", None) for x in changed] if isinstance(changed, Sequence) else []
+    if shapes != [images.shape, masks.shape]:
+        raise InputError(advice)
+    return changed[0].float(), changed[1].float().round().masked_fill(is_missing, -1)
 
 
 def _apply_function(function: AugmentFunction, part: torch.Tensor) -> torch.Tensor:

@@ -22,6 +22,7 @@ from ensunc.errors import InputError, require_one_of, warn
 from ensunc.export.files import ReferralRule, check_export_path, export
 from ensunc.export.module import EnsembleModule
 from ensunc.grades.shared_split import as_findings
+from ensunc.grades.votes import holds_masks
 from ensunc.hints import (
     ArrayLike,
     Callback,
@@ -35,22 +36,32 @@ from ensunc.hints import (
 from ensunc.inputs.adapt import (
     InputsLike,
     as_inputs,
+    as_whole_images,
     categorical_columns,
     for_built_in_networks,
     label_form,
     match_to_grades,
+    window_for_floats,
     with_cases,
 )
 from ensunc.inputs.base import Inputs
-from ensunc.inputs.validation import require_pair, warn_if_random, with_validation_set
+from ensunc.inputs.images.read import as_images
+from ensunc.inputs.validation import (
+    refuse_validation_set,
+    require_pair,
+    warn_if_random,
+    with_validation_set,
+)
+from ensunc.masks.collection import Masks
+from ensunc.masks.read import lists_masks, read_masks
 from ensunc.models.predictor import Predictor
 from ensunc.objectives import check_method_options, method_names
 from ensunc.referral.request import Amount, parse_amount
 from ensunc.storage.files import existing
+from ensunc.training.data import TrainingInputs
 from ensunc.training.fit import fit_ensembles
 from ensunc.training.history import history_of
 from ensunc.training.saved import load_ensembles, require_same_findings, save_ensembles
-from ensunc.training.stages import TrainingInputs
 from ensunc.training.workers import Workers
 
 
@@ -78,7 +89,7 @@ class EnsembleOptions(TrainingOptions, HardwareOptions):
 
 
 class Ensemble:
-    """A deep ensemble that learns from raters' votes.
+    """A deep ensemble that learns from raters' votes, or from their masks.
 
     Each member stops early on validation groups, where `uvc` and `dup` members also get a
     temperature. A setting that is given as None has its default.
@@ -147,7 +158,7 @@ class Ensemble:
     def fit(
         self,
         x: InputsLike,
-        grades: Grades,
+        grades: Grades | Masks,
         *,
         cases: ArrayLike | None = None,
         folder: PathLike | None = None,
@@ -163,10 +174,10 @@ class Ensemble:
             an NPZ file, a zip or a folder of images. A Dataset's items may be dicts, with the
             input as `image` or `x` and its id as `case`. A dict such as
             {"image": scans, "table": clinical} gives each case several inputs.
-        grades : Dataset, DataTree, DataFrame, path or array
-            The result of `read_grades`, or integer votes (case, grade). A `split` is obeyed. If
-            there are no validation cases, a tenth of the groups is set aside. A tree of findings
-            gives an ensemble for each, all with the same split and the same backbone.
+        grades : Dataset, DataTree, DataFrame, path, array or Masks
+            The result of `read_grades` or `read_masks`, or integer votes (case, grade). A `split`
+            is obeyed. If there are no validation cases, a tenth of the groups is set aside. A tree
+            of findings gives an ensemble for each, all with the same split and the same backbone.
         cases : array, optional
             The ids of inputs that have none.
         folder : path, optional
@@ -185,8 +196,14 @@ class Ensemble:
             This ensemble, trained.
         """
         base = self._base_predictor()
-        findings = as_findings(grades)
-        inputs = self._read(x, cases, base.encoder.categorical_columns if base else ())
+        findings = as_findings(read_masks(grades) if lists_masks(grades) else grades)
+        settings = self._settings.for_answers(holds_masks(next(iter(findings.values()))))
+        if settings.on_masks:
+            refuse_validation_set(validation)
+            images = as_whole_images(with_cases(as_inputs(x), cases))
+            inputs: Inputs = as_images(images, window=window_for_floats(x))
+        else:
+            inputs = self._read(x, cases, base.encoder.categorical_columns if base else ())
         self._settings.warn_of_ignored(inputs.from_images, self._settings.reads_base)
         form = label_form(inputs, next(iter(findings.values())))
         if validation is not None:
@@ -204,7 +221,7 @@ class Ensemble:
         if path:
             require_same_findings(path, list(findings))
         self._predictors = fit_ensembles(
-            self._settings, findings, data, base, path, self._workers, callback
+            settings, findings, data, base, path, self._workers, callback
         )
         self._graded = list(findings)
         if path:
@@ -225,6 +242,8 @@ class Ensemble:
         -------
         Dataset or DataTree
             The `probability` (member, case, class), or a tree of these for several findings.
+            After training on masks, `uvc` and `panel` give it the further dimensions ([z,] y, x),
+            on each image's own grid. It is kept in a temporary file, and read as it is needed.
 
         Notes
         -----

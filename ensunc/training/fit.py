@@ -25,11 +25,12 @@ from ensunc.inputs.multimodal import images_in, with_images
 from ensunc.inputs.validation import warn_if_random
 from ensunc.measures.spread import THRESHOLDS
 from ensunc.models.predictor import Predictor
+from ensunc.training.data import TrainingInputs
 from ensunc.training.images import fetch_backbone, prepare_images
 from ensunc.training.run import run_stages
 from ensunc.training.saved import finding_folder
 from ensunc.training.setup import set_up
-from ensunc.training.stages import Stage, TrainingInputs, build_stages
+from ensunc.training.stages import Stage, build_stages
 from ensunc.training.workers import Workers
 
 

@@ -9,9 +9,9 @@ from ensunc.models.published import load_backbone
 
 
 def fetch_backbone(images: Images, settings: Settings, progress: bool) -> Backbone | None:
-    """`settings` are those of the stage that reads the images. A user's own network needs none."""
+    """`settings` are those of the stage that reads the images. Masks and own networks need none."""
     settings.check_suits(images=True)
-    if settings.is_custom:
+    if settings.is_custom or settings.on_masks:
         return None
     if settings.is_head:  # So that a bad file is reported before anything is downloaded.
         images.check(progress)
@@ -22,6 +22,8 @@ def prepare_images(
     images: Images, settings: Settings, backbone: Backbone | None, cache: Path, progress: bool
 ) -> Images:
     """Where every epoch reads the images again, their resized pixels are kept in `cache`."""
+    if settings.on_masks:  # Their patches are kept instead.
+        return images.with_fitted_window(progress)
     images = images.resized(backbone.size if backbone else settings.image_size)
     if not settings.is_head and images.is_worth_caching:
         images = images.cached(cache, progress)

@@ -18,6 +18,7 @@ from ensunc.training.laplace import MOST_CASES, Cases, fit_posterior
 from ensunc.training.loop import require_unchanged
 from ensunc.training.setup import Setup
 from ensunc.training.stages import Stage
+from ensunc.training.targets import Votes
 from ensunc.training.workers import Job, Workers
 
 
@@ -49,6 +50,7 @@ def load_or_fit_posterior(
     path = store.posterior(len(members)) if store and stage.predicts_new_cases else None
     if path and path.exists():
         return Posterior.load(path)
+    assert isinstance(stage.targets, Votes)
     task, observed = setup.task, stage.targets.observed(predictor.objective)
     assert task.groups is not None
     usable = task.train[~np.isnan(observed[task.train]).any(1)]

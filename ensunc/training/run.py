@@ -19,9 +19,10 @@ from ensunc.models.predictor import Predictor
 from ensunc.models.seen import USES
 from ensunc.models.store import MemberStore
 from ensunc.objectives import TRUNK
+from ensunc.training.data import TrainingInputs
 from ensunc.training.members import load_or_fit_posterior, load_or_train
 from ensunc.training.setup import set_up
-from ensunc.training.stages import MAIN, Stage, TrainingInputs
+from ensunc.training.stages import MAIN, Stage
 from ensunc.training.task import Task
 from ensunc.training.workers import Job, Workers
 
@@ -135,7 +136,7 @@ def _train_stage(
                 "epoch. Arrays, features and image files need none. Leave it out."
             )
     store = MemberStore(stage.folder, setup.predictor.fingerprint) if stage.folder else None
-    job = Job(setup.task, setup.encoded, store)
+    job = Job(setup.task, setup.examples, store)
     members = load_or_train(job, wanted, workers, callback, may_train)
     predictor = replace(setup.predictor, members=members)
     if predictor.needs_posterior:

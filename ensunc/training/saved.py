@@ -15,13 +15,14 @@ from ensunc.encoders.parent import ParentEncoder
 from ensunc.errors import InputError, warn
 from ensunc.hints import NetworkFactory
 from ensunc.models.backbone import Backbone
+from ensunc.models.mask_predictor import predictor_class
 from ensunc.models.posterior import Posterior
 from ensunc.models.predictor import Predictor
 from ensunc.models.probe import has_changed
 from ensunc.models.seen import Seen
 from ensunc.models.spec import NetworkSpec, network_source
 from ensunc.models.store import MemberStore
-from ensunc.objectives import objective_class
+from ensunc.objectives import build_objective
 from ensunc.predictions.layout import GradeScale
 from ensunc.storage.files import damaged
 from ensunc.storage.manifests import read_json, write_json
@@ -50,13 +51,13 @@ _MANIFEST_TYPES = {
 
 def build_manifest(predictor: Predictor) -> dict[str, object]:
     scale, settings = predictor.objective.scale, predictor.settings
-    is_new = settings.mixture_gain == 0 or settings.diversity == "laplace"
+    is_new = settings.mixture_gain == 0 or settings.diversity == "laplace" or settings.on_masks
     is_new |= CUSTOM in (settings.optimizer, settings.schedule)
     return {
         # The lowest format that is read correctly, so that older versions open what they can.
         "format": FORMAT if is_new or predictor.encoder.fingerprinted else 2,
         **dict.fromkeys(_MANIFEST_TYPES),
-        "settings": asdict(predictor.settings.without_paths()),
+        "settings": settings.without_paths().to_json(),
         "grades": scale.size,
         "labels": scale.labels,
         "values": scale.values,
@@ -149,7 +150,7 @@ def load_predictor(
         settings = Settings(**manifest["settings"])
         seen = Seen(**manifest["seen"]) if manifest["seen"] else None
         scale = GradeScale(manifest["grades"], manifest["labels"], manifest["values"])
-        objective = objective_class(settings.method)(settings, scale)
+        objective = build_objective(settings, scale)
         shapes = {name: tuple(shape) for name, shape in manifest["parts"].items()}
         indices = [int(member) for member in manifest["members"]]
         if not indices:
@@ -177,7 +178,9 @@ def load_predictor(
             "training. Give the same code as `network`."
         )
     provenance = manifest["provenance"]
-    predictor = Predictor(objective, encoder, spec, members, store.fingerprint, provenance, seen)
+    predictor = predictor_class(settings)(
+        objective, encoder, spec, members, store.fingerprint, provenance, seen
+    )
     if predictor.needs_posterior:
         return replace(predictor, posterior=Posterior.load(store.posterior(len(members))))
     return predictor

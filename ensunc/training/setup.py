@@ -13,8 +13,8 @@ from ensunc.encoders.embedding import embed_images
 from ensunc.errors import InputError
 from ensunc.grades.votes import group_codes
 from ensunc.inputs.multimodal import images_in, with_images
-from ensunc.models.device import CPU
 from ensunc.models.encoder import EncodedInputs
+from ensunc.models.mask_predictor import predictor_class
 from ensunc.models.predictor import Predictor
 from ensunc.models.probe import with_integer_parts
 from ensunc.models.seen import Seen
@@ -22,8 +22,9 @@ from ensunc.models.spec import NetworkSpec, network_source
 from ensunc.models.store import MemberStore
 from ensunc.objectives.base import Objective
 from ensunc.predictions.layout import LOW_HIGH, Layout
+from ensunc.training.data import TrainingInputs
 from ensunc.training.fingerprint import digest_data, fingerprints
-from ensunc.training.stages import Stage, TrainingInputs
+from ensunc.training.stages import Stage
 from ensunc.training.task import Task
 from ensunc.training.workers import Workers
 from ensunc.version import __version__
@@ -34,7 +35,9 @@ class Setup:
     """A predictor that has no members yet, and what its members are to be trained on."""
 
     predictor: Predictor
+    # Every case's inputs, and the examples that the task's rows number.
     encoded: EncodedInputs
+    examples: EncodedInputs
     task: Task
     # False if the stage's folder holds members that were trained on other data or settings.
     matches_folder: bool
@@ -91,19 +94,19 @@ def _set_up_as(
     inputs = encoder.accept(inputs)
     encoded = encoder.encode(inputs, members, device, workers.progress)
 
-    shapes = encoded.take(train[:1]).batches(CPU).shapes()
-    settings = settings.with_network_defaults(int(np.prod(next(iter(shapes.values())))))
+    examples = targets.examples(settings, data, encoded, workers.progress)
+    settings = examples.settings
     objective = targets.objective(settings)
-    _check_layout(objective)
     source = network_source(settings, code.network, backbone)
-    spec = NetworkSpec(settings, shapes, objective.gains(), source)
-    if spec.is_custom:
-        spec = with_integer_parts(spec, inputs.batch(train[:2]))
-
-    rows = objective.targets(targets.cases, train)
-    class_weights = targets.class_weights(objective, rows[train])
-    task_groups = None if settings.diversity == "seeds" else groups
-    task = Task(spec, objective, rows, train, validation, task_groups, class_weights, code)
+    spec = NetworkSpec(settings, examples.shapes, objective.gains(), source)
+    if not settings.on_masks:
+        _check_layout(objective)
+        spec = with_integer_parts(spec, inputs.batch(train[:2])) if spec.is_custom else spec
+    parts = [np.flatnonzero(np.isin(examples.case, cases)) for cases in (train, validation)]
+    rows = objective.targets(examples.answers, parts[0])
+    class_weights = targets.class_weights(objective, rows[parts[0]])
+    task_groups = None if settings.diversity == "seeds" else groups[examples.case]
+    task = Task(spec, objective, rows, parts[0], parts[1], task_groups, class_weights, code)
 
     data_digest = digest_data(data.digest, targets, encoder, inputs)
     possible = fingerprints(data_digest, task, parent or backbone, beginning.fingerprinted)
@@ -121,8 +124,10 @@ def _set_up_as(
     if stage.predicts_new_cases:
         seen = Seen.of(encoder.case_hashes(inputs), data.ids, targets.cases, data.label_form)
     fingerprint = (matching or possible)[0]
-    predictor = Predictor(objective, encoder, spec, {}, fingerprint, provenance, seen)
-    return Setup(predictor, encoded, task, matches_folder=bool(matching))
+    predictor = predictor_class(settings)(
+        objective, encoder, spec, {}, fingerprint, provenance, seen
+    )
+    return Setup(predictor, encoded, examples.inputs, task, matches_folder=bool(matching))
 
 
 def _holds_other_members(stage: Stage, fingerprint: str) -> bool:

@@ -1,46 +1,23 @@
 """`Stage`: one ensemble to train. Whatever is asked for becomes a list of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
+import xarray as xr
 
-from ensunc.compat import RUN_FORMAT
-from ensunc.config.code import UserCode
 from ensunc.config.routing import BASE, StageSettings
 from ensunc.config.settings import Settings
 from ensunc.data.findings import UNNAMED
 from ensunc.grades.shared_split import Findings
-from ensunc.inputs.adapt import LabelForm
-from ensunc.inputs.base import Inputs
-from ensunc.models.backbone import Backbone
+from ensunc.grades.votes import holds_masks
 from ensunc.models.predictor import Predictor
 from ensunc.objectives import TRUNK, without_other_methods_options
+from ensunc.training.mask_targets import MaskTargets
 from ensunc.training.targets import JointVotes, Targets, Votes
 
 # The name of the experiment whose ensembles are kept for use. A study trains others for evidence.
 MAIN = ""
-
-
-@dataclass(frozen=True)
-class TrainingInputs:
-    """What all the stages of a list have in common. The inputs are in the order of the targets."""
-
-    inputs: Inputs
-    # The ids by which the cases are recognised later. None if the user gave none.
-    ids: np.ndarray | None
-    backbone: Backbone | None = None
-    code: UserCode = field(default_factory=UserCode)
-    # How the ids were taken from text that came with the inputs, if they were.
-    label_form: LabelForm | None = None
-    # The format that a resumed study was begun in.
-    first_format: int = RUN_FORMAT
-
-    @cached_property
-    def digest(self) -> str:
-        return self.inputs.digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +40,10 @@ class Stage:
     def predicts_new_cases(self) -> bool:
         """Such a stage records its training cases and sets cut-offs on its validation cases."""
         return self.experiment == MAIN and self.settings.method != TRUNK
+
+
+def targets_of(answers: xr.Dataset) -> Targets:
+    return MaskTargets(answers) if holds_masks(answers) else Votes(answers)
 
 
 def build_stages(
@@ -88,9 +69,9 @@ def build_stages(
     if routed.first_stage:
         parent = add(BASE, *_first_stage(routed.first_stage, findings), UNNAMED)
     for finding, grades in findings.items():
-        votes = Votes(grades)
+        targets = targets_of(grades)
         for method, settings in routed.by_method.items():
-            add(method, settings, votes, finding)
+            add(method, settings, targets, finding)
     return stages
 
 

@@ -13,7 +13,7 @@ from ensunc.models.device import autocast
 from ensunc.models.infer import infer
 from ensunc.models.networks import Network
 from ensunc.models.seeds import member_seed, seeded
-from ensunc.models.tensors import State
+from ensunc.models.tensors import MASKS, Batch, State
 from ensunc.training.augment import augmented
 from ensunc.training.optimizers import ScheduledOptimizer, rate_factor
 from ensunc.training.task import Progress, Task
@@ -22,6 +22,8 @@ from ensunc.training.task import Progress, Task
 # the last batches without a schedule that would tie the result to the number of epochs.
 _AVERAGE_EVERY = 8
 _AVERAGE_EPOCHS = 0.5
+# An epoch on masks may have only a few small batches, so their average spans at least this many.
+_AVERAGE_STEPS_ON_MASKS = 300
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,9 @@ class EpochPlan:
             rng.bit_generator.state = _seeded_state(seed)
             rng.shuffle(rows)
         ema_weights = [0.0] * n_steps
+        longest = max(_AVERAGE_EPOCHS * n_steps, _AVERAGE_STEPS_ON_MASKS * settings.on_masks)
         for step in range(n_steps - 1, -1, -_AVERAGE_EVERY):
-            horizon = min(_AVERAGE_EPOCHS * n_steps, (epoch * n_steps + step + 1) / 2)
+            horizon = min(longest, (epoch * n_steps + step + 1) / 2)
             ema_weights[step] = min(1.0, _AVERAGE_EVERY / horizon)
         factors = [rate_factor(settings, epoch + step / n_steps) for step in range(n_steps)]
         return cls(order, seeds[0], factors, ema_weights)
@@ -129,7 +132,9 @@ class TorchSteps(Steps):
                 batch = augmented(batch, task.code.augment or task.spec.settings.augment)
                 with autocast(device, self.half):
                     out = self.net(batch)
-                loss = (self._loss(out, self.targets[rows]) * self.weights.gather(1, rows)).mean(1)
+                loss = (
+                    self._loss(out, self._targets(batch, rows)) * self.weights.gather(1, rows)
+                ).mean(1)
                 self.scheduled.before_step(factor)
                 self.scaler.scale(loss.sum()).backward()
                 self.scaler.step(self.optimizer)
@@ -142,6 +147,15 @@ class TorchSteps(Steps):
                         average.lerp_(current, ema_weight)
         return torch.stack(losses)
 
+    def _targets(self, batch: Batch, rows: torch.Tensor) -> torch.Tensor:
+        """Masks come with their batch, since they are large and are augmented with it."""
+        if MASKS not in batch:
+            return self.targets[rows]
+        return torch.cat([self.targets[rows], batch[MASKS].flatten(2)], dim=-1)
+
+    def _validation_loss(self, out: torch.Tensor, batch: Batch, rows: torch.Tensor) -> torch.Tensor:
+        return self.task.objective.validation_loss(out, self._targets(batch, rows))
+
     def _loss(self, out: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         if self.class_weights is None:
             return self.task.objective.loss(out, target)
@@ -152,8 +166,9 @@ class TorchSteps(Steps):
         if self.scaler.is_enabled():  # Reading the scale synchronises, as validation does anyway.
             self.progress.scale = self.scaler.get_scale()
         with seeded(0, self.batches.device):
-            out = infer(self.average, self.batches, rows, self.members, self.half)
-        losses = self.task.objective.validation_loss(out, self.targets[rows])
+            losses = infer(
+                self.average, self.batches, rows, self.members, self.half, self._validation_loss
+            )
         means = (losses * self.weights[:, rows]).mean(1)
         self.scheduled.after_epoch(means[0])
         return means

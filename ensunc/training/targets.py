@@ -1,11 +1,13 @@
 """`Targets`: what the raters gave for each case, as far as training needs to know it.
 
-Training reaches the raters' answers only through `Targets` and an `Objective`. Another kind of
-answer, such as a mask or a measurement, is another subclass, with objectives of its own.
+Training reaches the raters' answers only through `Targets` and an `Objective`. Each kind of answer
+is a subclass, with objectives of its own.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,27 +16,52 @@ from ensunc.config.settings import Settings
 from ensunc.data.labels import grade_key
 from ensunc.data.marks import seen_cases
 from ensunc.errors import InputError, NothingToLearn, format_count, format_list, warn
+from ensunc.grades.answers import count_readings
 from ensunc.grades.pairs import pair_table
 from ensunc.grades.votes import names_raters
 from ensunc.measures.spread import is_high, pair_share, vote_spread
-from ensunc.objectives import objective_class
+from ensunc.models.device import CPU
+from ensunc.models.encoder import EncodedInputs
+from ensunc.models.spec import Shapes
+from ensunc.objectives import build_objective
 from ensunc.objectives.base import Objective, shares
 from ensunc.objectives.trunk import Trunk, concatenate_votes
 from ensunc.objectives.uvc import Classifier
 from ensunc.predictions.layout import LOW_HIGH, GradeScale, Layout
+from ensunc.training.data import TrainingInputs
+
+
+class Examples(NamedTuple):
+    """What the steps of training run over: the cases themselves, or patches of them."""
+
+    # The settings, with every default decided.
+    settings: Settings
+    shapes: Shapes
+    inputs: EncodedInputs
+    # What `Objective.targets` reads, and the position of each example's case.
+    answers: xr.Dataset
+    case: np.ndarray
 
 
 class Targets(ABC):
     def __init__(self, cases: xr.Dataset) -> None:
         # The raters' answers, with each case's `split` and any `group`.
         self.cases = cases
+        self.scale = GradeScale.of(cases)
 
     def rows(self, part: str) -> np.ndarray:
         """Return the positions of the "train", "validation" or "test" cases."""
         return np.flatnonzero(self.cases["split"].values == part)
 
-    @abstractmethod
-    def objective(self, settings: Settings) -> Objective: ...
+    def objective(self, settings: Settings) -> Objective:
+        return build_objective(settings, self.scale)
+
+    def examples(
+        self, settings: Settings, data: TrainingInputs, encoded: EncodedInputs, progress: bool
+    ) -> Examples:
+        shapes = encoded.take(self.usable_rows(settings)[0][:1]).batches(CPU).shapes()
+        settings = settings.with_network_defaults(math.prod(next(iter(shapes.values()))))
+        return Examples(settings, shapes, encoded, self.cases, np.arange(self.cases.sizes["case"]))
 
     @abstractmethod
     def usable_rows(self, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -52,9 +79,16 @@ class Targets(ABC):
     def as_numbers(self) -> np.ndarray:
         """Return numbers (case, answer) that useful features would predict, or NaN for none."""
 
-    @abstractmethod
-    def observed(self, objective: Objective) -> np.ndarray:
-        """Return each case's share in each class that a method predicts, or NaN if unknown."""
+    def require_validation(self, validation: np.ndarray, settings: Settings) -> None:
+        if not len(validation):
+            raise NothingToLearn(
+                f"No validation case has enough raters for {settings.method}, so training could "
+                "not be stopped in time. Add cases with several raters, or use uvc."
+            )
+
+    def panel_sizes(self, train: np.ndarray) -> dict[str, object]:
+        sizes, cases = np.unique(count_readings(self.cases)[train], return_counts=True)
+        return {"raters_per_case": dict(zip(map(str, sizes), cases.tolist(), strict=True))}
 
     def class_weights(self, objective: Objective, encoded: np.ndarray) -> np.ndarray | None:
         """Return the weight of each class, from the training cases' rows of `Objective.targets`."""
@@ -78,35 +112,23 @@ class Votes(Targets):
     def __init__(self, cases: xr.Dataset) -> None:
         super().__init__(cases)
         self.votes = cases["votes"].values
-        self.scale = GradeScale.of(cases)
-
-    def objective(self, settings: Settings) -> Objective:
-        return objective_class(settings.method)(settings, self.scale)
 
     def usable_rows(self, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
         objective = self.objective(settings)
         usable = objective.usable(self.votes)
         train, validation = (rows[usable[rows]] for rows in map(self.rows, ("train", "validation")))
         objective.check(self.votes[train])
-        if not len(validation):
-            raise NothingToLearn(
-                f"No validation case has enough raters for {settings.method}, so training could "
-                "not be stopped in time. Add cases with several raters, or use uvc."
-            )
+        self.require_validation(validation, settings)
         return train, validation
 
     def fingerprinted(self) -> Sequence[object]:
         return self.votes, self.scale.labels, self.scale.values, self.cases["split"].values
 
     def provenance(self, objective: Objective, train: np.ndarray) -> dict[str, object]:
-        votes = self.votes[train]
-        panel_sizes, cases = np.unique(votes.sum(1), return_counts=True)
-        provenance: dict[str, object] = {
-            "raters_per_case": dict(zip(map(str, panel_sizes), cases.tolist(), strict=True))
-        }
+        provenance = self.panel_sizes(train)
         if names_raters(self.cases) and objective.layout is not Layout.LOW_HIGH:
             provenance["rater_pairs"] = pair_table(self.cases.isel(case=seen_cases(self.cases)))
-        return provenance | objective.attributes(votes)
+        return provenance | objective.attributes(self.votes[train])
 
     def as_numbers(self) -> np.ndarray:
         """These are the shares of the votes, and the share of pairs of raters who differ."""
@@ -114,6 +136,7 @@ class Votes(Targets):
         return np.column_stack([graded_shares, pair_share(self.votes)])
 
     def observed(self, objective: Objective) -> np.ndarray:
+        """Return each case's share in each class that a method predicts, or NaN if unknown."""
         if objective.layout is not Layout.LOW_HIGH:
             return self.as_numbers()[:, :-1]
         spread = vote_spread(self.votes, objective.settings.measure, self.scale.value_array)

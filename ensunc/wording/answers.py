@@ -93,13 +93,15 @@ def describe_prediction(table: xr.Dataset, score: str) -> str:
     )
 
 
-def describe_recommended(table: xr.Dataset, score: str, methods: list[str]) -> str:
+def describe_recommended(
+    table: xr.Dataset, score: str, methods: list[str], how_they_work: dict[str, str]
+) -> str:
     """Introduce the recommended score, and say how the others compare."""
-    if score in HOW_METHODS_WORK:
+    if score in how_they_work:
         text = (
             "Each case gets a disagreement score, which is higher where readers are likelier to "
             f"differ. The score in this report comes from {score_phrase(score)}, which "
-            f"{HOW_METHODS_WORK[score]}."
+            f"{how_they_work[score]}."
         )
     else:
         text = f"This report is about {score_phrase(score)}, as a predictor of disagreement."
@@ -107,7 +109,7 @@ def describe_recommended(table: xr.Dataset, score: str, methods: list[str]) -> s
     if not others or not has_reliable_intervals(table):
         return text
     aucs = joined([f"{value_at(table, 'auc', score=name):.2f}" for name in others[:5]])
-    kind = "method" if set(others) <= set(HOW_METHODS_WORK) else "score"
+    kind = "method" if set(others) <= set(how_they_work) else "score"
     if len(others) == 1:
         text += f" One other {kind} was tried, and had an AUC of {aucs}."
     else:
@@ -115,7 +117,7 @@ def describe_recommended(table: xr.Dataset, score: str, methods: list[str]) -> s
         text += f" The {len(others)} other {kind}s that were tried had AUCs of {aucs}{some}."
     if better := [name for name in others if beats(table, name, score)]:
         best = max(better, key=lambda name: value_at(table, "auc", score=name))
-        how = f", which {HOW_METHODS_WORK[best]}" if best in HOW_METHODS_WORK else ""
+        how = f", which {how_they_work[best]}" if best in how_they_work else ""
         text += f" On the test cases, a significantly better one was {score_phrase(best)}{how}."
     return text
 
@@ -142,8 +144,7 @@ def describe_after_first(table: xr.Dataset, score: str) -> str:
     )
 
 
-def define_unsure(members: int, classifier: str) -> str:
-    predicted = "disputes" if classifier == "dup" else "the grade"
+def define_unsure(members: int, predicted: str) -> str:
     return (
         f"To measure when the model is unsure, {members} versions of a neural network predicted "
         f"{predicted}. They differ from each other where they have seen too few similar cases. "
@@ -253,15 +254,17 @@ def describe_ceiling(base_rate: float) -> str:
 def describe_rereading_after_first(table: xr.Dataset, caught: Interval) -> str:
     if not has_reliable_intervals(table):
         return ""
+    widely = " widely" if "spearman" in table else ""
     text = (
-        f"If the score also used the first reader's grade, the top {BUDGET:.0%} held "
-        f"{with_interval(*caught, '.0%')} of the second readings that differed from the first."
+        f"If the score also used the first reading, the top {BUDGET:.0%} held "
+        f"{with_interval(*caught, '.0%')} of the second readings that differed{widely} from the "
+        "first."
     )
     return text if caught[1] > BUDGET else f"{text} That is not significantly better than chance."
 
 
 def what_is_caught(target: str) -> str:
-    return "disputed cases" if target in MEASURES else "disagreements"
+    return "disputed cases" if target in (*MEASURES, "overlap") else "disagreements"
 
 
 def describe_findings_disagreement(

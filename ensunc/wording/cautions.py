@@ -4,6 +4,7 @@ import xarray as xr
 
 from ensunc.data.findings import UNNAMED
 from ensunc.grades.agreement import has_tie_breaks
+from ensunc.grades.votes import holds_masks
 from ensunc.measures.reliability import Reliability
 from ensunc.measures.significance import beats, beats_chance, value_at
 from ensunc.wording.answers import some_of
@@ -59,7 +60,7 @@ def describe_groups(grades: xr.Dataset) -> str:
 
 def depends_on_readings(grades: xr.Dataset, table: xr.Dataset, score: str) -> bool:
     """Whether cases with more readings were disputed more, as they are when ties are broken."""
-    if has_tie_breaks(grades):
+    if not holds_masks(grades) and has_tie_breaks(grades):
         return True
     if "raters" not in table["score"] or not beats_chance(table, "raters"):
         return False

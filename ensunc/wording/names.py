@@ -18,6 +18,9 @@ BASELINES = {
     "raters": "number of readings alone",
     "first_grade": "first grade alone",
     "first_grade_rater": "first grade and who gave it",
+    "predicted_size": "predicted size alone",
+    "first_outline_size": "size of the first outline alone",
+    "summed_entropy": "summed entropy of the pixels",
     "distance": "distance from the training cases",
 }
 POLICIES = {
@@ -44,6 +47,8 @@ METRICS = {
     "ece": "Expected calibration error",
     "auc": "AUC for each grade against the rest",
     "aurc": "Area under the risk-coverage curve",
+    "ged": "Generalised energy distance",
+    "soft_dice": "Soft Dice",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
     "ppv": "Positive predictive value",
@@ -55,7 +60,7 @@ DIAGNOSTIC_METRICS = ("sensitivity", "specificity", "ppv", "npv")
 TARGETS = {
     "pairs": "two readers of a case give different grades",
     "first_two": "the first two readings of a case differ",
-    "second": "a second reader differs from a known first grade",
+    "second": "a second reader differs from a known first reading",
     "disagree": "a case's readers are split between grades",
     "variance": "a case's grades lie far apart",
     "entropy": "a case's readers are spread over several grades",
@@ -64,6 +69,7 @@ TARGETS = {
     "majority_lowest": "a majority for the lowest grade differs from the reference grade",
     "median_lowest": "a median at the lowest grade differs from the reference grade",
     "referable": "the readers' median and the reference grade lie on different sides of the cutoff",
+    "overlap": "the readers' outlines of a case differ widely",
     "unfamiliar": "a case is of a kind that was left out of training",
 }
 _FORMULAS = {

@@ -87,6 +87,8 @@ def _format_finding(result: object) -> pd.DataFrame:
             ),
         }
     )
+    if "spearman" in result:
+        table["Rank correlation"] = _format_estimates(result, "spearman", "spearman_")
     if "referral_rate" in result:
         table["Referral rate"] = _format_estimates(result, "referral_rate", "referral_rate_")
     return table

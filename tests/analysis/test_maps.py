@@ -39,4 +39,4 @@ def test_sigmoid_maps_and_wrong_uses(logits):
     with pytest.raises(ensunc.InputError, match="not probabilities"):
         ensunc.decompose(ensunc.from_arrays(logits))
     with pytest.raises(ensunc.InputError, match="maps over y, x"):
-        ensunc.score(ensunc.from_arrays(logits=logits))
+        ensunc.trust(ensunc.from_arrays(logits=logits))

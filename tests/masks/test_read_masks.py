@@ -255,7 +255,7 @@ def test_slips_in_a_folder_are_named(tmp_path):
     said = " ".join(str(each.message) for each in warnings)
     assert "If each subfolder is a case" in said and "di holds no PNG" in said
     assert "cy shares no case" in said
-    with pytest.raises(ensunc.InputError, match="Only agreement and consensus take masks"):
+    with pytest.raises(ensunc.InputError, match="works only on grades"):
         ensunc.disagreement(masks)
 
 

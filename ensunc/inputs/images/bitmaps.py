@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
@@ -52,20 +53,26 @@ def open_bitmap(data: bytes) -> Image.Image:
 def decode(data: bytes, full_range: bool) -> tuple[DecodedImage, bool]:
     """Decode a file, and say whether a varying alpha channel was dropped. Pages become frames."""
     image = open_bitmap(data)
-    first_size = image.size
     pages = []
     dropped_alpha = False
+    for _ in each_page(image, "save those that were graded as files"):
+        pages.append(_decode_full_range(image) if full_range else _decode_page(image, data))
+        if image.mode == "RGBA":
+            dropped_alpha |= len(set(image.getchannel("A").getextrema())) > 1
+    return _join_pages(pages, image.mode), dropped_alpha
+
+
+def each_page(image: Image.Image, advice_on_sizes: str) -> Iterator[Image.Image]:
+    """Move the image to each of its pages in turn, except for thumbnails."""
+    first_size = image.size
     for index in range(_count_pages(image)):
         image.seek(index)
         if index > 0:
             if _tiff_tags(image).get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL:
                 continue
             if image.size != first_size:
-                raise InputError("its pages differ in size; save those that were graded as files")
-        pages.append(_decode_full_range(image) if full_range else _decode_page(image, data))
-        if image.mode == "RGBA":
-            dropped_alpha |= len(set(image.getchannel("A").getextrema())) > 1
-    return _join_pages(pages, image.mode), dropped_alpha
+                raise InputError(f"its pages differ in size; {advice_on_sizes}")
+        yield image
 
 
 def _join_pages(pages: list[DecodedImage], mode: str) -> DecodedImage:

@@ -122,6 +122,11 @@ class CaseDecoder:
             images.append(image or self._preprocess(self._decode_view(name), size))
         return images
 
+    def decode_whole(self) -> list[DecodedImage]:
+        """Decode each view on its own grid, even if its pixels are not square."""
+        scans = [*self._decode_dicom().scans, *map(self._decode_view, self._views)]
+        return [self._apply_header_window(scan) for scan in scans]
+
     def longest_side(self) -> int:
         name, content = next(iter(self._views.items()), ("", None))
         if isinstance(content, bytes) and not _is_nifti(name) and not self.options.crop:
@@ -181,13 +186,16 @@ class CaseDecoder:
         return header
 
     def _preprocess(self, scan: Scan, size: int | None) -> DecodedImage:
+        return self._apply_header_window(scan).crop_and_resize(self.options.crop, size)
+
+    def _apply_header_window(self, scan: Scan) -> DecodedImage:
         window = self._header_window(scan)
         image = scan.apply_window(window) if window else scan.image
         if self.options.window == FULL and image.needs_window:
             raise InputError(
                 "its values are floats, which have no full range; give another `window`"
             )
-        return image.crop_and_resize(self.options.crop, size)
+        return image
 
 
 def _is_nifti(name: str) -> bool:

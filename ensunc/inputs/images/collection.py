@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
+import xarray as xr
 
 from ensunc.data.labels import as_text, locate
 from ensunc.errors import InputError
-from ensunc.hints import ArrayLike, Crop, Rows
+from ensunc.hints import ArrayLike, Crop, PathLike, Rows
 from ensunc.inputs.base import SOLE_PART, Inputs, Parts
 from ensunc.inputs.images.cases import CaseDecoder, CaseSummary
 from ensunc.inputs.images.decode_options import FORMAT_2, DecodeOptions
+from ensunc.inputs.images.grid import Grid
 from ensunc.inputs.images.grouping import Grouping
 from ensunc.inputs.images.loading import CheckedCase, check_cases, decode_case, map_cases
 from ensunc.inputs.images.locate import MissingImages
 from ensunc.inputs.images.pixel_cache import PixelCache, are_current, read_summaries, write_cache
 from ensunc.inputs.images.pixels import DecodedImage, resize
-from ensunc.inputs.images.stores import CaseFiles
+from ensunc.inputs.images.stores import CaseFiles, FileStore
 from ensunc.inputs.images.windows import FULL, STORED, Windows, fit_window
+from ensunc.inputs.images.write import write_maps
 from ensunc.inputs.items import reads_differ
 from ensunc.measures.spread import blocks
 from ensunc.storage.files import digest
@@ -126,15 +129,61 @@ class Images(Inputs):
 
     def _frames_of(self, row: int, size: int | None, step: float | None) -> np.ndarray:
         views = self._load_views(row, size)
-        windows = Windows.parse(self.decode_options.window)
-        if not windows.spans and any(view.needs_window for view in views):
-            windows = self._fitted_windows
+        windows = self._windows_for(views)
         stacks = []
         for view in views:
             rgb = view.to_rgb(windows)
             stacks.append(rgb[view.nearest_slices(step)] if step else rgb)
         _require_one_size(stacks)
         return np.concatenate(stacks) if len(stacks) > 1 else stacks[0]
+
+    def _windows_for(self, views: list[DecodedImage]) -> Windows:
+        windows = Windows.parse(self.decode_options.window)
+        if not windows.spans and any(view.needs_window for view in views):
+            return self._fitted_windows
+        return windows
+
+    def whole(self, row: int) -> tuple[np.ndarray, Grid]:
+        """Return a case's brightness (z, y, x, 3) on the grid of its file, and that grid."""
+        views = CaseDecoder(self.grouping.read_case(row), self.decode_options).decode_whole()
+        if len(views) > 1:
+            raise InputError(
+                f"{self.grouping.names[row]} holds {len(views)} images, and a mask belongs to one. "
+                "Give each case one image, one DICOM series, or its slices as one TIFF or NIfTI."
+            )
+        (view,) = views
+        shape = view.frames.shape[:3]
+        is_plain = shape[0] == 1 and view.affine is None
+        grid = Grid(shape[1:] if is_plain else shape, view.affine, view.stored_affine)
+        return view.to_rgb(self._windows_for(views)), grid
+
+    def write(self, maps: xr.DataArray, folder: PathLike) -> list[Path]:
+        """Write a map for each case, on the grid and in the orientation of that case's image.
+
+        Parameters
+        ----------
+        maps : xarray.DataArray
+            Values (case, [z,] y, x), such as the `epistemic` map of `decompose`.
+        folder : path
+            The folder for the files, which are named after the cases.
+
+        Returns
+        -------
+        list of pathlib.Path
+            The files. A scan gives NIfTI, an image's class numbers PNG, and anything else TIFF.
+        """
+        images = self
+        if self.ids is not None and "case" in getattr(maps, "coords", ()):
+            images = self.select(np.atleast_1d(maps["case"].values))
+        images = images.with_fitted_window()
+        ids = as_text(range(len(self))) if images.ids is None else images.ids
+        folders = [
+            (store.root / name).parent
+            for store in self.grouping.stores
+            if isinstance(store, FileStore)
+            for name in store.names
+        ]
+        return write_maps(maps, folder, ids, lambda row: images.whole(row)[1], folders)
 
     @cached_property
     def _fitted_windows(self) -> Windows:

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 SUFFIXES = (".dcm", ".dicom", ".ima")
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNKNOWN_TO_FORMAT_2 = ("ImageType", "PresentationLUTShape", "PixelPaddingValue")
-# From DICOM's axes (left, back and head) to NIfTI's (right, front and head).
 # Slices that are closer than this many millimetres are at the same position.
 _MIN_SPACING = 1e-3
 
@@ -141,10 +140,13 @@ def _direction_cosines(ds: "Dataset") -> np.ndarray:
     return cosines.reshape(-1, 3) if len(cosines) == 6 else np.empty((0, 3))
 
 
+def _corner(ds: "Dataset", frame: int) -> np.ndarray:
+    return read_floats(functional_group(ds, frame, "PlanePositionSequence"), "ImagePositionPatient")
+
+
 def _slice_position(ds: "Dataset", frame: int) -> float | None:
     """A frame's position along the normal of its plane, in millimetres."""
-    group = functional_group(ds, frame, "PlanePositionSequence")
-    corner = read_floats(group, "ImagePositionPatient")
+    corner = _corner(ds, frame)
     cosines = _direction_cosines(ds)
     return float(corner @ np.cross(*cosines)) if len(corner) == 3 and len(cosines) else None
 
@@ -158,21 +160,29 @@ def _pixel_spacing(ds: "Dataset") -> np.ndarray:
     return np.ones(2)
 
 
+def _affine(ds: "Dataset", corner: np.ndarray, steps: list[float]) -> np.ndarray:
+    """`steps` are the distances between slices, between rows and between columns."""
+    along_row, down_column = _direction_cosines(ds)
+    affine = np.eye(4)
+    affine[:3, :3] = np.array([np.cross(along_row, down_column), down_column, along_row]).T * steps
+    affine[:3, 3] = corner
+    return LPS_TO_RAS @ affine
+
+
 def _decode_stack(stack: list["Dataset"], options: DecodeOptions) -> Scan:
     stack = sorted(stack, key=lambda ds: _slice_position(ds, 0) or 0)
     middle = stack[len(stack) // 2]
-    row_spacing, column_spacing = _pixel_spacing(stack[0])
+    spacing = _pixel_spacing(stack[0])
     inverted = dicom_values.is_inverted(middle)
     frames, value_range = _decode_without_padding(stack, inverted)
     image = DecodedImage(
         frames,
         needs_window=frames.dtype != np.uint8,
         inverted=inverted,
-        aspect=round(float(row_spacing / column_spacing), 4),
+        aspect=round(float(spacing[0] / spacing[1]), 4),
     )
-    positions = np.array(
-        [_slice_position(ds, frame) for ds in stack for frame in range(_count_frames(ds))], float
-    )
+    places = [(ds, frame) for ds in stack for frame in range(_count_frames(ds))]
+    positions = np.array([_slice_position(*place) for place in places], float)
     order = np.argsort(positions, kind="stable")
     steps = np.diff(positions[order])
     if len(stack) > 1 and steps.min() < _MIN_SPACING:
@@ -188,12 +198,11 @@ def _decode_stack(stack: list["Dataset"], options: DecodeOptions) -> Scan:
         )
     # Only a volume is reoriented. A cine loop or a single image stays as it is stored.
     if len(steps) and steps.min() >= _MIN_SPACING:
-        along_row, down_column = _direction_cosines(middle)
-        normal = np.cross(along_row, down_column)
-        axes = [normal * np.median(steps), down_column * row_spacing, along_row * column_spacing]
+        affine = _affine(middle, _corner(*places[order[0]]), [np.median(steps), *spacing])
         image = replace(image, frames=frames[order], positions=positions[order].tolist())
-        slice_axis = 0 if options.plane == "acquired" else None
-        image = orient(image, LPS_TO_RAS[:3, :3] @ np.array(axes).T, slice_axis)
+        image = orient(image, affine, slice_axis=0 if options.plane == "acquired" else None)
+    elif not len(steps) and not np.isnan(positions[0]):
+        image = replace(image, affine=_affine(middle, _corner(middle, 0), [1.0, *spacing]))
     full_range = dicom_values.full_range(middle)
     display_window = dicom_values.display_window(middle, _count_frames(middle) // 2)
     if display_window is None and dicom_values.bits_stored(middle) <= 8:

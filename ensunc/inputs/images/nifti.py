@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,10 @@ def open_nifti(data: bytes, advice_on_4d: str) -> tuple[_Nifti, tuple[int, ...]]
     return nifti, shape
 
 
-def millimetres_per_unit(nifti: _Nifti) -> float:
-    return _MILLIMETRES_PER_UNIT.get(nifti.header.get_xyzt_units()[0], 1)
+def affine_in_millimetres(nifti: _Nifti) -> np.ndarray:
+    affine = nifti.affine.copy()
+    affine[:3] *= _MILLIMETRES_PER_UNIT.get(nifti.header.get_xyzt_units()[0], 1)
+    return affine
 
 
 def read_nifti(data: bytes, plane: Plane | None) -> Scan:
@@ -67,11 +70,12 @@ def read_nifti(data: bytes, plane: Plane | None) -> Scan:
         display_window = recommended
     elif dtype == np.uint8 and image.frames.max() > 1:  # Such values are brightness already.
         display_window = full_range
-    axes = nifti.affine[:3, :3] * millimetres_per_unit(nifti)
+    affine = affine_in_millimetres(nifti)
+    image, axes = replace(image, stored_affine=affine), affine[:3, :3]
     slice_axis = (
         _acquired_axis(nifti.header.get_dim_info()[2], axes) if plane == "acquired" else None
     )
-    return Scan(orient(image, axes, slice_axis), display_window, full_range)
+    return Scan(orient(image, affine, slice_axis), display_window, full_range)
 
 
 def _acquired_axis(stated: int | None, axes: np.ndarray) -> int:

@@ -28,6 +28,9 @@ class DecodedImage:
     aspect: float | None = None
     # For volumes, each slice's position in millimetres.
     positions: list[float] | None = None
+    # For scans, the place of the frames in the patient before any crop or resizing; see `Grid`.
+    affine: np.ndarray | None = None
+    stored_affine: np.ndarray | None = None
 
     def crop_and_resize(self, crop: str | None, size: int | None) -> "DecodedImage":
         frames = [self._resize(crop_image(frame, crop), size) for frame in self.frames]

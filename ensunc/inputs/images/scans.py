@@ -70,34 +70,37 @@ class Scan:
         return replace(self.image, frames=brightness, needs_window=False, inverted=False)
 
 
-def orient(image: DecodedImage, axes: np.ndarray, slice_axis: int | None) -> DecodedImage:
+def orient(image: DecodedImage, affine: np.ndarray, slice_axis: int | None) -> DecodedImage:
     """Turn a volume to the radiological convention, by flipping and swapping its axes.
 
     Slices then run from the feet up, with the patient's front at the top and their right at the
-    left. Column i of `axes` is one step along axis i of the frames, in millimetres toward the
+    left. `affine` maps the indices of the frames to millimetres toward the
     patient's right, front and head (RAS). An oblique volume gets the nearest such orientation.
 
     With a `slice_axis`, slices stay across that axis. Coronal and sagittal ones have the head at
     the top.
     """
+    axes = affine[:3, :3]
     spacing = np.linalg.norm(axes, axis=0)
     if not (np.isfinite(axes).all() and spacing.all() and np.linalg.det(axes / spacing)):
         raise InputError("its orientation or its spacing is not valid")
-    affine = np.eye(4)
-    affine[:3, :3] = axes
     directions, signs = import_optional("nibabel").io_orientation(affine).T
     # The axes that become slices (toward the head), rows (the back) and columns (the left).
     order = [int(np.flatnonzero(directions == direction)[0]) for direction in (2, 1, 0)]
     flipped = tuple(
         axis for axis, sign in zip(order, (1, -1, -1), strict=True) if signs[axis] != sign
     )
-    frames = np.flip(image.frames, flipped)
-    if frames.shape[order[0]] > 1 and 1 in frames.shape[:3]:  # A single slice stays one frame.
-        frames = np.flip(frames, order[0])
-        order.sort(key=lambda axis: frames.shape[axis] > 1)
-    elif slice_axis not in (None, order[0]) and frames.shape[order[0]] > 1:
-        frames = np.flip(frames, order[0])
+    shape, reversed_axes = image.frames.shape, set(flipped)
+    if shape[order[0]] > 1 and 1 in shape[:3]:  # A single slice stays one frame.
+        reversed_axes ^= {order[0]}
+        order.sort(key=lambda axis: shape[axis] > 1)
+    elif slice_axis not in (None, order[0]) and shape[order[0]] > 1:
+        reversed_axes ^= {order[0]}
         order.sort(key=lambda axis: axis != slice_axis)
+    frames, moved = np.flip(image.frames, tuple(reversed_axes)), affine.copy()
+    for axis in reversed_axes:
+        moved[:, 3] += moved[:, axis] * (shape[axis] - 1)
+        moved[:, axis] *= -1
     slice_axis, row_axis, column_axis = order
 
     positions = np.arange(frames.shape[slice_axis]) * spacing[slice_axis]
@@ -110,5 +113,6 @@ def orient(image: DecodedImage, axes: np.ndarray, slice_axis: int | None) -> Dec
         image,
         frames=np.ascontiguousarray(frames.transpose(*order, 3)),
         aspect=aspect,
+        affine=moved[:, [*order, 3]],
         positions=(positions - positions[0]).tolist(),
     )

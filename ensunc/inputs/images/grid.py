@@ -1,10 +1,11 @@
-"""The grid that a case's masks lie on, and how a mask is placed on it."""
+"""The grid that an image or a mask lies on, and how a mask is placed on another."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
 
 from ensunc.errors import InputError
 from ensunc.inputs.images.pixels import require_within_limits
@@ -33,6 +34,10 @@ class Grid:
     @property
     def spacing(self) -> np.ndarray | None:
         return None if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def volume_shape(self) -> tuple[int, ...]:
+        return (1, *self.shape)[-3:]
 
     @property
     def omitted_pixels(self) -> int:
@@ -114,3 +119,15 @@ def place(mask: np.ndarray, grid: Grid, on: Grid) -> np.ndarray | None:
     placed = np.zeros(on.shape, mask.dtype)
     placed[np.ix_(*(axis[keep] for axis, keep in zip(positions, inside, strict=True)))] = kept
     return placed
+
+
+def affines_of(grids: Sequence[Grid]) -> xr.Variable:
+    """Return the grids' places as a variable for a dataset, with NaN for a grid that has none."""
+    affines = [np.full((4, 4), np.nan) if grid.affine is None else grid.affine for grid in grids]
+    return xr.Variable(("case", "affine_row", "affine_column"), np.array(affines))
+
+
+def affine_of(ds: xr.Dataset, name: str, row: int) -> np.ndarray | None:
+    """Undo `affines_of` for one case. A dataset without any scans need not have the variable."""
+    affine = ds.variables[name].values[row] if name in ds else None
+    return None if affine is None or np.isnan(affine).any() else affine
