@@ -225,7 +225,7 @@ def respell_case_columns(grades: xr.Dataset) -> xr.Dataset:
     respelt = {
         name: variable.copy(data=each_value(variable.values, respell))
         for name, variable in grades.data_vars.items()
-        if variable.dtype.kind == "O" and name != "reading_case"
+        if variable.dtype.kind == "O" and variable.ndim == 1 and name != "reading_case"
     }
     return grades.assign(respelt)
 

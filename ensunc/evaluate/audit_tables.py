@@ -11,6 +11,7 @@ from ensunc.data.findings import UNNAMED, datasets_of, named_finding
 from ensunc.data.labels import as_text, grade_key, locate_grades, normalise_text, positions_as_saved
 from ensunc.data.netcdf import load
 from ensunc.errors import InputError, format_list, warn
+from ensunc.grades.votes import refuse_masks
 from ensunc.predictions.read import NETCDF
 from ensunc.tables.cells import NO_VALUE, each_value
 from ensunc.tables.columns import (
@@ -44,6 +45,8 @@ def read_labels(labels: Labels) -> dict[str, xr.Dataset]:
     for name, ds in datasets_of(labels).items():
         if "label" not in ds or "confidence" not in ds:
             raise InputError("These labels lack `label` or `confidence`. Give those of consensus.")
+        if ds["label"].ndim > 1:
+            refuse_masks()
         findings[name] = ds.assign_coords(case=ds["case"].values)
     return findings
 

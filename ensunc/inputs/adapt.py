@@ -11,6 +11,7 @@ import xarray as xr
 
 from ensunc.data.labels import as_ids, as_text, positions
 from ensunc.errors import InputError, format_list, warn
+from ensunc.grades.answers import are_masks
 from ensunc.hints import Array, ArrayLike, Indexable, PathLike
 from ensunc.inputs.arrays import Arrays, DatasetItems
 from ensunc.inputs.base import Inputs
@@ -47,6 +48,8 @@ def as_inputs(x: InputsLike, categorical: Collection[str] = ()) -> Inputs:
 
 
 def _convert(x: InputsLike, categorical: Collection[str]) -> Inputs:
+    if are_masks(x):
+        raise InputError("These are masks, and not images. Give the images first, then the masks.")
     if isinstance(x, Mapping) and all(isinstance(name, str) for name in x):
         if len(x) < 2:
             raise InputError("A dict of inputs names two or more parts. Pass one part as it is.")

@@ -148,15 +148,17 @@ def _has_several_values(part: object) -> bool:
 
 
 def outputs_of(module: nn.Module, arguments: Arguments, members: int | None) -> Tensor:
-    """Return the outputs (member, case, output) on the CPU. `members` is how many it holds."""
+    """Return the outputs (member, case, output, ...) on the CPU. It may hold several `members`."""
     cases = arguments.cases
     out = _as_tensor(arguments.call(module), module, members)
+    if members is None and out.ndim in (4, 5) and len(out) == cases:  # They are maps.
+        return out[None]
     if members is None:
         if out.ndim not in (1, 2) or len(out) != cases:
             raise InputError(
                 f"{type(module).__name__} returned {out.shape} for {cases} cases. Wrap it so that "
-                "it returns logits (case, class). If it returns all the members of an ensemble, "
-                "give their number as `members`."
+                "it returns logits (case, class), or maps (case, class, [z,] y, x). If it returns "
+                "all the members of an ensemble, give their number as `members`."
             )
         return out.reshape(1, cases, -1)
     if out.ndim == 3 and out.shape[:2] == (members, cases) == (cases, members):

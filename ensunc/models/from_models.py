@@ -18,6 +18,7 @@ from torch.utils.data import (
 )
 
 from ensunc.data.labels import as_text
+from ensunc.data.maps import MapStore, as_volume
 from ensunc.errors import InputError, format_list, require_at_least, require_one_of, warn
 from ensunc.hints import Array, ArrayLike, Device, Indexable, Outputs
 from ensunc.inputs.items import ID_KEYS, fields_of
@@ -28,8 +29,8 @@ from ensunc.models.device import CPU, choose_device
 from ensunc.models.dropout import prediction_mode
 from ensunc.models.seeds import seeded
 from ensunc.predictions.arrays import from_arrays
-from ensunc.predictions.dataset import build_coords, to_numpy
-from ensunc.predictions.layout import predictions_dataset
+from ensunc.predictions.dataset import build_coords, merge_labels, to_numpy
+from ensunc.predictions.layout import DIMS, predictions_dataset
 
 _Cases = Array | Indexable | DataLoader | Mapping[str, ArrayLike]
 _BATCH_SIZE = 64
@@ -58,7 +59,8 @@ def from_models(
     Parameters
     ----------
     models : torch.nn.Module or sequence of them
-        Each returns logits (case, class), or one logit per case for two classes.
+        Each returns logits (case, class), or one logit per case for two classes. A segmentation
+        network returns them with the further axes ([z,] y, x), and class 0 is the background.
     x : tensor, array, dict, Dataset or DataLoader
         The inputs, with cases along the first axis. Of a tuple, the module gets the first tensor.
         Of a dict, such as a tokenizer's, it gets `image`, `pixel_values` or `x`, and as keywords
@@ -93,6 +95,7 @@ def from_models(
     -------
     xarray.Dataset or xarray.DataTree
         `probability` (member, case, class). With `findings`, a tree with one such dataset for each.
+        Maps are kept in a temporary file, and read as they are needed.
 
     Examples
     --------
@@ -107,14 +110,19 @@ def from_models(
     if loss is not None:
         _check_loss(loss, findings, outputs)
     modules = [_on_device(module, device) for module in _as_module_list(models)]
-    by_member, ids = _predict(modules, x, dropout, inputs, members)
+    maps = MapStore()
+    by_member, ids, n_cases = _predict(modules, x, dropout, inputs, members, maps, outputs)
     if not ids:
-        _require_order(x, n_cases=len(by_member[0][0]))
+        _require_order(x, n_cases)
     elif cases is not None and list(as_text(to_numpy(cases))) != ids:
         raise InputError(
             "The inputs carry other ids than `cases`, or in another order. Leave `cases` out."
         )
     cases, member_ids = ids or cases, range(len(by_member))
+    if not by_member:
+        if loss is not None or findings is not None:
+            raise InputError("These modules return maps. Leave out `loss` and `findings`.")
+        return _dataset_of_maps(maps, cases, classes)
     if findings is not None:
         positive = [
             out if _are_sigmoids(out, module, outputs) else out.sigmoid()
@@ -141,10 +149,16 @@ def _predict(
     dropout: int,
     inputs: int | Sequence[str] | None,
     members: int | None,
-) -> tuple[list[tuple[torch.Tensor, nn.Module]], list[str]]:
-    """Return each member's outputs (case, output) with its module, and any ids of the cases."""
+    maps: MapStore,
+    outputs: Outputs | None,
+) -> tuple[list[tuple[torch.Tensor, nn.Module]], list[str], int]:
+    """Return each member's outputs (case, output) with its module, any ids, and how many cases.
+
+    Outputs that are maps are not returned. Their probabilities are added to `maps`.
+    """
+    n_cases = 0
     samples = [module for module in modules for _ in range(max(1, dropout))]
-    pieces: list[list[torch.Tensor]] = [[] for _ in samples]
+    pieces: list[list[torch.Tensor]] = []
     ids: list[str] = []
     arguments: dict[nn.Module, Arguments] = {}
     with ExitStack() as restore, torch.no_grad():
@@ -154,15 +168,41 @@ def _predict(
             ids += _ids_in(batch)
             arguments = {module: arguments_for(module, batch, inputs) for module in modules}
             with prediction_mode(modules, bool(dropout)):
-                for piece, module in zip(pieces, samples, strict=True):
-                    piece.append(outputs_of(module, arguments[module], members))
+                outs = [outputs_of(module, arguments[module], members) for module in samples]
+            n_cases += outs[0].shape[1]
+            if outs[0].ndim > 3:
+                _store_maps(maps, outs, samples, outputs)
+            else:
+                pieces.append(outs)
         if not arguments:
             raise InputError("The inputs hold no cases. Pass at least one.")
         if dropout:
             for module in modules:
                 _require_dropout(module, arguments[module], members)
-    joined = zip((torch.cat(piece, dim=1) for piece in pieces), samples, strict=True)
-    return [(out, module) for of_module, module in joined for out in of_module], ids
+    by_sample = [torch.cat(batches, dim=1) for batches in zip(*pieces, strict=True)]
+    joined = zip(by_sample, samples, strict=False)
+    return [(out, module) for of_module, module in joined for out in of_module], ids, n_cases
+
+
+def _store_maps(
+    maps: MapStore, outs: list[torch.Tensor], modules: list[nn.Module], outputs: Outputs | None
+) -> None:
+    by_member = []
+    for (out,), module in zip(outs, modules, strict=True):
+        by_pixel = out.movedim(1, -1)
+        p = _as_logits(by_pixel.flatten(0, -2), module, outputs).softmax(-1)
+        by_member.append(p.unflatten(0, by_pixel.shape[:-1]).movedim(-1, 1).float())
+    for case in torch.stack(by_member, dim=1).numpy():
+        maps.append(probability=as_volume(case, 2))
+
+
+def _dataset_of_maps(
+    maps: MapStore, cases: ArrayLike | None, classes: ArrayLike | None
+) -> xr.Dataset:
+    probability = maps.variable("probability", DIMS)
+    labels = {"member": range(len(probability)), "case": cases, "class": classes}
+    coords = build_coords(merge_labels(labels, []), probability.shape)
+    return xr.Dataset({"probability": probability}, coords, {"method": "uvc"})
 
 
 def _check_loss(loss: object, findings: Sequence[str] | None, outputs: Outputs | None) -> None:

@@ -38,6 +38,8 @@ def maps(ds: xr.Dataset | xr.DataArray, case: str | int | None = None) -> Figure
     from matplotlib import pyplot
 
     ds = one_finding(ds)
+    if not isinstance(ds, xr.Dataset | xr.DataArray):
+        raise InputError("Give predicted maps, as from Ensemble.predict or from_arrays.")
     if "case" in ds.dims:
         row = 0 if case is None else locate([case], ds["case"].values, "the maps")[0]
         ds = ds.isel(case=[row])

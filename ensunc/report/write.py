@@ -11,7 +11,7 @@ from ensunc.data.findings import UNNAMED, by_finding, for_finding, require_findi
 from ensunc.errors import InputError, NothingToJudge, prefix_messages, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import compare_all, default_score
-from ensunc.grades.answers import MaskFiles, as_answers
+from ensunc.grades.answers import MaskFiles, are_masks, as_answers
 from ensunc.grades.votes import holds_masks
 from ensunc.hints import Grade, Grades, PathLike, Scores
 from ensunc.inputs.images.collection import Images
@@ -83,6 +83,8 @@ def write_report(
     columns = None if by is None else as_list(by)
     if out is not None:
         _require_replaceable(Path(out).expanduser())
+    if are_masks(source):
+        raise InputError("Give a run folder or predictions first, and any masks after them.")
     if isinstance(source, Mapping | xr.DataArray | xr.DataTree):
         path = Path(out or "report.html")
         check_output(path, [*paths_in(images), *paths_in(grades)])

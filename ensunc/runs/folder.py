@@ -207,7 +207,7 @@ class RunFolder:
         scores = stored["scores"]
         if "unread" not in scores or any(name not in plan.methods for name in scores.values()):
             raise damaged(self.choice_file, f"its scores are {scores}")
-        if stored["target"] not in ("pairs", plan.settings.measure):
+        if stored["target"] not in ("pairs", "overlap", plan.settings.measure):
             raise damaged(self.choice_file, f"its target is {stored['target']}")
         return Choice(stored["target"], stored["scores"])
 

@@ -1,5 +1,6 @@
 """`StudyPlan`: what a study has settled on, as its folder stores it in `settings.json`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -101,4 +102,6 @@ class StudyPlan:
             "methods": self.asked,
             "findings": self.findings,
         }
-        return values | {f"the {name}": value for name, value in (self.data or {}).items()}
+        names = {"grades": self.settings.answers}
+        data: Mapping[str, object] = self.data or {}
+        return values | {f"the {names.get(name, name)}": value for name, value in data.items()}

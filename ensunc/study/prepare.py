@@ -108,8 +108,9 @@ def _require_same_study(draft: Draft, folder: RunFolder) -> None:
     changed = draft.plan.differences(folder.plan)
     # The grades hold the split, so a change of these two would be reported twice.
     split_has_changed = "seed" in changed or "folds" in changed
-    if "the grades" in changed and (split_has_changed or _differ_in_spelling(draft, folder)):
-        changed.remove("the grades")
+    answers = f"the {draft.plan.settings.answers}"
+    if answers in changed and (split_has_changed or _differ_in_spelling(draft, folder)):
+        changed.remove(answers)
     if changed:
         if images := images_in(draft.inputs):
             images.remove_cache()

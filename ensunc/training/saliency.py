@@ -52,8 +52,6 @@ def saliency(
     SmoothGrad is the mean absolute gradient over noisy copies of an image. Integrated gradients
     follow a straight path from a black image, so they sum to the change in the score.
 
-    Notes
-    -----
     The maps explain what the networks predict. They leave out the extra doubt that
     ``diversity="laplace"`` gives to an image that is unlike the training data.
 

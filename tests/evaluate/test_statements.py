@@ -115,7 +115,7 @@ def test_advice_on_logits_and_maps_works_when_followed(rng):
     grades = votes_for(rng.integers(2, size=40))
     with pytest.raises(ensunc.InputError, match="maps over y, x") as error:
         ensunc.compare({"maps": ds}, grades)
-    advice = str(error.value).partition("such as ")[2].partition(", with")[0]
+    advice = str(error.value).partition("such as ")[2].removesuffix(".")
     assert 0 < ensunc.compare({"maps": eval(advice)}, grades).auc.item() < 1
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ensunc.data.labels import as_ids
 from ensunc.errors import InputError, format_count, format_list, require_at_least, require_one_of
+from ensunc.grades.answers import are_masks
 from ensunc.hints import ArrayLike, Crop, Decoding, DicomObjects, Indexable, PathLike, Plane, Window
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.decode_options import DecodeOptions
@@ -88,6 +89,10 @@ def read_images(
     if case_level is not None:
         require_at_least("case_level", case_level, 0)
     options = DecodeOptions(crop, decoding, normalise_window(window), plane=plane, dicom=dicom)
+    if are_masks(source):
+        raise InputError(
+            "These are masks, and not images. Give the images that they were drawn on."
+        )
     paths = paths_in(source)
     if isinstance(source, pd.DataFrame) or (len(paths) == 1 and is_table(paths[0])):
         table = source if isinstance(source, pd.DataFrame) else existing(paths[0])
