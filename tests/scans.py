@@ -3,9 +3,11 @@
 import struct
 import zlib
 
+import highdicom
 import nibabel
 import numpy as np
 import pydicom
+from pydicom.sr.codedict import codes
 from pydicom.uid import (
     CTImageStorage,
     DeflatedExplicitVRLittleEndian,
@@ -56,3 +58,34 @@ def volume_of(frames, spacing=(1, 1, 1)):
     image = nibabel.Nifti1Image(frames.T, np.diag([-spacing[2], -spacing[1], spacing[0], 1]))
     image.header["descrip"] = SECRET
     return image
+
+
+def write_segmentation(path, sources, labels, names):
+    descriptions = [
+        highdicom.seg.SegmentDescription(number, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
+        for number, name in enumerate(names, 1)
+    ]
+    uids = {"series_instance_uid": highdicom.UID(), "sop_instance_uid": highdicom.UID()}
+    maker = dict.fromkeys(
+        ("manufacturer", "manufacturer_model_name", "software_versions", "device_serial_number"),
+        "x",
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    highdicom.seg.Segmentation(
+        sources, labels, "BINARY", descriptions, series_number=2, instance_number=1, **uids, **maker
+    ).save_as(path)
+
+
+def source_image(path, stored=None, **header):
+    stored = np.zeros((8, 8)) if stored is None else stored
+    header["Modality"] = "CT"
+    blank = (
+        "PatientID",
+        "PatientBirthDate",
+        "PatientSex",
+        "AccessionNumber",
+        "StudyID",
+        "StudyDate",
+        "StudyTime",
+    )
+    return pydicom.dcmread(write_dicom(path, stored, **dict.fromkeys(blank, "") | header))

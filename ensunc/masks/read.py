@@ -16,6 +16,7 @@ from ensunc.grades.case_columns import read_case_variables
 from ensunc.grades.case_table import CaseTable
 from ensunc.grades.checks import check_letter_case
 from ensunc.grades.layouts import unify_spelling
+from ensunc.grades.read import read_grades
 from ensunc.grades.roles import ColumnRoles
 from ensunc.hints import PathLike
 from ensunc.inputs.images.locate import stem
@@ -106,7 +107,7 @@ def lists_masks(source: object) -> TypeGuard[Table]:
     table = source if isinstance(source, pd.DataFrame) else Path(paths[0]).expanduser()
     try:
         if isinstance(table, Path) and (table.is_dir() or table.suffix.lower() == ".zip"):
-            return bool(open_store(table).count)
+            return bool(open_store(table).count) and not _holds_grades(table)
         if isinstance(table, Path) and not _may_name_images(table):
             return False
         with suppress_warnings():
@@ -120,6 +121,16 @@ def lists_masks(source: object) -> TypeGuard[Table]:
     files = frame[column][frame[column].str.lower().str.endswith(SUFFIXES)]
     has_several = pd.Series(ids, frame.index)[files.drop_duplicates().index].duplicated().any()
     return bool(has_several) and files.nunique() > len(files) / 2
+
+
+def _holds_grades(folder: Path) -> bool:
+    """The raters' tables may lie beside the images that they graded."""
+    try:
+        with suppress_warnings():
+            read_grades(folder)
+    except InputError:
+        return False
+    return True
 
 
 def _may_name_images(path: Path) -> bool:

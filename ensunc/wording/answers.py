@@ -137,11 +137,18 @@ def describe_after_first(table: xr.Dataset, score: str) -> str:
     baselines = [name for name in ("first_grade", "first_grade_rater") if name in table["score"]]
     baseline = max(baselines, key=lambda name: value_at(table, "auc", score=name))
     known = "the first grade" if baseline == "first_grade" else "the first grade and its reader"
-    verdict = "significantly" if beats(table, score, baseline) else "not significantly"
-    return (
-        f"{text} Without the model, {known} gave {value_at(table, 'auc', score=baseline):.2f}, "
-        f"which is {verdict} lower."
-    )
+    return f"{text} Without the model, {known} gave {describe_baseline(table, score, baseline)}."
+
+
+def describe_baseline(table: xr.Dataset, score: str, baseline: str) -> str:
+    """Give a baseline's AUC, and say how it compares with the score's."""
+    if beats(table, score, baseline):
+        verdict = "significantly lower"
+    elif beats(table, baseline, score):
+        verdict = "significantly higher"
+    else:
+        verdict = "not significantly lower"
+    return f"{value_at(table, 'auc', score=baseline):.2f}, which is {verdict}"
 
 
 def define_unsure(members: int, predicted: str) -> str:

@@ -7,13 +7,11 @@ import xarray as xr
 from ensunc.errors import format_count
 from ensunc.grades.answers import count_readings, pair_disagreement
 from ensunc.measures.significance import (
-    beats,
-    beats_chance,
     has_reliable_intervals,
     is_significant_among,
     value_at,
 )
-from ensunc.wording.answers import some_of
+from ensunc.wording.answers import describe_baseline, some_of
 from ensunc.wording.comparison import auc_of
 from ensunc.wording.names import in_cell, with_interval
 
@@ -124,13 +122,8 @@ def describe_correlation(table: xr.Dataset, score: str) -> str:
     text = f"The score's rank correlation with the readers' disagreement was {correlation}."
     if "predicted_size" not in table["score"]:
         return text
-    size = value_at(table, "auc", score="predicted_size")
-    text += f" The predicted size of the structure alone gave an AUC of {size:.2f}"
-    if beats(table, score, "predicted_size"):
-        return f"{text}, which is significantly lower."
-    if beats_chance(table, "predicted_size"):
-        return f"{text}, so the score was not shown to tell more than the size does."
-    return f"{text}."
+    size = describe_baseline(table, score, "predicted_size")
+    return f"{text} The predicted size of the structure alone gave an AUC of {size}."
 
 
 def describe_amount(table: xr.Dataset, score: str) -> str:
@@ -148,10 +141,8 @@ def describe_amount(table: xr.Dataset, score: str) -> str:
 def describe_after_first(table: xr.Dataset, score: str) -> str:
     if not has_reliable_intervals(table):
         return ""
-    size = value_at(table, "auc", score="first_outline_size")
-    verdict = "significantly" if beats(table, score, "first_outline_size") else "not significantly"
     return (
         "Once a first reader's outline was known, the AUC for whether the other readers would "
         f"differ widely from it was {with_interval(*auc_of(table, score))}. Without the model, the "
-        f"size of that outline gave {size:.2f}, which is {verdict} lower."
+        f"size of that outline gave {describe_baseline(table, score, 'first_outline_size')}."
     )

@@ -1,4 +1,4 @@
-"""The figures of trained models in docs/masks.md: python mask_studies.py NAME DATA FOLDER
+"""The figures of trained models in docs/mask-models.md: python mask_studies.py NAME DATA FOLDER
 
 NAME is lidc, cfos, shapes or memory. A study that FOLDER holds already is not trained again.
 """
@@ -108,7 +108,7 @@ def cfos(data, folder):
             folder / f"images/{case}.png",
         )
     masks = ensunc.read_masks(source / "masks", case_table=source / "cases.csv", where="lab=wue1")
-    study = timed_study(masks, folder / "run", images=folder / "images")
+    study = timed_study(masks, folder / "run", images=folder / "images", methods=["panel"])
     describe(study)
     others = ensunc.read_images(folder / "images").select(cases.index[cases["lab"] != "wue1"])
     for method, path in study.predict(folder / "others", images=others).items():

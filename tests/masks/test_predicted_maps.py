@@ -1,6 +1,7 @@
 """Scores, samples and quality of maps whose right answers are known. No network is trained."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -205,3 +206,14 @@ def test_wrong_uses_say_what_to_do(truth, tmp_path):
     ]:
         with pytest.raises(ensunc.InputError, match=message):
             call()
+
+
+def test_the_report_says_when_size_alone_does_better(rng, tmp_path):
+    """Every rater errs by about a pixel, so small squares differ most. The model says otherwise."""
+    distance = abs(np.indices((32, 32)) - 16).max(0)
+    radius = rng.uniform(2, 12, (80, 1, 1))
+    masks = distance < (radius + rng.normal(size=(3, 80, 1, 1))).swapaxes(0, 1)
+    p = 1 / (1 + np.exp((distance - radius) / (radius**2 / 50)))
+    ds = ensunc.from_arrays(positive=np.stack([p, p**1.1]))
+    page = ensunc.write_report({"mine": ds}, ensunc.read_masks(masks), out=tmp_path / "a.html")
+    assert re.search(r"alone gave an AUC of 0.\d+, which is significantly higher", page.read_text())

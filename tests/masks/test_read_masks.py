@@ -2,7 +2,6 @@
 
 import shutil
 
-import highdicom
 import nibabel
 import numpy as np
 import pandas as pd
@@ -10,8 +9,7 @@ import pydicom
 import pytest
 import xarray as xr
 from PIL import Image
-from pydicom.sr.codedict import codes
-from scans import volume_of, write_dicom
+from scans import source_image, volume_of, write_segmentation
 
 import ensunc
 
@@ -161,36 +159,6 @@ def test_a_mask_on_another_grid_names_the_case(tmp_path, change):
         image.to_filename(tmp_path / rater / "p7.nii")
     with pytest.raises(ensunc.InputError, match="case p7 are on different grids: bo/p7.nii"):
         ensunc.agreement(ensunc.read_masks(tmp_path))
-
-
-def write_segmentation(path, sources, labels, names):
-    descriptions = [
-        highdicom.seg.SegmentDescription(number, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
-        for number, name in enumerate(names, 1)
-    ]
-    uids = {"series_instance_uid": highdicom.UID(), "sop_instance_uid": highdicom.UID()}
-    maker = dict.fromkeys(
-        ("manufacturer", "manufacturer_model_name", "software_versions", "device_serial_number"),
-        "x",
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    highdicom.seg.Segmentation(
-        sources, labels, "BINARY", descriptions, series_number=2, instance_number=1, **uids, **maker
-    ).save_as(path)
-
-
-def source_image(path, **header):
-    header["Modality"] = "CT"
-    blank = (
-        "PatientID",
-        "PatientBirthDate",
-        "PatientSex",
-        "AccessionNumber",
-        "StudyID",
-        "StudyDate",
-        "StudyTime",
-    )
-    return pydicom.dcmread(write_dicom(path, np.zeros((8, 8)), **dict.fromkeys(blank, "") | header))
 
 
 def test_dicom_segmentations_that_leave_out_slices_share_one_grid(tmp_path, rng):

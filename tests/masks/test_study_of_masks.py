@@ -185,3 +185,20 @@ def test_a_mask_on_another_grid_leaves_no_run_behind(tmp_path):
 )
 def test_a_table_of_grades_that_names_images_is_not_taken_for_masks(write, text, expected):
     assert lists_masks(write(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, True),
+        ({"README.txt": "Drawn in March, by two readers."}, True),
+        ({"dataset.json": '{"labels": {"background": 0, "liver": 1}}'}, True),
+        ({"ann.csv": "case,grade\na,0\nb,1", "bo.csv": "case,grade\na,1\nb,1"}, False),
+    ],
+)
+def test_a_folder_of_grades_beside_images_is_not_taken_for_masks(tmp_path, files, expected):
+    (tmp_path / "pictures").mkdir()
+    Image.fromarray(IMAGES[0]).save(tmp_path / "pictures/a.png")
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert lists_masks(tmp_path) == expected

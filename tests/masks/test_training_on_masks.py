@@ -6,7 +6,7 @@ import pytest
 import torch
 from monai.networks.nets import UNet
 from outlines import shapes
-from scans import volume_of
+from scans import source_image, volume_of, write_segmentation
 from scipy.stats import spearmanr
 
 import ensunc
@@ -160,6 +160,46 @@ def test_scans_of_any_size_and_orientation_return_to_their_grids(tmp_path, rng, 
         )
     with pytest.raises(ensunc.InputError, match="case p2 have .* and its image has"):
         ensunc.Ensemble().fit(images, ensunc.read_masks(tmp_path / "m"))
+
+
+@pytest.mark.parametrize("cosines", [[1, 0, 0, 0, 1, 0], [-1, 0, 0, 0, 1, 0], [0, 1, 0, 0, 0, -1]])
+def test_dicom_segmentations_lie_on_their_series(tmp_path, rng, cosines):
+    truth = (rng.random((4, 5, 8, 12)) < 0.4).astype(np.uint8)
+    truth[:, [0, 2]] = 0  # The segmentations leave these slices out.
+    header = {"FrameOfReferenceUID": "1.2.9", "PixelSpacing": [1, 2], "SliceThickness": 3}
+    header["ImageOrientationPatient"] = cosines
+    corners = np.outer(3 * np.arange(5), np.cross(cosines[:3], cosines[3:])) + np.array([5, -7, 9])
+    for case, labels in enumerate(truth):
+        sources = [
+            source_image(
+                tmp_path / f"ct/{case}/{z}.dcm", labels[z], ImagePositionPatient=corner, **header
+            )
+            for z, corner in enumerate(corners.tolist())
+        ]
+        for rater in "ab":
+            write_segmentation(tmp_path / f"m/{rater}/{case}.dcm", sources, labels, ["lesion"])
+    images = ensunc.read_images(tmp_path / "ct", window=(0.5, 1))
+    masks = ensunc.read_masks(tmp_path / "m")
+    model = ensunc.Ensemble(network=Brightness, members=1, epochs=1, augment="none")
+    assert model.fit(images, masks).history.validation_loss < 0.001
+    ds = model.predict(images).drop_vars(["split", "seen_case"])
+    assert ensunc.quality(ds, masks).value.sel(metric="soft_dice") == 1
+
+
+@pytest.mark.slow
+def test_two_structures_are_learnt():
+    images, masks, _ = shapes(200)
+    images = np.concatenate([images, images[::-1] // 2], -1)
+    masks = np.concatenate([masks, 2 * masks[::-1]], -1)
+    train, test = (ensunc.read_masks(x, classes=["bright", "dim"]) for x in np.split(masks, [160]))
+    model = ensunc.Ensemble("panel", members=1, epochs=15, patch_size=(32, 64), batch_size=8)
+    ds = model.fit(images[:160], train).predict(images[160:])
+    assert ds["class"].values.tolist() == ["background", "bright", "dim"]
+    quality = ensunc.quality(ds, test).value
+    assert quality.sel(metric="soft_dice") > 0.8 and quality.sel(metric="ged") < 0.2
+    assert ensunc.score(ds).mean() == pytest.approx(
+        pair_disagreement(test.to_answers()).mean(), 0.2
+    )
 
 
 def test_masks_without_an_orientation_on_a_scan_get_a_warning(tmp_path):
