@@ -10,7 +10,7 @@ from ensunc.analysis.matching import no_shared_case
 from ensunc.analysis.rater_model import PARTS, RaterModel, rater_model, read_record
 from ensunc.data.labels import as_text, normalise_text, positions
 from ensunc.data.maps import read_case
-from ensunc.errors import InputError, format_list, warn
+from ensunc.errors import InputError, format_count, format_list, warn
 from ensunc.grades.votes import holds_masks
 from ensunc.hints import Grade, Measure, Predictions
 from ensunc.inputs.images.grid import Grid, affine_of
@@ -64,8 +64,8 @@ class MaskModel(RaterModel):
 
     @cached_property
     def summaries(self) -> dict[str, np.ndarray]:
-        """Each case's score, its expected `size` in pixels, and the parts of its summed entropy."""
-        rows = []
+        """Each case's score, `shape`, expected `size` in pixels, and summed entropy in parts."""
+        rows, shapes = [], []
         for row, case in enumerate(self._ids):
             p = self.probability(row)
             by_pixel = p.reshape(*p.shape[:2], -1)
@@ -73,9 +73,10 @@ class MaskModel(RaterModel):
             names = np.broadcast_to(np.array(case, dtype=object), by_pixel.shape[1])
             entropies = decompose_array(by_pixel, "entropy", cases=names).sum(1)
             mean = p.mean(0)
+            shapes.append(mean.shape[1:])
             rows.append([self._expected_disagreement(row, mean), mean[1:].sum(), *entropies])
         columns = np.reshape(rows, (-1, 2 + len(PARTS))).T
-        return dict(zip(("score", "size", *PARTS), columns, strict=True))
+        return dict(zip(("score", "size", *PARTS), columns, strict=True), shape=np.array(shapes))
 
     def score(self, measure: Measure | None = None, threshold: float | None = None) -> np.ndarray:
         return self.summaries["score"]
@@ -87,12 +88,24 @@ class MaskModel(RaterModel):
         """Summed entropy mostly measures size, so it is divided by the expected size plus 1."""
         return {part: self.summaries[part] / (self.summaries["size"] + 1) for part in PARTS}
 
-    def rater_masks(self, row: int, mean: np.ndarray, masks: xr.Dataset, of_row: int) -> np.ndarray:
+    def rater_masks(self, row: int, masks: xr.Dataset, of_row: int) -> np.ndarray:
         """Return the masks at `of_row` on the grid of this case, and in the model's classes."""
         affine = affine_of(self.ds, "affine", row)
-        shape = mean.shape[2:] if affine is None and mean.shape[1] == 1 else mean.shape[1:]
+        depth, *sides = self.summaries["shape"][row].tolist()
+        shape = tuple(sides) if affine is None and depth == 1 else (depth, *sides)
         drawn = masks_on(masks, of_row, Grid(shape, affine), "its prediction")
         return self._class_numbers(masks["grade"].values)[drawn]
+
+    def check_masks(self, masks: xr.Dataset) -> None:
+        """Make sure that these masks, of the same cases, have the maps' grids and classes."""
+        rows = range(len(self._ids))
+        marked = sum((self.rater_masks(row, masks, row) > 0).mean(0).sum() for row in rows)
+        predicted = self.summaries["size"].sum()
+        if not self.record.trained_by_ensunc and not marked / 2 <= predicted <= marked * 2:
+            warn(
+                f"The maps mark {predicted / len(rows):,.0f} pixels of an average case, and the "
+                f"raters {marked / len(rows):,.0f}. Check that class 0 is the background."
+            )
 
     def _class_numbers(self, labels: np.ndarray) -> np.ndarray:
         """Classes are matched by name if both sides have the same names, and else by position."""
@@ -114,7 +127,7 @@ class MaskModel(RaterModel):
     def distances_to(self, row: int, masks: xr.Dataset, of_row: int) -> np.ndarray:
         """Return the expected 1 - IoU between a further rater and each of the case's masks."""
         mean = self.probability(row).mean(0)
-        drawn = self.rater_masks(row, mean, masks, of_row)
+        drawn = self.rater_masks(row, masks, of_row)
         return iou_distances(self.typical_masks(row, mean), drawn).mean(0)
 
     def next_differs(self, given: xr.Dataset) -> np.ndarray:
@@ -127,8 +140,10 @@ class MaskModel(RaterModel):
             raise no_shared_case(self.ds, given)
         if len(undrawn := self._ids[rows < 0]):
             warn(
-                f"{len(undrawn):,} cases have no outline yet ({format_list(undrawn, 3)}); their "
-                "score is the expected difference between any two raters."
+                f"There is no outline yet of {format_count(len(undrawn), 'case')} "
+                f"({format_list(undrawn, 3)}). Such a case is scored by the expected difference "
+                "between any two raters. That tends to be lower than the score with an outline, "
+                "so rank the two kinds of case separately."
             )
         scores = self.score().copy()
         for row in np.flatnonzero(rows >= 0).tolist():

@@ -88,8 +88,10 @@ def predict(args: Args) -> None:
     print_device(args)
     run = ensunc.Study(args.pop("run"), **take(args, OPENING))
     read_inputs(args, take(args, ROWS))
-    files = run.predict(args.pop("out"), **args).values()
+    files = run.predict(**args).values()
     print(f"The predictions are in {format_list(files)}.")
+    if args.get("maps"):
+        print(f"The maps of {run.chosen['read']} for a viewer are in the folders beside them.")
 
 
 def compare(args: Args) -> None:

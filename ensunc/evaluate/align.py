@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.mask_model import MaskModel, disagreement_model
 from ensunc.analysis.matching import class_places, grades_for
 from ensunc.analysis.rater_model import GradeModel, RaterModel
 from ensunc.analysis.seen import marks_of
@@ -221,6 +221,8 @@ def _as_model_or_array(name: str, source: Source, grades: xr.Dataset) -> RaterMo
         joined_by_a_study = trained_by_ensunc and "votes" in source
         if not joined_by_a_study:
             _warn_if_no_better_than_chance(name, model, grades)
+    elif isinstance(model, MaskModel):
+        model.check_masks(grades)
     elif not trained_by_ensunc and not holds_masks(grades):
         scale = set(map(normalise_text, as_text(grades.grade.values)))
         if scale == set(LOW_HIGH):

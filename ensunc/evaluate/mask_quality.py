@@ -35,11 +35,10 @@ class MaskPredictions:
 
     @classmethod
     def from_held_out(cls, held_out: HeldOut, model: MaskModel, seed: int) -> "MaskPredictions":
-        _ = model.summaries  # This checks that the values are probabilities.
         by_case, bins = [], []
         for row in range(held_out.grades.sizes["case"]):
             mean = model.probability(row).mean(0)
-            drawn = model.rater_masks(row, mean, held_out.grades, row)
+            drawn = model.rater_masks(row, held_out.grades, row)
             shares = np.array([(drawn == label).mean(0) for label in range(1, len(mean))])
             distance = energy_distance(model.sample(row, mean, SAMPLES, seed), drawn)
             by_case.append([distance, soft_dice(mean[1:], shares)])

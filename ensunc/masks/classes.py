@@ -102,7 +102,8 @@ class MaskClasses:
         return (
             f"{found}, where a mask of one class has only 0 and either 1 or 255; give `classes` "
             "each class's value, and any other background's, as in {'lesion': 2} or "
-            "{'lesion': '#ff0000', 'background': '#ffffff'}"
+            "{'lesion': '#ff0000', 'background': '#ffffff'}, which on the command line are "
+            "lesion=2 and lesion=#ff0000,background=#ffffff"
         )
 
 

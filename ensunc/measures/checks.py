@@ -37,7 +37,7 @@ def row_sums(p: np.ndarray, members: Names, cases: Names) -> np.ndarray:
         f"The values of {location} run from {row.min():.3g} to {row.max():.3g} and sum to "
         f"{row.sum():.3g}, so they are not probabilities. If they are logits, convert them "
         "with ensunc.from_arrays(logits=...), or read their file with `logits=True`. Also check "
-        "that the axes are (member, case, class)."
+        "that the axes are (member, case, class), followed by any axes of pixels."
     )
 
 

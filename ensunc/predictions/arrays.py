@@ -164,7 +164,9 @@ def _build_maps(output_type: OutputType, array: xr.DataArray, labels: LabelsByDi
     if output_type == "positive":
         array = xr.concat([1 - array, array], "class")
     if array.sizes["class"] < 2:
-        raise InputError("There is only one class. Drop that dimension, and pass `positive`.")
+        raise InputError(
+            "There is only one class. Drop that dimension, as in `positive=p[:, :, 0]`."
+        )
     if output_type == "logits":
         array = xr.apply_ufunc(
             softmax,

@@ -37,7 +37,7 @@ def draw_case(pixels: np.ndarray, model: MaskModel, masks: xr.Dataset, row: int)
             f"The image of case {masks['case'].values[row]} has the shape {pixels.shape[:3]}, and "
             f"its prediction {mean.shape[1:]}. Give the images that were predicted."
         )
-    drawn = model.rater_masks(row, mean, masks, row)
+    drawn = model.rater_masks(row, masks, row)
     interest = (drawn > 0).mean(0) + 1 - mean[0]
     z = int(interest.sum((1, 2)).argmax())
     rows, columns = _busiest_part(interest[z])

@@ -237,7 +237,7 @@ class FindingReport:
     def _rereading(self) -> Answer:
         curves, what = self.rereading, answers.what_is_caught(self.comparisons.target)
         lead = answers.describe_rereading(self.table, caught_in_budget(curves["unread"]), what)
-        gains = [answers.describe_ceiling(self.table.attrs["base_rate"])]
+        gains = [answers.describe_ceiling(self.table.attrs["base_rate"], what)]
         if self.after_first is not None:
             caught = caught_in_budget(curves["read"])
             gains.append(answers.describe_rereading_after_first(self.after_first, caught))
@@ -260,12 +260,13 @@ class FindingReport:
             caption = f"The AUC for disagreement by {by}, with 95% confidence intervals."
             picture = Picture(draw_forest, (rows,), caption)
         target, base_rate = self.comparisons.target, self.table.attrs["base_rate"]
+        too_few = cautions.describe_too_few(self.table)
         lead, *bullets = filter(
             None,
             [
-                cautions.describe_too_few(self.table),
+                too_few,
                 *differences,
-                cautions.describe_missed(fifths[0], base_rate, target),
+                "" if too_few else cautions.describe_missed(fifths[0], base_rate, target),
                 cautions.describe_groups(self.grades),
                 cautions.describe_number_of_readings([UNNAMED] if self.depends_on_readings else []),
                 cautions.describe_epistemic([self.reliability] if self.reliability else []),

@@ -54,12 +54,13 @@ def write_further_methods(report: FindingReport) -> list[str]:
     sentences = [
         "Agreement was measured on all cases with at least two outlines, by Dice and IoU, averaged "
         "over each case's pairs of readers and then over the cases. Two empty masks had an IoU of "
-        "1. The threshold for a disputed case was the median disagreement of the test cases."
+        "1. The threshold for a disputed case was the median disagreement of the test cases, or "
+        "the next lower value if no case was above the median."
     ]
     if report.comparisons.qualities:
         sentences.append(
-            "The generalised energy distance used 1 - IoU, 16 systematically sampled masks, and "
-            "included each mask's pair with itself. Soft Dice was the mean over the thresholds "
-            "0.1, 0.3, 0.5, 0.7 and 0.9."
+            "The generalised energy distance used 1 - IoU as the distance, and 16 masks for each "
+            "case, drawn at evenly spaced quantiles. Its means included each mask's distance to "
+            "itself. Soft Dice was the mean over the thresholds 0.1, 0.3, 0.5, 0.7 and 0.9."
         )
     return sentences

@@ -140,7 +140,7 @@ def _rereading(reports: Reports, judged: Reports) -> Answer:
     base_rate = float(summed_scores(parts).target.positive.mean())
     paragraphs = [
         "A reader looks at a whole case, so each case is ranked by the sum of its scores for all "
-        f"the findings. {answers.describe_ceiling(base_rate)}",
+        f"the findings. {answers.describe_ceiling(base_rate, 'disagreements')}",
         describe_savings_by_finding({name: x.replayed.saving for name, x in reports.items()}),
     ]
     picture = Picture(draw_rereading, ({"unread": curves},), REREADING_CAPTION)

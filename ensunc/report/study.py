@@ -14,6 +14,7 @@ from ensunc.evaluate.quality import quality_table
 from ensunc.hints import Grade
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
+from ensunc.measures.significance import has_reliable_intervals
 from ensunc.report.masks import report_class
 from ensunc.report.page import write_page
 from ensunc.report.sections import overview
@@ -80,6 +81,9 @@ def _describe_missing_evidence(results: FindingResults) -> list[str]:
     plan, evidence, notes = results.plan, results.evidence, []
     if plan.evidence and evidence.curve is None and not plan.settings.on_masks:
         notes.append("There are too few training cases to test whether more of them would help.")
+    is_one_split = plan.settings.on_masks and not (plan.folds or plan.split_given)
+    if is_one_split and not has_reliable_intervals(results.comparisons.tables["overlap"]):
+        notes.append("Run the study with `--folds 5`, so that every case is tested.")
     if plan.evidence and evidence.withheld is None:
         notes.append(
             "It was not tested whether the model recognises unfamiliar cases. That takes at least "

@@ -66,12 +66,17 @@ def write_blocks(predicted: Iterator[Block], paths: dict[str, Path]) -> None:
 def write_viewer_files(predictions: Path, images: Images) -> None:
     """Write a folder of files for each kind of map, beside the predictions of these images."""
     with load_dataset(predictions) as ds:
-        store = MapStore()
+        store, structures = MapStore(), ds["class"].values[1:]
+        folders = ["probability"]
+        if len(structures) > 1:
+            folders = [f"probability-{number}" for number in range(1, len(structures) + 1)]
         for row in range(ds.sizes["case"]):
             mean = read_case(ds.variables["probability"], row, ["member", "class"]).mean(0)
-            store.append(mask=mean.argmax(0).astype(np.int8), probability=1 - mean[0])
+            store.append(
+                mask=mean.argmax(0).astype(np.int8), **dict(zip(folders, mean[1:], strict=True))
+            )
         maps = decompose_maps(ds, "entropy")[["aleatoric", "epistemic"]]
-        for name in ("mask", "probability"):
+        for name in ("mask", *folders):
             maps[name] = store.variable(name, ["case"])
         for kind, values in maps.data_vars.items():
             images.write(values, predictions.parent / str(kind))

@@ -147,7 +147,7 @@ def describe_baseline(table: xr.Dataset, score: str, baseline: str) -> str:
     elif beats(table, baseline, score):
         verdict = "significantly higher"
     else:
-        verdict = "not significantly lower"
+        verdict = "not significantly different"
     return f"{value_at(table, 'auc', score=baseline):.2f}, which is {verdict}"
 
 
@@ -243,18 +243,21 @@ def describe_rereading(table: xr.Dataset, caught: Interval, what: str) -> str:
     if reason := describe_unreliable(table):
         return f"This study cannot say which cases to choose, because {reason}. {found}"
     if caught[1] <= BUDGET:
-        return f"Choosing cases by their score was not significantly better than chance. {found}"
+        return (
+            f"Choosing {share} of the cases by their score was not significantly better than "
+            f"chance. {found}"
+        )
     if caught[0] < _WORTHWHILE * BUDGET:
         return f"Choosing the cases with the highest disagreement scores gains little. {found}"
     return f"Reread the cases with the highest disagreement scores. {found}"
 
 
-def describe_ceiling(base_rate: float) -> str:
+def describe_ceiling(base_rate: float, what: str) -> str:
     if base_rate < 2 * BUDGET:
         return ""
     return (
-        f"Disagreement is so common here that, even with a perfect score, {BUDGET:.0%} of the "
-        f"cases would hold only {BUDGET / base_rate:.0%} of it."
+        f"Even with a perfect score, {BUDGET:.0%} of the cases would hold only "
+        f"{BUDGET / base_rate:.0%} of the {what}, since there are so many."
     )
 
 

@@ -124,10 +124,12 @@ def describe_difference(table: xr.Dataset, score: str, versus: str) -> str:
         verdict = "That is statistically significant."
     else:
         verdict = "That is not statistically significant."
-    difference = with_interval(*difference_of(table, score, versus), "z.3f")
+    value, low, high = difference_of(table, score, versus)
+    if round(value, 3) == 0:
+        return f"The AUC of {score_phrase(score)} was the same as that of {score_phrase(versus)}."
     return (
         f"The AUC of {score_phrase(score)} was higher than that of {score_phrase(versus)} by "
-        f"{difference}. {verdict}"
+        f"{with_interval(value, low, high, 'z.3f')}. {verdict}"
     )
 
 

@@ -16,15 +16,16 @@ from ensunc.wording.comparison import auc_of
 from ensunc.wording.names import in_cell, with_interval
 
 HOW_METHODS_WORK = {
-    "uvc": "predicts how many readers will mark each pixel, and scores a case by how much outlines "
-    "that are cut from that map differ",
+    "uvc": "predicts how many readers will mark each pixel, draws outlines from that map, and "
+    "measures how much they differ",
     "dup": "is trained to tell how much the readers' outlines will differ",
     "panel": "predicts several whole outlines that readers might draw, and how much two readers "
     "will differ",
 }
 DEFINE_OVERLAP = (
-    "IoU is the area that both marked, divided by the area that either marked. In the rest of this "
-    "report, the disagreement on a case is 1 minus the IoU, averaged over its pairs of readers."
+    "IoU is the number of pixels that both marked, divided by the number that either marked. In "
+    "the rest of this report, the disagreement on a case is 1 minus the IoU, averaged over its "
+    "pairs of readers and over its structures."
 )
 # A predicted amount of disagreement is called too high or too low beyond this share.
 _NOTABLE = 0.1
@@ -111,7 +112,10 @@ def readers_table(agreement: xr.Dataset, most: int = 30) -> pd.DataFrame:
 
 
 def name_outcome(threshold: float) -> str:
-    return f"a case is disputed, meaning that its disagreement is above {threshold:.2f}"
+    return (
+        f"a case is disputed, meaning that its disagreement is above {threshold:.2f}, a value that "
+        "was chosen to divide the test cases into two halves"
+    )
 
 
 def describe_correlation(table: xr.Dataset, score: str) -> str:

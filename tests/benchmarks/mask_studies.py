@@ -79,7 +79,7 @@ def lidc(data, folder):
         model = mask_model(study.results[method])
         for row in range(masks.sizes["case"]):
             mean = model.probability(row).mean(0)
-            drawn = model.rater_masks(row, mean, masks, row)
+            drawn = model.rater_masks(row, masks, row)
             for how, samples in {
                 "systematic": model.sample(row, mean, SAMPLES, 0),
                 "independent": model.draw(row, mean, rng.random(SAMPLES)),

@@ -147,7 +147,7 @@ def test_a_first_outline_changes_the_score_and_keeps_its_reader_away():
         ("case", "rater", "y", "x"),
     )
     given = ensunc.read_masks(first)
-    with pytest.warns(ensunc.EnsuncWarning, match="no outline yet .b"):
+    with pytest.warns(ensunc.EnsuncWarning, match="no outline yet of 1 case .b"):
         assert ensunc.score(ds, given=given).values.tolist() == [0, 0, 1]
         listed = ensunc.refer(ds, given=given, budget=1)
     assert listed.loc[0, ["case", "grades", "refer"]].tolist() == ["c", "outline (Ann)", True]
@@ -217,3 +217,11 @@ def test_the_report_says_when_size_alone_does_better(rng, tmp_path):
     ds = ensunc.from_arrays(positive=np.stack([p, p**1.1]))
     page = ensunc.write_report({"mine": ds}, ensunc.read_masks(masks), out=tmp_path / "a.html")
     assert re.search(r"alone gave an AUC of 0.\d+, which is significantly higher", page.read_text())
+
+
+def test_maps_on_another_grid_or_with_swapped_classes_are_noticed(truth):
+    p, masks = truth[0].probability.values, ensunc.read_masks(truth[1])
+    with pytest.raises(ensunc.InputError, match="case 0 have 32 x 32 .* prediction has 16 x 16"):
+        ensunc.compare(ensunc.from_arrays(p[..., ::2, ::2]), masks)
+    with pytest.warns(ensunc.EnsuncWarning, match="class 0 is the background"):
+        ensunc.compare(ensunc.from_arrays(p[:, :, ::-1]), masks, resamples=0)

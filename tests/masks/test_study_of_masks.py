@@ -170,7 +170,18 @@ def test_a_mask_on_another_grid_leaves_no_run_behind(tmp_path):
     study = ensunc.run_study(
         ensunc.read_masks(DRAWN[:20]), tmp_path, images=IMAGES[:20], methods="dup", **QUICK
     )
-    assert "cannot tell" in (study.folder / "report.html").read_text()
+    page = (study.folder / "report.html").read_text()
+    assert "cannot tell" in page and "--folds 5" in page and "A low score " not in page
+
+
+def test_each_structure_gets_a_map_for_a_viewer(tmp_path):
+    drawn = DRAWN[:20] * np.repeat([1, 2], 16)
+    masks = ensunc.read_masks(drawn, classes=["left", "right"])
+    study = ensunc.run_study(masks, tmp_path / "run", images=IMAGES[:20], methods="uvc", **QUICK)
+    ds = ensunc.load(study.predict(tmp_path / "new", images=IMAGES[20:22], maps=True)["uvc"])
+    for number in (1, 2):
+        written = Image.open(tmp_path / f"new/probability-{number}/1.tif")
+        np.testing.assert_allclose(written, ds.probability[:, 1, number].mean("member"), atol=1e-6)
 
 
 @pytest.mark.parametrize(
