@@ -86,7 +86,8 @@ def verdict_on_prediction(table: xr.Dataset, score: str) -> str:
 
 
 def describe_prediction(table: xr.Dataset, score: str) -> str:
-    auc = with_interval(*auc_of(table, score))
+    value, low, high = auc_of(table, score)
+    auc = with_interval(value, low, high) if has_reliable_intervals(table) else f"{value:.2f}"
     return (
         f"{verdict_on_prediction(table, score)} Before anyone had read a case, disagreement was "
         f"predicted with an AUC of {auc}."

@@ -172,6 +172,7 @@ def test_a_mask_on_another_grid_leaves_no_run_behind(tmp_path):
     )
     page = (study.folder / "report.html").read_text()
     assert "cannot tell" in page and "--folds 5" in page and "A low score " not in page
+    assert re.search(r"predicted with an AUC of \d\.\d\d\.", page)
 
 
 def test_each_structure_gets_a_map_for_a_viewer(tmp_path):
