@@ -36,7 +36,7 @@ STUDY = {"features": X, "methods": ["uvc"], "evidence": False, "quiet": True}
 
 def stored_settings(folder):
     settings = json.loads((folder / "ensemble.json").read_text())["settings"]
-    return {name: settings[name] for name in TRAINING_OPTIONS}
+    return {name: value for name, value in settings.items() if name in TRAINING_OPTIONS}
 
 
 @pytest.mark.slow
