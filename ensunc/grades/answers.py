@@ -46,6 +46,11 @@ def count_readings(answers: xr.Dataset) -> np.ndarray:
     return answers["votes"].values.sum(1)
 
 
+def mask_raters(masks: xr.Dataset) -> set[str]:
+    """Return the names of those who drew the masks, as far as they have names."""
+    return set(masks["mask_rater"].values.ravel()) - {""}
+
+
 def pair_disagreement(answers: xr.Dataset) -> np.ndarray:
     """Return how much two raters of each case differ, from 0 to 1, or NaN without two.
 

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import NothingToJudge, format_list, warn
+from ensunc.grades.answers import mask_raters
 from ensunc.grades.votes import group_codes
 from ensunc.masks.dataset import CaseMasks, case_masks
 from ensunc.measures.overlap import Overlap, overlap
@@ -48,7 +49,7 @@ def mask_agreement(masks: xr.Dataset, resamples: int, seed: int) -> xr.Dataset:
         ds[f"case_{name}"] = ("case", values)
     ds["surface_distance"].attrs["units"] = "mm" if True in are_scans else "pixels"
     by_rater.pop("", None)
-    if alone := sorted(set(masks["mask_rater"].values.ravel()) - {"", *by_rater}):
+    if alone := sorted(mask_raters(masks) - set(by_rater)):
         warn(
             f"{format_list(alone)} shares no case with another rater, and is left out. Check that "
             "every rater's masks name the cases in the same way."

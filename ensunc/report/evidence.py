@@ -8,7 +8,7 @@ import xarray as xr
 
 from ensunc.analysis.decompose import labelled_parts
 from ensunc.evaluate.members import auc_by_ensemble_size, split_half_correlation
-from ensunc.evaluate.quality import METRICS, quality_table
+from ensunc.evaluate.quality import quality_table
 from ensunc.hints import Grade
 from ensunc.measures.significance import beats_chance, value_at
 from ensunc.measures.spread import pair_share
@@ -149,10 +149,11 @@ def _cells(
 
 
 def quality_frame(report: FindingReport) -> pd.DataFrame:
-    qualities = report.comparisons.qualities.items()
-    return pd.DataFrame(
-        {capitalised(score_label(x)): _cells(y, METRICS, "z.3f") for x, y in qualities}
-    )
+    columns = {}
+    for method, table in report.comparisons.qualities.items():
+        metrics = report.comparisons.predictions[method].metric_names
+        columns[capitalised(score_label(method))] = _cells(table, metrics, "z.3f")
+    return pd.DataFrame(columns)
 
 
 def quality_pictures(report: FindingReport) -> list[Picture]:

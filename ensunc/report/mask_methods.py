@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from ensunc.errors import format_count
-from ensunc.grades.answers import count_readings
+from ensunc.grades.answers import count_readings, mask_raters
 from ensunc.report.finding import FindingReport
 from ensunc.wording.names import joined
 
@@ -32,7 +32,7 @@ def describe_readings(masks: xr.Dataset) -> str:
     counts = count_readings(masks)
     fewest, most = counts.min(), counts.max()
     outlines = format_count(most, "outline") if fewest == most else f"{fewest} to {most} outlines"
-    raters = set(masks["mask_rater"].values.ravel()) - {""}
+    raters = mask_raters(masks)
     return f"{outlines} by a pool of {len(raters):,} readers" if raters else outlines
 
 

@@ -10,12 +10,10 @@ import xarray as xr
 
 from ensunc.analysis.mask_model import MaskModel
 from ensunc.evaluate.decision import calibration_bins
-from ensunc.evaluate.mask_quality import MaskPredictions
 from ensunc.grades.answers import count_readings, pair_disagreement
 from ensunc.grades.votes import holds_masks
 from ensunc.masks.agreement import mask_agreement
 from ensunc.measures.resample import RESAMPLES
-from ensunc.measures.significance import value_at
 from ensunc.plot.scores import draw_calibration
 from ensunc.plot.summary import draw_disagreement
 from ensunc.report.contours import CasePictures, draw_case
@@ -98,18 +96,6 @@ class MaskReport(FindingReport):
             for name in headline_scores(table, held_out.models, held_out.classifier)
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Score")
-
-    def quality_table(self) -> pd.DataFrame:
-        columns = {
-            capitalised(score_label(method)): {
-                names.METRICS[metric]: in_cell(
-                    value_at(table, end, metric=metric) for end in ("value", "low", "high")
-                )
-                for metric in MaskPredictions.metric_names
-            }
-            for method, table in self.comparisons.qualities.items()
-        }
-        return pd.DataFrame(columns)
 
     def calibration_pictures(self) -> list[Picture]:
         comparisons = self.comparisons

@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.errors import format_count
-from ensunc.grades.answers import count_readings, pair_disagreement
+from ensunc.grades.answers import count_readings, mask_raters, pair_disagreement
 from ensunc.measures.significance import (
     has_reliable_intervals,
     is_significant_among,
@@ -39,7 +39,7 @@ def estimate_of(table: xr.Dataset, name: str, **labels: str) -> tuple[float, flo
 def summarise_masks(masks: xr.Dataset) -> list[str]:
     counts, disagreement = count_readings(masks), pair_disagreement(masks)
     per_case = f"{counts.min()} to {counts.max()}" if np.ptp(counts) else str(counts[0])
-    raters = set(masks["mask_rater"].values.ravel()) - {""}
+    raters = mask_raters(masks)
     by = f", by {format_count(len(raters), 'reader')}" if raters else ""
     empty = (masks["mask_size"].values == 0).sum()
     lines = [
