@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
+from math import inf
+from numbers import Real
 from operator import index
 from pathlib import Path
 from types import FrameType
@@ -125,3 +127,13 @@ def require_one_of(name: str, value: object, allowed: Collection[object]) -> Non
 def require_at_least(name: str, value: object, lowest: int) -> None:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or index(value) < lowest:
         raise InputError(f"{_quote(name)} is {value!r}; use a whole number of at least {lowest}.")
+
+
+def checked_tolerance(tolerance: object) -> float:
+    if (
+        isinstance(tolerance, bool)
+        or not isinstance(tolerance, Real)
+        or not 0 <= float(tolerance) < inf
+    ):
+        raise InputError(f"`tolerance` is {tolerance!r}; use a number of at least 0, with no unit.")
+    return float(tolerance)

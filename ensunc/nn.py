@@ -1,7 +1,8 @@
 """The three methods' losses as torch modules, for a training loop of your own.
 
 Each is called as ``loss(net(x), votes)``, where the network has ``loss.outputs`` outputs.
-`from_models` then turns the trained networks into a dataset of predictions.
+Those for measurements take the readings in place of the votes. `from_models` then
+turns the trained networks into a dataset of predictions.
 
 Examples
 --------
@@ -16,15 +17,25 @@ import numpy as np
 import torch
 
 from ensunc.errors import InputError, require_at_least
-from ensunc.grades.votes import as_grades, group_codes
+from ensunc.grades.answers import as_answers
+from ensunc.grades.votes import group_codes
 from ensunc.hints import ArrayLike, Grades
 from ensunc.losses.dup import DUPLoss
+from ensunc.losses.measurements import MeasurementDUPLoss, MeasurementPanelLoss, MeasurementUVCLoss
 from ensunc.losses.panel import PanelLoss
 from ensunc.losses.uvc import UVCLoss
 from ensunc.predictions.dataset import to_numpy
 from ensunc.training.bootstrap import case_weights
 
-__all__ = ["DUPLoss", "PanelLoss", "UVCLoss", "bootstrap_weights"]
+__all__ = [
+    "DUPLoss",
+    "MeasurementDUPLoss",
+    "MeasurementPanelLoss",
+    "MeasurementUVCLoss",
+    "PanelLoss",
+    "UVCLoss",
+    "bootstrap_weights",
+]
 
 
 def bootstrap_weights(
@@ -65,7 +76,7 @@ def bootstrap_weights(
     """
     require_at_least("members", members, 1)
     require_at_least("seed", seed, 0)
-    ds = as_grades(grades)
+    ds = as_answers(grades)
     cases = ds.sizes["case"]
     if groups is not None:
         groups = to_numpy(groups)

@@ -29,7 +29,7 @@ LAYERS = [
     "storage measures",
     "data tables latent_class simulate",
     "grades predictions wording",
-    "inputs masks analysis",
+    "inputs masks continuous analysis",
     "config compat evaluate referral",
     "losses objectives runs plot",
     "models encoders export report",

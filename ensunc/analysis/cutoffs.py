@@ -3,9 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.choose_model import disagreement_model
 from ensunc.analysis.rater_model import RaterModel
 from ensunc.analysis.record import LEVELS, SavedQuantiles
+from ensunc.analysis.regression_model import RegressionModel
 from ensunc.data.marks import marked
 from ensunc.errors import InputError, format_count, warn
 from ensunc.hints import Predictions
@@ -18,11 +19,12 @@ _MIN_VALIDATION_CASES = 40
 def quantiles_to_save(validation: xr.Dataset) -> SavedQuantiles:
     """Summarise validation cases as quantiles, against which later predictions are judged."""
     model = disagreement_model(validation)
+    has_score = not isinstance(model, RegressionModel) or model.record.tolerance is not None
     return {
         "members": validation.sizes["member"],
         "cases": validation.sizes["case"],
-        "score": np.quantile(model.score(), LEVELS).tolist(),
-        "epistemic": np.quantile(model.entropy["epistemic"], LEVELS).tolist(),
+        "score": np.quantile(model.score(), LEVELS).tolist() if has_score else [],
+        "epistemic": np.quantile(model.uncertainty["epistemic"], LEVELS).tolist(),
     }
 
 
@@ -52,14 +54,14 @@ def epistemic_cutoff(
     cases = validation_cases(model, validation)
     if cases is None:
         return model.record.epistemic_quantile(level)
-    return float(np.quantile(disagreement_model(cases).entropy["epistemic"], level))
+    return float(np.quantile(disagreement_model(cases).uncertainty["epistemic"], level))
 
 
 def warn_if_unsure(model: RaterModel) -> None:
     """Warn if the members differ on far more of these cases than they did in validation."""
     limit = model.record.epistemic_quantile(EPISTEMIC_QUANTILE)
     if limit is not None and model.record.validation_cases >= _MIN_VALIDATION_CASES:
-        beyond = model.entropy["epistemic"] > limit
+        beyond = model.uncertainty["epistemic"] > limit
         warn_if_unlike(beyond, 1 - EPISTEMIC_QUANTILE, "high epistemic uncertainty")
 
 

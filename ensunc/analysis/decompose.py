@@ -10,6 +10,7 @@ import xarray as xr
 from ensunc.analysis.maps import as_maps, decompose_maps
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import IDENTIFIED, GradeModel, RaterModel, rater_model
+from ensunc.analysis.regression_model import regression_model
 from ensunc.data.findings import each_finding
 from ensunc.data.maps import is_by_case
 from ensunc.data.marks import SEEN_CASE, SEEN_GROUP, with_marks, without_marks
@@ -19,10 +20,11 @@ from ensunc.hints import Grades, Measure, Predictions
 from ensunc.measures.checks import identical_members
 from ensunc.measures.spread import MEASURES, need_order, unbiased_spread
 from ensunc.predictions.dataset import class_values, predictions_only
+from ensunc.predictions.regression import is_regression, squared
 
 
 @each_finding
-def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset | xr.DataTree:
+def decompose(ds: Predictions, *, measure: Measure | None = None) -> xr.Dataset | xr.DataTree:
     """Split each case's uncertainty into aleatoric and epistemic parts.
 
     Parameters
@@ -30,8 +32,9 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset | 
     ds : xarray.Dataset, xarray.DataTree or array_like
         Predictions, or probabilities (member, case, class). A dataset backed by Dask gives a lazy
         result. One with further dimensions, such as pixels, gives maps over them.
-    measure : {"entropy", "disagree", "variance"}, default "entropy"
-        The measure of uncertainty U, as in `disagreement`.
+    measure : {"entropy", "disagree", "variance"}, optional
+        The measure of uncertainty U, as in `disagreement`. The default is "entropy", except that
+        predictions of measurements have only "variance".
 
     Returns
     -------
@@ -52,6 +55,9 @@ def decompose(ds: Predictions, *, measure: Measure = "entropy") -> xr.Dataset | 
 
     On a `panel` dataset, `between_raters` is the weighted mean of U over the mixture's components.
     `hidden` is the rest of the aleatoric part: what raters know and the input does not show.
+
+    For measurements, this is the law of total variance. `aleatoric` is the mean of the members'
+    variances, and `epistemic` is the variance of their means, with the divisor n.
 
     Examples
     --------
@@ -75,7 +81,17 @@ def columns_to_keep(ds: Predictions, parts: Container[Hashable]) -> dict[Hashabl
     }
 
 
-def decompose_finding(ds: Predictions, measure: Measure) -> xr.Dataset:
+def decompose_finding(ds: Predictions, measure: Measure | None) -> xr.Dataset:
+    if is_regression(ds):
+        if measure not in (None, "variance"):
+            raise InputError(
+                f"Measurements have a variance, and no {measure}. Leave `measure` out."
+            )
+        regression = regression_model(ds)
+        warn_about_members(regression.ds)
+        parts = labelled_parts(regression.parts("variance"), regression, "variance")
+        return with_marks(parts, regression.ds)
+    measure = measure or "entropy"
     require_one_of("measure", measure, MEASURES)
     maps = as_maps(ds)
     if maps is not None:
@@ -98,9 +114,10 @@ def warn_about_members(ds: xr.Dataset) -> None:
     if ds.sizes["member"] < 2:
         warn("Epistemic uncertainty needs at least two members; with one it is 0 by construction.")
         return
-    if ds.probability.chunks is not None or is_by_case(ds.probability) or not ds.sizes["case"]:
+    predicted = ds["mean"].expand_dims("class", -1) if is_regression(ds) else ds["probability"]
+    if predicted.chunks is not None or is_by_case(predicted) or not ds.sizes["case"]:
         return
-    if identical := identical_members(ds.probability.values):
+    if identical := identical_members(predicted.values):
         names = "; ".join(format_list(ds["member"].values[same]) for same in identical)
         warn(
             "These members are copies of each other, which understates epistemic "
@@ -118,6 +135,8 @@ def labelled_parts(
     parts: Mapping[str, np.ndarray], model: RaterModel, measure: Measure
 ) -> xr.Dataset:
     units = {"units": "bit"} if measure == "entropy" else {}
+    if is_regression(model.ds) and (unit := model.ds["mean"].attrs.get("units")):
+        units = {"units": squared(unit)}
     variables = {name: ("case", part, units) for name, part in parts.items()}
     attrs = {"measure": measure, "method": model.record.method}
     return xr.Dataset(variables, case_coords(model.ds), attrs)

@@ -5,14 +5,12 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.maps import as_maps
 from ensunc.analysis.matching import no_shared_case
-from ensunc.analysis.rater_model import PARTS, RaterModel, rater_model, read_record
+from ensunc.analysis.rater_model import PARTS, RaterModel, read_record
 from ensunc.data.labels import as_text, normalise_text, positions
 from ensunc.data.maps import read_case
 from ensunc.errors import InputError, format_count, format_list, warn
-from ensunc.grades.votes import holds_masks
-from ensunc.hints import Grade, Measure, Predictions
+from ensunc.hints import Grade, Measure
 from ensunc.inputs.images.grid import Grid, affine_of
 from ensunc.masks.classes import BACKGROUND
 from ensunc.masks.dataset import masks_on
@@ -170,28 +168,6 @@ class PanelMaskModel(MaskModel):
 
     def _expected_disagreement(self, row: int, mean: np.ndarray) -> float:
         return float(self.ds.variables["disagreement"].isel(case=row).values.mean())
-
-
-def disagreement_model(predictions: Predictions, answers: xr.Dataset | None = None) -> RaterModel:
-    """Choose the model for predictions of grades or of masks, which must suit any `answers`."""
-    ds = as_maps(predictions)
-    if ds is None:
-        if not holds_masks(answers):
-            return rater_model(predictions, answers)
-        model = rater_model(predictions)
-        if model.layout is not Layout.LOW_HIGH:
-            raise InputError(
-                "These predictions are of grades, and the raters' answers are masks. Give maps "
-                "(member, case, class, y, x)."
-            )
-        return model
-    if answers is not None and not holds_masks(answers):
-        raise InputError(
-            f"The predictions are maps over {format_list(extra_dims(ds['probability']))}, and the "
-            "raters' answers are grades. Give their masks, from read_masks, or else one score for "
-            "each case, such as ensunc.score(ds)."
-        )
-    return mask_model(ds)
 
 
 def mask_model(ds: xr.Dataset) -> MaskModel:

@@ -109,4 +109,5 @@ def with_grades(ds: xr.Dataset, grades: xr.Dataset) -> xr.Dataset:
         for name, array in graded.data_vars.items()
         if name == "group" or array.dims != ("case",)
     }
-    return ds.assign(variables).assign_coords(grade=grades["grade"].values)
+    ds = ds.assign(variables)
+    return ds.assign_coords(grade=grades["grade"].values) if "grade" in grades.dims else ds

@@ -73,9 +73,14 @@ class RaterModel(ABC):
         return dict(zip(PARTS, rows, strict=True))
 
     @cached_property
-    def entropy(self) -> dict[str, np.ndarray]:
-        """The parts of the entropy, in float64 throughout."""
-        return self.parts("entropy", exact=True)
+    def uncertainty(self) -> dict[str, np.ndarray]:
+        """The three `PARTS` of the entropy or, for a measurement, of the variance, in float64."""
+        parts = self.parts("entropy", exact=True)
+        return {name: parts[name] for name in PARTS}
+
+    @property
+    def epistemic_bits(self) -> np.ndarray:
+        return self.uncertainty["epistemic"]
 
     def without_rater_effects(self) -> "RaterModel":
         """Drop the raters' recorded dispute rates, to evaluate cases that contributed to them."""
@@ -286,6 +291,7 @@ def read_record(ds: xr.Dataset, layout: Layout) -> TrainingRecord:
         method=attrs.get("method", layout.value) if "data_digest" in attrs else layout.value,
         measure=attrs.get("measure"),
         threshold=attrs.get("threshold"),
+        tolerance=attrs.get("tolerance"),
         panel_size=attrs.get("raters"),
         max_panel_size=max(map(int, attrs.get("raters_per_case", {})), default=None),
         rater_pairs=[fold.get("rater_pairs") for fold in (folds if "fold" in ds else [attrs])],

@@ -12,7 +12,7 @@ LEVELS = np.linspace(0, 1, 201)
 
 
 class SavedQuantiles(TypedDict):
-    """The quantiles at `LEVELS` of the validation cases' score and epistemic entropy."""
+    """The quantiles at `LEVELS` of the validation cases' score and epistemic uncertainty."""
 
     members: int
     cases: int
@@ -27,6 +27,7 @@ class TrainingRecord:
     method: str
     measure: Measure | None
     threshold: float | None
+    tolerance: float | None
     panel_size: int | None
     max_panel_size: int | None
     rater_pairs: list[PairTable | None]

@@ -3,8 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.mask_model import MaskModel, disagreement_model
+from ensunc.analysis.choose_model import disagreement_model
+from ensunc.analysis.mask_model import MaskModel
 from ensunc.analysis.rater_model import GradeModel, PanelModel, RaterModel
+from ensunc.analysis.regression_model import RegressionModel
 from ensunc.data.findings import each_finding
 from ensunc.data.marks import with_marks
 from ensunc.errors import InputError, require_one_of
@@ -24,6 +26,7 @@ def score(
     given: Grades | MaskFiles | None = None,
     cutoff: Grade | None = None,
     seed: int = 0,
+    tolerance: float | None = None,
 ) -> xr.DataArray | xr.DataTree:
     """Score each case. A higher score means that raters are more likely to disagree.
 
@@ -42,10 +45,15 @@ def score(
         The grades so far. The score is then the chance that the next rater differs from the most
         frequent grade. After a single reading, it also depends on who gave that reading. For maps,
         these are the masks so far, and the score is the next rater's expected 1 - IoU with them.
+        For measurements, it is the chance that the next one is beyond the tolerance from the mean
+        of those so far.
     cutoff : grade, optional
         Count only differences across this grade, such as the first referable one.
     seed : int, default 0
         The seed for panels that have too many possible votes to sum over, which are sampled.
+    tolerance : float, optional
+        For measurements, the score is the chance that two raters differ by more than this, in the
+        measurements' own unit. By default it is that of training.
 
     Returns
     -------
@@ -72,9 +80,11 @@ def score(
     [0.9]
     """
     grades = None if given is None else as_answers(given)
-    model = disagreement_model(ds, grades)
+    model = disagreement_model(ds, grades, tolerance)
     values = compute_scores(model, measure, grades, cutoff, threshold, raters, seed)
     scores = xr.DataArray(values, dims="case", coords=case_coords(model.ds), name="score")
+    if model.record.tolerance is not None:
+        scores.attrs["tolerance"] = model.record.tolerance
     return with_marks(scores, model.ds)
 
 
@@ -89,11 +99,11 @@ def compute_scores(
 ) -> np.ndarray:
     """The score that these options ask for, or an error if the model cannot give it."""
     require_one_of("measure", measure or model.measure, (*MEASURES, "pairs"))
-    if isinstance(model, MaskModel):
+    if isinstance(model, MaskModel | RegressionModel):
         if measure not in (None, "pairs") or (cutoff, threshold, panel_size) != (None, None, None):
             raise InputError(
-                "The score of maps is the expected 1 - IoU between two raters. Leave out "
-                "`measure`, `cutoff`, `threshold` and `raters`."
+                "The score of maps or of measurements is about two raters, and takes no `measure`, "
+                "`cutoff`, `threshold` or `raters`. Leave those out."
             )
         return model.score() if given is None else model.next_differs(given)
     changes_panel = panel_size is not None or threshold not in (None, model.record.threshold)

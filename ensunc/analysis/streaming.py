@@ -24,6 +24,7 @@ from ensunc.predictions.read import (
     netcdf_array,
     read_predictions,
 )
+from ensunc.predictions.regression import is_regression
 from ensunc.storage.files import existing
 from ensunc.storage.writing import atomic_write
 from ensunc.tables.write import guarded
@@ -34,6 +35,9 @@ def _read_blocks(paths: Sequence[Path], options: dict[str, Any]) -> Iterator[xr.
         yield one_finding(read_predictions(list(paths), **options))
         return
     with open_lazily(paths[0]) as ds:
+        if is_regression(ds) and "variable" not in options:
+            yield from case_blocks(ds, paths[0])
+            return
         if is_native_format(ds, options.get("variable")):
             is_map = extra_dims(ds.probability)
             predictions = predictions_only(ds)
@@ -59,9 +63,12 @@ def has_findings(paths: Sequence[str], options: Mapping[str, object]) -> bool:
 
 
 def decompose_files(
-    paths: Sequence[str], out: str | None, measure: Measure, **options: Any
+    paths: Sequence[str], out: str | None, measure: Measure | None, **options: Any
 ) -> tuple[int, pd.Series]:
-    """Write the parts to a NetCDF or CSV file. Returns the number of cases and the parts' means."""
+    """Write the parts to a NetCDF or CSV file.
+
+    Returns the number of cases, and the parts' means, whose `name` is the measure.
+    """
     files = [existing(path) for path in paths]
     cases = 0
     sums = pd.Series(dtype=float)
@@ -72,20 +79,20 @@ def decompose_files(
         elif out:
             append = stack.enter_context(appending(out))
         for block in _read_blocks(files, options):
-            if "probability" not in block:
+            if "probability" not in block and not is_regression(block):
                 raise InputError(
                     "Scores outside 0 to 1 can be ranked by `ensunc compare`, but not split. "
                     "Calibrate them, or drop those models."
                 )
             if "case" not in block.coords:
                 block = block.assign_coords(case=np.arange(cases, cases + block.sizes["case"]))
-            map_dims = extra_dims(block.probability)
+            map_dims = [] if is_regression(block) else extra_dims(block.probability)
             if map_dims and csv_path:
                 raise InputError("Maps do not fit in a table. End the name of `out` with .nc.")
-            if map_dims or not cases:
+            if map_dims or not cases or is_regression(block):
                 parts = decompose_finding(block, measure)
             else:
-                parts = decompose_block(block, measure)
+                parts = decompose_block(block, measure or "entropy")
             parts = with_marks(parts, block, even_if_none=True)  # Every block has the same columns.
             result = parts.assign(columns_to_keep(block, parts))
             if csv_path:
@@ -98,4 +105,4 @@ def decompose_files(
             sums = sums.add(parts.mean(map_dims).sum().to_pandas(), fill_value=0)
         if not cases:
             raise InputError(f"{files[0]} holds no cases. Check that it is the right file.")
-    return cases, sums[list(parts.data_vars)] / cases
+    return cases, (sums[list(parts.data_vars)] / cases).rename(parts.attrs["measure"])

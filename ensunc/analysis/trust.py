@@ -65,7 +65,7 @@ def trust(
             f"`aleatoric` is {aleatoric}. Give a share of the largest entropy, from 0 to 1."
         )
     warn_about_members(ds)
-    parts = labelled_parts(model.entropy, model, "entropy")
+    parts = labelled_parts(model.uncertainty, model, "entropy")
     limit = epistemic_bits
     if limit is None:
         limit = epistemic_cutoff(model, validation, epistemic)

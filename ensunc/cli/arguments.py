@@ -76,6 +76,8 @@ def as_in_the_run(run: RunFolder, table: Args) -> Args:
     if run.plan.settings.on_masks:
         structures = run.grades["grade"].values[1:].tolist()
         return ({"classes": structures} if structures != ["foreground"] else {}) | table
+    if run.plan.settings.answers == "measurements":
+        return {"continuous": True} | table
     binned = {name: ds for name, ds in findings.items() if "bins" in ds.attrs}
     flags: Args = {}
     if binned:

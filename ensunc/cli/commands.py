@@ -26,6 +26,8 @@ from ensunc.cli.audit import audited_labels_table, write_audit_sample
 from ensunc.cli.output import (
     agreement_lines,
     comparison_table,
+    measurement_agreement_lines,
+    measurements_table,
     print_each,
     ranking_lines,
     subgroup_lines,
@@ -39,7 +41,7 @@ from ensunc.config.table import GradeTable
 from ensunc.data.findings import datasets_of
 from ensunc.errors import InputError, format_list
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.grades.votes import holds_masks
+from ensunc.grades.votes import holds_masks, holds_measurements
 from ensunc.masks.agreement import mask_agreement
 from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.spread import threshold_for
@@ -49,6 +51,7 @@ from ensunc.storage.files import existing
 from ensunc.wording import mask_answers
 from ensunc.wording.comparison import as_lines, caveat
 from ensunc.wording.grades import account_for_the_rest, rater_frame, summarise
+from ensunc.wording.measurements import summarise_measurements
 from ensunc.wording.names import UNCERTAINTY_PARTS
 
 # With more readings, intervals take longer than reading the table, so they need --by-rater.
@@ -124,8 +127,7 @@ def compare(args: Args) -> None:
 
 def decompose(args: Args) -> None:
     check_outputs(args)
-    measure, files, out = args.pop("measure", "entropy"), args.pop("files"), args.pop("out", None)
-    title = f"Mean {measure}{' in bits' if measure == 'entropy' else ''}"
+    measure, files, out = args.pop("measure", None), args.pop("files"), args.pop("out", None)
     if has_findings(files, args):
         parts = ensunc.decompose(ensunc.read_predictions(files, **args), measure=measure)
         write_result(parts, lambda ds: ds.to_dataframe().reset_index(), out)
@@ -133,12 +135,18 @@ def decompose(args: Args) -> None:
             name: {part: float(ds[part].mean()) for part in UNCERTAINTY_PARTS if part in ds}
             for name, ds in datasets_of(parts).items()
         }
+        title = _mean_of(next(iter(datasets_of(parts).values())).attrs["measure"])
         print(f"{title}:", pd.DataFrame(by_finding).T.round(6).to_string(), sep="\n")
         return
     n_cases, means = decompose_files(files, out, measure, **args)
-    print(f"{title} over {n_cases:,} cases:")
+    print(f"{_mean_of(means.name)} over {n_cases:,} cases:")
     for name, mean in means.items():
-        print(f"{name:<15}{mean:<10.6f}{UNCERTAINTY_PARTS[str(name)]}")
+        amount = f"{mean:.6g}" if means.name == "variance" else f"{mean:.6f}"
+        print(f"{name:<15}{amount:<9} {UNCERTAINTY_PARTS[str(name)]}")
+
+
+def _mean_of(measure: object) -> str:
+    return "Mean entropy in bits" if measure == "entropy" else f"Mean {measure}"
 
 
 def grades(args: Args) -> None:
@@ -146,6 +154,9 @@ def grades(args: Args) -> None:
     votes = GradeTable(args["grades"], take(args, TABLE)).grades
     if holds_masks(votes):
         _describe_masks(votes, args)
+        return
+    if any(map(holds_measurements, datasets_of(votes).values())):
+        _describe_measurements(votes, args)
         return
     measure = args.get("measure", "disagree")
 
@@ -162,6 +173,18 @@ def grades(args: Args) -> None:
         return
     agreement = ensunc.agreement(votes)
     print_each(agreement, agreement_lines)
+    write_result(agreement, lambda ds: rater_frame(ds).reset_index(), args.get("by_rater"))
+
+
+def _describe_measurements(measurements: xr.Dataset | xr.DataTree, args: Args) -> None:
+    if unused := args.keys() & {"measure", "threshold"}:
+        raise InputError(
+            f"`{unused.pop()}` is for grades, and these are measurements. Leave it out."
+        )
+    print_each(measurements, lambda ds: [*summarise_measurements(ds), *account_for_the_rest(ds)])
+    write_result(measurements, measurements_table, args.get("out"))
+    agreement = ensunc.agreement(measurements)
+    print_each(agreement, measurement_agreement_lines)
     write_result(agreement, lambda ds: rater_frame(ds).reset_index(), args.get("by_rater"))
 
 

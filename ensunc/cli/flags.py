@@ -62,6 +62,10 @@ _FILES: Flags = {
         nargs="+",
     )
 }
+_TOLERANCE: Flags = {
+    "--tolerance": TRAINING["--tolerance"]
+    | {"help": "Measurements agree if they differ by at most this. By default, as in training."}
+}
 _READERS = {"reading the table": TABLE, "reading predictions": PREDICTIONS}
 
 _STUDY_FLAGS: Flags = {
@@ -90,6 +94,7 @@ _REFER_FLAGS: Flags = {
     "--method": flag("Use this score, and not the study's choice.", choices=method_names()),
     "--validation": flag("Validation predictions, for --rate or --miss with a file.", "FILE"),
     **_GRADES_FLAG,
+    **_TOLERANCE,
     **CUTOFF,
     "--readers": flag(
         "Deal the referred cases to these readers, each with the most cases that they can take. "
@@ -194,6 +199,7 @@ _COMPARE_FLAGS: Flags = {
     ),
     "--distance": flag("Rank against this distance to the adjudicated grade.", choices=DISTANCES),
     **pick(TRAINING, "threshold"),
+    **_TOLERANCE,
     **CUTOFF,
     "--by": flag("Give the results for each value of this case column, such as site.", "COLUMN"),
     **SEED,
@@ -201,14 +207,19 @@ _COMPARE_FLAGS: Flags = {
 }
 _DECOMPOSE_FLAGS: Flags = {
     **_FILES,
-    "--measure": flag("The measure of uncertainty. The default is entropy.", choices=MEASURES),
+    "--measure": flag(
+        "The measure of uncertainty. The default is entropy or, for measurements, variance.",
+        choices=MEASURES,
+    ),
     **_out("Write each case's parts.", "FILE.nc|.csv", required=False),
 }
 _GRADES_FLAGS: Flags = {
     **_GRADES_ARGUMENT,
     **pick(TRAINING, "measure", "threshold"),
-    **_out("Also write the votes.", "FILE.nc|.csv", required=False),
-    "--by-rater": flag("Also write each rater's accuracy and bias.", "FILE.csv|.nc"),
+    **_out("Also write the votes or the measurements.", "FILE.nc|.csv", required=False),
+    "--by-rater": flag(
+        "Also write each rater's accuracy and bias, or offset and precision.", "FILE.csv|.nc"
+    ),
 }
 _EMBED_FLAGS: Flags = {
     "--images": IMAGES["--images"] | {"required": True},

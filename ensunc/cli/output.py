@@ -9,9 +9,11 @@ import xarray as xr
 import ensunc
 from ensunc.data.findings import datasets_of
 from ensunc.errors import prefix_messages, warn
+from ensunc.grades.votes import readings
 from ensunc.predictions.read import NETCDF
 from ensunc.tables.write import join_findings
 from ensunc.wording import grades as summary
+from ensunc.wording import measurements
 from ensunc.wording import tables as typeset
 from ensunc.wording.comparison import describe_left_out
 from ensunc.wording.names import is_source
@@ -110,3 +112,16 @@ def agreement_lines(agreement: xr.Dataset) -> list[str]:
     if not raters.empty:
         lines += [raters.rename_axis(None).to_string(), summary.describe_outliers(agreement)]
     return ["With 95% confidence intervals:", *lines]
+
+
+def measurements_table(ds: xr.Dataset) -> pd.DataFrame:
+    table = readings(ds)[["case", "rater", "value"]]
+    return table.assign(case=ds["case"].values[table["case"]])
+
+
+def measurement_agreement_lines(agreement: xr.Dataset) -> list[str]:
+    lines = [measurements.describe_icc(agreement), measurements.describe_limits(agreement)]
+    raters = measurements.readers_table(agreement, _MOST_RATERS)
+    if not raters.empty:
+        lines += [raters.rename_axis(None).to_string(), measurements.DEFINE_RATER_EFFECTS]
+    return lines

@@ -25,7 +25,7 @@ from ensunc.config.table import GradeTable
 from ensunc.data.findings import UNNAMED, as_result, datasets_of, select_findings
 from ensunc.data.netcdf import load_dataset
 from ensunc.errors import InputError
-from ensunc.grades.votes import holds_masks
+from ensunc.grades.votes import case_columns_of, holds_masks
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.tables.read import conditions
@@ -108,6 +108,8 @@ def refer(args: Args) -> None:
     by = f", by {_methods(referrals.attrs['method'])}" if source.run else ""
     referred = referrals.refer.sum()
     print(f"Refer {referred:,} of the {len(referrals):,} cases{by}. The list is in {out}.")
+    if "tolerance" in referrals.attrs:
+        print(f"A score is the chance of a difference above {referrals.attrs['tolerance']:.4g}.")
     if "doubtful" in referrals and referrals.doubtful.any():
         print(
             f"The model is unusually unsure of {referrals.doubtful.sum():,} of the cases. They are "
@@ -148,6 +150,8 @@ def consensus(args: Args) -> None:
 
 
 def _label_table(labels: xr.Dataset) -> pd.DataFrame:
+    if "value" in labels:
+        return labels[case_columns_of(labels)].to_dataframe().reset_index()
     table = labels[["label", "confidence", "readings", "model_voted"]].to_dataframe()
     table = table.join(labels["posterior"].to_pandas().add_prefix("posterior_"))
     further = {name: labels[name].values for name in ("group", "is_adjudicated") if name in labels}
@@ -157,6 +161,8 @@ def _label_table(labels: xr.Dataset) -> pd.DataFrame:
 def _suspect_table(labels: xr.Dataset) -> pd.DataFrame:
     names = [str(name) for name in labels.data_vars if str(name).startswith("suspect_")]
     table = pd.DataFrame({name.removeprefix("suspect_"): labels[name].values for name in names})
+    if "value" in labels:
+        return table
     label = labels["label"].sel(case=labels["suspect_case"].values).values
     return table.drop(columns="cause").assign(label=label, cause=table["cause"])
 

@@ -11,20 +11,35 @@ from ensunc.config.options import declarations
 from ensunc.config.training import TrainingOptions
 from ensunc.config.variants import VARIANTS
 from ensunc.data.labels import cell_text
-from ensunc.errors import InputError, format_list, require_at_least, require_one_of, warn
-from ensunc.hints import Augment, ClassWeights, Grade, Optimizer, Schedule
+from ensunc.errors import (
+    InputError,
+    checked_tolerance,
+    format_list,
+    require_at_least,
+    require_one_of,
+    warn,
+)
+from ensunc.grades.scale import CONTINUOUS_ADVICE
+from ensunc.hints import AnswerKind, Augment, ClassWeights, Grade, Optimizer, Schedule
 from ensunc.measures.spread import threshold_for
 
 TRAINING_OPTIONS = declarations(TrainingOptions)
 # A head on this many features or more gets the defaults that suit a backbone's embedding.
 WIDE = 128
-# Masks take no other value of these than the default.
-_NOT_FOR_MASKS = (
-    *("measure", "threshold", "raters", "weights", "finetune", "shortcut", "scaling"),
-    *("mixture_gain", "class_weights", "reads", "target", "regression", "second_head"),
+_ONLY_FOR_GRADES = (
+    *("measure", "threshold", "raters", "class_weights", "target", "regression", "second_head"),
 )
+# Each kind of answer takes no other value of these settings than the default.
+_NOT_FOR = {
+    "grades": ("patch_size", "tolerance"),
+    "measurements": (*_ONLY_FOR_GRADES, "patch_size", "components"),
+    "masks": (
+        *_ONLY_FOR_GRADES,
+        *("tolerance", "weights", "finetune", "shortcut", "scaling", "mixture_gain", "reads"),
+    ),
+}
 # Format 2 did not have these, so they are stored only if they are changed.
-_SINCE_FORMAT_3 = ("answers", "patch_size")
+_SINCE_FORMAT_3 = ("answers", "patch_size", "tolerance")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +48,7 @@ class Settings(TrainingOptions):
 
     method: str = "uvc"
     variant: str | None = None
-    answers: Literal["grades", "masks"] = "grades"
+    answers: AnswerKind = "grades"
     # These options can be given in several forms, and are narrowed here to one.
     network: str | None = None
     weights: str | None = None
@@ -67,6 +82,8 @@ class Settings(TrainingOptions):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "threshold", threshold_for(self.measure, self.threshold))
+        if self.tolerance is not None:
+            object.__setattr__(self, "tolerance", checked_tolerance(self.tolerance))
         if self.hidden is not None:
             widths = (self.hidden,) if isinstance(self.hidden, int) else tuple(self.hidden)
             object.__setattr__(self, "hidden", widths)
@@ -103,20 +120,24 @@ class Settings(TrainingOptions):
     def on_masks(self) -> bool:
         return self.answers == "masks"
 
-    def for_answers(self, are_masks: bool) -> "Settings":
-        """Say whether grades or masks are to be learnt, and refuse the settings of the other."""
-        if not are_masks:
-            if self.patch_size is not None:
-                raise InputError("`patch_size` is for masks, and these are grades. Leave it out.")
+    def for_answers(self, kind: AnswerKind) -> "Settings":
+        """Say what kind of answer is to be learnt, and refuse the settings of the other kinds."""
+        if kind == self.answers != "grades":  # They are those of a trained ensemble.
             return self
-        if self.on_masks:  # They are those of a trained ensemble.
-            return self
-        unusable = [f"`{name}`" for name in _NOT_FOR_MASKS if name in self.changed()]
-        if self.variant or unusable:
+        unusable = [f"`{name}`" for name in _NOT_FOR[kind] if name in self.changed()]
+        if self.variant and kind != "grades":
+            unusable = [self.variant]
+        if unusable:
+            advice = f" {CONTINUOUS_ADVICE}" if kind == "grades" and self.tolerance else ""
             raise InputError(
-                f"Masks cannot be trained with {self.variant or format_list(unusable)}. Use uvc, "
-                "dup or panel without that."
+                f"These are {kind}, which cannot be trained with {format_list(unusable)}. Leave "
+                f"that out.{advice}"
             )
+        if kind == "masks":
+            self._check_network_for_masks()
+        return replace(self, answers=kind)
+
+    def _check_network_for_masks(self) -> None:
         if self.network is not None and not self.is_custom:
             raise InputError(
                 f"{self.network} gives one result for a whole image, and masks need one for each "
@@ -124,7 +145,6 @@ class Settings(TrainingOptions):
             )
         if self.hidden == ():
             raise InputError("`hidden` has no widths. Give one for each level of the U-Net.")
-        return replace(self, answers="masks")
 
     @property
     def is_head(self) -> bool:

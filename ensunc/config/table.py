@@ -109,6 +109,10 @@ class TableOptions:
             "Cut points that turn scores into grades." + _FOR_ONE_FINDING, FLOATS, by_finding=True
         ),
     ] = None
+    continuous: Annotated[
+        bool | None,
+        Option("The readings are measurements, such as diameters or counts, and not grades."),
+    ] = None
     missing: Annotated[
         list[str] | None, Option("Further cell values that mean that there is no reading.", LIST)
     ] = None

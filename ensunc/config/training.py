@@ -61,6 +61,14 @@ class TrainingOptions:
             "disagree, 2/9 for variance and 0.7 for entropy."
         ),
     ] = None
+    tolerance: Annotated[
+        float | None,
+        Option(
+            "Two measurements agree if they differ by no more than this, in their own unit. By "
+            "default, three quarters of the pairs of readings of the training cases agree.",
+            lowest=0,
+        ),
+    ] = None
     raters: Annotated[
         int | None,
         Option(
@@ -137,8 +145,8 @@ class TrainingOptions:
     mixture_gain: Annotated[
         float | None,
         Option(
-            "How strongly the panel method's mixture depends on the input, from 0 (not at all) "
-            "to 1." + _BY_NETWORK,
+            "How strongly the panel method's mixture, or a measurement's variances, depend on the "
+            "input, from 0 (not at all) to 1." + _BY_NETWORK,
             lowest=0,
             defaults=ByNetwork(1.0, 0.1, 1.0, 1.0),
         ),

@@ -314,9 +314,10 @@ def _load_group(path: PathLike, chunks: Chunks, group: str | None) -> xr.Dataset
             elif labels.dtype.kind in "OSU":
                 labels = pd.Index(as_text(labels), dtype=object)
             ds = ds.assign_coords({dim: (dim, labels, attrs)})
-    from_ensemble = "probability" in ds and "data_digest" in ds.attrs
+    are_predictions = "probability" in ds or ("mean" in ds and "member" in ds["mean"].dims)
+    from_ensemble = are_predictions and "data_digest" in ds.attrs
     if from_ensemble and SEEN_CASE not in ds and "case" in ds.dims:
         # New predictions have this coordinate, and can only be joined with others that have it.
         ds[SEEN_CASE] = ("case", seen_cases(ds))
-    marks = (SEEN_CASE,) if "probability" in ds else (SEEN_CASE, SEEN_GROUP)
+    marks = (SEEN_CASE,) if are_predictions else (SEEN_CASE, SEEN_GROUP)
     return ds.set_coords([name for name in marks if name in ds])

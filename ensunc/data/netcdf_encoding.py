@@ -36,6 +36,8 @@ _JSON_KEYS = "ensunc_json"
 _LONG_NAMES = {
     "probability": "predicted probability of each class",
     "votes": "number of raters who gave each grade",
+    "reading_value": "each measurement of the case",
+    "rater_variance": "predicted variance between the raters of a case",
     "grade_value": "value or rank of each grade",
     "component_weight": "weight of each component of a panel model",
     "component_probability": "distribution of grades in each component of a panel model",

@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.mask_model import MaskModel, disagreement_model
+from ensunc.analysis.choose_model import disagreement_model
+from ensunc.analysis.mask_model import MaskModel
 from ensunc.analysis.matching import class_places, grades_for
 from ensunc.analysis.rater_model import GradeModel, RaterModel
+from ensunc.analysis.regression_model import RegressionModel
 from ensunc.analysis.seen import marks_of
 from ensunc.data.findings import leaves_to_datasets
 from ensunc.data.labels import as_text, normalise_text, positions
 from ensunc.data.marks import marked, seen_cases, with_marks
-from ensunc.errors import InputError, warn
-from ensunc.grades.answers import MaskFiles, as_answers
-from ensunc.grades.votes import as_grades, holds_masks
+from ensunc.errors import InputError, format_list, warn
+from ensunc.grades.answers import MaskFiles, as_answers, has_answers, unit_of
+from ensunc.grades.votes import ONLY_FOR_MEASUREMENTS, holds_measurements
 from ensunc.hints import Grades, Predictions, Scores
 from ensunc.predictions.dataset import as_predictions, same_cases, to_numpy
 from ensunc.predictions.layout import LOW_HIGH, Layout
@@ -59,13 +61,23 @@ class HeldOut:
         return {name: s for name, s in self.sources.items() if isinstance(s, RaterModel)}
 
 
-def align_held_out(scores: Scores, grades: Grades | MaskFiles | None) -> HeldOut:
-    """Align scores with grades, without the cases and groups that any source has seen."""
+def align_held_out(
+    scores: Scores, grades: Grades | MaskFiles | None, tolerance: float | None = None
+) -> HeldOut:
+    """Align scores with grades, without the cases and groups that any source has seen.
+
+    Measurements and their models all get one tolerance: this one, or else the one that they record.
+    """
     scores = leaves_to_datasets({"scores": scores})["scores"]
     all_grades = None if grades is None else as_answers(grades)
     sources = _name_sources(scores, all_grades)
     if all_grades is None:
         all_grades = _find_votes(sources)
+    if holds_measurements(all_grades):
+        tolerance = _shared_tolerance(sources, all_grades) if tolerance is None else tolerance
+        all_grades = all_grades.assign_attrs(tolerance=tolerance)
+    elif tolerance is not None:
+        raise InputError(ONLY_FOR_MEASUREMENTS)
     sources, all_grades = _share_case_ids(sources, all_grades)
     sources, left_out = _drop_seen_cases(sources, all_grades)
     first = next(iter(sources))
@@ -91,10 +103,20 @@ def votes_by_class(model: GradeModel, grades: xr.Dataset) -> np.ndarray:
     return votes
 
 
+def _shared_tolerance(sources: dict[str, Source], measurements: xr.Dataset) -> float | None:
+    recorded = {source.attrs.get("tolerance") for source in sources.values()} - {None}
+    if len(recorded) > 1:
+        raise InputError(
+            f"The scores have the tolerances {format_list(sorted(map(str, recorded)))}. Choose one, with "
+            "`tolerance`."
+        )
+    return recorded.pop() if recorded else measurements.attrs.get("tolerance")
+
+
 def _find_votes(sources: dict[str, Source]) -> xr.Dataset:
     for source in sources.values():
-        if isinstance(source, xr.Dataset) and "votes" in source:
-            return as_grades(source)
+        if isinstance(source, xr.Dataset) and has_answers(source):
+            return as_answers(source)
     raise InputError("The predictions hold no votes. Pass the grades or masks too (`grades`).")
 
 
@@ -214,7 +236,7 @@ def _as_model_or_array(name: str, source: Source, grades: xr.Dataset) -> RaterMo
     """Wrap predictions as a model, and warn if they seem not to be about these grades."""
     if isinstance(source, xr.DataArray):
         return source.values.astype(float)
-    model = disagreement_model(source, grades)
+    model = disagreement_model(source, grades, grades.attrs.get("tolerance"))
     trained_by_ensunc = model.record.trained_by_ensunc
     if isinstance(model, GradeModel):
         model.check_classes(votes_by_class(model, grades))
@@ -223,7 +245,9 @@ def _as_model_or_array(name: str, source: Source, grades: xr.Dataset) -> RaterMo
             _warn_if_no_better_than_chance(name, model, grades)
     elif isinstance(model, MaskModel):
         model.check_masks(grades)
-    elif not trained_by_ensunc and not holds_masks(grades):
+    elif isinstance(model, RegressionModel):
+        model.check_readings(grades["reading_value"].values, unit_of(grades))
+    elif not trained_by_ensunc and "votes" in grades:
         scale = set(map(normalise_text, as_text(grades.grade.values)))
         if scale == set(LOW_HIGH):
             warn(

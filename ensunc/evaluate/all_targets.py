@@ -11,13 +11,12 @@ from ensunc.data.marks import without_marks
 from ensunc.evaluate import decision
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
-from ensunc.evaluate.mask_quality import MaskPredictions
-from ensunc.evaluate.quality import GradePredictions, held_out_predictions
+from ensunc.evaluate.quality import HeldOutPredictions, held_out_predictions
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.targets import MASK_TARGETS, NothingToPredict, leading_target
 from ensunc.grades.answers import count_readings
-from ensunc.grades.votes import holds_masks, states_order
+from ensunc.grades.votes import holds_masks, holds_measurements, states_order
 from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.significance import beats, value_at
 from ensunc.measures.spread import MEASURES
@@ -30,7 +29,7 @@ class Comparisons:
     """Scores and AUC tables by target, with the default target first.
 
     `skipped` says why a target is absent. `qualities` has the `quality` table of each ensemble that
-    predicts grades or masks, and `predictions` what those are computed from. `repeats` are the same
+    predicts the answers, and `predictions` what those are computed from. `repeats` are the same
     comparisons after training with other splits and seeds, and every interval includes the variance
     between them.
     """
@@ -40,7 +39,7 @@ class Comparisons:
     tables: dict[str, xr.Dataset]
     skipped: dict[str, str]
     qualities: dict[str, xr.Dataset]
-    predictions: dict[str, GradePredictions | MaskPredictions]
+    predictions: dict[str, HeldOutPredictions]
     repeats: Sequence["Comparisons"] = ()
 
     @property
@@ -120,6 +119,8 @@ def compare_all(
 def _available_targets(grades: xr.Dataset, measure: str, main: str) -> list[str]:
     if holds_masks(grades):
         return list(MASK_TARGETS)
+    if holds_measurements(grades):
+        return ["pairs", "second", "first_two"] if states_order(grades) else ["pairs", "second"]
     ordered = "grade_value" in grades
     measures = [name for name in MEASURES if ordered or name != "variance"]
     targets = [main, "pairs", measure, *measures, "second"]

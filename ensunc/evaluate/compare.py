@@ -12,8 +12,8 @@ from ensunc.evaluate.ranking import weighted_spearman
 from ensunc.evaluate.scored import ScoredCases, score_cases
 from ensunc.evaluate.subgroups import Subgroups
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.grades.answers import MaskFiles
-from ensunc.grades.votes import holds_masks
+from ensunc.grades.answers import MaskFiles, unit_of
+from ensunc.grades.votes import holds_masks, holds_measurements
 from ensunc.hints import Grade, Grades, Scores, TargetName
 from ensunc.measures.resample import RESAMPLES, Draws, bootstrap, mean_draws
 from ensunc.referral.request import parse_amount
@@ -33,6 +33,7 @@ def compare(
     budget: float | str = "10%",
     resamples: int = RESAMPLES,
     seed: int = 0,
+    tolerance: float | None = None,
 ) -> xr.Dataset | xr.DataTree:
     """Compare scores by how well they find the cases that raters disagree on.
 
@@ -55,6 +56,7 @@ def compare(
         adjudicated grade, where tied votes go to the lower grade. The default is "pairs" if cases
         have different numbers of raters, and otherwise "disagree". For masks it is "overlap", for
         a mean 1 - IoU above `threshold`, and "second" is the same once one outline is known.
+        Measurements have "pairs", which is their default, "first_two" and "second".
     threshold : float, optional
         The value above which a measure is high. The default is 0.3 for "disagree", 2/9 for
         "variance" and 0.7 for "entropy". For masks, it is the median of the cases.
@@ -70,6 +72,9 @@ def compare(
         The number of bootstrap resamples. With 0 there are no intervals.
     seed : int, default 0
         The seed of the bootstrap.
+    tolerance : float, optional
+        Two measurements differ if they are further apart than this. By default it is the tolerance
+        that the predictions record.
 
     Returns
     -------
@@ -86,6 +91,9 @@ def compare(
         `expected_ratio`, a model's mean score over the raters' mean 1 - IoU. Both have `NAME_low`
         and `NAME_high`. The baselines are `predicted_size`, `summed_entropy` and, for "second",
         `first_outline_size`. A size counts upward or downward, whichever does better.
+
+        Measurements have the baselines `predicted_value` and, for "second", `first_value`. Each is
+        the best parabola in the rank of that value, on these same cases.
 
         With `by`, every variable also has a dimension with that column's name. There are then also
         each subgroup's `cases`, `base_rate` of disagreement and `referral_rate`. The differences
@@ -104,7 +112,7 @@ def compare(
     0.75
     """
     require_at_least("resamples", resamples, 0)
-    scored = score_cases(align_held_out(scores, grades), target, threshold, cutoff)
+    scored = score_cases(align_held_out(scores, grades, tolerance), target, threshold, cutoff)
     if scored.target.name != "first_two" and not holds_masks(scored.grades):
         warn_of_tie_breaks(scored.grades)
     if by is None:
@@ -192,6 +200,8 @@ def _attributes(scored: ScoredCases, resamples: int) -> dict[str, object]:
     }
     if target.observed is not None:
         about["threshold"] = target.threshold
+    if holds_measurements(scored.grades):
+        about |= {"tolerance": scored.grades.attrs["tolerance"], "unit": unit_of(scored.grades)}
     return about | scored.held_out.left_out
 
 

@@ -7,11 +7,14 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.rater_model import GradeModel
+from ensunc.analysis.regression_model import RegressionModel
 from ensunc.evaluate.align import HeldOut, align_held_out
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.quality import GradePredictions, log_losses
+from ensunc.evaluate.regression_quality import RegressionPredictions
 from ensunc.evaluate.scored import score_cases
 from ensunc.evaluate.targets import NothingToPredict, renumber
+from ensunc.grades.answers import pair_disagreement
 from ensunc.grades.votes import group_codes, values_of
 from ensunc.measures.resample import RESAMPLES, bootstrap
 from ensunc.measures.spread import is_high, vote_spread
@@ -36,7 +39,7 @@ def curve_of(
         "cases": sizes,
         "log_loss": np.nan,
         "auc": np.nan,
-        "epistemic": [model.entropy["epistemic"].mean() for model in models.values()],
+        "epistemic": [model.epistemic_bits.mean() for model in models.values()],
         "groups": 0,
         "cut_short": [model.record.cut_short for model in models.values()],
     }
@@ -93,9 +96,14 @@ def _case_losses(held_out: HeldOut, name: str) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(model, GradeModel):
         predictions = GradePredictions.from_held_out(held_out, name)
         return log_losses(predictions.p, predictions.shares), predictions.group
+    if isinstance(model, RegressionModel):
+        measured = RegressionPredictions.from_held_out(held_out, model)
+        return measured.log_losses(), measured.group
     grades = held_out.grades
-    spread = vote_spread(grades.votes.values, model.measure, values_of(grades))
-    known = ~np.isnan(spread)
-    high = is_high(spread[known], model.record.threshold or 0.0)
-    losses = log_losses(model.mean[known], np.stack([~high, high], axis=1))
+    high = pair_disagreement(grades)
+    known = ~np.isnan(high)
+    if "votes" in grades:
+        spread = vote_spread(grades.votes.values, model.measure, values_of(grades))
+        high = is_high(spread, model.record.threshold or 0.0).astype(float)
+    losses = log_losses(model.mean, np.stack([1 - high, high], axis=1))[known]
     return losses, renumber(group_codes(grades)[known])

@@ -95,7 +95,7 @@ def _measure(cases: HeldOut, rules: Rules, target: str, seed: int) -> dict[str, 
     classifier = cases.models[str(cases.classifier)]
     limit = classifier.record.epistemic_quantile(EPISTEMIC_QUANTILE)
     if limit is not None and classifier.ds.sizes["member"] > 1:
-        add_mean("unfamiliar", classifier.entropy["epistemic"] > limit, np.ones(len(group)))
+        add_mean("unfamiliar", classifier.uncertainty["epistemic"] > limit, np.ones(len(group)))
     if "read" in rules.scores and len(group) >= FEWEST_CASES and group.max() + 1 >= FEWEST_GROUPS:
         predictions = GradePredictions.from_held_out(cases, rules.scores["read"], rules.cutoff)
         draws = predictions.draws(RESAMPLES, seed)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.choose_model import disagreement_model
 from ensunc.analysis.rater_model import RaterModel
 from ensunc.evaluate.auc import Ranking
 from ensunc.evaluate.scored import ScoredCases, case_score
@@ -38,7 +38,7 @@ def split_half_correlation(model: RaterModel, target: Target) -> dict[str, float
         return None
     return {
         "score": spearman(*(case_score(half, target.name, target.threshold) for half in halves)),
-        "epistemic": spearman(*(half.entropy["epistemic"] for half in halves)),
+        "epistemic": spearman(*(half.uncertainty["epistemic"] for half in halves)),
     }
 
 
@@ -60,6 +60,7 @@ def auc_by_ensemble_size(scored: ScoredCases, score: str, classifier: str) -> pd
     for size in sizes:
         scorer = _select_members(models[score], slice(size))
         scores = case_score(scorer, target.name, target.threshold)
-        epistemic = _select_members(models[classifier], slice(size)).entropy["epistemic"]
-        rows.append((size, auc(scores), auc(epistemic), epistemic.mean()))
+        smaller = _select_members(models[classifier], slice(size))
+        epistemic = smaller.uncertainty["epistemic"]
+        rows.append((size, auc(scores), auc(epistemic), smaller.epistemic_bits.mean()))
     return pd.DataFrame(rows, columns=["members", "score", "epistemic", "bits"])

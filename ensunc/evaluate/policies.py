@@ -116,7 +116,7 @@ def disagreement_policy(pool: ReadingPool, model: GradeModel) -> Policy:
 
 
 def epistemic_policy(model: GradeModel) -> Policy:
-    rank = np.argsort(np.argsort(model.entropy["epistemic"], kind="stable")) + 1.0
+    rank = np.argsort(np.argsort(model.uncertainty["epistemic"], kind="stable")) + 1.0
     return lambda n_read: _per_reading(rank, n_read)
 
 

@@ -18,8 +18,8 @@ from ensunc.evaluate.decision import budget_curves
 from ensunc.evaluate.repeats import widened
 from ensunc.evaluate.scored import ScoredCases, case_score
 from ensunc.evaluate.targets import Target, renumber
+from ensunc.grades.answers import pair_disagreement
 from ensunc.measures.resample import RESAMPLES, Draws, Estimate, mean_draws
-from ensunc.measures.spread import pair_share
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def disagreement_rates(findings: Mapping[str, xr.Dataset]) -> tuple[Estimate, Es
     numbers, groups = _shared_numbers([_group_names(grades) for grades in findings.values()])
     by_finding = []
     for grades, group in zip(findings.values(), numbers, strict=True):
-        share = pair_share(grades["votes"].values)
+        share = pair_disagreement(grades)
         weight = (~np.isnan(share)).astype(float)
         by_finding.append(mean_draws(np.nan_to_num(share)[None], group, groups, weight).values[0])
     draws = Draws(np.array(by_finding), groups)

@@ -1,4 +1,4 @@
-"""`quality`: how well a model predicts the grade or the mask that a single rater gives."""
+"""`quality`: how well a model predicts the answer that a single rater gives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ensunc.analysis.mask_model import MaskModel
 from ensunc.analysis.matching import class_places
 from ensunc.analysis.rater_model import GradeModel
+from ensunc.analysis.regression_model import RegressionModel
 from ensunc.data.findings import each_finding
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, require_at_least
@@ -25,9 +26,10 @@ from ensunc.evaluate.diagnosis import (
     rater_table,
 )
 from ensunc.evaluate.mask_quality import MaskPredictions
+from ensunc.evaluate.regression_quality import RegressionPredictions
 from ensunc.evaluate.subgroups import Subgroups
 from ensunc.evaluate.targets import renumber
-from ensunc.grades.answers import MaskFiles, count_readings
+from ensunc.grades.answers import MaskFiles, count_readings, kind_of
 from ensunc.grades.votes import group_codes
 from ensunc.hints import Grade, Grades, Predictions
 from ensunc.measures.resample import (
@@ -57,7 +59,7 @@ def quality(
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> xr.Dataset | xr.DataTree:
-    """Measure how well the members' mean prediction matches a single rater's grade or mask.
+    """Measure how well the members' mean prediction matches a single rater's answer.
 
     Each case has the same weight, however many readings it has. Cases that were seen in training
     are left out, as in `compare`.
@@ -86,7 +88,8 @@ def quality(
         "log_loss" (in bits), "brier", "ece", "auc" and "aurc". Several findings give a tree with
         one such dataset for each.
 
-        Maps have the metrics "ged", "soft_dice" and "ece" instead.
+        Maps have the metrics "ged", "soft_dice" and "ece" instead. Measurements have "mae",
+        "rmse", "r2", "crps", "coverage_50", "coverage_90" and "coverage_95".
 
         A `cutoff` adds the metrics "sensitivity", "specificity", "ppv" and "npv". Without `by`,
         named raters get the same four in `rater_value`, `rater_low` and `rater_high`, by (`rater`,
@@ -110,6 +113,11 @@ def quality(
     `sample_masks`, and includes each mask's pair with itself. "soft_dice" is the mean Dice between
     ``p`` and ``s`` when both are cut at 0.1, 0.3, 0.5, 0.7 and 0.9. "ece" is the mean gap between
     ``p`` and ``s`` in ten bins, over the pixels with a ``p`` of at least 0.05 for a structure.
+
+    For measurements, "mae" and "rmse" are the mean absolute and the root mean squared error, and
+    "r2" is the share of the readings' variance that is explained. "crps" is the continuous ranked
+    probability score of the members' mixture of normal distributions. It and the two errors are in
+    the readings' unit. A coverage is the share of readings in that mixture's central interval.
 
     For the four metrics of a `cutoff`, the reference is a case's adjudicated grade if it has one.
     Otherwise it is each reading in turn, and a rater is compared only with the other raters.
@@ -149,17 +157,19 @@ def quality_table(
 
 def held_out_predictions(
     held_out: HeldOut, name: str, cutoff: Grade | None = None, seed: int = 0
-) -> "GradePredictions | MaskPredictions":
+) -> "HeldOutPredictions":
     model = held_out.sources.get(name)
-    if not isinstance(model, MaskModel):
+    if not isinstance(model, MaskModel | RegressionModel):
         return GradePredictions.from_held_out(held_out, name, cutoff)
     if cutoff is not None:
-        raise InputError("`cutoff` is for grades, and these are masks. Leave it out.")
+        raise InputError(f"`cutoff` is for grades, not {kind_of(held_out.grades)}. Leave it out.")
+    if isinstance(model, RegressionModel):
+        return RegressionPredictions.from_held_out(held_out, model)
     return MaskPredictions.from_held_out(held_out, model, seed)
 
 
 def _by_subgroup(
-    predictions: "GradePredictions | MaskPredictions",
+    predictions: "HeldOutPredictions",
     grades: xr.Dataset,
     by: str,
     resamples: int,
@@ -173,7 +183,7 @@ def _by_subgroup(
     table = subgroups.stack(tables, ["cases", "groups"])
     differences = subgroups.differences("difference", "metric", draws)
     for end in ("difference_low", "difference_high"):  # A resampled "ece" is too biased for these.
-        differences[end][..., predictions.metric_names.index("ece")] = np.nan
+        differences[end][..., table["metric"].values == "ece"] = np.nan
     return table.merge(differences).assign_attrs(predictions.attributes, by=subgroups.dim)
 
 
@@ -205,8 +215,8 @@ class GradePredictions:
         model = held_out.sources.get(name)
         if not isinstance(model, GradeModel):
             raise InputError(
-                "This is about a prediction of grades or masks, which dup and plain scores do not "
-                "give. Pass a uvc or panel dataset."
+                "This is about a prediction of the raters' answers, which dup and plain scores do "
+                "not give. Pass a uvc or panel dataset."
             )
         votes = votes_by_class(model, held_out.grades)
         has_votes = votes.any(1)
@@ -328,3 +338,6 @@ class GradePredictions:
         """Count cases by the grade that a rater gave (rows) and the predicted grade (columns)."""
         counts = self.shares.T @ np.eye(len(self.classes))[self.p.argmax(1)]
         return pd.DataFrame(counts, self.classes, self.classes)
+
+
+HeldOutPredictions = GradePredictions | MaskPredictions | RegressionPredictions

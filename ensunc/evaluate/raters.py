@@ -1,16 +1,23 @@
-"""`agreement` and `consensus`, for raters' grades and for their outlines."""
+"""`agreement` and `consensus`, for raters' grades, measurements and outlines."""
 
 import xarray as xr
 
 from ensunc.analysis.consensus import consensus_beside
+from ensunc.continuous.agreement import measurement_agreement
+from ensunc.continuous.consensus import measurement_consensus
+from ensunc.continuous.suspects import warn_of_suspects
+from ensunc.data.findings import datasets_of, each_finding
 from ensunc.errors import InputError, require_at_least
-from ensunc.grades.agreement import grade_agreement
+from ensunc.grades.agreement import grade_agreement, warn_of_tie_breaks
 from ensunc.grades.answers import are_masks, as_answers
+from ensunc.grades.read import read_grades
+from ensunc.grades.votes import holds_measurements
 from ensunc.hints import Grades, Predictions
 from ensunc.masks.agreement import mask_agreement
 from ensunc.masks.collection import Masks
 from ensunc.masks.consensus import mask_consensus
 from ensunc.measures.resample import RESAMPLES
+from ensunc.storage.files import paths_in
 
 
 def agreement(
@@ -57,6 +64,19 @@ def agreement(
         - ``attrs["empty_pairs"]``: the share of pairs in which both masks are empty. Such a pair
           has a Dice and an IoU of 1.
 
+        Measurements give these, from each rater's first reading of a case. All but the first are
+        in the measurements' unit. With fewer than ten groups, their intervals are NaN.
+
+        - `icc`: the intraclass correlation ICC(2,1), or ICC(1,1) if the raters have no names.
+        - `within_sd`: the standard deviation among the raters of one case.
+        - `bias`, `lower_limit`, `upper_limit`: the mean difference between two readings, and
+          Bland and Altman's 95% limits of agreement. With exactly two named raters,
+          ``attrs["difference"]`` says who is subtracted from whom. Otherwise they are for any two
+          raters in random order, so the bias is 0.
+        - `offset` (rater): how much higher than the average rater they measure the same cases.
+        - `precision` (rater): the standard deviation of their random error, so lower is better.
+          It is NaN unless there are three raters, and ten `readings` of this one.
+
     Notes
     -----
     Each coefficient is `1 - observed / expected` distance between two readings, over the cases
@@ -71,7 +91,21 @@ def agreement(
     require_at_least("resamples", resamples, 0)
     if are_masks(grades):
         return mask_agreement(as_answers(grades), resamples, seed)
-    return grade_agreement(grades, resamples, seed)
+    return _agreement_of_readings(_read_if_path(grades), resamples, seed)
+
+
+def _read_if_path(grades: Grades) -> Grades:
+    return read_grades(grades) if paths_in(grades) else grades
+
+
+@each_finding
+def _agreement_of_readings(grades: Grades, resamples: int, seed: int) -> xr.Dataset | xr.DataTree:
+    grades = as_answers(grades)
+    if not holds_measurements(grades):
+        return grade_agreement(grades, resamples, seed)
+    warn_of_suspects(grades, "They count in the agreement, so correct any that are wrong.")
+    warn_of_tie_breaks(grades)
+    return measurement_agreement(grades, resamples, seed)
 
 
 def consensus(
@@ -115,6 +149,11 @@ def consensus(
         `truth`. A case that is smaller than the largest is padded with -1 and NaN. The maps are
         kept in a temporary file, and read as they are needed.
 
+        Measurements give each case's `value`, with the ends `low` and `high` of its 95% confidence
+        interval, its `readings`, and the `offset` (rater) that was subtracted. Readings that may be
+        mistyped lie along `suspect`: `suspect_case`, `suspect_rater`, `suspect_value`, the median
+        of the case's `suspect_other_readings`, and whether it was `suspect_left_out` of the value.
+
     Notes
     -----
     This is a latent class model (Dawid and Skene, 1979). Each case has a true grade, and each rater
@@ -131,6 +170,9 @@ def consensus(
     pixels of one case. That takes three masks. With fewer, the label is whatever any rater marked,
     and the confidence is NaN.
 
+    A measurement's value is the mean of its readings after the raters' offsets are subtracted, with
+    more weight for the more precise raters. Its interval widens if the readings lie far apart.
+
     Examples
     --------
     >>> labels = consensus([[3, 0], [0, 3]] * 20 + [[1, 2]])
@@ -138,7 +180,13 @@ def consensus(
     (1, 40, False)
     """
     if not are_masks(grades):
-        return consensus_beside(grades, ds, None, use_adjudicated)
+        grades = _read_if_path(grades)
+        findings = datasets_of(grades).values() if isinstance(grades, xr.DataTree) else [grades]
+        if not any(map(holds_measurements, findings)):
+            return consensus_beside(grades, ds, None, use_adjudicated)
+        if ds is not None:
+            raise InputError("Only the raters decide a measurement. Leave the predictions out.")
+        return measurement_consensus(grades, use_adjudicated)
     if ds is not None or use_adjudicated:
         raise InputError("Only the raters decide a mask. Leave `ds` and `use_adjudicated` out.")
     return mask_consensus(as_answers(grades))

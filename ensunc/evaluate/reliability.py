@@ -41,7 +41,7 @@ def _from_halves(model: RaterModel) -> Repeatability | None:
     halves = split_halves(model)
     if halves is None:
         return None
-    correlation = max(spearman(*(half.entropy["epistemic"] for half in halves)), 0.0)
+    correlation = max(spearman(*(half.uncertainty["epistemic"] for half in halves)), 0.0)
     members = model.ds.sizes["member"]
     length = (members - 1) / (members / 2 - 1)
     return Repeatability(length * correlation / (1 + (length - 1) * correlation), from_halves=True)

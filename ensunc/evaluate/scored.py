@@ -10,6 +10,7 @@ import xarray as xr
 from ensunc.analysis.decompose import warn_about_members
 from ensunc.analysis.mask_model import MaskModel
 from ensunc.analysis.rater_model import GradeModel, RaterModel
+from ensunc.analysis.regression_model import RegressionModel
 from ensunc.data.labels import require_unique
 from ensunc.errors import InputError, format_list
 from ensunc.evaluate.align import HeldOut
@@ -17,7 +18,7 @@ from ensunc.evaluate.auc import Ranking
 from ensunc.evaluate.targets import PAIRED, Target, cutoff_classes, leading_target, make_target
 from ensunc.grades.answers import count_readings, raters_vary
 from ensunc.grades.pairs import DisputeRates, dispute_rates, pair_table
-from ensunc.grades.votes import group_codes, holds_masks, names_raters
+from ensunc.grades.votes import group_codes, holds_measurements, names_raters
 from ensunc.hints import Grade, Measure
 from ensunc.measures.spread import MEASURES, threshold_for
 
@@ -60,7 +61,7 @@ def case_score(
 
 
 def entropy_scores(name: str, model: RaterModel) -> dict[str, np.ndarray]:
-    return {f"{name}_{part}": values for part, values in model.entropy.items()}
+    return {f"{name}_{part}": values for part, values in model.uncertainty.items()}
 
 
 def score_cases(
@@ -73,12 +74,12 @@ def score_cases(
     """Score a target's items. `with_entropy` adds the parts of each ensemble's entropy."""
     grades = held_out.grades
     if target_name is None:
-        is_about_measure = threshold is not None and not holds_masks(grades)
+        is_about_measure = threshold is not None and "votes" in grades
         target_name = "disagree" if is_about_measure else leading_target(grades)
     target = make_target(grades, target_name, threshold, cutoff)
     first_readings = target.first_readings
     rates = None
-    if first_readings is not None:
+    if first_readings is not None and "votes" in grades:
         rates = _first_grade_rates(first_readings, held_out, cutoff)
 
     # A list and not a dict, so that a name that occurs twice is noticed.
@@ -87,6 +88,9 @@ def score_cases(
         if first_readings is not None and isinstance(source, GradeModel):
             readings = source.in_classes(first_readings, grades)
             scores.append((name, source.after_one_reading(readings, cutoff, rates)))
+        elif first_readings is not None and isinstance(source, RegressionModel):
+            first = first_readings["value"].to_numpy()
+            scores.append((name, source.after_readings(target.case, first, np.ones(len(first)))))
         elif target_name == "second" and isinstance(source, MaskModel):
             rows = np.unique(target.case).tolist()
             distances = [source.distances_to(row, grades, row) for row in rows]
@@ -103,6 +107,8 @@ def score_cases(
             scores.append(("first_grade_rater", rates.by_rater))
     if target.observed is not None:
         scores += _mask_baselines(held_out, target).items()
+    if holds_measurements(grades):
+        scores += _measurement_baselines(held_out, target).items()
     if raters_vary(grades):
         scores.append(("raters", count_readings(grades)[target.case].astype(float)))
 
@@ -127,6 +133,27 @@ def _mask_baselines(held_out: HeldOut, target: Target) -> dict[str, np.ndarray]:
         auc = Ranking.from_scores(size, target.positive, target.negative, target.group).auc()
         sizes[name] = size if auc >= 0.5 else -size
     return sizes | baselines
+
+
+def _measurement_baselines(held_out: HeldOut, target: Target) -> dict[str, np.ndarray]:
+    """Raters often differ more on large values, or on middling ones.
+
+    So each value scores by a parabola in its rank. That is fitted to these very cases, so that it
+    is not too easy to beat.
+    """
+    values = {}
+    model = held_out.models.get(held_out.classifier or "")
+    if target.first_readings is not None:
+        values["first_value"] = target.first_readings["value"].to_numpy()
+    elif isinstance(model, RegressionModel):
+        values["predicted_value"] = model.mean[target.case]
+    root_weight = np.sqrt(target.positive + target.negative)
+    baselines = {}
+    for name, value in values.items():
+        powers = np.vander(pd.Series(value).rank(pct=True), 3)
+        fitted = np.linalg.lstsq(powers * root_weight[:, None], target.positive / root_weight, None)
+        baselines[name] = (powers * fitted[0]).sum(1)
+    return baselines
 
 
 def require_no_nan(name: str, score: np.ndarray, case_ids: np.ndarray) -> None:

@@ -7,10 +7,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.analysis.regression_model import NEEDS_TOLERANCE
 from ensunc.errors import InputError, NothingToJudge, require_one_of
-from ensunc.grades.answers import count_readings, pair_disagreement, raters_vary
-from ensunc.grades.pairs import disputed, sides
-from ensunc.grades.votes import adjudicated_grades, first_votes, group_codes, holds_masks, values_of
+from ensunc.grades.answers import (
+    count_readings,
+    first_two_disagreement,
+    pair_disagreement,
+    raters_vary,
+)
+from ensunc.grades.pairs import disputed, disputed_measurements, sides
+from ensunc.grades.votes import (
+    adjudicated_grades,
+    first_votes,
+    group_codes,
+    holds_masks,
+    holds_measurements,
+    values_of,
+)
 from ensunc.hints import AdjudicatedTarget, Grade, PairedTarget, TargetName
 from ensunc.measures.spread import (
     MEASURES,
@@ -97,7 +110,7 @@ def leading_target(grades: xr.Dataset, measure: str = "disagree") -> str:
     """
     if holds_masks(grades):
         return "overlap"
-    return "pairs" if raters_vary(grades) else measure
+    return "pairs" if holds_measurements(grades) or raters_vary(grades) else measure
 
 
 def make_target(
@@ -106,6 +119,8 @@ def make_target(
     require_one_of("target", name, TARGETS)
     if holds_masks(grades):
         return _mask_target(grades, name, threshold, cutoff)
+    if holds_measurements(grades):
+        return _measurement_target(grades, name, threshold, cutoff)
     if name == "overlap":
         raise InputError("The target overlap is for masks, and these are grades. Leave it out.")
     if threshold is not None and name not in MEASURES:
@@ -157,6 +172,29 @@ def _mask_target(
     return Target(name, case, positive, negative, group, None, threshold, observed)
 
 
+def _measurement_target(
+    measurements: xr.Dataset, name: str, threshold: float | None, cutoff: Grade | None
+) -> Target:
+    if name not in PAIRED or (threshold, cutoff) != (None, None):
+        raise InputError(
+            "Measurements have the targets pairs, first_two and second. They take a `tolerance`, "
+            "and no `threshold` or `cutoff`."
+        )
+    if (tolerance := measurements.attrs.get("tolerance")) is None:
+        raise InputError(NEEDS_TOLERANCE)
+    first_readings = None
+    if name == "second":
+        first_readings = disputed_measurements(measurements).dropna(subset="share")
+        case, share, weight = (first_readings[c].to_numpy() for c in ("case", "share", "weight"))
+    else:
+        share = (pair_disagreement if name == "pairs" else first_two_disagreement)(measurements)
+        case = np.flatnonzero(~np.isnan(share))
+        share, weight = share[case], np.ones(len(case))
+    _require_both_outcomes(name, case, share, f"`tolerance`, which is {tolerance:g}")
+    group = renumber(group_codes(measurements)[case])
+    return Target(name, case, weight * share, weight * (1 - share), group, first_readings)
+
+
 def _require_reachable(grades: xr.Dataset, measure: str, threshold: float) -> None:
     """Otherwise only cases with an unusual number of raters would count, whatever they show."""
     sizes = grades.votes.values.sum(1)
@@ -192,7 +230,9 @@ def _disputed_share(
     return pair_share(votes)
 
 
-def _require_both_outcomes(name: str, case: np.ndarray, share: np.ndarray) -> None:
+def _require_both_outcomes(
+    name: str, case: np.ndarray, share: np.ndarray, limit: str = "the threshold"
+) -> None:
     if not len(case):
         needs = "a rater and an adjudicated grade" if name in ADJUDICATED else "two raters"
         raise NothingToPredict(
@@ -202,12 +242,12 @@ def _require_both_outcomes(name: str, case: np.ndarray, share: np.ndarray) -> No
     if not share.any():
         raise NothingToPredict(
             f"None of the {len(set(case)):,} cases is disputed by the target {name}, so there is "
-            "no disagreement to predict. Add disputed cases, or lower the threshold."
+            f"no disagreement to predict. Add disputed cases, or change {limit}."
         )
     if (share == 1).all():
         raise NothingToPredict(
             f"All {len(set(case)):,} cases are disputed by the target {name}, so there is nothing "
-            "to tell apart. Add agreed cases, or raise the threshold."
+            f"to tell apart. Add agreed cases, or change {limit}."
         )
 
 

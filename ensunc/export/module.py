@@ -17,6 +17,10 @@ class EnsembleModule(nn.Module):
 
     def __init__(self, predictor: Predictor, score: MeasureOrPairs | None = None) -> None:
         super().__init__()
+        if predictor.settings.answers == "measurements":
+            raise InputError(
+                "An ensemble that was trained on measurements cannot be exported. Use predict."
+            )
         members = sorted(predictor.members)
         self.inputs = predictor.module_inputs()
         self.members = predictor.module(members)

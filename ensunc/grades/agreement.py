@@ -5,21 +5,22 @@ import xarray as xr
 
 from ensunc.data.findings import each_finding
 from ensunc.errors import warn
+from ensunc.grades.answers import count_readings, first_two_disagreement, pair_disagreement
 from ensunc.grades.pairs import disputed
 from ensunc.grades.raters import rater_statistics
 from ensunc.grades.votes import (
     as_grades,
-    first_votes,
     group_codes,
+    holds_measurements,
     names_raters,
     states_order,
     values_of,
 )
 from ensunc.hints import Grades
 from ensunc.measures.coefficients import NOMINAL, ORDERED, coefficients
+from ensunc.measures.differences import default_tolerance
 from ensunc.measures.resample import RESAMPLES, bootstrap
 from ensunc.measures.significance import is_clearly_higher
-from ensunc.measures.spread import pair_share
 
 
 @each_finding
@@ -79,9 +80,11 @@ def overall_agreement(grades: xr.Dataset, resamples: int = 0, seed: int = 0) -> 
 
 def _disputes_by_panel_size(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return the shares of differing pairs in cases with over two readings, and with two."""
-    votes = grades.votes.values
-    panel_size = votes.sum(1)
-    share = pair_share(first_votes(grades, 2) if states_order(grades) else votes)
+    panel_size = count_readings(grades)
+    if holds_measurements(grades) and "tolerance" not in grades.attrs:
+        tolerance = default_tolerance(grades["reading_value"].values)
+        grades = grades.assign_attrs(tolerance=tolerance or 0)
+    share = first_two_disagreement(grades) if states_order(grades) else pair_disagreement(grades)
     return share[panel_size > 2], share[panel_size == 2]
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ensunc.data.labels import normalise_text, positions, positions_as_saved
 from ensunc.errors import InputError, format_list, warn
+from ensunc.grades.continuous import NumberFormat
 from ensunc.grades.layouts import unify_spelling
 from ensunc.grades.roles import ColumnRoles
 from ensunc.grades.scale import Scale
@@ -62,15 +63,14 @@ def _one_value_per_case(
     return values
 
 
-def _grade_labels(frame: pd.DataFrame, name: str, scale: Scale) -> np.ndarray:
-    codes = scale.encode(frame[name].to_numpy(dtype=object), frame)
-    return np.array([*scale.labels, ""], dtype=object)[codes]
-
-
 def read_case_variables(
-    frame: pd.DataFrame, roles: ColumnRoles, case: np.ndarray, ids: np.ndarray, scale: Scale | None
+    frame: pd.DataFrame,
+    roles: ColumnRoles,
+    case: np.ndarray,
+    ids: np.ndarray,
+    scale: Scale | NumberFormat | None,
 ) -> dict[str, np.ndarray]:
-    """Answers that are not grades have no `scale`, and no adjudicated grade."""
+    """Masks have no `scale`, and no adjudicated grade."""
     variables = {}
     if roles.group:
         cells = np.where(is_missing(frame[roles.group]), "", unify_spelling(frame[roles.group]))
@@ -85,7 +85,7 @@ def read_case_variables(
             )
             variables["group"][blank] = "case " + ids[blank]
     if roles.adjudicated and scale:
-        cells = _grade_labels(frame, roles.adjudicated, scale)
+        cells = scale.labels_of(frame, roles.adjudicated)
         variables["adjudicated"] = _one_value_per_case(frame, roles.adjudicated, cells, case, ids)
     if roles.split:
         cells = each_value(
@@ -118,7 +118,7 @@ def read_case_variables(
 
 
 def read_adjudicated(
-    frame: pd.DataFrame, roles: ColumnRoles, ids: np.ndarray, scale: Scale
+    frame: pd.DataFrame, roles: ColumnRoles, ids: np.ndarray, scale: Scale | NumberFormat
 ) -> np.ndarray:
     """Read a separate table of adjudicated grades, and return one grade, or "", for each id."""
     id_columns = matching_id_columns(frame, roles.case, ids)
@@ -152,5 +152,5 @@ def read_adjudicated(
             raise InputError(f"{message} Use the same ids in both tables.")
         note_skipped(message, is_doubtful=True)
     adjudicated = np.full(len(ids), "", dtype=object)
-    adjudicated[case[known]] = _grade_labels(frame, column, scale)[known]
+    adjudicated[case[known]] = scale.labels_of(frame, column)[known]
     return adjudicated

@@ -10,6 +10,7 @@ import xarray as xr
 from ensunc.data.labels import as_text, positions, positions_as_saved
 from ensunc.errors import InputError, format_list
 from ensunc.grades.case_columns import read_case_variables, variable_name
+from ensunc.grades.continuous import NumberFormat
 from ensunc.grades.dataset import restore_integers
 from ensunc.grades.roles import ColumnRoles
 from ensunc.grades.scale import Scale
@@ -72,7 +73,7 @@ class CaseTable:
         """Return the conditions that are left for the table of readings."""
         return {name: x for name, x in conditions(where).items() if name not in self.where}
 
-    def add_to(self, grades: xr.Dataset, scale: Scale | None) -> xr.Dataset:
+    def add_to(self, grades: xr.Dataset, scale: Scale | NumberFormat | None) -> xr.Dataset:
         """Return the grades of the cases that meet the conditions, with this table's columns."""
         frame, ids = self.frame, case_ids(self.frame, self.roles.case)
         self._require_cases(as_text(grades["case"].values), ids)

@@ -14,12 +14,13 @@ from ensunc.grades.case_columns import (
     read_adjudicated,
     read_case_variables,
 )
+from ensunc.grades.continuous import NumberFormat, measurement_dataset, warn_if_continuous
 from ensunc.grades.layouts import arrange_table, extract_readings, read_counts, stated_order
 from ensunc.grades.listed import unwrap_answers
 from ensunc.grades.roles import COUNT_PREFIX, ColumnOptions, ColumnRoles, find_roles
-from ensunc.grades.scale import Scale, ScaleOptions, find_scale
+from ensunc.grades.scale import CONTINUOUS_ADVICE, Scale, ScaleOptions, find_scale
 from ensunc.storage import limits
-from ensunc.tables.cells import NO_VALUE, each_value
+from ensunc.tables.cells import NO_VALUE, check_size, each_value
 from ensunc.tables.columns import case_ids, describe_row, require_one_row_per_case, source
 from ensunc.tables.skipped import note_rows
 
@@ -33,7 +34,7 @@ def build_grades(
     requested: ColumnOptions,
     options: ScaleOptions,
     adjudicated: pd.DataFrame | str | None,
-) -> tuple[xr.Dataset, Scale]:
+) -> tuple[xr.Dataset, Scale | NumberFormat]:
     """Build the dataset. `adjudicated` is a column of the table, or a separate table."""
     case_was_named = requested.case is not None
     raters_were_named = requested.raters is not None
@@ -48,38 +49,96 @@ def build_grades(
         checks.warn_if_transposed(frame, roles)
     if roles.layout == "wide" and not raters_were_named:
         checks.warn_of_unused_grades(frame, roles)
-    if options.classes is None and options.bins is None:
+    if options.classes is None and options.bins is None and not requested.continuous:
         options = options.with_stated_order(stated_order(frame, roles.grades))
     row_case, ids = pd.factorize(case_ids(frame, roles.case))
     checks.check_letter_case(ids, frame)
     if isinstance(adjudicated, pd.DataFrame):
         roles.adjudicated = None
-    if roles.layout == "counts":
-        scale, ds = _from_counts(frame, roles, options)
+    scale: Scale | NumberFormat
+    if requested.continuous:
+        scale, ds = _from_measurements(frame, roles, options, row_case, len(ids))
     else:
-        scale, ds = _from_readings(frame, roles, options, row_case, ids)
-        checks.warn_of_derived_raters(frame, roles)
-        if roles.layout == "long":
-            checks.warn_if_grades_never_differ(frame, roles, ds["votes"].values)
-        if roles.layout == "long" and not (case_was_named and roles.rater):
-            checks.warn_if_cases_are_pooled(frame, roles)
+        scale, ds = _from_grades(frame, roles, options, row_case, ids)
+    checks.warn_of_derived_raters(frame, roles)
+    if roles.layout == "long" and not (case_was_named and roles.rater):
+        checks.warn_if_cases_are_pooled(frame, roles)
     if requested.group is None:
         checks.warn_if_group_splits_patients(frame, roles)
     variables = read_case_variables(frame, roles, row_case, ids, scale)
     if isinstance(adjudicated, pd.DataFrame):
         variables["adjudicated"] = read_adjudicated(adjudicated, roles, ids, scale)
+    answers = "reading_value" if requested.continuous else "votes"
+    columns = {
+        f"column_{name}" if name in ds.dims else name: ("case", values)
+        for name, values in variables.items()
+    }
     ds = xr.Dataset(
-        {"votes": ds["votes"]}
-        | {name: ("case", values) for name, values in variables.items()}
-        | dict(ds.data_vars),
-        coords={"case": ids, "grade": np.array(scale.labels, dtype=object)},
+        {answers: ds[answers]} | columns | dict(ds.data_vars),
+        coords={"case": ids, **ds.coords},
         attrs={"columns": {role: name for role, name in asdict(roles).items() if name}} | ds.attrs,
     )
+    return ds, scale
+
+
+def _from_grades(
+    frame: pd.DataFrame,
+    roles: ColumnRoles,
+    options: ScaleOptions,
+    row_case: np.ndarray,
+    ids: np.ndarray,
+) -> tuple[Scale, xr.Dataset]:
+    if roles.layout == "counts":
+        scale, ds = _from_counts(frame, roles, options)
+    else:
+        scale, ds = _from_readings(frame, roles, options, row_case, ids)
+    if roles.layout == "long":
+        checks.warn_if_grades_never_differ(frame, roles, ds["votes"].values)
+    if options.classes is None and options.bins is None and options.ordered is not False:
+        warn_if_continuous(scale, ds["votes"].values)
+    ds = ds.assign_coords(grade=np.array(scale.labels, dtype=object))
     if scale.values is not None:
         ds["grade_value"] = ("grade", scale.values)
     if options.bins is not None:
         ds.attrs["bins"] = [float(cut) for cut in options.bins]
-    return ds, scale
+    return scale, ds
+
+
+def _from_measurements(
+    frame: pd.DataFrame,
+    roles: ColumnRoles,
+    options: ScaleOptions,
+    row_case: np.ndarray,
+    n_cases: int,
+) -> tuple[NumberFormat, xr.Dataset]:
+    row, cells, raters = extract_readings(frame, roles)
+    if roles.layout == "counts":
+        counts = read_counts(frame, roles.grades).ravel()
+        check_size(source(frame), cells=int(counts.sum()))
+        row, cells = row.repeat(counts), np.tile(_counted_grades(roles), len(frame)).repeat(counts)
+    cells = unwrap_answers(cells, _describe_columns(frame, roles), keep=set())
+    number_format = NumberFormat.of(cells, options)
+    values = number_format.parse(cells, frame, row)
+    is_read = ~np.isnan(values)
+    rows, case = frame.iloc[row[is_read]], row_case[row[is_read]]
+    if raters is not None:
+        raters = raters[is_read]
+        checks.check_repeats(rows, roles, case, raters)
+    order = _reading_order(rows, roles, case)
+    ds = measurement_dataset(n_cases, case, order, values[is_read], raters)
+    if number_format.unit:
+        ds["reading_value"].attrs["units"] = number_format.unit
+    return number_format, ds.assign_attrs(blank_grades=int((~is_read).sum()))
+
+
+def _describe_columns(frame: pd.DataFrame, roles: ColumnRoles) -> str:
+    return f"The column {format_list(roles.grades, 3)} of {source(frame)}"
+
+
+def _counted_grades(roles: ColumnRoles) -> np.ndarray:
+    """Return the grade that each column of counts is named after."""
+    names = [COUNT_PREFIX.sub("", x, count=1) if COUNT_PREFIX.match(x) else x for x in roles.grades]
+    return np.array(names, dtype=object)
 
 
 def _drop_rows_without_ids(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
@@ -111,13 +170,7 @@ def restore_integers(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
 def _from_counts(
     frame: pd.DataFrame, roles: ColumnRoles, options: ScaleOptions
 ) -> tuple[Scale, xr.Dataset]:
-    names = np.array(
-        [
-            COUNT_PREFIX.sub("", name, count=1) if COUNT_PREFIX.match(name) else name
-            for name in roles.grades
-        ],
-        dtype=object,
-    )
+    names = _counted_grades(roles)
     if options.classes is None and all(number(name) is None for name in names):
         options = replace(options, classes=list(names))
     scale = find_scale(names, options)
@@ -138,8 +191,8 @@ def _from_readings(
     ids: np.ndarray,
 ) -> tuple[Scale, xr.Dataset]:
     row, cells, raters = extract_readings(frame, roles)
-    where = f"The column {format_list(roles.grades, 3)} of {source(frame)}"
-    cells = unwrap_answers(cells, where, keep=set(map(cell_text, options.classes or ())))
+    stated = set(map(cell_text, options.classes or ()))
+    cells = unwrap_answers(cells, _describe_columns(frame, roles), keep=stated)
     try:
         scale = find_scale(cells, options)
         codes = scale.encode(cells, frame, row)
@@ -176,7 +229,8 @@ def _zero_votes(n_cases: int, scale: Scale) -> np.ndarray:
     if n_cases * len(scale.labels) > limits.VOTE_CELLS:
         raise InputError(
             f"{n_cases:,} cases by {len(scale.labels):,} grades is past the limit of "
-            f"{limits.VOTE_CELLS:,} counts. Check `grade`, or group scores with `bins`."
+            f"{limits.VOTE_CELLS:,} counts. Check `grade`, or group scores with `bins`. "
+            f"{CONTINUOUS_ADVICE}"
         )
     return np.zeros((n_cases, len(scale.labels)), dtype=np.int32)
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ensunc.data.labels import as_text, grade_key, normalise_text, number
 from ensunc.errors import InputError, format_argument
+from ensunc.grades.continuous import unlike_columns
 from ensunc.grades.roles import ColumnOptions, candidate_columns, grade_keys
 from ensunc.tables.cells import NO_VALUE, each_value
 from ensunc.tables.columns import (
@@ -44,12 +45,14 @@ def add_row_ids(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{ROW_ID_COLUMN: as_text(frame.index - frame.attrs["first_row"])})
 
 
-def first_column_holds_grades(frame: pd.DataFrame) -> bool:
+def first_column_holds_grades(frame: pd.DataFrame, continuous: bool = False) -> bool:
     """Whether the first column has the same values as the others, and so is not an id."""
     if frame.shape[1] == 1:
         return True
     if frame.columns[0] == FIRST_UNNAMED:
         return False
+    if continuous:
+        return not unlike_columns(frame, [frame.columns[0]], list(frame.columns[1:200]))
     others = set.union(*(grade_keys(frame[name]) for name in frame.columns[1:200]))
     first = each_value(frame.iloc[:, 0], grade_key)
     return bool(np.isin(first, [*others, *NO_VALUE]).mean() >= 0.75)
@@ -63,7 +66,7 @@ def _headerless_first_column_holds_ids(frame: pd.DataFrame, requested: ColumnOpt
     if (
         requested.grade is not None
         or requested.layout == "long"
-        or not first_column_holds_grades(frame)
+        or not first_column_holds_grades(frame, requested.continuous)
     ):
         return True
     if not _is_row_per_case(requested):
@@ -86,7 +89,10 @@ def _first_column_holds_ids(frame: pd.DataFrame, requested: ColumnOptions) -> bo
     if unnamed and not _is_row_index(frame[FIRST_UNNAMED], is_long and not row_per_case):
         return True
     grades = [] if requested.raters is None else columns(frame, requested.raters, "`raters`")
-    may_be_ids = any(_looks_like_ids(frame, name, names) for name in names if name not in grades)
+    others = [name for name in names if name not in grades]
+    if requested.continuous:
+        others = unlike_columns(frame, others, names)
+    may_be_ids = any(_looks_like_ids(frame, name, names) for name in others)
     if row_per_case and not may_be_ids:
         return unnamed
     if rater or "bookkeeping" in frame.attrs:

@@ -1,11 +1,14 @@
 """Put the grades of a separate validation set after those of training."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ensunc.data.labels import as_text, locate_grades, positions
 from ensunc.errors import InputError, format_list
+from ensunc.grades.answers import kind_of, unit_of
 from ensunc.grades.shared_split import Findings
+from ensunc.grades.votes import holds_measurements
 
 
 def join_findings(training: Findings, validation: Findings) -> Findings:
@@ -19,22 +22,43 @@ def join_findings(training: Findings, validation: Findings) -> Findings:
 
 
 def _join(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
+    if kind_of(first) != kind_of(second):
+        raise InputError(
+            f"Training has {kind_of(first)}, and `validation` has {kind_of(second)}. Read both in "
+            "the same way."
+        )
     if any((dim in first.coords) != (dim in second.coords) for dim in ("case", "grade")):
         raise InputError(
             "Only one of training and `validation` names its cases and grades. Give both sets of "
             "grades in the same form: from read_grades, or as arrays of votes."
         )
-    second = on_scale_of(second, first)
     joined = first.drop_dims(["case", "reading"], errors="ignore")
     if "case" in first.coords:
         joined = joined.assign_coords(case=joined_ids(first["case"].values, second["case"].values))
-    joined["votes"] = (("case", "grade"), np.concatenate([first["votes"], second["votes"]]))
+    if holds_measurements(first):
+        joined = joined.assign(_join_measurements(first, second))
+    else:
+        second = on_scale_of(second, first)
+        joined["votes"] = (("case", "grade"), np.concatenate([first["votes"], second["votes"]]))
     for name, variable in {**second.data_vars, **first.data_vars}.items():
         if variable.dims == ("case",) and name != "fold":
             joined[name] = ("case", _join_column(str(name), first, second), variable.attrs)
     sources = [*first.attrs.get("sources", ()), *second.attrs.get("sources", ())]
     joined = joined.assign(_join_readings(first, second))
     return joined.assign_attrs(sources=sources) if sources else joined
+
+
+def _join_measurements(first: xr.Dataset, second: xr.Dataset) -> dict[str, xr.Variable]:
+    units = {unit_of(first).casefold(), unit_of(second).casefold()} - {""}
+    if len(units) > 1:
+        raise InputError(f"Training and `validation` are in {format_list(units)}. Convert one.")
+    joined = {}
+    for name, blank in (("reading_value", np.nan), ("reading_rater", "")):
+        if name in first and name in second:
+            parts = [pd.DataFrame(ds[name].values) for ds in (first, second)]
+            values = pd.concat(parts).fillna(blank).to_numpy()
+            joined[name] = xr.Variable(("case", "slot"), values, first[name].attrs)
+    return joined
 
 
 def on_scale_of(grades: xr.Dataset, training: xr.Dataset) -> xr.Dataset:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ensunc.data.labels import as_text, normalise_text, number
 from ensunc.errors import InputError, format_list, require_one_of, warn
+from ensunc.grades.continuous import loose_numbers
 from ensunc.grades.ids import ROW_ID_COLUMN, ensure_case_ids, first_column_holds_grades
 from ensunc.grades.roles import (
     ColumnOptions,
@@ -79,13 +80,13 @@ def _from_transposed(frame: pd.DataFrame, requested: ColumnOptions) -> pd.DataFr
             "`raters` picks columns."
         )
     rater = find_role_column(frame, "rater", requested.rater)
-    if rater is None and not first_column_holds_grades(frame):
+    if rater is None and not _first_column_is_a_case(frame, requested.continuous):
         rater = frame.columns[0]
     others = [name for name in frame.columns if name != rater]
     if requested.raters is not None:
         cases = columns(frame, requested.raters, "`raters`")
     else:
-        cases = _find_case_columns(frame, others)
+        cases = _find_case_columns(frame, others, requested.continuous)
     note_columns([name for name in others if name not in cases], "that is not about a case")
     require_single(frame, cases)
     ids = cases if frame.attrs["has_header"] else as_text(range(len(cases)))
@@ -100,11 +101,27 @@ def _from_transposed(frame: pd.DataFrame, requested: ColumnOptions) -> pd.DataFr
     return long
 
 
-def _find_case_columns(frame: pd.DataFrame, names: list[str]) -> list[str]:
+def _first_column_is_a_case(frame: pd.DataFrame, continuous: bool) -> bool:
+    """Raters may be named, or numbered from 0 or 1."""
+    if not continuous:
+        return first_column_holds_grades(frame)
+    values = loose_numbers(frame.iloc[:, 0])
+    is_numbering = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    return frame.columns[0] != FIRST_UNNAMED and np.isfinite(values).any() and not is_numbering
+
+
+def _find_case_columns(frame: pd.DataFrame, names: list[str], continuous: bool) -> list[str]:
     """Leave out a column such as "mean" or "comment" only if its values are not grades either."""
     names = [name for name in names if name not in frame.attrs.get("bookkeeping", ())]
     candidates = set(candidate_columns(frame, []))
     values = {name: grade_keys(frame[name]) for name in names}
+    if continuous:  # Measurements seldom repeat, so all numbers count as one value.
+        numeric = [
+            name
+            for name in candidates & set(names)
+            if np.isfinite(loose_numbers(frame[name])).any()
+        ]
+        values |= {name: {"a number"} for name in numeric}
     grades = set().union(*(values[name] for name in names if name in candidates))
 
     like_ids = {name for name in names if _LIKE_AN_ID.fullmatch(name)}

@@ -9,6 +9,7 @@ import xarray as xr
 from ensunc.data.labels import grade_key, locate_grades
 from ensunc.grades.votes import readings
 from ensunc.hints import Grade
+from ensunc.measures.differences import share_differing
 from ensunc.measures.spread import need_order
 
 # Shrinkage: a rate is pulled toward the broader rate with the weight of this many readings.
@@ -53,6 +54,14 @@ def disputed(grades: xr.Dataset, side: np.ndarray) -> pd.DataFrame:
     n = panel_size[first["case"]]
     share = (n - votes_by_code[first["case"], codes[first["grade"]]]) / (n - 1)
     return first.assign(share=share, weight=first["count"] / n)
+
+
+def disputed_measurements(measurements: xr.Dataset) -> pd.DataFrame:
+    """Do as `disputed` does, by the tolerance. A case's only reading has NaN as its `share`."""
+    first, values = readings(measurements), measurements["reading_value"].values
+    shares = share_differing(values, measurements.attrs["tolerance"])
+    weight = 1 / first.groupby("case")["case"].transform("size")
+    return first.assign(share=shares[first["case"], first["slot"]], weight=weight)
 
 
 def pair_table(grades: xr.Dataset) -> PairTable:

@@ -55,6 +55,7 @@ def read_grades(
     header: bool | None = None,
     sheet: str | None = None,
     case_table: Table | None = None,
+    continuous: bool = False,
 ) -> xr.Dataset | xr.DataTree:
     """Read raters' grades from a table, or from one table for each rater.
 
@@ -114,6 +115,9 @@ def read_grades(
     case_table : path or pandas.DataFrame, optional
         A separate table with a row for each case, and columns such as its patient, site and split.
         `group`, `split`, `adjudicated` and `where` may name its columns.
+    continuous : bool, default False
+        The readings are measurements, such as diameters or counts, and not grades from a list. If
+        their cells name a unit, as in "12 mm", it must be the same in all of them.
 
     Returns
     -------
@@ -123,6 +127,9 @@ def read_grades(
         variables along `case`. The single readings are `reading_case`, `reading_grade`,
         `reading_rater` and `reading_order`, along `reading`. With `finding` or `findings`, the
         result is a tree with one such dataset for each finding.
+
+        Measurements have `reading_value` and any `reading_rater` (case, slot) instead. The slots
+        hold each case's readings in their order, and an unused one is NaN.
 
     Examples
     --------
@@ -142,7 +149,7 @@ def read_grades(
         return load(saved[0])
     with recording_skipped() as skipped:
         requested = ColumnOptions(
-            layout, case, grade, raters, rater, group, split=split, order=order
+            layout, case, grade, raters, rater, group, None, split, order, continuous
         )
         export = read_and_stack(table, header, sheet, requested, findings, list(conditions(where)))
         sources, cases = file_digests(table), None
@@ -153,8 +160,11 @@ def read_grades(
             cases = CaseTable.read(case_table, export.frame, case, named, where)
             sources += file_digests(case_table)
             where = cases.other_conditions(where)
-            moved = {role: None for role in ("group", "split") if role not in cases.roles_elsewhere}
-            requested = replace(requested, **moved)
+            requested = replace(
+                requested,
+                group=group if "group" in cases.roles_elsewhere else None,
+                split=split if "split" in cases.roles_elsewhere else None,
+            )
             if "adjudicated" in named and "adjudicated" not in cases.roles_elsewhere:
                 adjudicated = None
         frame = with_column_per_label(select_rows(export.frame, where), findings)

@@ -9,6 +9,8 @@ import pandas as pd
 
 from ensunc.data.labels import grade_key, normalise_text, number
 from ensunc.errors import InputError, format_argument, format_list, warn
+from ensunc.grades.continuous import has_many_numbers, loose_numbers, unlike_columns
+from ensunc.grades.scale import CONTINUOUS_ADVICE
 from ensunc.hints import Grade
 from ensunc.tables.cells import NO_VALUE, each_value
 from ensunc.tables.columns import (
@@ -29,6 +31,7 @@ from ensunc.tables.columns import (
 )
 
 _MIN_GROUPS = 10
+_VALUE_NAMES = ("value", "measurement")
 _RATER_TITLE = re.compile(rf"consultant|senior|arbit|attending|{RATER_NOUNS.replace(' ', '|')}")
 # The minus in count_-1 belongs to the grade.
 COUNT_PREFIX = re.compile(r"(?:counts?|votes?|n)(?:[ _.:]+(?=-\d)|[ _.:-]+(?=\S))", re.IGNORECASE)
@@ -47,6 +50,7 @@ class ColumnOptions:
     adjudicated: str | None = None
     split: str | None = None
     order: str | None = None
+    continuous: bool = False
 
 
 @dataclass
@@ -102,7 +106,7 @@ def find_roles(
     if roles.group is None and len(roles.case) > 1:
         roles.group = _group_in_id(frame, roles.case)
     if not roles.grades:
-        roles.layout, roles.grades = _detect_layout(frame, roles, requested.layout, classes)
+        roles.layout, roles.grades = _detect_layout(frame, roles, requested, classes)
     if roles.layout == "counts" and requested.raters is None:
         roles.grades = _drop_total_column(frame, roles.grades)
     if roles.layout != "long":
@@ -151,20 +155,28 @@ def _group_in_id(frame: pd.DataFrame, parts: list[str]) -> str:
 
 
 def _detect_layout(
-    frame: pd.DataFrame, roles: ColumnRoles, layout: str | None, classes: Sequence[Grade] | None
+    frame: pd.DataFrame,
+    roles: ColumnRoles,
+    requested: ColumnOptions,
+    classes: Sequence[Grade] | None,
 ) -> tuple[str, list[str]]:
     """Return the layout, and the columns that hold grades or counts."""
-    candidates = candidate_columns(frame, roles.taken())
+    layout, candidates = requested.layout, candidate_columns(frame, roles.taken())
     grade = usual_column(frame, "grade", roles.taken())
-    if layout in (None, "wide") and not roles.rater:
-        raters = _rater_columns(frame, candidates)
-        if raters:
-            return "wide", raters
+    if requested.continuous and layout != "counts":
+        candidates = [name for name in candidates if np.isfinite(loose_numbers(frame[name])).any()]
+        grade = next((name for name in candidates if key(name) in _VALUE_NAMES), grade)
+    may_be_wide = layout in (None, "wide") and not roles.rater
+    if may_be_wide and (raters := _rater_columns(frame, candidates)):
+        others = [name for name in candidates if name not in raters]
+        _check_further_raters(frame, raters, others, requested.continuous)
+        return "wide", raters
     if layout == "long" or (layout is None and (grade or roles.rater or len(candidates) == 1)):
         if grade is None and len(candidates) != 1:
             raise InputError(
                 f"No column of {source(frame)} is named like a grade. Give `grade` one of "
                 f"{format_list(candidates or frame.columns, 30)}, or `findings` several of them."
+                + _advise_on_numbers(frame, candidates, requested)
             )
         if layout is None and grade and not roles.rater:
             _check_single_grade_column(frame, roles, grade, candidates)
@@ -174,32 +186,41 @@ def _detect_layout(
         return "counts", counts
     if layout == "counts":
         return "counts", [name for name in candidates if name != grade]
-    _check_all_are_raters(frame, roles, layout, candidates)
+    _check_all_are_raters(frame, roles, requested, candidates)
     return "wide", candidates
 
 
+def _advise_on_numbers(frame: pd.DataFrame, names: list[str], requested: ColumnOptions) -> str:
+    could_be_measured = any(has_many_numbers(frame[name].unique()) for name in names)
+    return f" {CONTINUOUS_ADVICE}" if could_be_measured and not requested.continuous else ""
+
+
 def _check_all_are_raters(
-    frame: pd.DataFrame, roles: ColumnRoles, layout: str | None, candidates: list[str]
+    frame: pd.DataFrame, roles: ColumnRoles, requested: ColumnOptions, candidates: list[str]
 ) -> None:
     """Refuse to guess that every candidate is a rater if the table could mean something else."""
     values = {name: grade_keys(frame[name]) for name in candidates}
+    layout = requested.layout
     could_be_counts = all(value.isdigit() for name in candidates for value in values[name])
-    if layout is None and candidates and could_be_counts:
+    if layout is None and candidates and could_be_counts and not requested.continuous:
+        advice = _advise_on_numbers(frame, candidates, requested)
         if candidates[0] == "2" and roles.case == ["1"]:
             raise InputError(
                 f"{source(frame)} has no header. Give `grade` one of {format_list(candidates)}, or "
-                "`layout='wide'` if each is a rater."
+                f"`layout='wide'` if each is a rater.{advice}"
             )
         raise InputError(
             f"In {source(frame)}, the columns {format_list(candidates)} could hold counts of votes "
             "or one rater's grades each. Say which with `layout='counts'` or `layout='wide'`. If "
-            "they are cases, and the rows raters, give `layout='transposed'`."
+            f"they are cases, and the rows raters, give `layout='transposed'`.{advice}"
         )
     unlike = [
         name
         for name in candidates
         if not any(values[name] & values[other] for other in candidates if other != name)
     ]
+    if requested.continuous:
+        unlike = unlike_columns(frame, candidates, candidates)
     if layout == "wide" and len(unlike) == len(candidates) > 1:
         unlike = []
     # In a short table, a rater can share no grade with the others by chance.
@@ -208,6 +229,7 @@ def _check_all_are_raters(
         raise InputError(
             f"It is not clear which columns of {source(frame)} hold grades. Name them with "
             f"`raters` or `grade`; the columns are {format_list(frame.columns, 30)}."
+            + _advise_on_numbers(frame, candidates, requested)
         )
 
 
@@ -248,13 +270,12 @@ def _rater_columns(frame: pd.DataFrame, candidates: list[str]) -> list[str]:
         raise InputError(
             f"{source(frame)} has raters' answers to several questions. Give {choices}."
         )
-    if not sets:
-        return []
-    _check_further_raters(frame, sets[0], [name for name in candidates if name not in sets[0]])
-    return sets[0]
+    return sets[0] if sets else []
 
 
-def _check_further_raters(frame: pd.DataFrame, raters: list[str], others: list[str]) -> None:
+def _check_further_raters(
+    frame: pd.DataFrame, raters: list[str], others: list[str], continuous: bool
+) -> None:
     """Ask about other columns that hold much the same grades, since they may be raters too."""
     grades = set.union(*(grade_keys(frame[name]) for name in raters))
     values = {name: grade_keys(frame[name]) for name in others if key(name) not in USUAL["grade"]}
@@ -265,6 +286,9 @@ def _check_further_raters(frame: pd.DataFrame, raters: list[str], others: list[s
         and len(cells - grades) <= 1
         and (cells & grades or _RATER_TITLE.search(normalise_text(name)))
     ]
+    if continuous:
+        unlike = unlike_columns(frame, list(values), raters)
+        alike = [name for name in values if name not in unlike]
     if not alike:
         return
     message = (

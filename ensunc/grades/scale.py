@@ -22,6 +22,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(ref!|value!|div/0!|name\?|num!|null!|spill!)
 _MISSING_VALUE_CODE = re.compile(r"-?(9+[5-9]?|[678]{2,})|-[789]|-10+")
 
 
+CONTINUOUS_ADVICE = "If they are measurements, give `continuous=True`."
 _BLANK = -1
 _UNKNOWN = -2
 
@@ -36,6 +37,10 @@ class ScaleOptions:
     ordered: bool | None
     bins: Sequence[float] | None
     missing: Sequence[Grade]
+
+    @property
+    def stated(self) -> list[str] | None:
+        return None if self.classes is None else [cell_text(x).strip() for x in self.classes]
 
     def with_stated_order(self, order: list[str] | None) -> "ScaleOptions":
         """Use the order of the table's own categories as the scale, if it has one."""
@@ -84,14 +89,16 @@ class Scale:
             )
         return codes
 
+    def labels_of(self, frame: pd.DataFrame, name: str) -> np.ndarray:
+        """Return the grade in each cell of a column, or "" for none."""
+        codes = self.encode(frame[name].to_numpy(dtype=object), frame)
+        return np.array([*self.labels, ""], dtype=object)[codes]
 
-def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
-    stated = None
-    if options.classes is not None:
-        stated = [cell_text(label).strip() for label in options.classes]
-    missing = set(map(grade_key, options.missing))
+
+def blank_keys(texts: np.ndarray, options: ScaleOptions) -> frozenset[str]:
+    """Return the keys that mean no reading, in a table with these distinct cells."""
+    stated, missing = options.stated, set(map(grade_key, options.missing))
     blank = (NO_VALUE - set(map(normalise_text, stated or ()))) | missing
-    texts = pd.unique(cells)
     keys = set(map(grade_key, texts)) - missing
     minuses = keys & {"-", "--", "–"} if stated is None else set()
     if any(re.fullmatch(r"[+/-]*\+[+/-]*", key) for key in keys):  # Beside these, it is a grade.
@@ -107,8 +114,14 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
             "reading. Mend their formulas."
         )
         blank |= set(errors)
+    return blank
+
+
+def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
+    texts, stated = pd.unique(cells), options.stated
+    blank = blank_keys(texts, options)
     if stated is None or options.bins is not None:
-        _warn_of_missing_value_codes(keys - blank, options.missing)
+        warn_of_missing_codes(set(map(grade_key, texts)) - blank, options.missing)
     if options.bins is not None:
         return _binned_scale(np.asarray(options.bins, dtype=float), stated, blank)
     if stated is None:
@@ -118,7 +131,8 @@ def find_scale(cells: np.ndarray, options: ScaleOptions) -> Scale:
     if len(labels) > limits.GRADES:
         raise InputError(
             f"There are {len(labels):,} distinct grades, past the limit of {limits.GRADES:,}. "
-            "Name the right column with `grade`, or group scores with `bins`."
+            "Name the right column with `grade`, or group scores with `bins`. "
+            f"{CONTINUOUS_ADVICE}"
         )
     values = [number(label) for label in labels]
     if None not in values:
@@ -153,7 +167,7 @@ def _warn_of_unlikely_grades(texts: np.ndarray) -> None:
             return
 
 
-def _warn_of_missing_value_codes(keys: set[str], missing: Sequence[Grade]) -> None:
+def warn_of_missing_codes(keys: set[str], missing: Sequence[Grade]) -> None:
     """Warn of a number such as -99 or 9, far from the other grades, which may mean no reading."""
     values = {key: number(key) for key in keys}
     numeric = {key: value for key, value in values.items() if value is not None}
@@ -200,14 +214,7 @@ def _labels_in(cells: np.ndarray, blank: frozenset[str]) -> list[str]:
         raise NoGrades("The table holds no grades. Name their column with `grade` or `raters`.")
     numeric = sum(count for key, count in counts.items() if number(key) is not None)
     if numeric > counts.total() / 2:  # Any text is then a typing error, which `encode` reports.
-        labels = sorted(
-            (label for label in spellings.values() if number(label) is not None), key=float
-        )
-        if 30 < len(labels) <= limits.GRADES and any("." in label for label in labels):
-            warn(
-                f"The grades take {len(labels)} values. If they are scores, group them with `bins`."
-            )
-        return labels
+        return sorted((x for x in spellings.values() if number(x) is not None), key=float)
     usual = [key for key, _ in counts.most_common(50)]
     for key, count in counts.most_common()[-50:]:
         much_commoner = [other for other in usual if counts[other] >= 50 * count]

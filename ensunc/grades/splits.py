@@ -10,8 +10,16 @@ from ensunc.data.labels import as_text
 from ensunc.errors import InputError, format_count, format_list, require_at_least
 from ensunc.grades.answers import MaskFiles, as_answers, pair_disagreement
 from ensunc.grades.findings import align_cases
-from ensunc.grades.votes import as_grades, case_coords, group_codes, holds_masks, values_of
+from ensunc.grades.votes import (
+    as_grades,
+    case_coords,
+    group_codes,
+    holds_masks,
+    holds_measurements,
+    values_of,
+)
 from ensunc.hints import Grades, Measure
+from ensunc.measures.differences import Moments
 from ensunc.measures.spread import is_high, pair_share, threshold_for, vote_spread
 
 _TEST_SHARE = 0.2
@@ -25,6 +33,10 @@ def strata(grades: xr.Dataset, measure: str, threshold: float) -> np.ndarray:
     if holds_masks(grades):  # Their disagreement has no usual threshold.
         spread = pair_disagreement(grades)
         threshold = float(np.median(np.nan_to_num(spread)))
+    elif holds_measurements(grades):
+        values = grades["reading_value"].values
+        spread = Moments.of(values).variance / (np.nanvar(values) or 1)
+        threshold = float(np.median(spread[spread >= 0])) if (spread >= 0).any() else 0.0
     else:
         spread = vote_spread(grades.votes.values, measure, values_of(grades))
     return np.where(np.isnan(spread), 0, 1 + is_high(spread, threshold))
@@ -70,7 +82,13 @@ def with_split_of(
 
 
 def checked_findings(tree: xr.DataTree) -> dict[str, xr.Dataset]:
-    return align_cases({name: as_grades(ds) for name, ds in findings_of(tree).items()})
+    findings = findings_of(tree)
+    if any(map(holds_measurements, findings.values())):
+        raise InputError(
+            "Measurements are split and learnt one at a time, and these are "
+            f"{format_list(findings)}. Choose one, with `grade` or `where`."
+        )
+    return align_cases({name: as_grades(ds) for name, ds in findings.items()})
 
 
 def _assign_groups(
@@ -165,7 +183,8 @@ def split_cases(
     ----------
     grades : xarray.Dataset, xarray.DataTree, pandas.DataFrame, path, array-like or Masks
         The result of `read_grades` or `read_masks`, a table or its path, or integer votes
-        (case, grade). Masks are stratified by whether their disagreement is above the median.
+        (case, grade). Masks and measurements are stratified by whether their disagreement is above
+        the median.
     folds : int, optional
         Assign the groups to this many folds instead.
     measure : {"disagree", "variance", "entropy"}, default "disagree"

@@ -8,17 +8,26 @@ import xarray as xr
 
 from ensunc.data.findings import each_finding, one_finding
 from ensunc.data.labels import as_text, locate, locate_grades, positions
-from ensunc.errors import InputError, warn
+from ensunc.errors import InputError, checked_tolerance, warn
 from ensunc.grades.read import read_grades
 from ensunc.hints import ArrayLike, Grades, MeasureOrPairs
 from ensunc.latent_class.readings import Readings
+from ensunc.measures.differences import Moments, share_of_pairs
 from ensunc.measures.spread import pair_share, vote_spread
 from ensunc.storage.files import as_list, paths_in
+
+ONLY_FOR_MEASUREMENTS = (
+    "`tolerance` is for measurements. Leave it out, or read the table with `continuous=True`."
+)
 
 
 def holds_masks(answers: object) -> TypeGuard[xr.Dataset]:
     """Whether this is a dataset of masks, as `grades/answers.py` describes it."""
     return isinstance(answers, xr.Dataset) and "mask_checksum" in answers
+
+
+def holds_measurements(answers: object) -> TypeGuard[xr.Dataset]:
+    return isinstance(answers, xr.Dataset) and "reading_value" in answers
 
 
 def refuse_masks() -> NoReturn:
@@ -49,6 +58,11 @@ def as_grades(grades: Grades) -> xr.Dataset:
         _warn_if_ratings(votes)
         values = np.arange(votes.shape[1], dtype=float)
         grades = xr.Dataset({"votes": (("case", "grade"), votes), "grade_value": ("grade", values)})
+    if "reading_value" in grades:
+        raise InputError(
+            "These are measurements, and this works only on grades. To use it, read them with "
+            "`bins` in place of `continuous`."
+        )
     if "votes" in grades and set(grades.votes.dims) != {"case", "grade"}:
         raise InputError(
             f"The votes have the dimensions {grades.votes.dims}, where (case, grade) is needed. "
@@ -112,8 +126,9 @@ def group_codes(ds: xr.Dataset) -> np.ndarray:
 
 
 def case_variables(ds: xr.Dataset) -> xr.Dataset:
-    """Drop the single readings and the attributes, leaving what is stored with predictions."""
-    return ds.drop_dims(["reading", "slot", "affine_row"], errors="ignore").drop_attrs(deep=False)
+    """Drop masks, single grades and attributes, leaving what is stored with predictions."""
+    dims = ["slot", "affine_row"] if holds_masks(ds) else ["reading"]
+    return ds.drop_dims(dims, errors="ignore").drop_attrs(deep=False)
 
 
 def select_cases(grades: xr.Dataset, cases: ArrayLike) -> xr.Dataset:
@@ -139,8 +154,14 @@ def names_raters(grades: xr.Dataset) -> bool:
 def readings(grades: xr.Dataset) -> pd.DataFrame:
     """List the readings: the positions of `case` and `grade`, the `rater`, and a `count`.
 
-    A mask has the grade 0.
+    A mask or a measurement has the grade 0. A measurement also has its `slot` and its `value`.
     """
+    if holds_measurements(grades):
+        case, slot = np.nonzero(~np.isnan(grades["reading_value"].values))
+        table = pd.DataFrame({"case": case, "grade": 0, "rater": "", "count": 1, "slot": slot})
+        if names_raters(grades):
+            table["rater"] = as_text(grades["reading_rater"].values[case, slot])
+        return table.assign(value=grades["reading_value"].values[case, slot])
     if holds_masks(grades):
         case, slot = np.nonzero(grades["mask_size"].values >= 0)
         rater = as_text(grades["mask_rater"].values[case, slot])
@@ -180,7 +201,8 @@ def _reading_positions(grades: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 def states_order(grades: xr.Dataset) -> bool:
-    return "order" in grades.attrs.get("columns", {}) and "reading_order" in grades
+    keeps_order = "reading_order" in grades or "reading_value" in grades
+    return "order" in grades.attrs.get("columns", {}) and keeps_order
 
 
 def reading_times(grades: xr.Dataset) -> np.ndarray | None:
@@ -190,10 +212,14 @@ def reading_times(grades: xr.Dataset) -> np.ndarray | None:
     return grades.reading_order.values[_reading_positions(grades)[2]]
 
 
-def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
-    """Count the votes of each case's first `count` readings."""
+def require_order(grades: xr.Dataset) -> None:
     if not states_order(grades):
         raise InputError("The order of readings is unknown. Name its column with `order`.")
+
+
+def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
+    """Count the votes of each case's first `count` readings."""
+    require_order(grades)
     case, grade, kept = _reading_positions(grades)
     kept &= grades.reading_order.values <= count
     votes = np.zeros_like(grades.votes.values)
@@ -203,7 +229,7 @@ def first_votes(grades: xr.Dataset, count: int) -> np.ndarray:
 
 @each_finding
 def disagreement(
-    grades: Grades, *, measure: MeasureOrPairs = "disagree"
+    grades: Grades, *, measure: MeasureOrPairs = "disagree", tolerance: float | None = None
 ) -> xr.DataArray | xr.DataTree:
     """Measure how much the raters disagree on each case.
 
@@ -213,6 +239,9 @@ def disagreement(
         The result of `read_grades`, a table or its path, or integer votes (case, grade).
     measure : {"disagree", "variance", "entropy", "pairs"}, default "disagree"
         The measure of disagreement. See the notes.
+    tolerance : float, optional
+        For measurements, give the share of pairs of readings that differ by more than this. Their
+        other measure is "variance", which has the divisor n - 1.
 
     Returns
     -------
@@ -236,6 +265,11 @@ def disagreement(
     >>> disagreement([[1, 1], [3, 0], [1, 0]]).values.tolist()
     [0.5, 0.0, nan]
     """
+    grades = one_finding(grades)
+    if holds_measurements(grades):
+        return _measured_disagreement(grades, measure, tolerance)
+    if tolerance is not None:
+        raise InputError(ONLY_FOR_MEASUREMENTS)
     grades = as_grades(grades)
     votes = grades.votes.values
     if measure == "pairs":
@@ -243,6 +277,17 @@ def disagreement(
     else:
         spread = vote_spread(votes, measure, values_of(grades))
     return xr.DataArray(spread, dims="case", coords=case_coords(grades), name=measure)
+
+
+def _measured_disagreement(ds: xr.Dataset, measure: str, tolerance: float | None) -> xr.DataArray:
+    values = ds["reading_value"].values
+    if measure == "variance" and tolerance is None:
+        spread = Moments.of(values).variance
+    elif measure in ("disagree", "pairs") and tolerance is not None:
+        measure, spread = "pairs", share_of_pairs(values, checked_tolerance(tolerance))
+    else:
+        raise InputError("These are measurements. Give either `tolerance` or `measure='variance'`.")
+    return xr.DataArray(spread, dims="case", coords=case_coords(ds), name=measure)
 
 
 def case_columns_of(grades: xr.Dataset) -> list[str]:

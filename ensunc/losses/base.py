@@ -1,4 +1,4 @@
-"""`VoteLoss`: what the losses have in common, which is their checks and their mean over a batch."""
+"""`Loss` and `VoteLoss`: what the losses have in common, which is their checks and their mean."""
 
 from numbers import Integral
 from typing import ClassVar, TypeAlias
@@ -19,18 +19,14 @@ from ensunc.predictions.layout import GradeScale, Layout
 Classes: TypeAlias = int | ArrayLike | xr.Dataset | GradeScale
 
 
-class VoteLoss(nn.Module):
-    """A subclass gives `outputs`, `targets`, `per_case` and `predict`."""
+class Loss(nn.Module):
+    """A method's loss gives `outputs`, `targets`, `per_case` and `predict`."""
 
     layout: ClassVar[Layout]
-    # Whether the loss depends on the number of raters, so that shares of votes will not do.
-    needs_counts: ClassVar[bool] = True
 
-    def __init__(self, classes: Classes, measure: Measure, threshold: float | None) -> None:
+    def __init__(self, scale: GradeScale) -> None:
         super().__init__()
-        self.scale = as_scale(classes)
-        self.measure, self.threshold = measure, threshold_for(measure, threshold)
-        self._has_checked_values = False
+        self.scale = scale
 
     @property
     def outputs(self) -> int:
@@ -40,10 +36,14 @@ class VoteLoss(nn.Module):
     @property
     def attributes(self) -> dict[str, object]:
         """What a dataset of predictions records, so that its cases can be scored."""
-        return {"method": self.layout.value, "measure": self.measure, "threshold": self.threshold}
+        raise NotImplementedError
+
+    def case_losses(self, out: Tensor, answers: Tensor) -> Tensor:
+        """Check the raters' answers, and return the loss (..., case) against them."""
+        raise NotImplementedError
 
     def targets(self, votes: Tensor) -> Tensor:
-        """Turn votes (..., case, class) into what `per_case` compares the outputs with."""
+        """Turn the raters' answers into what `per_case` compares the outputs with."""
         raise NotImplementedError
 
     def per_case(self, out: Tensor, target: Tensor) -> Tensor:
@@ -63,7 +63,8 @@ class VoteLoss(nn.Module):
             The network's raw outputs (case, `outputs`), without a softmax or a sigmoid. There may
             be an axis for the members in front.
         votes : torch.Tensor
-            The number of raters who gave each grade (case, class).
+            The number of raters who gave each grade (case, class). For measurements, these are the
+            readings (case, reading) in their own unit, with NaN where there is none.
         weights : torch.Tensor, optional
             A weight for each case, such as one member's `bootstrap_weights`.
 
@@ -75,10 +76,8 @@ class VoteLoss(nn.Module):
         """
         votes = torch.as_tensor(votes.values if isinstance(votes, xr.DataArray) else votes)
         self.check_outputs(out)
-        self._check_votes(votes, out)
         out = out.to(torch.promote_types(out.dtype, torch.float32))
-        votes = votes.to(out)
-        losses = self.per_case(out, self.targets(votes)) * (votes.sum(-1) > 0)
+        losses = self.case_losses(out, votes)
         if weights is None:
             return losses.mean()
         weights = torch.as_tensor(weights).to(out)
@@ -102,6 +101,30 @@ class VoteLoss(nn.Module):
                 f"{type(self).__name__} needs (case, {self.outputs}). Give the network's last "
                 f"layer loss.outputs = {self.outputs} outputs."
             )
+
+    def extra_repr(self) -> str:
+        return f"outputs={self.outputs}"
+
+
+class VoteLoss(Loss):
+    """A loss for votes (case, class)."""
+
+    # Whether the loss depends on the number of raters, so that shares of votes will not do.
+    needs_counts: ClassVar[bool] = True
+
+    def __init__(self, classes: Classes, measure: Measure, threshold: float | None) -> None:
+        super().__init__(as_scale(classes))
+        self.measure, self.threshold = measure, threshold_for(measure, threshold)
+        self._has_checked_values = False
+
+    @property
+    def attributes(self) -> dict[str, object]:
+        return {"method": self.layout.value, "measure": self.measure, "threshold": self.threshold}
+
+    def case_losses(self, out: Tensor, answers: Tensor) -> Tensor:
+        self._check_votes(answers, out)
+        votes = answers.to(out)
+        return self.per_case(out, self.targets(votes)) * (votes.sum(-1) > 0)
 
     def _check_votes(self, votes: Tensor, out: Tensor) -> None:
         size = self.scale.size

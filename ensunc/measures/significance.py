@@ -29,6 +29,12 @@ def value_at(table: xr.Dataset, name: str, **labels: str) -> float:
     return float(variable.values[position])
 
 
+def estimate_of(table: xr.Dataset, name: str, **labels: str) -> tuple[float, float, float]:
+    """Return a variable's value, with the ends of its interval in `NAME_low` and `NAME_high`."""
+    value, low, high = (value_at(table, name + end, **labels) for end in ("", "_low", "_high"))
+    return value, low, high
+
+
 def has_too_few_cases(table: xr.Dataset) -> bool:
     return min(table.attrs["disputed"], table.attrs["undisputed"]) < FEWEST_CASES
 

@@ -147,10 +147,17 @@ def _has_several_values(part: object) -> bool:
     return len(getattr(part, "shape", ())) > 1
 
 
-def outputs_of(module: nn.Module, arguments: Arguments, members: int | None) -> Tensor:
-    """Return the outputs (member, case, output, ...) on the CPU. It may hold several `members`."""
-    cases = arguments.cases
-    out = _as_tensor(arguments.call(module), module, members)
+def outputs_of(
+    module: nn.Module, arguments: Arguments, members: int | None, are_paired: bool = False
+) -> Tensor:
+    """Return the outputs (member, case, output, ...) on the CPU. It may hold several `members`.
+
+    Outputs that `are_paired` may come as two tensors, such as a mean and a variance.
+    """
+    cases, returned = arguments.cases, arguments.call(module)
+    if are_paired and members is None and isinstance(returned, tuple | list):
+        returned = torch.cat([part.reshape(len(part), -1) for part in returned], dim=1)
+    out = _as_tensor(returned, module, members)
     if members is None and out.ndim in (4, 5) and len(out) == cases:  # They are maps.
         return out[None]
     if members is None:

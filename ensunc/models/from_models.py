@@ -22,19 +22,19 @@ from ensunc.data.maps import MapStore, as_volume
 from ensunc.errors import InputError, format_list, require_at_least, require_one_of, warn
 from ensunc.hints import Array, ArrayLike, Device, Indexable, Outputs
 from ensunc.inputs.items import ID_KEYS, fields_of
-from ensunc.losses.base import VoteLoss, as_scale
-from ensunc.measures.checks import row_sums
+from ensunc.losses.base import Loss, as_scale
 from ensunc.models.calling import Arguments, arguments_for, device_of, outputs_of
 from ensunc.models.device import CPU, choose_device
 from ensunc.models.dropout import prediction_mode
 from ensunc.models.seeds import seeded
 from ensunc.predictions.arrays import from_arrays
-from ensunc.predictions.dataset import build_coords, merge_labels, to_numpy
+from ensunc.predictions.dataset import build_coords, checked, merge_labels, to_numpy
 from ensunc.predictions.layout import DIMS, predictions_dataset
 
 _Cases = Array | Indexable | DataLoader | Mapping[str, ArrayLike]
 _BATCH_SIZE = 64
 _DROPOUT_TRIES = 20
+_REGRESSION = ("mean_variance", "mean_log_variance")
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
@@ -47,7 +47,7 @@ def from_models(
     device: Device | None = None,
     *,
     findings: Sequence[str] | None = None,
-    loss: VoteLoss | None = None,
+    loss: Loss | None = None,
     outputs: Outputs | None = None,
     inputs: int | Sequence[str] | None = None,
     members: int | None = None,
@@ -77,12 +77,14 @@ def from_models(
         Where to run. By default, each module runs where it is.
     findings : sequence of str, optional
         The names of a multi-label module's outputs, each of which is for one finding.
-    loss : UVCLoss, DUPLoss or PanelLoss, optional
+    loss : torch.nn.Module, optional
         The loss from `ensunc.nn` that the modules were trained with. The result is then a dataset
         of that method, as `Ensemble` gives it.
-    outputs : {"logits", "probabilities"}, optional
+    outputs : {"logits", "probabilities", "mean_variance", "mean_log_variance"}, optional
         What the modules return. By default, outputs are logits unless they sum to 1 or come from
-        a final `nn.Sigmoid`, and there is a warning if they all lie between 0 and 1.
+        a final `nn.Sigmoid`, and there is a warning if they all lie between 0 and 1. The last two
+        are for regression networks. These return a measurement's mean and then its variance, or
+        the logarithm of that, as two columns or as a pair of tensors.
     inputs : int or list of str, optional
         The parts of a batch that the modules get: the number of leading parts of a tuple, such as
         2 for (x, mask, y), or the keys of a dict.
@@ -95,7 +97,8 @@ def from_models(
     -------
     xarray.Dataset or xarray.DataTree
         `probability` (member, case, class). With `findings`, a tree with one such dataset for each.
-        Maps are kept in a temporary file, and read as they are needed.
+        Maps are kept in a temporary file, and read as they are needed. Regression networks give
+        `mean` and `variance` (member, case).
 
     Examples
     --------
@@ -123,6 +126,10 @@ def from_models(
         if loss is not None or findings is not None:
             raise InputError("These modules return maps. Leave out `loss` and `findings`.")
         return _dataset_of_maps(maps, cases, classes)
+    if outputs in _REGRESSION:
+        if classes is not None or findings is not None:
+            raise InputError("A regression has no `classes` or `findings`. Leave them out.")
+        return _dataset_of_regression([out for out, _ in by_member], outputs, cases)
     if findings is not None:
         positive = [
             out if _are_sigmoids(out, module, outputs) else out.sigmoid()
@@ -136,7 +143,8 @@ def from_models(
         ds = from_arrays(logits=logits, cases=cases, classes=classes, members=member_ids)
     else:
         for out, module in by_member:
-            _require_raw_outputs(out, module, outputs)
+            if loss.scale.continuous is None:
+                _require_raw_outputs(out, module, outputs)
         ds = _dataset_of_method(loss, [out for out, _ in by_member], cases, classes)
     if dropout:
         ds.attrs["dropout"] = dropout
@@ -156,7 +164,7 @@ def _predict(
 
     Outputs that are maps are not returned. Their probabilities are added to `maps`.
     """
-    n_cases = 0
+    n_cases, are_paired = 0, outputs in _REGRESSION
     samples = [module for module in modules for _ in range(max(1, dropout))]
     pieces: list[list[torch.Tensor]] = []
     ids: list[str] = []
@@ -168,7 +176,7 @@ def _predict(
             ids += _ids_in(batch)
             arguments = {module: arguments_for(module, batch, inputs) for module in modules}
             with prediction_mode(modules, bool(dropout)):
-                outs = [outputs_of(module, arguments[module], members) for module in samples]
+                outs = [outputs_of(each, arguments[each], members, are_paired) for each in samples]
             n_cases += outs[0].shape[1]
             if outs[0].ndim > 3:
                 _store_maps(maps, outs, samples, outputs)
@@ -178,7 +186,7 @@ def _predict(
             raise InputError("The inputs hold no cases. Pass at least one.")
         if dropout:
             for module in modules:
-                _require_dropout(module, arguments[module], members)
+                _require_dropout(module, arguments[module], members, are_paired)
     by_sample = [torch.cat(batches, dim=1) for batches in zip(*pieces, strict=True)]
     joined = zip(by_sample, samples, strict=False)
     return [(out, module) for of_module, module in joined for out in of_module], ids, n_cases
@@ -205,13 +213,26 @@ def _dataset_of_maps(
     return xr.Dataset({"probability": probability}, coords, {"method": "uvc"})
 
 
-def _check_loss(loss: object, findings: Sequence[str] | None, outputs: Outputs | None) -> None:
-    if not isinstance(loss, VoteLoss):
+def _dataset_of_regression(
+    by_member: list[torch.Tensor], outputs: Outputs | None, cases: ArrayLike | None
+) -> xr.Dataset | xr.DataTree:
+    if any(out.shape[1] != 2 for out in by_member):
         raise InputError(
-            "`loss` must be the UVCLoss, DUPLoss or PanelLoss object from ensunc.nn that the "
-            "networks were trained with. For any other classifier, leave it out."
+            "A regression network must return a mean and a variance for each case. If it returns "
+            "only a mean, give its predictions to from_arrays."
         )
-    if findings is not None or outputs == "probabilities":
+    mean, second = torch.stack(by_member).unbind(-1)
+    variance = second.exp() if outputs == "mean_log_variance" else second
+    return from_arrays(mean=mean, variance=variance, cases=cases, members=range(len(mean)))
+
+
+def _check_loss(loss: object, findings: Sequence[str] | None, outputs: Outputs | None) -> None:
+    if not isinstance(loss, Loss):
+        raise InputError(
+            "`loss` must be the object from ensunc.nn, such as a PanelLoss, that the networks "
+            "were trained with. For any other network, leave it out."
+        )
+    if findings is not None or outputs not in (None, "logits"):
         raise InputError(
             "A loss reads a network's raw outputs for one finding. With `loss`, leave out "
             "`findings` and `outputs`."
@@ -227,7 +248,7 @@ def _require_raw_outputs(out: torch.Tensor, module: nn.Module, outputs: Outputs 
 
 
 def _dataset_of_method(
-    loss: VoteLoss, outputs: list[torch.Tensor], cases: ArrayLike | None, classes: ArrayLike | None
+    loss: Loss, outputs: list[torch.Tensor], cases: ArrayLike | None, classes: ArrayLike | None
 ) -> xr.Dataset:
     for out in outputs:
         loss.check_outputs(out)
@@ -241,14 +262,13 @@ def _dataset_of_method(
             )
         scale = scale if scale.labels else named
     predicted = {name: p.numpy() for name, p in loss.predict(torch.stack(outputs)).items()}
-    shape = predicted["probability"].shape
+    shape = next(iter(predicted.values())).shape
     labels = {"member": np.arange(len(outputs))}
     if cases is not None:
         labels["case"] = to_numpy(cases)
     coords = build_coords(labels, shape)
-    row_sums(predicted["probability"], coords["member"], coords.get("case"))
     ds = predictions_dataset(predicted, loss.layout, scale)
-    return ds.assign_coords(coords).assign_attrs(loss.attributes)
+    return checked(ds.assign_coords(coords)).assign_attrs(loss.attributes)
 
 
 def _as_module_list(models: nn.Module | Sequence[nn.Module]) -> list[nn.Module]:
@@ -321,11 +341,13 @@ def _is_in_order(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
     return bool((np.diff(order) > 0).all())
 
 
-def _require_dropout(module: nn.Module, arguments: Arguments, members: int | None) -> None:
+def _require_dropout(
+    module: nn.Module, arguments: Arguments, members: int | None, are_paired: bool
+) -> None:
     with prediction_mode([module], dropout=True):
         # Two samples of a small batch can be equal by chance.
-        first = outputs_of(module, arguments, members)
-        others = (outputs_of(module, arguments, members) for _ in range(_DROPOUT_TRIES))
+        first = outputs_of(module, arguments, members, are_paired)
+        others = (outputs_of(module, arguments, members, are_paired) for _ in range(_DROPOUT_TRIES))
         if not all(torch.equal(first, other) for other in others):
             return
     raise InputError(

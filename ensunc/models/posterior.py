@@ -1,6 +1,6 @@
 """`Posterior`: spreads the members' predictions as far as the training data leave them open.
 
-Networks that differ only in their seeds end up nearly alike. So each member's logits get one draw
+Networks that differ only in their seeds end up nearly alike. So each member's outputs get one draw
 from the posterior of a Gaussian process, which `training/laplace.py` fits. The members' mean stays
 what the networks predicted, except that it is less sure far outside the training data.
 """
@@ -112,17 +112,22 @@ class Posterior:
 
     def spread_block(self, predicted: dict[str, Tensor], x: Tensor) -> dict[str, Tensor]:
         """Do so for cases that fit in memory together, in the precision of the predictions."""
-        x = x.to(predicted["probability"])
+        x = x.to(next(iter(predicted.values())))
         distance = self.distance(x)[:, None]
+        loadings = self.basis(x) @ self.root.to(x)
+        deviation = loadings.norm(dim=1, keepdim=True)
+        variance = deviation**2 * self.distance.factor(distance)
+        if "mean" in predicted:
+            drawn = (loadings / deviation) @ self.draws.to(x)
+            return _spread_means(predicted, drawn[..., 0], variance[:, 0])
+
         # Members cannot differ around a mean that is certain, which far from the data it often is.
         doubt = _MOST_DOUBT * (1 - (self.distance.edge - distance).clamp(max=0).exp())
         p = predicted["probability"]
         p = (1 - doubt) * p + doubt / p.shape[-1]
         logits, mean = safe_log(p), p.mean(0)
 
-        loadings = self.basis(x) @ self.root.to(x)
-        deviation = loadings.norm(dim=1, keepdim=True)
-        variance = (deviation**2 * self.distance.factor(distance)).clamp(max=_MOST_VARIANCE)
+        variance = variance.clamp(max=_MOST_VARIANCE)
         drawn = (loadings / deviation * variance.sqrt()) @ self.draws.to(x)
         # A few draws would give each case too much or too little spread, by chance. So their
         # spread is scaled to what very many would have.
@@ -155,6 +160,26 @@ class Posterior:
             return cls.from_tensors(state, int(state["width"]))
         except KeyError as error:
             raise damaged(path, f"it has no {error}") from error
+
+
+def _spread_means(
+    predicted: dict[str, Tensor], drawn: Tensor, variance: Tensor
+) -> dict[str, Tensor]:
+    """Add standard normal draws (member, case) to a measurement's means, for this `variance`.
+
+    The networks' variances were fitted to their errors, so they hold the epistemic part already.
+    It is taken out of them, up to half of what they do not ascribe to the raters.
+    """
+    means, variances = predicted["mean"], predicted["variance"]
+    variance = variance.minimum(_MOST_VARIANCE * variances.mean(0))
+    moved = means + drawn * variance.sqrt()
+    epistemic = means.var(0, correction=0) + variance
+    scale = (epistemic / above_zero(moved.var(0, correction=0))).sqrt()
+    unexplained = variances - predicted.get("rater_variance", 0)
+    return predicted | {
+        "mean": means.mean(0) + (moved - moved.mean(0)) * scale,
+        "variance": variances - variance.minimum(unexplained / 2),
+    }
 
 
 def _spread_of(logits: Tensor, mean: Tensor) -> Tensor:

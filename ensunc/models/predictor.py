@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 from ensunc.analysis import cutoffs
-from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.choose_model import disagreement_model
 from ensunc.config.settings import Settings
 from ensunc.data.marks import (
     OUT_OF_RANGE,
@@ -21,7 +21,6 @@ from ensunc.errors import InputError, warn
 from ensunc.inputs.adapt import with_labels_as_ids
 from ensunc.inputs.base import Inputs
 from ensunc.inputs.multimodal import images_in
-from ensunc.measures.checks import row_sums
 from ensunc.models.backbone import Backbone
 from ensunc.models.batches import Batches
 from ensunc.models.device import CPU
@@ -35,7 +34,8 @@ from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member
 from ensunc.models.tensors import Batch
 from ensunc.objectives.base import Objective
-from ensunc.predictions.layout import DIMS, predictions_dataset
+from ensunc.predictions.dataset import checked
+from ensunc.predictions.layout import predictions_dataset
 
 
 @dataclass(frozen=True)
@@ -123,11 +123,13 @@ class Predictor:
     def predicted(self, encoded: EncodedInputs, cases: int, device: torch.device) -> xr.Dataset:
         """Return the variables that the members predict, and what defines their score."""
         batches = encoded.batches(device)
-        predicted = self.probabilities(self.outputs(batches, cases, sorted(self.members)).double())
+        predicted = self.predictions(self.outputs(batches, cases, sorted(self.members)).double())
         if self.posterior:
             predicted = self.posterior.spread(predicted, batches.features(0).cpu())
         arrays = {name: p.numpy() for name, p in predicted.items()}
         ds = predictions_dataset(arrays, self.objective.layout, self.objective.scale)
+        if self.settings.answers == "measurements":
+            return ds.assign_attrs(tolerance=self.settings.tolerance)
         return ds.assign_attrs(measure=self.settings.measure, threshold=self.settings.threshold)
 
     def dataset(
@@ -135,12 +137,10 @@ class Predictor:
     ) -> xr.Dataset:
         members, settings = sorted(self.members), self.settings
         ds = self.predicted(encoded, cases, device)
-        if ds["probability"].dims == DIMS:
-            row_sums(ds["probability"].values, members, ids)
         ds = ds.assign_coords(member=members)
         if ids is not None:
             ds = ds.assign_coords(case=ids)
-        return with_seen_groups(ds, self._seen_groups).assign_attrs(
+        return with_seen_groups(checked(ds), self._seen_groups).assign_attrs(
             method=settings.method,
             settings=settings.without_paths().to_json(),
             seeds=[member_seed(settings.seed, member) for member in members],
@@ -149,9 +149,9 @@ class Predictor:
             **self.provenance,
         )
 
-    def probabilities(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
+    def predictions(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
         temperatures = out.new_tensor([self.members[m].temperature for m in sorted(self.members)])
-        return self.objective.predict(out / temperatures[:, None, None])
+        return self.objective.predict(self.objective.calibrated(out, temperatures[:, None, None]))
 
     def outputs(
         self, batches: Batches, cases: int, members: Sequence[int], prelogits: bool = False

@@ -32,10 +32,10 @@ def objective_class(method: str) -> "type[Objective]":
 
 
 def build_objective(settings: Settings, scale: GradeScale) -> "Objective":
-    if not settings.on_masks:
+    if settings.answers == "grades":
         return objective_class(settings.method)(settings, scale)
-    objectives = import_module(f"{__name__}._masks").OBJECTIVES
-    require_one_of("A method for masks", settings.method, objectives)
+    objectives = import_module(f"{__name__}._{settings.answers}").OBJECTIVES
+    require_one_of(f"A method for {settings.answers}", settings.method, objectives)
     return objectives[settings.method](settings, scale)
 
 

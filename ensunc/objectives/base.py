@@ -53,7 +53,7 @@ class Objective(Protocol):
 
     @abstractmethod
     def predict(self, out: torch.Tensor) -> dict[str, torch.Tensor]:
-        """The layout's variables, from outputs already divided by their temperature."""
+        """The layout's variables, from outputs that are already `calibrated`."""
 
     @property
     def compiled_loss(self) -> CompiledLoss | None:
@@ -88,6 +88,10 @@ class Objective(Protocol):
     def temperature(self, out: np.ndarray, target: np.ndarray, weights: np.ndarray) -> float:
         """Fit the number that one member's outputs are divided by, on weighted validation cases."""
         return 1.0
+
+    def calibrated(self, out: torch.Tensor, temperature: torch.Tensor) -> torch.Tensor:
+        """Apply the members' temperatures (member, 1, 1) to their outputs."""
+        return out / temperature
 
     def gains(self) -> list[float]:
         """How strongly each output of a head depends on the input; see `BatchedMLP`."""

@@ -3,6 +3,7 @@
 >>> roc({"mine": [0.1, 0.9]}, [[2, 0], [1, 1]]).figure.savefig("roc.png")
 """
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -13,17 +14,20 @@ from matplotlib.figure import Figure
 from ensunc.analysis.decompose import decompose_finding
 from ensunc.analysis.matching import grades_for
 from ensunc.analysis.rater_model import rater_model
+from ensunc.continuous.agreement import measurement_agreement
 from ensunc.data.findings import one_finding
 from ensunc.data.labels import locate
-from ensunc.errors import InputError
+from ensunc.errors import InputError, format_list
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.decision import budget_curves, calibration_bins
 from ensunc.evaluate.quality import GradePredictions
 from ensunc.evaluate.scored import score_cases
-from ensunc.grades.votes import as_grades
+from ensunc.grades.votes import as_grades, holds_measurements, readings
 from ensunc.hints import Grade, Grades, Measure, Predictions, Scores, TargetName
+from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.spread import pair_share
 from ensunc.plot.classifier import draw_confusion, draw_reliability, draw_risk_coverage
+from ensunc.plot.measurements import draw_bland_altman
 from ensunc.plot.policies import draw_replay
 from ensunc.plot.scores import (
     draw_against_epistemic,
@@ -36,9 +40,11 @@ from ensunc.plot.segmentation import maps
 from ensunc.plot.style import BLUE, add_legend, escape
 from ensunc.plot.training import draw_history
 from ensunc.predictions.dataset import as_predictions, same_cases
+from ensunc.wording.names import method_names_for
 
 __all__ = [
     "against_epistemic",
+    "bland_altman",
     "budget",
     "calibration",
     "confusion",
@@ -102,7 +108,8 @@ def roc(
     """
     held_out = align_held_out(scores, grades)
     scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
-    return draw_roc(_axes(ax), {name: scored.ranking(name) for name in scored.scores})
+    with method_names_for(held_out.grades):
+        return draw_roc(_axes(ax), {name: scored.ranking(name) for name in scored.scores})
 
 
 def budget(
@@ -147,7 +154,8 @@ def budget(
     """
     held_out = align_held_out(scores, grades)
     scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
-    return draw_budget(_axes(ax), budget_curves(scored, list(scored.scores)))
+    with method_names_for(held_out.grades):
+        return draw_budget(_axes(ax), budget_curves(scored, list(scored.scores)))
 
 
 def calibration(
@@ -190,9 +198,10 @@ def calibration(
     """
     held_out = align_held_out(scores, grades)
     scored = score_cases(held_out, target, threshold, cutoff, with_entropy=False)
-    names = scored.scores if scored.target.observed is None else held_out.sources
+    names = scored.scores if "votes" in held_out.grades else held_out.sources
     bins = {name: calibration_bins(scored, name) for name in names if name != "raters"}
-    return draw_calibration(_axes(ax), bins)
+    with method_names_for(held_out.grades):
+        return draw_calibration(_axes(ax), bins)
 
 
 def against_epistemic(
@@ -233,7 +242,7 @@ def against_epistemic(
     )
 
 
-def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = None) -> Axes:
+def split(ds: Predictions, *, measure: Measure | None = None, ax: Axes | None = None) -> Axes:
     """Plot the sources of uncertainty as stacked areas, with cases sorted by their total.
 
     Parameters
@@ -241,7 +250,7 @@ def split(ds: Predictions, *, measure: Measure = "entropy", ax: Axes | None = No
     ds : Dataset or array
         A dataset of predictions, probabilities (member, case, class), or the result of
         `decompose`, which has its own measure.
-    measure : {"entropy", "disagree", "variance"}, default "entropy"
+    measure : {"entropy", "disagree", "variance"}, optional
         The measure of uncertainty, as in `decompose`.
     ax : Axes, optional
         The axes to draw on. By default, those of a new figure.
@@ -475,3 +484,44 @@ def replay(played: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     'readings per case'
     """
     return draw_replay(_axes(ax), one_finding(played))
+
+
+def bland_altman(
+    measurements: xr.Dataset, *, raters: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Plot the difference between two readings of a case against their mean.
+
+    The lines are the mean difference and the 95% limits of agreement, as `agreement` gives them.
+    The shading is their 95% confidence intervals. At most 4,000 pairs are drawn.
+
+    Parameters
+    ----------
+    measurements : Dataset
+        The result of `read_grades(continuous=True)`.
+    raters : list of str, optional
+        Compare only these raters, such as two of them. By default, every pair counts.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import ensunc, pandas as pd
+    >>> table = pd.DataFrame({"case": [1, 2, 3], "Ann": [10, 21, 33], "Bo": [11, 20, 36]})
+    >>> bland_altman(ensunc.read_grades(table, continuous=True)).get_ylabel()
+    'Ann minus Bo'
+    """
+    ds = one_finding(measurements)
+    if not holds_measurements(ds):
+        raise InputError("This plot is of measurements. Read their table with `continuous=True`.")
+    if raters is not None:
+        known = sorted(set(readings(ds)["rater"]) - {""})
+        if len(set(raters)) < 2 or not set(raters) <= set(known):
+            raise InputError(f"Give `raters` two or more of the names {format_list(known, 30)}.")
+        is_chosen = ds["reading_rater"].isin(list(raters))
+        ds = ds.assign(reading_value=ds["reading_value"].where(is_chosen))
+    return draw_bland_altman(_axes(ax), ds, measurement_agreement(ds, RESAMPLES, seed=0))

@@ -33,7 +33,7 @@ _PARTS = {
 _MEASURES = {
     "entropy": "entropy (bits)",
     "disagree": "chance that two predicted grades differ",
-    "variance": "variance of the predicted grade",
+    "variance": "variance of one reading",
 }
 
 

@@ -9,17 +9,22 @@ import xarray as xr
 from ensunc.data.findings import as_tree, select_findings
 from ensunc.data.labels import as_text
 from ensunc.data.maps import spatial_dims
-from ensunc.errors import InputError, prefix_messages
+from ensunc.data.marks import with_marks
+from ensunc.errors import InputError, checked_tolerance, prefix_messages
 from ensunc.hints import ArrayLike
 from ensunc.measures.checks import softmax
 from ensunc.predictions.dataset import (
     LabelsByDim,
     OutputType,
+    as_regression,
     assign_method,
     build_coords,
     build_dataset,
     merge_labels,
+    same_cases,
     to_numpy,
+    transposed,
+    warn_if_transposed,
 )
 from ensunc.predictions.layout import DIMS, extra_dims
 
@@ -37,12 +42,16 @@ def from_arrays(
     method: Literal["uvc", "dup"] | None = None,
     ordered: bool | None = None,
     findings: Sequence[str] | None = None,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | float | None = None,
+    tolerance: float | None = None,
 ) -> xr.Dataset | xr.DataTree:
     """Build a dataset of predictions from the outputs of any ensemble.
 
-    Give exactly one of `probability`, `logits` and `positive`. For segmentations, the array has the
-    further axes ([z,] y, x), and class 0 is the background. A DataArray may have any further named
-    dimensions, and then stays lazy if it is backed by Dask.
+    Give exactly one of `probability`, `logits` and `positive` or, for a regression ensemble, `mean`
+    and `variance`. For segmentations, the array has the further axes ([z,] y, x), and class 0 is
+    the background. A DataArray may have any further named dimensions, and then stays lazy if it is
+    backed by Dask.
 
     Parameters
     ----------
@@ -68,12 +77,20 @@ def from_arrays(
     findings : sequence of str, optional
         The names of a multi-label model's outputs, of shape (member, case, finding). Each output
         is a sigmoid or its logit, and becomes a finding with two classes.
+    mean : array_like, optional
+        The predicted mean of a measurement, of shape (member, case), in the raters' own unit.
+    variance : array_like or float, optional
+        The predicted variance of one reading around that mean, of the same shape. For members
+        that predict none, give one number: their mean squared error on validation readings.
+    tolerance : float, optional
+        With `mean`, the default tolerance for `score`, `compare` and the figures.
 
     Returns
     -------
     xarray.Dataset or xarray.DataTree
         A dataset with ``probability`` (member, case, class). If `findings` is given, or a
-        DataArray has a dimension ``finding``, a tree with such a dataset for each finding.
+        DataArray has a dimension ``finding``, a tree with such a dataset for each finding. A
+        regression ensemble gives ``mean`` and ``variance`` (member, case).
 
     Examples
     --------
@@ -86,10 +103,19 @@ def from_arrays(
         "positive": positive,
     }
     given = [(name, array) for name, array in outputs.items() if array is not None]
-    if len(given) != 1:
-        raise InputError("Give exactly one of `probability`, `logits` and `positive`.")
-    output_type, array = given[0]
     labels = {"member": members, "case": cases, "class": classes}
+    if any(option is not None for option in (mean, variance, tolerance)):
+        for_grades = any(option is not None for option in (classes, method, ordered, findings))
+        if given or for_grades or mean is None or variance is None:
+            raise InputError(
+                "A regression ensemble needs both `mean` and `variance`, and no options for "
+                "classes. If it predicts no variance, give its mean squared error on validation "
+                "readings."
+            )
+        return _build_regression(mean, variance, labels, tolerance)
+    if len(given) != 1:
+        raise InputError("Give exactly one of `probability`, `logits`, `positive` and `mean`.")
+    output_type, array = given[0]
 
     def build(output_type: OutputType, array: ArrayLike) -> xr.Dataset:
         array = _with_named_pixels(output_type, array)
@@ -109,6 +135,37 @@ def from_arrays(
             else:
                 datasets[name] = build("positive", output)
     return as_tree(datasets)
+
+
+def _build_regression(
+    mean: ArrayLike, variance: ArrayLike | float, labels: LabelsByDim, tolerance: float | None
+) -> xr.Dataset:
+    dims = DIMS[:2]
+    if isinstance(mean, xr.DataArray):
+        mean = transposed(mean, dims)
+    if isinstance(variance, xr.DataArray) and variance.ndim:
+        variance = transposed(variance, dims)
+        if isinstance(mean, xr.DataArray):
+            variance = same_cases(variance, mean, "`variance`", "`mean`")
+    means, variances = to_numpy(mean), to_numpy(variance)
+    are_numbers = {means.dtype.kind, variances.dtype.kind} <= set("iuf")
+    if (
+        means.ndim != 2
+        or variances.shape not in ((), means.shape)
+        or not (are_numbers and means.size)
+    ):
+        raise InputError(
+            f"`mean` has the shape {means.shape}, and `variance` {variances.shape}. Give both as "
+            "numbers (member, case). Add an axis for one member, and drop a last axis of length 1."
+        )
+    coords = build_coords(merge_labels(labels, mean, dims), means.shape)
+    if not coords and not isinstance(mean, xr.DataArray):
+        warn_if_transposed(means.shape)
+    variables = {"mean": (dims, means), "variance": (dims, np.broadcast_to(variances, means.shape))}
+    ds = as_regression(xr.Dataset(variables, coords, {"method": "uvc"}))
+    if tolerance is not None:
+        ds.attrs["tolerance"] = checked_tolerance(tolerance)
+    return with_marks(ds, mean) if isinstance(mean, xr.DataArray) else ds
 
 
 def add_zero_logit(logit: xr.DataArray) -> xr.DataArray:

@@ -19,8 +19,9 @@ from ensunc.data.marks import (
 )
 from ensunc.errors import InputError, format_list, warn
 from ensunc.hints import Predictions
-from ensunc.predictions.dataset import as_predictions, same_cases
+from ensunc.predictions.dataset import as_predictions, as_regression, same_cases
 from ensunc.predictions.layout import Layout, layout_of
+from ensunc.predictions.regression import is_regression
 from ensunc.storage.files import to_json
 
 _PER_MEMBER_ATTRS = ("temperatures", "seeds", "epochs_trained")
@@ -28,7 +29,7 @@ _CASE_FLAGS = (SEEN_CASE, SEEN_GROUP, OUT_OF_RANGE)
 # The attributes that define the disagreement score of each layout.
 _SCORE_ATTRS = {
     Layout.GRADES: ("measure",),
-    Layout.LOW_HIGH: ("measure", "threshold"),
+    Layout.LOW_HIGH: ("measure", "threshold", "tolerance"),
     Layout.MIXTURE: ("measure", "threshold", "raters"),
 }
 
@@ -67,7 +68,7 @@ def combine(datasets: Sequence[xr.Dataset | xr.DataTree]) -> xr.Dataset | xr.Dat
 
 def join_members(datasets: Sequence[Predictions]) -> xr.Dataset:
     """Do the work of `combine`, for one finding."""
-    first, *others = map(as_predictions, datasets)
+    first, *others = (as_regression(x) if is_regression(x) else as_predictions(x) for x in datasets)
     parts = [first, *(_align(ds, first, f"dataset {i}") for i, ds in enumerate(others, start=2))]
     joined = xr.Dataset(attrs=_merge_attrs(parts) | _merge_score_attrs(parts))
     for ds in reversed(parts):  # Where the datasets differ, the earliest wins.
@@ -106,7 +107,8 @@ def _align(ds: xr.Dataset, first: xr.Dataset, name: str) -> xr.Dataset:
 def _describe_outputs(ds: xr.Dataset) -> dict[str, object]:
     return {
         "method": layout_of(ds).value,
-        "classes": ds.sizes["class"],
+        "classes": ds.sizes.get("class", 0),
+        "unit": ds["mean"].attrs.get("units") if is_regression(ds) else None,
         "components": ds.sizes.get("component"),
     }
 

@@ -38,6 +38,7 @@ from ensunc.predictions.layout import (
     order_low_high,
     warn_if_high_low,
 )
+from ensunc.predictions.regression import REGRESSION, is_regression
 
 # What an array of a model's outputs holds. These are the first three arguments of `from_arrays`.
 OutputType = Literal["probability", "logits", "positive"]
@@ -75,7 +76,7 @@ def build_dataset(
     """Do the work of `from_arrays`, for one finding and no spatial dimensions."""
     dims = DIMS[:2] if output_type == "positive" else DIMS
     if isinstance(array, xr.DataArray):
-        array = _transpose(array, dims)
+        array = transposed(array, dims)
     known_labels = merge_labels(labels, array, dims)
     values = to_numpy(array)
     if values.ndim != len(dims) or not values.size or values.dtype.kind not in "biuf":
@@ -90,7 +91,7 @@ def build_dataset(
         raise InputError("There is only one class. Pass a sigmoid's probabilities as `positive`.")
     coords = build_coords(known_labels, values.shape)
     if not isinstance(array, xr.DataArray) and "member" not in coords and "case" not in coords:
-        _warn_if_transposed(values.shape)
+        warn_if_transposed(values.shape)
     if output_type == "logits":
         values = _softmax_in_blocks(values)
     probability = _renormalise(values, coords.get("member"), coords.get("case"))
@@ -126,7 +127,7 @@ def build_coords(labels: Mapping[str, np.ndarray], shape: Sequence[int]) -> dict
     return coords
 
 
-def _warn_if_transposed(shape: tuple[int, ...]) -> None:
+def warn_if_transposed(shape: tuple[int, ...]) -> None:
     members, cases = shape[:2]
     if members > max(_MANY_MEMBERS, cases):
         warn(
@@ -198,7 +199,7 @@ def _softmax_in_blocks(logits: np.ndarray) -> np.ndarray:
     return probability
 
 
-def _transpose(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
+def transposed(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
     if set(array.dims) == set(dims) - {"member"}:
         array = array.expand_dims("member")
     if set(array.dims) != set(dims):
@@ -216,8 +217,12 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
         ds = with_seen_groups(ds.to_dataset(name="probability"), seen_group_hashes(ds))
     if not isinstance(ds, xr.Dataset):
         return build_dataset("probability", ds, labels={})
-    if "ensunc_json" in ds.attrs:  # The file was opened by xarray, and not by `ensunc.load`.
-        ds = ds.drop_attrs(deep=False).assign_attrs(decode_attributes(ds.attrs))
+    if is_regression(ds):
+        raise InputError(
+            "The predictions are of measurements, and this works only on predictions of grades. "
+            "The manual's page on measurements lists what can be done with them."
+        )
+    ds = _with_decoded_attributes(ds)
     if "score" in ds and "probability" not in ds:
         raise InputError(
             "Some scores lie outside 0 to 1, so they can be ranked by compare but are no "
@@ -246,13 +251,52 @@ def as_predictions(ds: Predictions) -> xr.Dataset:
     return ds
 
 
+def _with_decoded_attributes(ds: xr.Dataset) -> xr.Dataset:
+    """Decode those of a file that was opened by xarray, and not by `ensunc.load`."""
+    if "ensunc_json" not in ds.attrs:
+        return ds
+    return ds.drop_attrs(deep=False).assign_attrs(decode_attributes(ds.attrs))
+
+
+def as_regression(ds: xr.Dataset) -> xr.Dataset:
+    """Check a dataset of means and variances, and give them the dimensions (member, case)."""
+    ds = _with_decoded_attributes(ds)
+    names: list[Hashable] = [name for name in REGRESSION if name in ds]
+    if "member" not in ds["mean"].dims:
+        ds = expand_variables(ds, "member", names)
+    if "case" not in ds.dims and "case" in ds.coords:
+        ds = expand_variables(ds, "case", list(ds.data_vars))
+    for name in names:
+        if set(ds[name].dims) != set(DIMS[:2]) or not ds.sizes["member"]:
+            raise InputError(f"`{name}` has the sizes {dict(ds[name].sizes)}. Give (member, case).")
+        ds = ds.assign({name: ds[name].transpose(*DIMS[:2]).astype(float)})
+        values = ds[name].values
+        if len(bad := np.argwhere(~np.isfinite(values) | ((values <= 0) & (name != "mean")))):
+            member, case = bad[0]
+            where = place(member, case, ds["member"].values, ds["case"].values)
+            raise InputError(
+                f"The {name} of {where} is {values[member, case]:.3g}. Means must be finite, and "
+                "variances above 0. If you have the logarithm of the variance, apply exp first."
+            )
+    return ds
+
+
+def checked(ds: xr.Dataset) -> xr.Dataset:
+    """Refuse predictions that a network has just made, if any is not a finite number."""
+    if is_regression(ds):
+        return as_regression(ds)
+    if ds["probability"].dims == DIMS:
+        row_sums(ds["probability"].values, ds["member"].values, ds["case"].values)
+    return ds
+
+
 def _restore_dims(ds: xr.Dataset) -> xr.Dataset:
     """Put back a dimension that was dropped by selecting one member or one case, and transpose."""
     if "member" not in ds.dims:
         ds = expand_variables(ds, "member", [name for name in ds.data_vars if name in PREDICTED])
     if "case" not in ds.dims and "case" in ds.coords:
         ds = expand_variables(ds, "case", [name for name in ds.data_vars if name != "grade_value"])
-    return ds.assign(probability=_transpose(ds.probability, DIMS))
+    return ds.assign(probability=transposed(ds.probability, DIMS))
 
 
 def expand_variables(ds: xr.Dataset, dim: str, names: list[Hashable]) -> xr.Dataset:
@@ -261,7 +305,14 @@ def expand_variables(ds: xr.Dataset, dim: str, names: list[Hashable]) -> xr.Data
 
 def predictions_only(ds: xr.Dataset) -> xr.Dataset:
     """Drop the votes and case columns, but keep the record of which cases were seen in training."""
-    kept = (*PREDICTED, "grade_value", "split", SEEN_CASE, SEEN_GROUP)
+    kept = (
+        *PREDICTED,
+        *(REGRESSION if is_regression(ds) else ()),
+        "grade_value",
+        "split",
+        SEEN_CASE,
+        SEEN_GROUP,
+    )
     return ds.drop_vars([name for name in ds.data_vars if name not in kept])
 
 

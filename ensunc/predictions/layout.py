@@ -11,6 +11,7 @@ import xarray as xr
 
 from ensunc.data.labels import as_text, normalise_text
 from ensunc.errors import InputError, format_list, warn
+from ensunc.predictions.regression import ContinuousScale, regression_dataset
 
 DIMS = ("member", "case", "class")
 # The variables that an ensemble predicts, with their dimensions.
@@ -25,21 +26,25 @@ LOW_HIGH = ("low", "high")
 class Layout(Enum):
     """What the predictions are. Each value is the built-in method that writes that layout."""
 
-    # A distribution over the grades.
+    # A distribution over the grades, or over a measurement's values.
     GRADES = "uvc"
     # The probabilities of low and of high disagreement.
     LOW_HIGH = "dup"
-    # A mixture of distributions over the grades.
+    # A mixture of such distributions.
     MIXTURE = "panel"
 
 
 @dataclass(frozen=True)
 class GradeScale:
-    """How many grades there are, with their names and values if they have any."""
+    """How many grades there are, with their names and values if they have any.
+
+    Measurements have no grades, and a `continuous` scale instead.
+    """
 
     size: int
     labels: list[str] | None = None
     values: list[float] | None = None
+    continuous: ContinuousScale | None = None
 
     @classmethod
     def of(cls, grades: xr.Dataset) -> "GradeScale":
@@ -53,8 +58,10 @@ class GradeScale:
 
 
 def layout_of(ds: xr.Dataset) -> Layout:
-    if "component_weight" in ds or "component_mask" in ds:
+    if {"component_weight", "component_mask", "rater_variance"} & ds.keys():
         return Layout.MIXTURE
+    if "probability" not in ds:
+        return Layout.GRADES
     method = ds.attrs.get("method")
     if method == Layout.MIXTURE.value and ds["probability"].ndim <= len(DIMS):
         raise InputError("This panel dataset has lost its component variables. Keep them with it.")
@@ -88,7 +95,9 @@ def warn_if_high_low(classes: tuple[object, ...]) -> None:
 def predictions_dataset(
     predicted: dict[str, np.ndarray], layout: Layout, scale: GradeScale
 ) -> xr.Dataset:
-    """Build a dataset with labelled classes from arrays that are named as in `PREDICTED`."""
+    """Build a dataset from arrays that are named as in `PREDICTED` or `REGRESSION`."""
+    if scale.continuous and layout is not Layout.LOW_HIGH:
+        return regression_dataset(predicted, scale.continuous)
     # With two classes the score is one probability, and float32 rounds it to 1 from a logit of 17.
     is_binary = predicted["probability"].shape[-1] == 2 and layout is not Layout.MIXTURE
     dtype = np.float64 if is_binary else np.float32

@@ -23,8 +23,9 @@ from ensunc.grades.findings import rows_by_finding
 from ensunc.hints import Grade, PathLike
 from ensunc.predictions.arrays import FINDING, add_zero_logit, split_findings
 from ensunc.predictions.combine import join_members
-from ensunc.predictions.dataset import as_predictions, build_dataset, same_cases
+from ensunc.predictions.dataset import as_predictions, as_regression, build_dataset, same_cases
 from ensunc.predictions.layout import DIMS, extra_dims
+from ensunc.predictions.regression import is_regression
 from ensunc.predictions.tabular import PER_CLASS_LOGITS, choose_variable, table_to_array
 from ensunc.storage.files import as_list, existing, read_arrays
 from ensunc.tables import columns as named
@@ -190,7 +191,7 @@ def _join_files(
         return datasets[0]
     if not datasets:
         raise InputError("The dataset has no members. Select at least one.")
-    if all("probability" in ds for ds in datasets):
+    if all("probability" in ds for ds in datasets) or any(map(is_regression, datasets)):
         return join_members(datasets)
     scores = [
         ds.probability.isel({"class": 1}, drop=True) if "probability" in ds else ds.score
@@ -266,7 +267,9 @@ def _read_netcdf(
         datasets = {UNNAMED: loaded}
     contents: dict[str, _Content] = {}
     for name, ds in select_findings(datasets, finding_names).items():
-        if not is_native_format(ds, variable):
+        if variable is None and is_regression(ds):
+            contents[name] = as_regression(ds)
+        elif not is_native_format(ds, variable):
             contents[name] = netcdf_array(ds, path, variable, dims)
         elif extra_dims(ds.probability):
             contents[name] = ds

@@ -14,7 +14,7 @@ from ensunc.analysis.seen import Marks, marks_of
 from ensunc.data.labels import as_text
 from ensunc.data.marks import OUT_OF_RANGE, SEEN_GROUP, flagged
 from ensunc.errors import InputError, format_count, warn
-from ensunc.grades.votes import holds_masks
+from ensunc.grades.votes import holds_masks, holds_measurements
 from ensunc.referral.request import Amount as Amount
 from ensunc.referral.request import Request
 
@@ -34,7 +34,7 @@ def disagreement_table(request: Request, excluded: Sequence[object] = ()) -> pd.
         "score": scores,
         "refer": False,
         "grades": _format_grades(request),
-        "epistemic": model.entropy["epistemic"],
+        "epistemic": model.uncertainty["epistemic"],
         "doubtful": _is_doubtful(request, keep),
     }
     if marks.group is not None:
@@ -65,7 +65,7 @@ def _check_seen_cases(marks: Marks, ds: xr.Dataset) -> None:
 
 def _is_doubtful(request: Request, keep: np.ndarray) -> np.ndarray:
     model = request.model
-    epistemic = model.entropy["epistemic"]
+    epistemic = model.uncertainty["epistemic"]
     level = cutoffs.EPISTEMIC_QUANTILE
     limit = cutoffs.epistemic_cutoff(model, request.validation, level)
     if limit is None:
@@ -86,6 +86,9 @@ def _format_grades(request: Request) -> np.ndarray:
     readings = readings_of(model.ds, grades)
     if isinstance(model, GradeModel):
         return format_readings(model.in_classes(readings, grades), model.ds["class"].values, cases)
+    if holds_measurements(grades):
+        codes, values = pd.factorize(readings["value"])
+        return format_readings(readings.assign(grade=codes), np.char.mod("%g", values), cases)
     scale = np.array(["outline"]) if holds_masks(grades) else grades.grade.values
     return format_readings(readings, scale, cases)
 
@@ -94,7 +97,7 @@ def format_readings(readings: pd.DataFrame, scale: np.ndarray, cases: int) -> np
     """Each case's readings as text, such as "2 (Ann); 3 x2"."""
     labels = as_text(scale)
     by_case = np.full(cases, "", dtype=object)
-    for case, grade, rater, count in readings.itertuples(index=False):
+    for case, grade, rater, count in readings[["case", "grade", "rater", "count"]].to_numpy(object):
         text = labels[grade]
         if rater:
             text += f" ({rater})"

@@ -4,17 +4,21 @@ New cases are referred after a first reading, so a cut-off has to come from scor
 Each reading of a validation case takes a turn as its first.
 """
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.matching import with_grades
 from ensunc.analysis.rater_model import GradeModel, rater_model
+from ensunc.analysis.regression_model import regression_model
 from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError
-from ensunc.grades.pairs import disputed, sides
+from ensunc.grades.answers import has_answers
+from ensunc.grades.pairs import disputed, disputed_measurements, sides
 from ensunc.grades.votes import as_grades, names_raters, readings, values_of
 from ensunc.hints import Grade
+from ensunc.predictions.regression import is_regression
 
 # With several findings, each validation case's first reading is drawn this many times.
 DRAWS = 12
@@ -28,8 +32,13 @@ def score_first_readings(
     `weight` is its share of the case's readings, and `disputes` is the share of the case's other
     readings that differ from it.
     """
-    if "votes" not in cases:
+    if not has_answers(cases):
         cases = with_grades(cases, given)
+    if is_regression(cases):
+        first = disputed_measurements(cases).rename(columns={"share": "disputes"})
+        rows, values = first["case"].to_numpy(), first["value"].to_numpy()
+        scores = regression_model(cases).after_readings(rows, values, np.ones(len(rows)))
+        return first.assign(case=cases["case"].values[rows], score=scores)
     grades = as_grades(cases)
     model = rater_model(cases, grades)
     if not isinstance(model, GradeModel):

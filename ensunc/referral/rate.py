@@ -5,7 +5,6 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.cutoffs import validation_cases
-from ensunc.analysis.mask_model import disagreement_model
 from ensunc.analysis.rater_model import GradeModel, RaterModel, rater_model
 from ensunc.analysis.score import compute_scores
 from ensunc.data.findings import UNNAMED
@@ -44,9 +43,8 @@ def warn_if_few_cases(n_cases: int, rate: float) -> None:
 def _cutoff_of_one_finding(request: Request, rate: float) -> tuple[float, int]:
     """The cut-off and the number of cases behind it. Saved quantiles can stand in for the cases."""
     model = request.model
-    given = request.given if isinstance(model, GradeModel) else None
-    is_default_score = request.measure is None and given is None and request.cutoff is None
-    if is_default_score:
+    given = request.given if model.uses_readings else None
+    if all(each is None for each in (request.measure, given, request.cutoff, request.tolerance)):
         cases = validation_cases(model, request.validation)
     else:
         cases = _require_validation_cases(model, request.validation)
@@ -56,10 +54,10 @@ def _cutoff_of_one_finding(request: Request, rate: float) -> tuple[float, int]:
             raise InputError(_NEEDS_VALIDATION)
         return saved, model.record.validation_cases
     if given is None:
-        scores = compute_scores(disagreement_model(cases), request.measure, None, request.cutoff)
+        scores = compute_scores(request.model_of(cases), request.measure, None, request.cutoff)
         weights = np.ones(len(scores))
     else:
-        first = score_first_readings(cases, given, request.cutoff)
+        first = score_first_readings(request.model_of(cases).ds, given, request.cutoff)
         scores, weights = first["score"].to_numpy(), first["weight"].to_numpy()
     order = np.argsort(scores)
     share_below = np.cumsum(weights[order]) / weights.sum()

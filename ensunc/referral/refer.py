@@ -1,6 +1,7 @@
 """Decide which cases get another reading, for one finding or for several."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -48,6 +49,7 @@ def refer(
     cutoff: Grade | Mapping[str, Grade] | None = None,
     enough: int | None = None,
     validation: Predictions | None = None,
+    tolerance: float | None = None,
 ) -> pd.DataFrame:
     """Rank cases for another reading, and say which of them to refer.
 
@@ -83,6 +85,8 @@ def refer(
         quantiles that it records. `miss` needs cases that the ensemble never saw. For `miss`, and
         for `rate` with `given`, their votes must be in `validation` or in `given`. For the goal
         "label", they and their votes help to estimate the raters' confusion matrices.
+    tolerance : float, optional
+        For measurements, a dispute is a difference of more than this, as in `score`.
 
     Returns
     -------
@@ -90,11 +94,12 @@ def refer(
         A row for each case, highest score first, with `case`, `score`, `refer` and the `grades` so
         far.
 
-        The goal "disagreement" adds `epistemic` entropy in bits, `doubtful`, and `seen_group` where
-        groups are known. A score is doubtful if the epistemic entropy is above that of 95% of
-        validation cases, or if a feature is far out of range. The `attrs` count the `seen_cases`
-        that were left out and the `seen_group_cases` that were kept. With `rate` or `miss` they
-        hold the `cutoff`, and with `miss` a sentence that states the guarantee, the `promise`.
+        The goal "disagreement" adds `epistemic` uncertainty as in `decompose`, `doubtful`, and
+        `seen_group` where groups are known. A score is doubtful if that uncertainty is above that
+        of 95% of validation cases, or if a feature is far out of range. The `attrs` count the
+        `seen_cases` that were left out and the `seen_group_cases` that were kept. With `rate` or
+        `miss` they hold the `cutoff`, and with `miss` a sentence that states the guarantee, the
+        `promise`.
 
         The goal "label" adds `readings`, `label`, `confidence` and `model_voted`, as in
         `consensus`.
@@ -133,6 +138,7 @@ def refer(
     if enough is not None:
         require_at_least("enough", enough, 1)
     requests = _split_by_finding(ds, given, validation, measure, cutoff)
+    requests = {name: replace(each, tolerance=tolerance) for name, each in requests.items()}
     if goal == "label":
         return _refer_within_budget(_rank_by_label_gain(requests, enough), amount)
 
@@ -141,6 +147,8 @@ def refer(
         requests = map_findings(select_calibration_cases, requests)
     requests = use_probability_scores(requests)
     table = _rank_by_disagreement(requests, enough)
+    if UNNAMED in requests and requests[UNNAMED].model.record.tolerance is not None:
+        table.attrs["tolerance"] = requests[UNNAMED].model.record.tolerance
     if budget is not None:
         return _refer_within_budget(table, amount)
     if rate is not None:
@@ -244,5 +252,6 @@ def _refer_with_guarantee(table: pd.DataFrame, control: RiskControl, miss: float
         share_referred=control.share_referred,
         targets=control.targets,
         unread_cases=int(unread.sum()),
+        tolerance=table.attrs.get("tolerance"),
     )
     return table

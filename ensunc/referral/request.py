@@ -8,11 +8,11 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import xarray as xr
 
-from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.choose_model import disagreement_model
 from ensunc.analysis.rater_model import RaterModel
 from ensunc.data.labels import number
 from ensunc.errors import InputError, prefix_messages
-from ensunc.grades.votes import as_grades
+from ensunc.grades.answers import as_answers, has_answers
 from ensunc.hints import Grade, MeasureOrPairs, Predictions
 
 Amount: TypeAlias = str | float | int
@@ -29,17 +29,22 @@ class Request:
     validation: Predictions | None
     measure: MeasureOrPairs | None
     cutoff: Grade | None
+    tolerance: float | None = None
 
     @cached_property
     def model(self) -> RaterModel:
         assert self.ds is not None
-        return disagreement_model(self.ds, self.given)
+        return disagreement_model(self.ds, self.given, self.tolerance)
+
+    def model_of(self, cases: Predictions) -> RaterModel:
+        """Wrap other cases' predictions, so that they are scored as this request's are."""
+        return disagreement_model(cases, None, self.model.record.tolerance)
 
     @cached_property
     def grades(self) -> xr.Dataset | None:
         """The grades so far: those that were given, or else the votes in the predictions."""
-        if self.given is None and self.ds is not None and "votes" in self.model.ds:
-            return as_grades(self.model.ds)
+        if self.given is None and self.ds is not None and has_answers(self.model.ds):
+            return as_answers(self.model.ds)
         return self.given
 
 

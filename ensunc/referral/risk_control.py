@@ -6,18 +6,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.analysis.choose_model import disagreement_model
+from ensunc.analysis.mask_model import MaskModel
 from ensunc.analysis.matching import readings_of, with_grades
-from ensunc.analysis.rater_model import GradeModel, rater_model
+from ensunc.analysis.rater_model import RaterModel
 from ensunc.analysis.score import compute_scores
 from ensunc.analysis.seen import marks_of
 from ensunc.data.labels import as_text, positions
 from ensunc.errors import InputError, format_count, prefix_messages, warn
-from ensunc.grades.answers import raters_vary
+from ensunc.grades.answers import (
+    as_answers,
+    count_readings,
+    has_answers,
+    pair_disagreement,
+    raters_vary,
+)
 from ensunc.grades.pairs import sides
-from ensunc.grades.votes import as_grades, values_of
-from ensunc.hints import MeasureOrPairs
+from ensunc.grades.votes import holds_measurements, values_of
+from ensunc.hints import Grade, MeasureOrPairs
 from ensunc.measures.spread import is_high, pair_share, threshold_for, vote_spread
-from ensunc.predictions.dataset import as_predictions
 from ensunc.referral.first_readings import score_first_readings, sum_over_findings
 from ensunc.referral.request import Request, Requests
 
@@ -48,16 +55,18 @@ def select_calibration_cases(request: Request) -> Request:
     if request.validation is None:
         raise InputError(_NEEDS_CASES)
     assert request.ds is not None
-    ds, cases = as_predictions(request.ds), as_predictions(request.validation)
+    if isinstance(request.model, MaskModel):
+        raise InputError("`miss` does not work on predictions of masks. Give `budget` or `rate`.")
+    ds, cases = request.model.ds, request.model_of(request.validation).ds
     given = request.given
-    if "votes" not in cases:
+    if not has_answers(cases):
         if given is None:
             raise InputError(f"The validation predictions hold no votes. {_NEEDS_CASES}")
         cases = with_grades(cases, given)
     cases = _unseen_cases(cases)
     _warn_if_same_cases(ds, cases)
     if given is not None and "case" in given.coords and "case" in ds.coords:
-        read = given["case"].values[given.votes.values.any(1)]
+        read = given["case"].values[count_readings(given) > 0]
         if (positions(ds["case"].values, read) < 0).all():
             given = None
     return replace(request, validation=cases, given=given)
@@ -113,15 +122,25 @@ def _scores_and_disputes(
 ) -> tuple[pd.DataFrame, str]:
     """The calibration cases' table, and the name of its target. One reading gives NaN disputes."""
     assert request.validation is not None
-    cases = as_grades(request.validation)
-    model = rater_model(cases, cases)
+    cases = as_answers(request.validation)
+    model = disagreement_model(cases, cases)
     given, cutoff = request.given, request.cutoff
-    side = sides(cases["grade"].values, values_of(cases), cutoff)
-    if given is not None and isinstance(model, GradeModel):
+    if given is not None and model.uses_readings:
         _warn_if_read_twice(request.model.ds, given)
         first = score_first_readings(cases, given, cutoff)
         return first[["case", "rater", "weight", "score", "disputes"]], SECOND_READING
-    target = target_measure
+    disputes, target = _disputes(cases, model, target_measure, cutoff)
+    scores = compute_scores(model, request.measure, None, cutoff)
+    columns = {"rater": "", "weight": 1.0, "score": scores, "disputes": disputes}
+    return pd.DataFrame({"case": cases["case"].values} | columns), target
+
+
+def _disputes(
+    cases: xr.Dataset, model: RaterModel, target: MeasureOrPairs | None, cutoff: Grade | None
+) -> tuple[np.ndarray, str]:
+    if holds_measurements(cases):
+        return pair_disagreement(cases), "pairs"
+    side = sides(cases["grade"].values, values_of(cases), cutoff)
     if target is None:
         target = "pairs" if cutoff is not None or raters_vary(cases) else model.measure
     votes = cases.votes.values
@@ -132,9 +151,7 @@ def _scores_and_disputes(
         recorded = model.record.threshold if target == model.measure else None
         is_disputed = is_high(spread, threshold_for(target, recorded))
         disputes = np.where(np.isnan(spread), np.nan, is_disputed)
-    scores = compute_scores(model, request.measure, None, cutoff)
-    columns = {"rater": "", "weight": 1.0, "score": scores, "disputes": disputes}
-    return pd.DataFrame({"case": cases["case"].values} | columns), target
+    return disputes, target
 
 
 def _warn_if_read_twice(ds: xr.Dataset, given: xr.Dataset) -> None:

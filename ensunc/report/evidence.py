@@ -72,7 +72,7 @@ def source_pictures(report: FindingReport) -> list[Picture]:
     if panel:
         parts = labelled_parts(panel.parts("disagree"), panel, "disagree")
     else:
-        parts = labelled_parts(model.entropy, model, "entropy")
+        parts = labelled_parts(model.uncertainty, model, "entropy")
     pictures = [Picture(draw_split, (parts,), "The sources of uncertainty, case by case.")]
     if report.reliability and not report.reliability.ranks_poorly:
         score, epistemic = report.score, report.epistemic
@@ -90,7 +90,7 @@ def source_pictures(report: FindingReport) -> list[Picture]:
 def entropy_table(report: FindingReport) -> pd.DataFrame:
     rows = {
         capitalised(score_label(name)): {
-            x.capitalize(): f"{y.mean():z.3f}" for x, y in model.entropy.items()
+            x.capitalize(): f"{y.mean():z.3f}" for x, y in model.uncertainty.items()
         }
         for name, model in report.comparisons.held_out.models.items()
     }
@@ -114,10 +114,12 @@ def learning_curve(report: FindingReport) -> Curve | None:
     of_classifier, of_score = (
         points[points["method"] == name] for name in (classifier, report.score)
     )
-    advice = [describe_trend(of_score, "auc_gain", beats_chance(report.table, report.score))]
+    has_learnt = beats_chance(report.table, report.score)
+    advice = [describe_trend(of_score, "auc_gain", has_learnt, "disagreement")]
     if (quality := report.comparisons.qualities.get(classifier)) is not None:
-        has_learnt = value_at(quality, "low", metric="auc") > 0.5
-        advice.append(describe_trend(of_classifier, "log_loss_gain", has_learnt))
+        metric, by_chance = ("r2", 0) if "r2" in quality["metric"] else ("auc", 0.5)
+        has_learnt = value_at(quality, "low", metric=metric) > by_chance
+        advice.append(describe_trend(of_classifier, "log_loss_gain", has_learnt, report.predicted))
     panels = [
         (points, "auc", "AUC for disagreement", "Higher is better."),
         (
@@ -137,12 +139,12 @@ def learning_curve(report: FindingReport) -> Curve | None:
 
 
 def _cells(
-    table: xr.Dataset, metrics: tuple[str, ...], style: str, prefix: str = ""
+    table: xr.Dataset, metrics: tuple[str, ...], style: str | None = None, prefix: str = ""
 ) -> dict[str, str]:
     return {
         names.METRICS[metric]: in_cell(
             (value_at(table, prefix + end, metric=metric) for end in ("value", "low", "high")),
-            style,
+            style or names.metric_style(metric, value_at(table, "value", metric=metric)),
         )
         for metric in metrics
     }
@@ -152,7 +154,7 @@ def quality_frame(report: FindingReport) -> pd.DataFrame:
     columns = {}
     for method, table in report.comparisons.qualities.items():
         metrics = report.comparisons.predictions[method].metric_names
-        columns[capitalised(score_label(method))] = _cells(table, metrics, "z.3f")
+        columns[capitalised(score_label(method))] = _cells(table, metrics)
     return pd.DataFrame(columns)
 
 

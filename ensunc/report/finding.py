@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.data.findings import UNNAMED, one_finding
-from ensunc.errors import InputError
+from ensunc.errors import InputError, format_list
 from ensunc.evaluate.all_targets import Comparisons
 from ensunc.evaluate.compare import subgroup_table
 from ensunc.evaluate.decision import rates_by_fifth
@@ -161,6 +161,12 @@ class FindingReport:
     def describe_readings(self) -> str:
         scale = answers.some_of([str(grade) for grade in self.grades["grade"].values], 10)
         return f"Readers gave each case a grade, and the possible grades were {scale}."
+
+    def format_readings(self, row: int) -> str:
+        """Write what the readers said of one test case, for the gallery."""
+        votes, labels = self.scored.grades["votes"].values[row], self.scored.grades["grade"].values
+        order = np.argsort(-votes, kind="stable")
+        return format_list([f'{votes[x]} said "{labels[x]}"' for x in order if votes[x]], 5)
 
     def gallery_images(self, cases: np.ndarray) -> Images:
         assert self.images is not None

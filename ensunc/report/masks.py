@@ -10,10 +10,11 @@ import xarray as xr
 
 from ensunc.analysis.mask_model import MaskModel
 from ensunc.evaluate.decision import calibration_bins
+from ensunc.evaluate.mask_quality import MaskPredictions
 from ensunc.grades.answers import count_readings, pair_disagreement
-from ensunc.grades.votes import holds_masks
 from ensunc.masks.agreement import mask_agreement
 from ensunc.measures.resample import RESAMPLES
+from ensunc.measures.significance import estimate_of
 from ensunc.plot.scores import draw_calibration
 from ensunc.plot.summary import draw_disagreement
 from ensunc.report.contours import CasePictures, draw_case
@@ -86,11 +87,9 @@ class MaskReport(FindingReport):
             capitalised(score_label(name)): {
                 "Name in files": name,
                 "AUC": format_auc(table, name),
-                "Rank correlation": in_cell(
-                    mask_answers.estimate_of(table, "spearman", score=name)
-                ),
+                "Rank correlation": in_cell(estimate_of(table, "spearman", score=name)),
                 "Predicted over observed": in_cell(
-                    mask_answers.estimate_of(table, "expected_ratio", score=name), ".2f"
+                    estimate_of(table, "expected_ratio", score=name), ".2f"
                 ),
             }
             for name in headline_scores(table, held_out.models, held_out.classifier)
@@ -102,7 +101,11 @@ class MaskReport(FindingReport):
         by_case = {
             name: calibration_bins(self.scored, name) for name in comparisons.held_out.models
         }
-        by_pixel = {name: each.reliability() for name, each in comparisons.predictions.items()}
+        by_pixel = {
+            name: each.reliability()
+            for name, each in comparisons.predictions.items()
+            if isinstance(each, MaskPredictions)
+        }
         panels = [
             (by_case, "disagreement", "The disagreement on whole cases, grouped by their score."),
             (by_pixel, "share of readers", "The share of readers who marked a pixel."),
@@ -137,7 +140,3 @@ class MaskReport(FindingReport):
             for position, (item, row) in enumerate(zip(items, rows, strict=True))
         ]
         return {"The highest scores": examples[:count], "The lowest scores": examples[count:]}
-
-
-def report_class(answers: xr.Dataset) -> type[FindingReport]:
-    return MaskReport if holds_masks(answers) else FindingReport

@@ -7,20 +7,22 @@ import numpy as np
 import xarray as xr
 
 from ensunc.errors import format_count
-from ensunc.grades.votes import group_codes, holds_masks, names_raters
-from ensunc.report import mask_methods
+from ensunc.grades.answers import kind_of
+from ensunc.grades.votes import group_codes, names_raters
+from ensunc.report import mask_methods, measurement_methods
 from ensunc.report.finding import FindingReport
 from ensunc.report.several import shared_outcome
 from ensunc.runs.plan import StudyPlan
 from ensunc.version import __version__
-from ensunc.wording.names import groups_noun, joined
+from ensunc.wording.names import groups_noun, joined, score_label, score_phrase
 
 _METHODS = {
     "uvc": "a classifier of the grades (uncertainty via classification, UVC)",
     "dup": "a predictor of disagreement (direct uncertainty prediction, DUP)",
     "panel": "a mixture-of-multinomials model of each case's votes (the panel model)",
 }
-_CHOSEN = {"uvc": "the classifier", "dup": "the direct predictor", "panel": "the panel model"}
+# These modules word the parts that differ for answers other than grades.
+_OTHER_ANSWERS = {"masks": mask_methods, "measurements": measurement_methods}
 _DIVERSITY = {
     "laplace": "with weights sampled from an approximate posterior (Laplace approximation)",
     "bootstrap": "each trained with its own Bayesian bootstrap weights",
@@ -54,10 +56,8 @@ def write_methods(
 def write_further_methods(reports: Mapping[str, FindingReport]) -> str:
     """Describe those of the other analyses that this report has."""
     first = next(iter(reports.values()), None)
-    if first and holds_masks(first.grades):
-        sentences = mask_methods.write_further_methods(first)
-    else:
-        sentences = _describe_agreement(reports)
+    other = _OTHER_ANSWERS.get(kind_of(first.grades)) if first else None
+    sentences = other.write_further_methods(first) if other else _describe_agreement(reports)
     if any(each.after_first is not None for each in reports.values()):
         sentences.append(
             "We also predicted whether a second reading would differ from a known first one, and "
@@ -69,7 +69,7 @@ def write_further_methods(reports: Mapping[str, FindingReport]) -> str:
             f"To test the detection of unfamiliar cases, we trained the models again without "
             f"{withheld.attrs['kind']}."
         )
-    if first and not holds_masks(first.grades):
+    if first and not other:
         sentences += _describe_replay(reports)
     if any(each.subgroups for each in reports.values()):
         sentences.append("Comparisons of subgroups were corrected by Bonferroni's method.")
@@ -110,8 +110,8 @@ def _describe_data(reports: Mapping[str, FindingReport]) -> str:
     text = f"We analysed {first.sizes['case']:,} cases"
     if noun := groups_noun(first):
         text += f" from {group_codes(first).max() + 1:,} {noun}"
-    if holds_masks(first):
-        return f"{text}, each with {mask_methods.describe_readings(first)}."
+    if other := _OTHER_ANSWERS.get(kind_of(first)):
+        return f"{text}, each with {other.describe_readings(first)}."
     sizes = np.concatenate([grades["votes"].values.sum(1) for grades in all_grades])
     fewest, most = sizes[sizes > 0].min(), sizes.max()
     readings = format_count(most, "reading") if fewest == most else f"{fewest} to {most} readings"
@@ -148,11 +148,12 @@ def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> l
     first = next(iter(reports.values()))
     ds = next(iter(first.comparisons.held_out.models.values())).ds
     settings = ds.attrs["settings"]
-    described = mask_methods.METHODS if plan.settings.on_masks else _METHODS
+    other = _OTHER_ANSWERS.get(plan.settings.answers)
+    described = other.METHODS if other else _METHODS
     methods = joined([described.get(name, f"the method {name}") for name in plan.methods])
     source = (
         " UVC and DUP follow Raghu et al. (ICML 2019)."
-        if {"uvc", "dup"} <= set(plan.methods) and not plan.settings.on_masks
+        if {"uvc", "dup"} <= set(plan.methods) and not other
         else ""
     )
     diversity = _DIVERSITY[settings.get("diversity") or "seeds"]
@@ -165,7 +166,7 @@ def _describe_models(plan: StudyPlan, reports: Mapping[str, FindingReport]) -> l
         _describe_training(plan, settings),
     ]
     if len(plan.methods) > 1:
-        chosen = joined(sorted({_CHOSEN.get(each.score, each.score) for each in reports.values()}))
+        chosen = joined(sorted({score_phrase(each.score) for each in reports.values()}))
         each_finding = " for each finding" if len(reports) > 1 else ""
         sentences.append(
             f"The method to report was chosen{each_finding} on the validation cases: {chosen}."
@@ -198,7 +199,8 @@ def _describe_inputs(plan: StudyPlan, attrs: Mapping[str, Any]) -> str:
 def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
     text = ""
     if plan.two_stage:
-        text = "A classifier was trained first, and these networks read its representation. "
+        first = score_label("uvc")
+        text = f"A {first} was trained first, and these networks read its representation. "
     has_head = plan.two_stage or not (plan.settings.is_custom or plan.settings.on_masks)
     if settings["hidden"] and has_head:
         layers = format_count(len(settings["hidden"]), "hidden layer")
@@ -222,8 +224,9 @@ def _describe_training(plan: StudyPlan, settings: Mapping[str, Any]) -> str:
 def _describe_statistics(reports: Mapping[str, FindingReport]) -> list[str]:
     first = next(iter(reports.values()))
     sentences = [f"The task was to predict whether {shared_outcome(reports)}."]
-    if first.reliability and holds_masks(first.grades):
-        sentences.append(mask_methods.EPISTEMIC)
+    other = _OTHER_ANSWERS.get(kind_of(first.grades))
+    if first.reliability and other and first.reliability.method != "dup":
+        sentences.append(other.EPISTEMIC)
     elif first.reliability:
         sentences.append(
             "Epistemic uncertainty was the entropy of the networks' mean prediction, minus the "

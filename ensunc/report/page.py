@@ -20,7 +20,7 @@ from ensunc.report.several import pooled_answers
 from ensunc.runs.plan import StudyPlan
 from ensunc.storage.writing import atomic_write
 from ensunc.version import __version__
-from ensunc.wording import cautions, external, names
+from ensunc.wording import cautions, external, measurements, names
 from ensunc.wording.answers import QUESTIONS
 
 
@@ -40,6 +40,17 @@ def write_page(
     changes: Mapping[str, Changes] | None = None,
 ) -> list[Answer]:
     """Return the page's answers. There are none if only `changes` could be worked out."""
+    with names.method_names_for(reports[UNNAMED].table if UNNAMED in reports else None):
+        return _write_page(path, reports, plan, summary, changes)
+
+
+def _write_page(
+    path: PathLike,
+    reports: Mapping[str, FindingReport],
+    plan: StudyPlan | None,
+    summary: Sequence[str],
+    changes: Mapping[str, Changes] | None,
+) -> list[Answer]:
     answers = _answers(reports, plan, is_external=changes is not None) if reports else []
     html = (
         _templates()
@@ -129,7 +140,7 @@ def _templates() -> jinja2.Environment:
         "svg": lambda picture: render_figure(picture),
     }
     modules = {"sections": sections, "evidence": evidence, "raters": raters, "external": external}
-    environment.globals |= modules | {"names": names}
+    environment.globals |= modules | {"names": names, "measurements": measurements}
     return environment
 
 

@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.data.labels import as_text
-from ensunc.errors import format_list
 from ensunc.evaluate.decision import calibration_bins, split_panel_auc
 from ensunc.evaluate.targets import Target
 from ensunc.hints import Method
@@ -155,21 +153,18 @@ def gallery(report: FindingReport) -> dict[str, list[Card]]:
     if images is None:
         return {}
     grades, scores = scored.grades, scored.scores[report.score]
-    votes, labels = grades["votes"].values[scored.target.case], as_text(grades["grade"].values)
     order = np.argsort(scores, kind="stable")
     count = min(_GALLERY_ROW, len(order) // 2)
     rows = np.concatenate([order[::-1][:count], order[:count]])
     case_ids = grades["case"].values[scored.target.case[rows]]
     thumbnails = report.gallery_images(case_ids).thumbnails(range(len(rows)), 128)
     cards = [
-        Card(case_id, _format_votes(votes[row], labels), scores[row], render_thumbnail(pixels))
+        Card(
+            case_id,
+            report.format_readings(scored.target.case[row]),
+            scores[row],
+            render_thumbnail(pixels),
+        )
         for row, case_id, pixels in zip(rows, case_ids, thumbnails, strict=True)
     ]
     return {"The highest scores": cards[:count], "The lowest scores": cards[count:]}
-
-
-def _format_votes(votes: np.ndarray, labels: np.ndarray) -> str:
-    order = np.argsort(-votes, kind="stable")
-    return format_list(
-        [f'{votes[grade]} said "{labels[grade]}"' for grade in order if votes[grade]], 5
-    )

@@ -15,7 +15,7 @@ from ensunc.hints import Grade
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.measures.significance import has_reliable_intervals
-from ensunc.report.masks import report_class
+from ensunc.report.kinds import report_class
 from ensunc.report.page import write_page
 from ensunc.report.sections import overview
 from ensunc.report.summary import describe_data, describe_grades, describe_images

@@ -5,10 +5,11 @@ import xarray as xr
 from ensunc.data.findings import UNNAMED
 from ensunc.errors import format_list
 from ensunc.grades.shared_split import Findings
-from ensunc.grades.votes import holds_masks
+from ensunc.grades.votes import holds_masks, holds_measurements
 from ensunc.runs.plan import StudyPlan
 from ensunc.wording.grades import summarise
 from ensunc.wording.mask_answers import summarise_masks
+from ensunc.wording.measurements import summarise_measurements
 from ensunc.wording.names import groups_noun
 
 
@@ -24,9 +25,15 @@ def describe_data(plan: StudyPlan, findings: Findings) -> list[str]:
 
 
 def describe_grades(plan: StudyPlan, grades: xr.Dataset) -> list[str]:
-    if holds_masks(grades):
-        return summarise_masks(grades)
-    return summarise(grades, plan.settings.measure, plan.settings.high_threshold)
+    return summarise_answers(grades, plan.settings.measure, plan.settings.high_threshold)
+
+
+def summarise_answers(answers: xr.Dataset, measure: str, threshold: float) -> list[str]:
+    if holds_masks(answers):
+        return summarise_masks(answers)
+    if holds_measurements(answers):
+        return summarise_measurements(answers)
+    return summarise(answers, measure, threshold)
 
 
 def describe_images(plan: StudyPlan) -> list[str]:

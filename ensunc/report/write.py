@@ -12,21 +12,19 @@ from ensunc.errors import InputError, NothingToJudge, prefix_messages, warn
 from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.all_targets import compare_all, default_score
 from ensunc.grades.answers import MaskFiles, are_masks, as_answers
-from ensunc.grades.votes import holds_masks
 from ensunc.hints import Grade, Grades, PathLike, Scores
 from ensunc.inputs.images.collection import Images
 from ensunc.inputs.images.read import ImagesLike, as_images
 from ensunc.measures.spread import threshold_for
 from ensunc.report.finding import FindingReport
-from ensunc.report.masks import MaskReport
+from ensunc.report.kinds import report_class
 from ensunc.report.page import write_page
 from ensunc.report.study import Cutoff, find_gallery, paper_tables, write_study_page
+from ensunc.report.summary import summarise_answers
 from ensunc.runs.folder import RunFolder
 from ensunc.runs.outputs import check_output
 from ensunc.runs.results import read_results
 from ensunc.storage.files import as_list, paths_in
-from ensunc.wording.grades import summarise
-from ensunc.wording.mask_answers import summarise_masks
 from ensunc.wording.tables import SUFFIXES as TABLE_SUFFIXES
 from ensunc.wording.tables import write_tables
 
@@ -46,6 +44,7 @@ def write_report(
     thumbnails: bool = True,
     by: Sequence[str] | str | None = None,
     cutoff: Grade | Mapping[str, Grade] | None = None,
+    tolerance: float | None = None,
 ) -> Path:
     """Write a report as one HTML page that needs no other file.
 
@@ -69,6 +68,8 @@ def write_report(
     cutoff : grade or dict by finding, optional
         The lowest grade that counts as positive, for the sensitivity and the specificity of the
         model and of each reader. With only two grades, the page has these anyway.
+    tolerance : float, optional
+        For scores of measurements, the tolerance as in `compare`. A run has its own.
 
     Returns
     -------
@@ -89,8 +90,10 @@ def write_report(
         path = Path(out or "report.html")
         check_output(path, [*paths_in(images), *paths_in(grades)])
         gallery = as_images(images) if thumbnails and images is not None else None
-        _write_scores_page(path, source, grades, gallery, columns, cutoff)
+        _write_scores_page(path, source, grades, gallery, columns, cutoff, tolerance)
         return path
+    if tolerance is not None:
+        raise InputError("A run keeps its own `tolerance`. For another, give its results instead.")
     run = RunFolder(source.folder if hasattr(source, "folder") else source)
     path = Path(out or run.report_file)
     if path.expanduser().resolve() != run.report_file.resolve():
@@ -123,6 +126,7 @@ def _write_scores_page(
     gallery: Images | None,
     by: list[str] | None,
     cutoff: Cutoff,
+    tolerance: float | None,
 ) -> None:
     if path.suffix.lower() in TABLE_SUFFIXES:
         raise InputError("For tables of scores, give the result of compare to write_table.")
@@ -130,10 +134,12 @@ def _write_scores_page(
     for name, given in by_finding({"scores": scores, "grades": grades}):
         with prefix_messages(name):
             try:
-                reports[name] = _report_of(given["scores"], given["grades"])
+                reports[name] = _report_of(given["scores"], given["grades"], tolerance)
             except NothingToJudge as error:
                 warn(f"{error} It is left out.")
-    reports = reports or {UNNAMED: _report_of(scores, grades)}
+    reports = reports or {UNNAMED: _report_of(scores, grades, tolerance)}
+    if UNNAMED not in reports and any("votes" not in each.grades for each in reports.values()):
+        raise InputError("A report is about one measurement. Pick it from the tree by its name.")
     require_findings(cutoff, list(reports), "cutoff")
     shown = {
         name: replace(report, images=gallery, by=by, cutoff=for_finding(cutoff, name))
@@ -142,8 +148,10 @@ def _write_scores_page(
     write_page(path, shown)
 
 
-def _report_of(scores: Scores, grades: Grades | MaskFiles | None) -> FindingReport:
-    held_out = align_held_out(scores, grades)
+def _report_of(
+    scores: Scores, grades: Grades | MaskFiles | None, tolerance: float | None
+) -> FindingReport:
+    held_out = align_held_out(scores, grades, tolerance)
     models = held_out.models
     record = next((model.record for model in models.values() if model.record.measure), None)
     measure = (record and record.measure) or "disagree"
@@ -153,6 +161,7 @@ def _report_of(scores: Scores, grades: Grades | MaskFiles | None) -> FindingRepo
     if classifiers := [name for name, model in models.items() if model.uses_readings]:
         chosen["read"] = default_score(classifiers)
     comparisons = compare_all(held_out, measure, threshold)
-    if holds_masks(all_grades):
-        return MaskReport(comparisons, all_grades, chosen, summarise_masks(all_grades))
-    return FindingReport(comparisons, all_grades, chosen, summarise(all_grades, measure, threshold))
+    if (tolerance := held_out.grades.attrs.get("tolerance")) != all_grades.attrs.get("tolerance"):
+        all_grades = all_grades.assign_attrs(tolerance=tolerance, tolerance_was_chosen=False)
+    summary = summarise_answers(all_grades, measure, threshold)
+    return report_class(all_grades)(comparisons, all_grades, chosen, summary)

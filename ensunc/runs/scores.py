@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ensunc.analysis.regression_model import RegressionModel
 from ensunc.data.findings import UNNAMED
 from ensunc.data.netcdf import open_lazily, save
 from ensunc.errors import InputError, warn
 from ensunc.evaluate.align import HeldOut
 from ensunc.evaluate.scored import case_score
-from ensunc.grades.answers import count_readings, pair_disagreement
-from ensunc.grades.votes import case_columns_of, holds_masks
+from ensunc.grades.answers import count_readings, pair_disagreement, unit_of
+from ensunc.grades.votes import case_columns_of, holds_masks, holds_measurements
 
 _TITLE = "Disagreement scores and uncertainty of held-out cases"
 _DESCRIPTIONS = {
@@ -31,6 +32,22 @@ _FOR_MASKS = {name: text for name, text in _DESCRIPTIONS.items() if name != "pai
     "score": "expected 1 - IoU between two readers",
     "disagreement": "observed mean 1 - IoU between two readers",
 }
+_FOR_MEASUREMENTS = _DESCRIPTIONS | {
+    "score": "chance that two readers differ by more than the tolerance",
+    "predicted_value": "mean of the members' predicted means",
+    "total": "variance of one reading",
+    "aleatoric": "mean of the members' predicted variances",
+    "epistemic": "variance of the members' predicted means",
+}
+_COMMENTS = {
+    "grades": "uvc is a classifier, panel a model of several raters' votes, and dup predicts "
+    "directly whether disagreement is high. The entropies of dup are about that prediction, and "
+    "those of the others are about the grade.",
+    "masks": "The entropies of uvc and panel are summed over the pixels, and divided by the "
+    "predicted size plus 1. Those of dup are about its predicted disagreement.",
+    "measurements": "The variances of uvc and panel are in the squared unit of the readings. dup "
+    "predicts no value, and has the entropies of its predicted disagreement instead, in bits.",
+}
 
 
 def scores_of(held_out: HeldOut, target: str, threshold: float, recommended: str) -> xr.Dataset:
@@ -38,7 +55,7 @@ def scores_of(held_out: HeldOut, target: str, threshold: float, recommended: str
     models, grades = held_out.models, held_out.grades
     by_method = {"score": [case_score(model, target, threshold) for model in models.values()]}
     for part in ("total", "aleatoric", "epistemic"):
-        by_method[part] = [model.entropy[part] for model in models.values()]
+        by_method[part] = [model.uncertainty[part] for model in models.values()]
     observed = "disagreement" if holds_masks(grades) else "pairs_differing"
     ds = xr.Dataset(
         {name: (("model", "case"), np.array(rows)) for name, rows in by_method.items()},
@@ -52,6 +69,13 @@ def scores_of(held_out: HeldOut, target: str, threshold: float, recommended: str
     )
     for name in case_columns_of(grades):
         ds[f"column_{name}" if name in (*ds.variables, "finding") else name] = grades[name].variable
+    if holds_measurements(grades):
+        means = [
+            x.mean if isinstance(x, RegressionModel) else np.nan * x.score()
+            for x in models.values()
+        ]
+        ds = ds.assign(predicted_value=(("model", "case"), np.array(means)))
+        ds.attrs |= {"tolerance": grades.attrs["tolerance"], "unit": unit_of(grades)}
     return ds
 
 
@@ -67,20 +91,14 @@ def write_scores(by_finding: Mapping[str, xr.Dataset], path: Path) -> None:
         ds = xr.concat(computed, findings, join="outer")
         first = next(iter(by_finding.values())).drop_vars(_DESCRIPTIONS).drop_dims("model")
         ds = ds.merge(first.reindex(case=ds["case"], fill_value=""))
-    on_masks = "disagreement" in ds and "pairs_differing" not in ds
-    for name, description in (_FOR_MASKS if on_masks else _DESCRIPTIONS).items():
+    descriptions, comment = _DESCRIPTIONS, _COMMENTS["grades"]
+    if "tolerance" in ds.attrs:
+        descriptions, comment = _FOR_MEASUREMENTS, _COMMENTS["measurements"]
+    elif "disagreement" in ds and "pairs_differing" not in ds:
+        descriptions, comment = _FOR_MASKS, _COMMENTS["masks"]
+    for name, description in descriptions.items():
         units = {"units": "bit"} if "entropy" in description else {}
         ds[name].attrs = {"long_name": description} | units
-    comment = (
-        "uvc is a classifier, panel a model of several raters' votes, and dup predicts directly "
-        "whether disagreement is high. The entropies of dup are about that prediction, and those "
-        "of the others are about the grade."
-    )
-    if on_masks:
-        comment = (
-            "The entropies of uvc and panel are summed over the pixels, and divided by the "
-            "predicted size plus 1. Those of dup are about its predicted disagreement."
-        )
     save(ds.assign_attrs(title=_TITLE, comment=comment), path)
 
 

@@ -10,11 +10,12 @@ from ensunc import compat
 from ensunc.config.routing import needs_two_stages
 from ensunc.config.study import StudyConfig
 from ensunc.config.table import GradeTable
+from ensunc.continuous.suspects import LIMITED_EFFECT, warn_of_suspects
 from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, NothingToLearn, prefix_messages
 from ensunc.grades.agreement import warn_of_tie_breaks
-from ensunc.grades.answers import pair_disagreement
+from ensunc.grades.answers import kind_of, pair_disagreement
 from ensunc.grades.privacy import without_paths
 from ensunc.grades.read import read_grades
 from ensunc.grades.shared_split import Findings, as_findings
@@ -36,6 +37,7 @@ from ensunc.study.splits import count_folds, each_split, is_split_given, split_f
 from ensunc.study.stages import stage_settings
 from ensunc.study.validation import add_validation_set, warn_if_held_out_vary
 from ensunc.study.withhold import as_points, cases_meeting
+from ensunc.training.measurement_targets import with_tolerance
 from ensunc.training.stages import targets_of
 
 
@@ -64,7 +66,8 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
     """
     check_method_options(config.settings, config.method_names)
     findings = _read_findings(config)
-    on_masks = holds_masks(next(iter(findings.values())))
+    kind = kind_of(next(iter(findings.values())))
+    on_masks = kind == "masks"
     if on_masks:
         _check_options_for_masks(config)
     inputs = training_inputs(config, on_masks)
@@ -78,7 +81,7 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
         inputs = compat.features_for_resuming(inputs, first_format)
         findings = compat.grades_for_resuming(findings, folder.grades_by_finding(), first_format)
 
-    settings, several_findings = config.settings.for_answers(on_masks), UNNAMED not in findings
+    settings, several_findings = config.settings.for_answers(kind), UNNAMED not in findings
     two_stage = config.two_stage or needs_two_stages(settings, several_findings)
     settings.check_suits(images is not None)
     settings.warn_of_ignored(images is not None, two_stage)
@@ -92,6 +95,11 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
     findings, inputs = with_labels(findings, inputs)
     findings = split_findings(findings, config.folds, settings)
     warn_if_held_out_vary(inputs, next(iter(findings.values())))
+    if kind == "measurements":
+        warn_of_suspects(findings[UNNAMED], LIMITED_EFFECT)
+        first_split = each_split(findings[UNNAMED], settings)[0]
+        settings, findings[UNNAMED] = with_tolerance(settings, findings[UNNAMED], first_split)
+        _require_beyond_tolerance(findings[UNNAMED])
 
     plan = StudyPlan(
         settings=settings.without_paths(),
@@ -148,7 +156,7 @@ def with_labels(findings: Findings, inputs: Inputs) -> tuple[Findings, Inputs]:
         if "case" not in grades.coords:
             ids = as_text(range(len(inputs))) if inputs.ids is None else inputs.ids
             grades = grades.assign_coords(case=ids)
-        if "grade" not in grades.coords:
+        if "votes" in grades and "grade" not in grades.coords:
             grades = grades.assign_coords(grade=as_text(range(grades.sizes["grade"])))
         labelled[name] = without_paths(grades)
     return labelled, inputs.with_ids(as_text(grades.case.values))
@@ -202,10 +210,21 @@ def _notes(left_out: dict[str, NothingToLearn]) -> list[str]:
 
 
 def _require_disagreement(grades: xr.Dataset) -> None:
-    if not (pair_disagreement(grades) > 0).any():
+    if not (pair_disagreement(grades.assign_attrs(tolerance=0)) > 0).any():
         raise NothingToLearn(
             "No two raters differ on any case, so there is no disagreement to predict. Check that "
             "the table has each rater's own answer and not a consensus."
+        )
+
+
+def _require_beyond_tolerance(measurements: xr.Dataset) -> None:
+    tolerance, shares = measurements.attrs["tolerance"], pair_disagreement(measurements)
+    if tolerance is None:
+        raise NothingToLearn("No training case has two readings. Add some, or give `tolerance`.")
+    if np.nanmean(shares) in (0, 1):
+        raise NothingToLearn(
+            f"{np.nanmean(shares):.0%} of the pairs of readings differ by more than {tolerance:g}, "
+            "so there is nothing to predict. Give another `tolerance`, in the readings' own unit."
         )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ensunc.analysis.mask_model import disagreement_model
+from ensunc.analysis.choose_model import disagreement_model
 from ensunc.config.routing import BASE
 from ensunc.data.labels import locate
 from ensunc.errors import prefix_messages
@@ -127,7 +127,7 @@ def _repeatability(experiments: Experiments, tested: Predictions) -> xr.Dataset 
         for method, second in tested[experiment].items():
             first = tested[experiments.main][method]
             first = first.isel(case=locate(second.case.values, first.case.values, "the results"))
-            entropies = (disagreement_model(ds).entropy["epistemic"] for ds in (first, second))
+            entropies = (disagreement_model(ds).uncertainty["epistemic"] for ds in (first, second))
             correlations[method] = spearman(*entropies)
     return xr.Dataset(correlations) if correlations else None
 

@@ -70,7 +70,7 @@ def _prepare_images(
     if earlier:  # Another crop is reported later, together with any other differences.
         images = images.read_as(replace(earlier.decode_options, crop="any"))
     # Unlike the plan's settings, those of the config have the whole paths of any local weights.
-    settings = draft.config.settings.for_answers(plan.settings.on_masks)
+    settings = draft.config.settings.for_answers(plan.settings.answers)
     settings = replace(settings, finetune=plan.trains_backbone, reads="input")
     backbone = fetch_backbone(images, settings, progress)
     if backbone and earlier and earlier.backbone:

@@ -225,6 +225,7 @@ class Study:
         cutoff: Grade | Mapping[str, Grade] | None = None,
         enough: int | None = None,
         findings: Sequence[str] | None = None,
+        tolerance: float | None = None,
     ) -> pd.DataFrame:
         """List the cases that need another reading. Give one of `budget`, `rate` and `miss`.
 
@@ -255,6 +256,9 @@ class Study:
             Leave out the cases that already have this many readings.
         findings : list of str, optional
             The findings that count, in a study of several. The default is all of them.
+        tolerance : float, optional
+            For measurements, a dispute is a difference of more than this. The default is the
+            study's own.
 
         Returns
         -------
@@ -265,13 +269,14 @@ class Study:
         if method is not None:
             require_one_of("method", method, self._methods)
         check_request(budget, rate, miss, goal, measure, cutoff)  # Before any image is read.
-        if miss is not None or goal == "label":
-            self._require_grades("`miss` and `goal`", "Give `budget` or `rate`.")
+        if goal == "label":
+            self._require_grades("A model's votes on a label", "Leave `goal` out.")
         are_new = images is not None or features is not None
         methods, references = {}, {}
         measures: dict[str, MeasureOrPairs | None] = {}
         for name, folder in folders.items():
             read = goal == "label" or given is not None or for_finding(cutoff, name) is not None
+            read |= tolerance not in (None, folder.plan.settings.tolerance)  # dup has only its own.
             methods[name] = reference.choose_method(folder, method, read, for_miss=miss is not None)
             measures[name] = measure if read or measure else reference.default_measure(folder)
             if goal == "label":
@@ -300,6 +305,7 @@ class Study:
             cutoff=cutoff,
             enough=enough,
             validation=as_result(references),
+            tolerance=tolerance,
         )
         table.attrs["method"] = ", ".join(dict.fromkeys(methods.values()))
         return table
@@ -329,7 +335,7 @@ class Study:
         Dataset or DataTree
             The result of `ensunc.consensus`, with each case's `label` and `confidence`.
         """
-        self._require_grades("A model's votes on a label", "Give the masks to ensunc.consensus.")
+        self._require_grades("A model's votes on a label", "Use `consensus` without the run.")
         methods, study_cases = {}, {}
         for name, folder in self._finding_folders(None).items():
             methods[name] = reference.choose_method(folder, None, read=True)
@@ -466,8 +472,8 @@ class Study:
         return export(chosen.predictor, path, chosen.finding, rule, score)
 
     def _require_grades(self, what: str, advice: str) -> None:
-        if self._run.plan.settings.on_masks:
-            raise InputError(f"{what} are only for grades, and this study is of masks. {advice}")
+        if (kind := self._run.plan.settings.answers) != "grades":
+            raise InputError(f"{what} are only for grades, and this study is of {kind}. {advice}")
 
     def _whole_study(self) -> PreparedStudy:
         """The folder of one of several findings is trained together with the others."""

@@ -32,14 +32,20 @@ def decimal_mark(frame: pd.DataFrame) -> str | None:
     return seen.pop() if len(seen) == 1 else None
 
 
-def _parse_cell(text: str, mark: str | None) -> float | None:
+def is_ambiguous(text: str) -> bool:
+    """Whether its comma could mark either decimals or thousands."""
+    return bool(_GROUPED[","].fullmatch(text))
+
+
+def parse_number(text: str, mark: str | None) -> float | None:
+    """Return NaN for a blank, and None for text. `mark` is the decimal mark, if it is known."""
     if normalise_text(text) in NO_VALUE:
         return np.nan
     text = _SPACED.sub("", normalise_text(text))
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     if text.endswith("%"):
-        value = _parse_cell(text[:-1], mark)
+        value = parse_number(text[:-1], mark)
         return None if value is None else value / 100
     grouping = "." if mark == "," else ","
     if _GROUPED[grouping].fullmatch(text):
@@ -61,7 +67,7 @@ def numbers(frame: pd.DataFrame, name: str, mark: str | None) -> np.ndarray | No
         except ValueError:
             pass
     codes, distinct = pd.factorize(cells)
-    parsed = [_parse_cell(text, mark) for text in distinct]
+    parsed = [parse_number(text, mark) for text in distinct]
     is_text = np.array([value is None or np.isinf(value) for value in parsed])[codes]
     values = np.array([np.nan if value is None else value for value in parsed])[codes]
     if is_text.sum() >= np.isfinite(values).sum() and is_text.any():
@@ -72,7 +78,7 @@ def numbers(frame: pd.DataFrame, name: str, mark: str | None) -> np.ndarray | No
             f'{describe_row(frame, row)}: "{cells[row]}" in the numeric column {name} is not a '
             "finite number. Correct the cell or leave it blank."
         )
-    unclear = [text for text in distinct if _GROUPED[","].fullmatch(text)]
+    unclear = list(filter(is_ambiguous, distinct))
     if mark is None and unclear:
         raise InputError(
             f'{source(frame)}, column {name}: the comma in "{unclear[0]}" could mark decimals '

@@ -21,8 +21,8 @@ from ensunc.data.marks import without_empty_marks
 from ensunc.errors import InputError, require_one_of, warn
 from ensunc.export.files import ReferralRule, check_export_path, export
 from ensunc.export.module import EnsembleModule
+from ensunc.grades.answers import kind_of
 from ensunc.grades.shared_split import as_findings
-from ensunc.grades.votes import holds_masks
 from ensunc.hints import (
     ArrayLike,
     Callback,
@@ -89,7 +89,7 @@ class EnsembleOptions(TrainingOptions, HardwareOptions):
 
 
 class Ensemble:
-    """A deep ensemble that learns from raters' votes, or from their masks.
+    """A deep ensemble that learns from raters' grades, measurements or masks.
 
     Each member stops early on validation groups, where `uvc` and `dup` members also get a
     temperature. A setting that is given as None has its default.
@@ -197,7 +197,7 @@ class Ensemble:
         """
         base = self._base_predictor()
         findings = as_findings(read_masks(grades) if lists_masks(grades) else grades)
-        settings = self._settings.for_answers(holds_masks(next(iter(findings.values()))))
+        settings = self._settings.for_answers(kind_of(next(iter(findings.values()))))
         if settings.on_masks:
             refuse_validation_set(validation)
             images = as_whole_images(with_cases(as_inputs(x), cases))
@@ -244,6 +244,7 @@ class Ensemble:
             The `probability` (member, case, class), or a tree of these for several findings.
             After training on masks, `uvc` and `panel` give it the further dimensions ([z,] y, x),
             on each image's own grid. It is kept in a temporary file, and read as it is needed.
+            After training on measurements, those two give `mean` and `variance` (member, case).
 
         Notes
         -----

@@ -13,6 +13,7 @@ import xarray as xr
 from ensunc import compat
 from ensunc.config.routing import BASE, needs_two_stages, route_settings
 from ensunc.config.settings import Settings
+from ensunc.continuous.suspects import LIMITED_EFFECT, warn_of_suspects
 from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text
 from ensunc.errors import NothingToLearn, prefix_messages, warn
@@ -27,11 +28,13 @@ from ensunc.measures.spread import THRESHOLDS
 from ensunc.models.predictor import Predictor
 from ensunc.training.data import TrainingInputs
 from ensunc.training.images import fetch_backbone, prepare_images
+from ensunc.training.measurement_targets import with_tolerance
 from ensunc.training.run import run_stages
 from ensunc.training.saved import finding_folder
 from ensunc.training.setup import set_up
 from ensunc.training.stages import Stage, build_stages
 from ensunc.training.workers import Workers
+from ensunc.wording.measurements import describe_tolerance
 
 
 def fit_ensembles(
@@ -53,6 +56,11 @@ def fit_ensembles(
         "calibration. Give a set without random transforms as `validation`.",
     )
     several = UNNAMED not in findings
+    if settings.answers == "measurements":
+        warn_of_suspects(findings[UNNAMED], LIMITED_EFFECT)
+        settings, findings[UNNAMED] = with_tolerance(settings, findings[UNNAMED])
+        if workers.progress and findings[UNNAMED].attrs["tolerance_was_chosen"]:
+            print(describe_tolerance(findings[UNNAMED]))
     on_images = images_in(data.inputs) is not None
     two_stage = base is None and needs_two_stages(settings, several and on_images)
     routed = route_settings(settings, [settings.method], two_stage=two_stage, on_images=on_images)

@@ -35,7 +35,7 @@ _SUPPORTED_SETTINGS = {
     *("method", "variant", "members", "seed", "diversity", "min_raters", "scaling", "calibrate"),
     *("measure", "threshold", "raters", "components", "target", "regression", "second_head"),
     *("network", "weights", "finetune", "image_size", "precision", "reads"),
-    *("hidden", "shortcut", "mixture_gain"),
+    *("hidden", "shortcut", "mixture_gain", "answers", "tolerance"),
     *("epochs", "patience", "batch_size", "learning_rate", "weight_decay", "schedule"),
 }
 

@@ -29,6 +29,8 @@ _CURVATURES = (0.01, 0.1, 1.0)
 _GROUP_VARIANCES = (0.0, 0.3, 3.0)
 # Keeps a case that was confidently mispredicted from having a residual without bound.
 _LEAST_WEIGHT = 0.1
+# A measurement that is further than this from its prediction may be mistyped.
+_MOST_DEVIATIONS = 4
 # The networks err more than an exact posterior would. This factor on the variance brings the
 # epistemic entropy nearest to their true excess loss, in simulations.
 _INFLATION = 1.7
@@ -45,9 +47,49 @@ class Cases:
     observed: Tensor
     groups: Tensor
 
+    @property
+    def outputs(self) -> int:
+        return self.observed.shape[1]
+
+    def as_regression(self) -> "WorkingData":
+        """These are the weights and responses of iteratively reweighted least squares."""
+        p, free_classes = self.predicted.clamp(min=1e-12), self.outputs - 1
+        weights = (1 - p.square().sum(1, keepdim=True)).clamp(min=1e-9) / free_classes
+        weights += _LEAST_WEIGHT * weights.mean()
+        responses = p.log() - p.log().mean(1, keepdim=True) + (self.observed - p) / weights
+        return WorkingData(weights, responses, free_classes)
+
+
+@dataclass(frozen=True)
+class MeasuredCases:
+    """Inputs and groups, with the predicted `mean` and `variance` of each `observed` mean."""
+
+    x: Tensor
+    mean: Tensor
+    variance: Tensor
+    observed: Tensor
+    groups: Tensor
+    outputs = 1
+
+    def as_regression(self) -> "WorkingData":
+        limit = _MOST_DEVIATIONS * self.variance.sqrt()
+        responses = self.mean + (self.observed - self.mean).clamp(-limit, limit)
+        weights = 1 / (self.variance + _LEAST_WEIGHT * self.variance.mean())
+        unit = self.variance.mean().sqrt().item()
+        return WorkingData(weights[:, None], responses[:, None] / unit, 1, unit)
+
+
+class WorkingData(NamedTuple):
+    """Weights (case, 1), and responses (case, output) in multiples of `unit`."""
+
+    weights: Tensor
+    responses: Tensor
+    free_outputs: int
+    unit: float = 1.0
+
 
 def fit_posterior(
-    train: Cases, total: int, overview_width: int | None, members: int, seed: int
+    train: Cases | MeasuredCases, total: int, overview_width: int | None, members: int, seed: int
 ) -> Posterior:
     """`train` are up to `MOST_CASES` of the `total` number of training cases."""
     basis = _random_basis(train.x)
@@ -61,7 +103,7 @@ def fit_posterior(
     factors = distance.factor(distance(x).clamp(max=2))
     root *= (_INFLATION * variances.sum() / (variances @ factors)).sqrt()
 
-    shape = (len(root), train.observed.shape[1])
+    shape = (len(root), train.outputs)
     draws = [
         np.random.default_rng(member_seed(seed, member, _STREAM)).standard_normal(shape, np.float32)
         for member in range(members)
@@ -89,17 +131,13 @@ class Fit(NamedTuple):
 
 
 class Regression:
-    """A weighted, Bayesian linear regression of each class's logit on the basis functions."""
+    """A weighted, Bayesian linear regression of each output on the basis functions."""
 
-    def __init__(self, values: Tensor, cases: Cases, total: int) -> None:
-        p = cases.predicted.clamp(min=1e-12)
-        self.cases, self.free_classes, self.size = len(p), p.shape[1] - 1, values.shape[1]
-        self.repeats = total / len(p)
-        # These are the weights and the working responses of iteratively reweighted least squares.
-        weights = (1 - p.square().sum(1, keepdim=True)).clamp(min=1e-9) / self.free_classes
-        weights += _LEAST_WEIGHT * weights.mean()
-        responses = p.log() - p.log().mean(1, keepdim=True) + (cases.observed - p) / weights
-        weights /= weights.mean()
+    def __init__(self, values: Tensor, cases: Cases | MeasuredCases, total: int) -> None:
+        weights, responses, self.free_outputs, self.unit = cases.as_regression()
+        self.cases, self.size = values.shape
+        self.repeats = total / self.cases
+        weights = weights / weights.mean()
 
         table = torch.cat([values, responses], dim=1)
         means = (weights * table).mean(0)
@@ -129,10 +167,10 @@ class Regression:
         projections = ((axes.T * prior) @ products[:size, size:]).square().sum(1)
         residual = products[size:, size:].trace() - (_AMPLITUDES / precisions) @ projections
         freedom = max(self.cases - 1, 1)
-        noise = (residual / freedom / self.free_classes).clamp(min=1e-9)
+        noise = (residual / freedom / self.free_outputs).clamp(min=1e-9)
         cost = freedom * noise.log() + precisions.log().sum(1) + design_effects.log().sum()
         # Beforehand, every standard deviation of the logits is equally likely.
-        log_evidence = (_AMPLITUDES[:, 0].log() - self.free_classes * cost) / 2
+        log_evidence = (_AMPLITUDES[:, 0].log() - self.free_outputs * cost) / 2
         expected_noise = log_evidence.softmax(0) * noise
 
         variances = expected_noise @ (_AMPLITUDES / (1 + (precisions - 1) * self.repeats))
@@ -141,7 +179,7 @@ class Regression:
         root[1:, 1:] = prior[:, None] * (axes * variances.sqrt()) @ axes.T
         root[0, 0] = (expected_noise.sum() / effective_cases).sqrt()
         root[0, 1:] = -self.centre @ root[1:, 1:]
-        return Fit(log_evidence.max().item(), root)
+        return Fit(log_evidence.max().item(), root * self.unit)
 
 
 def _best_fit(regression: Regression) -> Fit:

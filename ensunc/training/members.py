@@ -14,11 +14,10 @@ from ensunc.models.predictor import Predictor
 from ensunc.models.spec import NetworkSpec
 from ensunc.models.store import Member, MemberStore
 from ensunc.progress import bar
-from ensunc.training.laplace import MOST_CASES, Cases, fit_posterior
+from ensunc.training.laplace import MOST_CASES, Cases, MeasuredCases, fit_posterior
 from ensunc.training.loop import require_unchanged
 from ensunc.training.setup import Setup
 from ensunc.training.stages import Stage
-from ensunc.training.targets import Votes
 from ensunc.training.workers import Job, Workers
 
 
@@ -50,20 +49,33 @@ def load_or_fit_posterior(
     path = store.posterior(len(members)) if store and stage.predicts_new_cases else None
     if path and path.exists():
         return Posterior.load(path)
-    assert isinstance(stage.targets, Votes)
     task, observed = setup.task, stage.targets.observed(predictor.objective)
     assert task.groups is not None
     usable = task.train[~np.isnan(observed[task.train]).any(1)]
     rows = np.sort(np.random.default_rng(0).permutation(usable)[:MOST_CASES])
     batches = setup.encoded.take(rows).batches(CPU)
-    predicted = predictor.probabilities(predictor.outputs(batches, len(rows), members).double())
+    predicted = predictor.predictions(predictor.outputs(batches, len(rows), members).double())
     answers, groups = torch.from_numpy(observed[rows]), torch.from_numpy(task.groups[rows])
-    cases = Cases(batches.features(0), predicted["probability"].mean(0), answers, groups)
+    cases = _cases_for_posterior(batches.features(0), predicted, answers, groups)
     width, seed = predictor.encoder.overview_width, predictor.settings.seed
     posterior = fit_posterior(cases, len(usable), width, len(members), seed)
     if path:
         posterior.save(path)
     return posterior
+
+
+def _cases_for_posterior(
+    x: torch.Tensor,
+    predicted: dict[str, torch.Tensor],
+    observed: torch.Tensor,
+    groups: torch.Tensor,
+) -> Cases | MeasuredCases:
+    means = {name: by_member.mean(0) for name, by_member in predicted.items()}
+    if "probability" in means:
+        return Cases(x, means["probability"], observed, groups)
+    mean_reading, readings = observed.T
+    of_mean = means["variance"] - means.get("rater_variance", 0) * (1 - 1 / readings)
+    return MeasuredCases(x, means["mean"], of_mean, mean_reading, groups)
 
 
 def _train(

@@ -92,6 +92,8 @@ def saliency(
 
 
 def _read_pixels(predictor: Predictor, inputs: Inputs) -> np.ndarray:
+    if predictor.settings.answers == "measurements":
+        raise InputError("saliency explains ensembles of grades, and this one is of measurements.")
     inputs = predictor.encoder.accept(inputs).resized(predictor.encoder.image_size)
     pixels, *others = inputs.batch(np.arange(len(inputs))).values()
     if others or pixels.ndim != 4:
@@ -114,7 +116,7 @@ def _attributions(
     outputs = predictor.module(sorted(predictor.members)).to(pixels.device)
 
     def score(x: torch.Tensor) -> torch.Tensor:
-        probability = predictor.probabilities(outputs({SOLE_PART: x}))["probability"].mean(0)
+        probability = predictor.predictions(outputs({SOLE_PART: x}))["probability"].mean(0)
         return predictor.objective.differentiable_score(probability)
 
     maps = []

@@ -24,6 +24,7 @@ from ensunc.models.spec import NetworkSpec, network_source
 from ensunc.models.store import MemberStore
 from ensunc.objectives import build_objective
 from ensunc.predictions.layout import GradeScale
+from ensunc.predictions.regression import ContinuousScale
 from ensunc.storage.files import damaged
 from ensunc.storage.manifests import read_json, write_json
 
@@ -51,8 +52,8 @@ _MANIFEST_TYPES = {
 
 def build_manifest(predictor: Predictor) -> dict[str, object]:
     scale, settings = predictor.objective.scale, predictor.settings
-    is_new = settings.mixture_gain == 0 or settings.diversity == "laplace" or settings.on_masks
-    is_new |= CUSTOM in (settings.optimizer, settings.schedule)
+    is_new = settings.mixture_gain == 0 or settings.diversity == "laplace"
+    is_new |= settings.answers != "grades" or CUSTOM in (settings.optimizer, settings.schedule)
     return {
         # The lowest format that is read correctly, so that older versions open what they can.
         "format": FORMAT if is_new or predictor.encoder.fingerprinted else 2,
@@ -61,6 +62,7 @@ def build_manifest(predictor: Predictor) -> dict[str, object]:
         "grades": scale.size,
         "labels": scale.labels,
         "values": scale.values,
+        **({"continuous": asdict(scale.continuous)} if scale.continuous else {}),
         "shape": predictor.spec.shape,
         "members": sorted(predictor.members),
         "fingerprint": predictor.fingerprint,
@@ -149,7 +151,8 @@ def load_predictor(
     try:
         settings = Settings(**manifest["settings"])
         seen = Seen(**manifest["seen"]) if manifest["seen"] else None
-        scale = GradeScale(manifest["grades"], manifest["labels"], manifest["values"])
+        continuous = ContinuousScale(**manifest["continuous"]) if "continuous" in manifest else None
+        scale = GradeScale(manifest["grades"], manifest["labels"], manifest["values"], continuous)
         objective = build_objective(settings, scale)
         shapes = {name: tuple(shape) for name, shape in manifest["parts"].items()}
         indices = [int(member) for member in manifest["members"]]

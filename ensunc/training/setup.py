@@ -99,9 +99,10 @@ def _set_up_as(
     objective = targets.objective(settings)
     source = network_source(settings, code.network, backbone)
     spec = NetworkSpec(settings, examples.shapes, objective.gains(), source)
-    if not settings.on_masks:
+    if settings.answers == "grades":
         _check_layout(objective)
-        spec = with_integer_parts(spec, inputs.batch(train[:2])) if spec.is_custom else spec
+    if spec.is_custom and not settings.on_masks:
+        spec = with_integer_parts(spec, inputs.batch(train[:2]))
     parts = [np.flatnonzero(np.isin(examples.case, cases)) for cases in (train, validation)]
     rows = objective.targets(examples.answers, parts[0])
     class_weights = targets.class_weights(objective, rows[parts[0]])

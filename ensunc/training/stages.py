@@ -9,15 +9,21 @@ import xarray as xr
 from ensunc.config.routing import BASE, StageSettings
 from ensunc.config.settings import Settings
 from ensunc.data.findings import UNNAMED
+from ensunc.grades.answers import kind_of
 from ensunc.grades.shared_split import Findings
-from ensunc.grades.votes import holds_masks
 from ensunc.models.predictor import Predictor
 from ensunc.objectives import TRUNK, without_other_methods_options
 from ensunc.training.mask_targets import MaskTargets
+from ensunc.training.measurement_targets import MeasurementTargets
 from ensunc.training.targets import JointVotes, Targets, Votes
 
 # The name of the experiment whose ensembles are kept for use. A study trains others for evidence.
 MAIN = ""
+_TARGETS: dict[str, Callable[[xr.Dataset], Targets]] = {
+    "grades": Votes,
+    "masks": MaskTargets,
+    "measurements": MeasurementTargets,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +49,7 @@ class Stage:
 
 
 def targets_of(answers: xr.Dataset) -> Targets:
-    return MaskTargets(answers) if holds_masks(answers) else Votes(answers)
+    return _TARGETS[kind_of(answers)](answers)
 
 
 def build_stages(
@@ -77,9 +83,9 @@ def build_stages(
 
 def _first_stage(settings: Settings, findings: Findings) -> tuple[Settings, Targets]:
     weights = settings.class_weights
-    scale_sizes = {grades.sizes["grade"] for grades in findings.values()}
+    scale_sizes = {grades.sizes.get("grade") for grades in findings.values()}
     if isinstance(weights, list) and scale_sizes != {len(weights)}:
         settings = settings.reset("class_weights")  # They are the weights of dup's low and high.
     if UNNAMED in findings:
-        return settings, Votes(findings[UNNAMED])
+        return settings, targets_of(findings[UNNAMED])
     return replace(settings, method=TRUNK), JointVotes(list(findings.values()))

@@ -7,6 +7,7 @@ is a subclass, with objectives of its own.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,10 @@ class Targets(ABC):
     def __init__(self, cases: xr.Dataset) -> None:
         # The raters' answers, with each case's `split` and any `group`.
         self.cases = cases
-        self.scale = GradeScale.of(cases)
+
+    @cached_property
+    def scale(self) -> GradeScale:
+        return GradeScale.of(self.cases)
 
     def rows(self, part: str) -> np.ndarray:
         """Return the positions of the "train", "validation" or "test" cases."""
@@ -78,6 +82,10 @@ class Targets(ABC):
     @abstractmethod
     def as_numbers(self) -> np.ndarray:
         """Return numbers (case, answer) that useful features would predict, or NaN for none."""
+
+    def observed(self, objective: Objective) -> np.ndarray:
+        """Return what the `Posterior` of heads is fitted to (case, ...), with NaN if unknown."""
+        raise NotImplementedError
 
     def require_validation(self, validation: np.ndarray, settings: Settings) -> None:
         if not len(validation):

@@ -15,10 +15,11 @@ from ensunc.measures.significance import (
     value_at,
 )
 from ensunc.wording.names import (
-    TARGETS,
     capitalised,
     in_cell,
     joined,
+    method_names_for,
+    name_target,
     score_label,
     score_phrase,
     with_interval,
@@ -87,11 +88,12 @@ def describe_comparison(table: xr.Dataset, judge_epistemic: bool = True) -> str:
     if not judge_epistemic:
         others = [name for name in table["score"].values if not name.endswith("_epistemic")]
         table = table.sel(score=others, versus=others)
-    return f"{_describe_best_score(table)} {describe_left_out(table.attrs)}".strip()
+    with method_names_for(table):
+        return f"{_describe_best_score(table)} {describe_left_out(table.attrs)}".strip()
 
 
 def _describe_best_score(table: xr.Dataset) -> str:
-    task = f"predicting whether {TARGETS[table.attrs['target']]}"
+    task = f"predicting whether {name_target(table)}"
     if reason := describe_unreliable(table):
         return f"No score can be called the best at {task}, because {reason}."
     best, *others = contenders(table)
@@ -153,7 +155,8 @@ def score_lines(table: xr.Dataset, scores: Sequence[str]) -> list[str]:
     lines = [f"{'Score':<{width}}  {'AUC (95% CI)':<22}  Average precision"]
     for name in scores:
         precision = value_at(table, "average_precision", score=name)
-        label = "" if score_label(name) == name else score_label(name)
+        with method_names_for(table):
+            label = "" if score_label(name) == name else score_label(name)
         row = f"{name:<{width}}  {format_auc(table, name):<22}  {precision:<17.3f}  {label}"
         lines.append(row.rstrip())
     return lines

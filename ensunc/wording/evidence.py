@@ -5,18 +5,18 @@ import pandas as pd
 from ensunc.measures.significance import curve_trend
 from ensunc.wording.names import with_interval
 
-_SUBJECTS = {
-    "log_loss_gain": ("the grade", "the log loss fell by", " bits"),
-    "auc_gain": ("disagreement", "the AUC rose by", ""),
+_CHANGES = {
+    "log_loss_gain": ("the log loss fell by", " bits"),
+    "auc_gain": ("the AUC rose by", ""),
 }
 
 
-def describe_trend(points: pd.DataFrame, gain: str, has_learnt: bool) -> str:
+def describe_trend(points: pd.DataFrame, gain: str, has_learnt: bool, subject: str) -> str:
     """Say whether more training cases would help, from one method's points of the curve.
 
     A model that has learnt nothing also improves with more cases, since it overfits them less.
     """
-    subject, change, unit = _SUBJECTS[gain]
+    change, unit = _CHANGES[gain]
     trend = curve_trend(points, gain)
     if trend == "too_few_cases":
         return f"Too few cases were tested to tell whether more would help to predict {subject}."

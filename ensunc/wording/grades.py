@@ -8,6 +8,7 @@ import xarray as xr
 
 from ensunc.errors import format_list
 from ensunc.grades.agreement import overall_agreement
+from ensunc.grades.answers import count_readings
 from ensunc.grades.raters import ACCURACY_GAP, FEWEST_RATERS, LEAN_GAP
 from ensunc.grades.splits import strata
 from ensunc.grades.votes import case_columns_of, group_codes
@@ -31,15 +32,7 @@ _COEFFICIENTS = {
 
 def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
     """Describe the table's layout, size, scale and agreement, one line for each."""
-    lines = []
-    if columns := dict(grades.attrs.get("columns", {})):
-        layout = _LAYOUTS[columns.pop("layout")]
-        roles = (
-            f"{role} = {format_list(np.atleast_1d(names), 12)}" for role, names in columns.items()
-        )
-        lines.append(f"The table has {layout}. Its columns were read as: {'; '.join(roles)}.")
-    lines.append(_describe_size(grades))
-    lines.append(_describe_scale(grades))
+    lines = [describe_layout(grades), describe_size(grades), _describe_scale(grades)]
     stratum = strata(grades, measure, threshold)
     if n_compared := int((stratum > 0).sum()):
         n_high = int((stratum == 2).sum())
@@ -50,7 +43,16 @@ def summarise(grades: xr.Dataset, measure: str, threshold: float) -> list[str]:
             f"{define_disputed(measure, threshold, is_any_difference)}."
         )
     lines.append(_describe_agreement(overall_agreement(grades)))
-    return lines
+    return list(filter(None, lines))
+
+
+def describe_layout(grades: xr.Dataset) -> str:
+    columns = dict(grades.attrs.get("columns", {}))
+    if not columns:
+        return ""
+    layout = _LAYOUTS[columns.pop("layout")]
+    roles = (f"{role} = {format_list(np.atleast_1d(names), 12)}" for role, names in columns.items())
+    return f"The table has {layout}. Its columns were read as: {'; '.join(roles)}."
 
 
 def account_for_the_rest(grades: xr.Dataset) -> list[str]:
@@ -79,8 +81,8 @@ def _describe_agreement(agreement: xr.Dataset) -> str:
     return f"Fleiss' kappa is {kappa:.4f}, and Krippendorff's alpha is {alpha:.4f}."
 
 
-def _describe_size(grades: xr.Dataset) -> str:
-    panel_size = grades.votes.values.sum(1)
+def describe_size(grades: xr.Dataset) -> str:
+    panel_size = count_readings(grades)
     text = f"There are {len(panel_size):,} cases"
     if "group" in grades:
         text += f" from {group_codes(grades).max() + 1:,} {groups_noun(grades)}"

@@ -7,9 +7,9 @@ import xarray as xr
 from ensunc.errors import format_count
 from ensunc.grades.answers import count_readings, mask_raters, pair_disagreement
 from ensunc.measures.significance import (
+    estimate_of,
     has_reliable_intervals,
     is_significant_among,
-    value_at,
 )
 from ensunc.wording.answers import describe_baseline, some_of
 from ensunc.wording.comparison import auc_of
@@ -29,11 +29,6 @@ DEFINE_OVERLAP = (
 )
 # A predicted amount of disagreement is called too high or too low beyond this share.
 _NOTABLE = 0.1
-
-
-def estimate_of(table: xr.Dataset, name: str, **labels: str) -> tuple[float, float, float]:
-    value, low, high = (value_at(table, name + end, **labels) for end in ("", "_low", "_high"))
-    return value, low, high
 
 
 def summarise_masks(masks: xr.Dataset) -> list[str]:

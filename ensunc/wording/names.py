@@ -2,13 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import xarray as xr
 
 from ensunc.tables.columns import key
 
 METHODS = {"uvc": "classifier", "dup": "direct predictor", "panel": "panel model"}
+_method_names = ContextVar("method_names", default=METHODS)
 HOW_METHODS_WORK = {
     "uvc": "predicts the grade, and scores a case high if several grades are likely",
     "dup": "is trained only to tell whether readers will disagree",
@@ -21,6 +24,8 @@ BASELINES = {
     "predicted_size": "predicted size alone",
     "first_outline_size": "size of the first outline alone",
     "summed_entropy": "summed entropy of the pixels",
+    "predicted_value": "predicted value alone",
+    "first_value": "first measurement alone",
     "distance": "distance from the training cases",
 }
 POLICIES = {
@@ -49,6 +54,13 @@ METRICS = {
     "aurc": "Area under the risk-coverage curve",
     "ged": "Generalised energy distance",
     "soft_dice": "Soft Dice",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+    "r2": "Share of the variance explained",
+    "crps": "Continuous ranked probability score",
+    "coverage_50": "Coverage of the 50% intervals",
+    "coverage_90": "Coverage of the 90% intervals",
+    "coverage_95": "Coverage of the 95% intervals",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
     "ppv": "Positive predictive value",
@@ -72,6 +84,11 @@ TARGETS = {
     "overlap": "the readers' outlines of a case differ widely",
     "unfamiliar": "a case is of a kind that was left out of training",
 }
+_MEASURED_TARGETS = {
+    "pairs": "two readers' measurements of a case differ by more than {}",
+    "first_two": "the first two measurements of a case differ by more than {}",
+    "second": "a second measurement differs from a known first one by more than {}",
+}
 _FORMULAS = {
     "disagree": "1 minus the sum of the squared shares of its votes",
     "variance": "the variance of its grades",
@@ -80,11 +97,48 @@ _FORMULAS = {
 _PARTS = re.compile(r"(.+)_(total|aleatoric|epistemic)")
 
 
+def name_target(table: xr.Dataset) -> str:
+    """Complete "A score should predict whether ...", for a result of `compare`."""
+    about = table.attrs
+    if "tolerance" not in about:
+        return TARGETS[about["target"]]
+    return _MEASURED_TARGETS[about["target"]].format(with_unit(about["tolerance"], about["unit"]))
+
+
+def unit_suffix(unit: str) -> str:
+    return unit if unit in ("", "%") else f" {unit}"
+
+
+def with_unit(value: float, unit: str) -> str:
+    return f"{float(f'{value:.4g}'):.12g}{unit_suffix(unit)}"
+
+
+def style_for(size: float) -> str:
+    """Return a format that shows three digits of a number of this size, in whatever unit."""
+    magnitude = math.floor(math.log10(abs(size))) if size and math.isfinite(size) else 0
+    return f"z.{max(0, 2 - magnitude)}f"
+
+
+def metric_style(metric: str, value: float) -> str:
+    return style_for(value) if metric in ("mae", "rmse", "crps") else "z.3f"
+
+
+@contextmanager
+def method_names_for(table: xr.Dataset | None) -> Iterator[None]:
+    """Within this block, name the methods as suits these answers or this result of `compare`."""
+    is_measured = table is not None and "tolerance" in table.attrs
+    token = _method_names.set(METHODS | {"uvc": "regression model"} if is_measured else METHODS)
+    try:
+        yield
+    finally:
+        _method_names.reset(token)
+
+
 def score_label(name: str) -> str:
     """Name a score for a table or a legend. The user's own scores keep their names."""
     if part := _PARTS.fullmatch(name):
-        return f"{METHODS.get(part[1], part[1])}, {part[2]} uncertainty"
-    return METHODS.get(name) or BASELINES.get(name, name)
+        return f"{_method_names.get().get(part[1], part[1])}, {part[2]} uncertainty"
+    return _method_names.get().get(name) or BASELINES.get(name, name)
 
 
 def is_source(name: str) -> bool:

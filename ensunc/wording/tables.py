@@ -13,7 +13,7 @@ from ensunc.errors import InputError
 from ensunc.hints import PathLike
 from ensunc.measures.significance import has_enough_cases
 from ensunc.storage.writing import atomic_write
-from ensunc.wording.names import DIAGNOSTIC_METRICS, METRICS, in_cell
+from ensunc.wording.names import DIAGNOSTIC_METRICS, METRICS, in_cell, metric_style
 
 SUFFIXES = (".md", ".tex")
 _LATEX_ESCAPES = {
@@ -23,7 +23,7 @@ _LATEX_ESCAPES = {
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#|!~&$@:]")
 # The kind of statistic in each column, which decides how many cases it needs.
 _STATISTICS = {"AUC": "auc", "Average precision": "auc", "Referral rate": "rate", "Value": "rate"}
-_ESTIMATE = re.compile(r"(-?\d\.\d+|n/a)( \(\S+ to \S+\))?")
+_ESTIMATE = re.compile(r"(-?\d+(\.\d+)?|n/a)( \(\S+ to \S+\))?")
 
 
 def write_table(
@@ -133,7 +133,9 @@ def _format_quality(result: xr.Dataset) -> pd.DataFrame:
 
 def _format_estimates(result: xr.Dataset, name: str, prefix: str = "") -> list[str]:
     columns = [result[key].values for key in (name, f"{prefix}low", f"{prefix}high")]
-    return [in_cell(row) for row in zip(*columns, strict=True)]
+    metrics = result["metric"].values if "metric" in result.dims else [""] * len(columns[0])
+    rows = zip(metrics, *columns, strict=True)
+    return [in_cell(row, metric_style(metric, row[0])) for metric, *row in rows]
 
 
 def write_tables(tables: list[pd.DataFrame], path: PathLike) -> None:

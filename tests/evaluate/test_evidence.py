@@ -32,11 +32,11 @@ def test_advice_follows_the_learning_curve(rng, sharpness, expected):
         for cases, k in zip((100, 200, 400), sharpness, strict=True)
     }
     points = curve.curve_of(by_cases, grades, "disagree", 0.3).assign(method="uvc")
-    assert expected in describe_trend(points, "log_loss_gain", True)
-    assert "did not help" in describe_trend(points, "auc_gain", True)
+    assert expected in describe_trend(points, "log_loss_gain", True, "the grade")
+    assert "did not help" in describe_trend(points, "auc_gain", True, "the grade")
     wide = points.assign(auc_gain_high=0.1)
-    assert "too few cases were tested" in describe_trend(wide, "auc_gain", True)
-    cut_short = describe_trend(points.assign(cut_short=True), "log_loss_gain", True)
+    assert "too few cases were tested" in describe_trend(wide, "auc_gain", True, "the grade")
+    cut_short = describe_trend(points.assign(cut_short=True), "log_loss_gain", True, "the grade")
     assert ("Raise `epochs`" in cut_short) == (expected == "More data should help")
     assert points.log_loss[0] == pytest.approx(ensunc.quality(by_cases[100], grades).value[1])
 

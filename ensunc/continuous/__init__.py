@@ -1,0 +1,1 @@
+"""Raters' continuous measurements: their agreement, their offsets and their consensus."""

@@ -1,0 +1,127 @@
+"""`MeasurementReport`: the five answers when the readers gave continuous measurements."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensunc.analysis.decompose import labelled_parts
+from ensunc.continuous.agreement import measurement_agreement
+from ensunc.continuous.suspects import describe_suspects, find_suspects
+from ensunc.data.findings import UNNAMED
+from ensunc.errors import format_list
+from ensunc.evaluate.decision import calibration_bins
+from ensunc.evaluate.pooled import disagreement_rates
+from ensunc.evaluate.regression_quality import RegressionPredictions
+from ensunc.grades.answers import unit_of
+from ensunc.measures.resample import RESAMPLES
+from ensunc.plot.measurements import draw_bland_altman, draw_predicted_values
+from ensunc.plot.scores import draw_calibration, draw_split
+from ensunc.report.finding import Answer, FindingReport
+from ensunc.report.pictures import Picture
+from ensunc.wording import measurements
+from ensunc.wording.names import name_target, score_phrase, with_interval, with_unit
+
+_MOST_SUSPECTS = 20
+
+
+class MeasurementReport(FindingReport):
+    details = "measurement_details.html"
+    how_methods_work = measurements.HOW_METHODS_WORK
+    predicted = "the measurement"
+
+    @cached_property
+    def agreement(self) -> xr.Dataset:
+        return measurement_agreement(self.grades, RESAMPLES, seed=0)
+
+    @cached_property
+    def suspects(self) -> pd.DataFrame:
+        return find_suspects(self.grades).table
+
+    @property
+    def outcome(self) -> str:
+        return name_target(self.table)
+
+    def describe_readings(self) -> str:
+        unit = unit_of(self.grades)
+        return f"Readers gave each case a measurement{f', in {unit}' if unit else ''}."
+
+    def format_readings(self, row: int) -> str:
+        values = self.scored.grades["reading_value"].values[row]
+        return format_list([f"{value:g}" for value in np.sort(values[~np.isnan(values)])])
+
+    def _disagreement(self) -> Answer:
+        agreement, tolerance = self.agreement, self.table.attrs["tolerance"]
+        _, rate = disagreement_rates({UNNAMED: self.grades.assign_attrs(tolerance=tolerance)})
+        amount = with_unit(tolerance, unit_of(self.grades))
+        lead = (
+            f"Two readers of the same case differed by more than {amount} in "
+            f"{with_interval(float(rate.value), float(rate.low), float(rate.high), '.0%')} of "
+            "comparisons."
+        )
+        limits = measurements.describe_limits(agreement)
+        paragraphs = [
+            f"That difference is called the tolerance. {measurements.describe_icc(agreement)}",
+            f"{limits} {measurements.describe_uneven_spread(self.grades)}",
+            measurements.describe_offsets(agreement),
+        ]
+        caption = "A Bland-Altman plot. Each dot is a pair of readings of one case."
+        picture = Picture(draw_bland_altman, (self.grades, agreement), caption)
+        return Answer(lead, paragraphs, picture=picture)
+
+    def _describe_after_first(self, table: xr.Dataset, score: str) -> str:
+        return measurements.describe_after_first(table, score)
+
+    def _prediction(self) -> Answer:
+        answer = super()._prediction()
+        definition, recommended, *after_first = answer.paragraphs
+        recommended += f" {measurements.describe_value_baseline(self.table, self.score)}"
+        return replace(answer, paragraphs=[definition, recommended, *after_first])
+
+    def _describe_final_labels(self) -> str:
+        return ""
+
+    def _cautions(self) -> Answer:
+        answer, suspects = super()._cautions(), describe_suspects(self.suspects)
+        was_chosen = self.grades.attrs.get("tolerance_was_chosen")
+        bullets = [
+            measurements.describe_tolerance(self.grades) if was_chosen else "",
+            suspects
+            and f"{suspects} Every figure here includes them, so correct any that are wrong.",
+            measurements.describe_coverage(
+                self.comparisons.qualities.get(self.chosen.get("read", ""))
+            ),
+        ]
+        return replace(answer, bullets=[*filter(None, bullets), *answer.bullets])
+
+    def readers_table(self) -> pd.DataFrame:
+        return measurements.readers_table(self.agreement)
+
+    def suspects_table(self) -> pd.DataFrame:
+        table = self.suspects.head(_MOST_SUSPECTS)
+        numbers = table[["value", "other_readings"]].map("{:g}".format, na_action="ignore")
+        columns = ["Reading", "Median of the case's other readings"]
+        shown = numbers.set_axis(columns, axis=1).fillna("none").assign(Reader=table["rater"])
+        return shown.set_axis(pd.Index(table["case"], name="Case"))
+
+    def calibration_pictures(self) -> list[Picture]:
+        bins = {x: calibration_bins(self.scored, x) for x in self.comparisons.held_out.models}
+        caption = f"The probability that {self.outcome}."
+        return [Picture(draw_calibration, (bins,), caption)] if bins else []
+
+    def source_pictures(self) -> list[Picture]:
+        model = self.comparisons.held_out.models[self.chosen["read"]]
+        parts = labelled_parts(model.parts("variance"), model, "variance")
+        caption = (
+            f"The sources of uncertainty, case by case, by {score_phrase(self.chosen['read'])}."
+        )
+        return [Picture(draw_split, (parts,), caption)]
+
+    def quality_pictures(self) -> list[Picture]:
+        predictions = self.comparisons.predictions[self.chosen["read"]]
+        assert isinstance(predictions, RegressionPredictions)
+        caption = f"Each test case's mean reading, against {score_phrase(self.chosen['read'])}."
+        data = (predictions.means.mean(0), np.nanmean(predictions.values, axis=1))
+        return [Picture(draw_predicted_values, (*data, unit_of(self.grades)), caption)]
