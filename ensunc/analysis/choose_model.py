@@ -32,7 +32,7 @@ def disagreement_model(
         if kind not in (None, "measurements"):
             raise InputError(
                 f"The predictions are of measurements, and the raters' answers were read as {kind}."
-                " Read their table with `continuous=True`."
+                " Read their table with `continuous=True`, which is an option of read_grades."
             )
         model = regression_model(predictions)
         return model if tolerance is None else model.with_tolerance(tolerance)

@@ -1,9 +1,11 @@
 """Predicted means and variances as a model of the measurements that raters give."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ensunc.analysis.matching import no_shared_case
@@ -11,11 +13,13 @@ from ensunc.analysis.rater_model import PARTS, RaterModel, read_record
 from ensunc.data.labels import positions
 from ensunc.errors import InputError, format_count, format_list, warn
 from ensunc.grades.answers import unit_of
+from ensunc.grades.votes import names_raters
 from ensunc.hints import Grade, Measure
 from ensunc.measures.differences import Moments, case_medians, chance_beyond
 from ensunc.measures.significance import FEWEST_CASES
 from ensunc.predictions.dataset import as_regression, same_cases
 from ensunc.predictions.layout import Layout
+from ensunc.predictions.offsets import NO_OFFSETS, RaterOffsets
 
 NEEDS_TOLERANCE = (
     "Say how far two measurements may differ and still agree. Give that as `tolerance`, in their "
@@ -23,6 +27,8 @@ NEEDS_TOLERANCE = (
 )
 # Readings do not belong to the predictions if most are this many standard deviations away.
 _FAR = 4
+# Offsets matter from this share of the variance between raters.
+_NOTABLE_OFFSETS = 0.25
 
 
 class RegressionModel(RaterModel):
@@ -58,28 +64,60 @@ class RegressionModel(RaterModel):
         record = replace(self.record, tolerance=tolerance)
         return replace(self, ds=self.ds.assign_attrs(tolerance=tolerance), record=record)
 
-    def _chance(self, mean: np.ndarray | float, variance: np.ndarray) -> np.ndarray:
+    def _chance(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         if self.record.tolerance is None:
             raise InputError(NEEDS_TOLERANCE)
         resolution = self.ds.attrs.get("resolution", 0.0)
         return chance_beyond(mean, variance, self.record.tolerance, resolution)
 
+    def _offsets_by_fold(self, case: np.ndarray) -> Iterator[tuple[np.ndarray, RaterOffsets]]:
+        """Yield a mask of these cases, with the offsets that were fitted for their ensemble."""
+        folds = self.ds.attrs.get("folds") if "fold" in self.ds else None
+        fold = self.ds["fold"].values[case] if folds else np.zeros(len(case))
+        for number, attrs in enumerate(folds or [self.ds.attrs]):
+            stored = attrs.get("rater_offsets")
+            yield fold == number, RaterOffsets(**stored) if stored else NO_OFFSETS
+
     def score(self, measure: Measure | None = None, threshold: float | None = None) -> np.ndarray:
-        return self._chance(0.0, 2 * self.between_raters)
+        scores = np.empty(len(self.mean))
+        for rows, offsets in self._offsets_by_fold(np.arange(len(scores))):
+            gaps, chances = offsets.between_two()
+            error = self.between_raters[rows] - offsets.variance
+            scores[rows] = (self._chance(gaps, 2 * error[:, None]) * chances).sum(1)
+        return scores
 
     def two_differ(self, cutoff: Grade | None = None) -> np.ndarray:
         return self.score()
 
-    def after_readings(self, case: np.ndarray, mean: np.ndarray, count: np.ndarray) -> np.ndarray:
-        """The chance that the next reading is beyond the tolerance from the `mean` of `count`.
+    def after_readings(
+        self, case: np.ndarray, values: np.ndarray, raters: np.ndarray
+    ) -> np.ndarray:
+        """The chance that the next reading is beyond the tolerance from the mean of `values`.
 
-        The readings so far update the prediction of the case's own value, by Bayes' rule.
+        These readings (case, slot), minus their `raters`' offsets, update the prediction of the
+        case's own value by Bayes' rule.
         """
-        between = self.between_raters[case]
-        of_case = np.maximum(self.uncertainty["total"][case] - between, 0)
-        prior_weight = between / (between + count * of_case)
-        shift = prior_weight * (self.mean[case] - mean)
-        return self._chance(shift, between + prior_weight * of_case)
+        scores = np.empty(len(case))
+        for rows, offsets in self._offsets_by_fold(case):
+            so_far, known = Moments.of(values[rows]), offsets.of(raters[rows])
+            between, prior_mean = self.between_raters[case[rows]], self.mean[case[rows]]
+            error = between - offsets.variance
+            of_case = np.maximum(self.uncertainty["total"][case[rows]] - between, 0)
+            unknown_share = 1 - np.isfinite(known).sum(1) / so_far.readings
+            of_mean = (error + unknown_share * offsets.variance) / so_far.readings
+            prior_weight = of_mean / (of_mean + of_case)
+            adjusted = so_far.mean - np.nansum(known, axis=1) / so_far.readings
+            shift = adjusted + prior_weight * (prior_mean - adjusted) - so_far.mean
+            variance = error + prior_weight * of_case
+            next_offsets, chances = offsets.of_next(raters[rows])
+            beyond = self._chance(shift[:, None] + next_offsets, variance[:, None])
+            scores[rows] = (beyond * chances).sum(1)
+        return scores
+
+    def after_one_reading(self, first: pd.DataFrame) -> np.ndarray:
+        """Do so for each first reading, which has a `case`, a `value` and a `rater`."""
+        values, raters = first[["value"]].to_numpy(), first[["rater"]].to_numpy(object)
+        return self.after_readings(first["case"].to_numpy(), values, raters)
 
     def next_differs(self, given: xr.Dataset) -> np.ndarray:
         if "case" in self.ds.coords:
@@ -99,8 +137,22 @@ class RegressionModel(RaterModel):
                 "raters differ."
             )
         scores = self.score()
-        scores[read] = self.after_readings(read, so_far.mean[read], so_far.readings[read])
+        raters = np.full(values.shape, "", dtype=object)
+        if names_raters(given):
+            raters = np.where(np.isnan(values), "", given["reading_rater"].values[rows])
+        self._warn_of_unknown_raters(read, raters[read])
+        scores[read] = self.after_readings(read, values[read], raters[read])
         return scores
+
+    def _warn_of_unknown_raters(self, case: np.ndarray, raters: np.ndarray) -> None:
+        _, offsets = next(self._offsets_by_fold(case))
+        matter = offsets.variance > _NOTABLE_OFFSETS * np.median(self.between_raters)
+        if matter and np.isnan(offsets.of(raters)).all():
+            warn(
+                "The raters' offsets matter, but these readings name none of the raters of "
+                f"training ({format_list(offsets.rater)}). The scores are more exact if they do, "
+                "in a column that is given as `rater` or `raters`."
+            )
 
     def check_readings(self, values: np.ndarray, unit: str) -> None:
         """Make sure that readings (case, slot) of these cases are in the predictions' unit."""
@@ -119,7 +171,7 @@ class RegressionModel(RaterModel):
             warn(
                 f"The readings do not fit the predictions. Their median is {np.median(typical):.3g}"
                 f", and that of the predictions is {np.median(predicted):.3g}. Check that both "
-                "have the same unit and the same case ids, and that `variance` is not too small."
+                "have the same unit and the same case ids."
             )
 
 

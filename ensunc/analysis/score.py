@@ -102,8 +102,8 @@ def compute_scores(
     if isinstance(model, MaskModel | RegressionModel):
         if measure not in (None, "pairs") or (cutoff, threshold, panel_size) != (None, None, None):
             raise InputError(
-                "The score of maps or of measurements is about two raters, and takes no `measure`, "
-                "`cutoff`, `threshold` or `raters`. Leave those out."
+                "`measure`, `cutoff`, `threshold` and `raters` are only for predictions of grades. "
+                "Leave them out."
             )
         return model.score() if given is None else model.next_differs(given)
     changes_panel = panel_size is not None or threshold not in (None, model.record.threshold)

@@ -46,6 +46,7 @@ from ensunc.masks.agreement import mask_agreement
 from ensunc.measures.resample import RESAMPLES
 from ensunc.measures.spread import threshold_for
 from ensunc.measures.threads import threads
+from ensunc.predictions.regression import is_regression
 from ensunc.runs.folder import RunFolder
 from ensunc.storage.files import existing
 from ensunc.wording import mask_answers
@@ -104,12 +105,14 @@ def compare(args: Args) -> None:
     read_options = take(args, PREDICTIONS) | row_flags(table) | finding_flags(table)
     if table.keys() - {"case", "where", "finding", "findings"} and "grades" not in args:
         raise InputError("Those flags describe a table of grades. Give it with --grades.")
-    grades = GradeTable(args.pop("grades"), table).grades if "grades" in args else None
     stems_differ = len({file.stem for file in files}) == len(files)
     scores = {
         file.stem if stems_differ else str(file.with_suffix("")): read_scores(file, read_options)
         for file in files
     }
+    if any(map(is_regression, scores.values())):
+        table.setdefault("continuous", True)
+    grades = GradeTable(args.pop("grades"), table).grades if "grades" in args else None
     if "distance" in args:
         if extra := args.keys() - {"distance", "seed"}:
             raise InputError(

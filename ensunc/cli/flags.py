@@ -296,7 +296,7 @@ COMMANDS = {
     "validate": Command(
         "test a finished study on an external cohort", _VALIDATE_FLAGS, {"reading the table": TABLE}
     ),
-    "consensus": Command("give each case a final label and confidence", _CONSENSUS_FLAGS, _READERS),
+    "consensus": Command("give each case a final label or value", _CONSENSUS_FLAGS, _READERS),
     "audit": Command("measure how many final labels are wrong", _AUDIT_FLAGS, {}),
     "replay": Command(
         "test strategies for rereading on recorded readings", _REPLAY_FLAGS, _READERS

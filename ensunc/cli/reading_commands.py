@@ -146,7 +146,8 @@ def consensus(args: Args) -> None:
     print_each(labels, lambda each: [each.attrs["summary"]])
     write_result(labels, _label_table, out)
     write_result(labels, _suspect_table, suspects)
-    print(f"The labels are in {out}.")
+    are_values = all("value" in each for each in datasets_of(labels).values())
+    print(f"The {'values' if are_values else 'labels'} are in {out}.")
 
 
 def _label_table(labels: xr.Dataset) -> pd.DataFrame:

@@ -5,6 +5,7 @@ import xarray as xr
 
 from ensunc.continuous.icc import NAMES, agreement_draws
 from ensunc.continuous.raters import RaterEffects, compared_readings
+from ensunc.continuous.spread import describe_uneven_spread
 from ensunc.errors import NothingToJudge, warn
 from ensunc.grades.answers import unit_of
 from ensunc.measures.significance import FEWEST_GROUPS
@@ -14,7 +15,8 @@ def measurement_agreement(measurements: xr.Dataset, resamples: int, seed: int) -
     table, names = compared_readings(measurements)
     if table["case"].nunique() < 2:
         raise NothingToJudge(
-            "Fewer than two cases have two raters, so there is no agreement to measure."
+            "Fewer than two cases have two raters, so there is no agreement to measure. For one "
+            "rater's repeatability, give each round of their readings its own name as the rater."
         )
     draws = agreement_draws(table, resamples, seed)
     estimates = np.array(draws.estimate())
@@ -22,6 +24,8 @@ def measurement_agreement(measurements: xr.Dataset, resamples: int, seed: int) -
         estimates[1:] = np.nan
     variables = dict(zip(NAMES, estimates.T, strict=True))
     ds = xr.Dataset(attrs={"cases": table["case"].nunique()})
+    if uneven := describe_uneven_spread(measurements["reading_value"].values):
+        ds.attrs["uneven_spread"] = uneven
     if len(names) == 2 and (table["rater"] >= 0).all():
         ds.attrs["difference"] = f"{names[0]} minus {names[1]}"
     if effects := RaterEffects.of(measurements):

@@ -9,11 +9,19 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+
+from ensunc.measures.differences import Moments, case_medians
+from ensunc.measures.significance import FEWEST_CASES
 
 _FREEDOMS = (2, 3, 4, 6, 9, 14, 25, 60, 200)
 _MOST_CASES = 20_000
 # The largest variances count only as being large, so that mistyped values cannot hide themselves.
 _CENSORED_SHARE = 0.02
+_CASES_IN_BIN = 50
+_MOST_BINS = 10
+# The spread depends on the size if it is significantly uneven, and varies by this factor.
+_NOTABLE_RATIO = 1.5
 
 
 class VariancePrior(NamedTuple):
@@ -49,6 +57,39 @@ class VariancePrior(NamedTuple):
         """Return the variance of cases with these sums of squares, and its degrees of freedom."""
         total = self.freedom + freedom
         return (self.freedom * self.variance + squares) / total, total
+
+
+def spread_by_size(values: np.ndarray) -> pd.DataFrame | None:
+    """Tabulate the typical `sd` of readings (case, slot) by their `size`, if it depends on that."""
+    from scipy.stats import kruskal
+
+    moments, sizes = Moments.of(values), case_medians(values)
+    rows = np.flatnonzero(moments.readings > 1)
+    rows = rows[np.argsort(sizes[rows], kind="stable")]
+    deviations = np.sqrt(moments.variance)
+    if len(rows) < 3 * FEWEST_CASES or not np.ptp(deviations[rows]):
+        return None
+    bins = np.array_split(rows, np.clip(len(rows) // _CASES_IN_BIN, 3, _MOST_BINS))
+    parts = [deviations[each] for each in bins]
+    typical = np.array([part.clip(max=np.quantile(part, 0.9)).mean() for part in parts])
+    if typical.max() <= _NOTABLE_RATIO * typical.min() or kruskal(*parts).pvalue > 0.001:
+        return None
+    middles = [np.median(sizes[each]) for each in bins]
+    return pd.DataFrame({"size": middles, "sd": typical.clip(typical.mean() / 10)})
+
+
+def relative_variances(values: np.ndarray) -> np.ndarray:
+    """Return the factor on each case's variance that its size leads one to expect."""
+    trend = spread_by_size(values)
+    if trend is None:
+        return np.ones(len(values))
+    sizes, deviations = trend["size"].to_numpy(), trend["sd"].to_numpy()
+    medians = np.nan_to_num(case_medians(values))
+    expected = np.interp(medians, sizes, deviations)
+    if sizes[-1] > sizes[0] and deviations[-1] == deviations.max():  # The spread goes on growing.
+        slope = (deviations[-1] - deviations[0]) / (sizes[-1] - sizes[0])
+        expected += slope * np.maximum(medians - sizes[-1], 0)
+    return (expected / deviations.mean()) ** 2
 
 
 @dataclass(frozen=True)
@@ -89,3 +130,15 @@ class WeightedReadings:
         other_squares = np.maximum(self.squares[:, None] - own_squares, 0)
         variance, freedom = prior.moderate(other_squares, np.maximum(self.count[:, None] - 2, 0))
         return 2 * stdtr(freedom, -np.sqrt(own_squares / variance))
+
+
+def describe_uneven_spread(values: np.ndarray) -> str:
+    """Say on which values the readers differ most, or return "" if all are alike."""
+    trend = spread_by_size(values)
+    if trend is None:
+        return ""
+    most, least = (trend["size"][row] for row in (trend["sd"].idxmax(), trend["sd"].idxmin()))
+    return (
+        f"Readers differed more on values near {most:.3g} than on values near {least:.3g}, so one "
+        "pair of limits does not suit every case."
+    )

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.continuous.raters import RaterEffects
-from ensunc.continuous.spread import WeightedReadings
+from ensunc.continuous.spread import WeightedReadings, relative_variances
 from ensunc.errors import format_count, format_list, warn
 from ensunc.grades.votes import readings
 from ensunc.measures.differences import case_medians
@@ -50,7 +50,7 @@ def adjust(measurements: xr.Dataset, effects: RaterEffects | None) -> WeightedRe
         weights[slots] = by_reading["weight"].fillna(1)
     repeats = table.groupby(["case", "rater"])["case"].transform("size")
     weights[slots] /= repeats.where(table["rater"] != "", 1)
-    return WeightedReadings(values - offsets, weights)
+    return WeightedReadings(values - offsets, weights / relative_variances(values)[:, None])
 
 
 def find_suspects(measurements: xr.Dataset) -> Suspects:

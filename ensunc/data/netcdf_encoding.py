@@ -30,7 +30,10 @@ _NAME = re.compile(r"[^\W_][^/\x00-\x1f\x7f\ud800-\udfff]*(?<! )")
 # The netCDF library accepts a name of 256 bytes, but then cannot open the file.
 _MAX_NAME_BYTES = 255
 # HDF5 has no checksum for a long attribute, and these ones decide scores and cut-offs.
-_CHECKED = ("validation", "folds", "rater_pairs", "temperatures", "raters_per_case", SEEN_GROUPS)
+_CHECKED = (
+    *("validation", "folds", "rater_pairs", "rater_offsets"),
+    *("temperatures", "raters_per_case", SEEN_GROUPS),
+)
 _CHECKSUMS = "ensunc_checksums"
 _JSON_KEYS = "ensunc_json"
 _LONG_NAMES = {

@@ -107,8 +107,8 @@ def _shared_tolerance(sources: dict[str, Source], measurements: xr.Dataset) -> f
     recorded = {source.attrs.get("tolerance") for source in sources.values()} - {None}
     if len(recorded) > 1:
         raise InputError(
-            f"The scores have the tolerances {format_list(sorted(map(str, recorded)))}. Choose one, with "
-            "`tolerance`."
+            f"The scores have the tolerances {format_list(sorted(map(str, recorded)))}. Choose "
+            "one, with `tolerance`."
         )
     return recorded.pop() if recorded else measurements.attrs.get("tolerance")
 
@@ -117,7 +117,7 @@ def _find_votes(sources: dict[str, Source]) -> xr.Dataset:
     for source in sources.values():
         if isinstance(source, xr.Dataset) and has_answers(source):
             return as_answers(source)
-    raise InputError("The predictions hold no votes. Pass the grades or masks too (`grades`).")
+    raise InputError("The predictions hold no votes or other readings. Pass those too (`grades`).")
 
 
 def _share_case_ids(

@@ -213,6 +213,10 @@ class GradePredictions:
         cls, held_out: HeldOut, name: str, cutoff: Grade | None = None
     ) -> "GradePredictions":
         model = held_out.sources.get(name)
+        if isinstance(model, MaskModel | RegressionModel):
+            raise InputError(
+                f"This works only on grades, and these are {kind_of(held_out.grades)}."
+            )
         if not isinstance(model, GradeModel):
             raise InputError(
                 "This is about a prediction of the raters' answers, which dup and plain scores do "

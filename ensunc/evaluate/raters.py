@@ -103,8 +103,9 @@ def _agreement_of_readings(grades: Grades, resamples: int, seed: int) -> xr.Data
     grades = as_answers(grades)
     if not holds_measurements(grades):
         return grade_agreement(grades, resamples, seed)
-    warn_of_suspects(grades, "They count in the agreement, so correct any that are wrong.")
-    warn_of_tie_breaks(grades)
+    warn_of_suspects(grades, "The agreement includes every reading, so correct any mistake.")
+    advice = "the agreement. Keep only the readers of every case, with `raters` or `where`"
+    warn_of_tie_breaks(grades, biased=advice)
     return measurement_agreement(grades, resamples, seed)
 
 
@@ -150,9 +151,10 @@ def consensus(
         kept in a temporary file, and read as they are needed.
 
         Measurements give each case's `value`, with the ends `low` and `high` of its 95% confidence
-        interval, its `readings`, and the `offset` (rater) that was subtracted. Readings that may be
-        mistyped lie along `suspect`: `suspect_case`, `suspect_rater`, `suspect_value`, the median
-        of the case's `suspect_other_readings`, and whether it was `suspect_left_out` of the value.
+        interval, its `readings`, whether it `has_suspect`, and the `offset` (rater) that was
+        subtracted. Readings that may be mistyped lie along `suspect`: `suspect_case`,
+        `suspect_rater`, `suspect_value`, the median of the case's `suspect_other_readings`, and
+        whether it was `suspect_left_out` of the value.
 
     Notes
     -----

@@ -89,8 +89,7 @@ def score_cases(
             readings = source.in_classes(first_readings, grades)
             scores.append((name, source.after_one_reading(readings, cutoff, rates)))
         elif first_readings is not None and isinstance(source, RegressionModel):
-            first = first_readings["value"].to_numpy()
-            scores.append((name, source.after_readings(target.case, first, np.ones(len(first)))))
+            scores.append((name, source.after_one_reading(first_readings)))
         elif target_name == "second" and isinstance(source, MaskModel):
             rows = np.unique(target.case).tolist()
             distances = [source.distances_to(row, grades, row) for row in rows]

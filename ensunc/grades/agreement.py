@@ -92,14 +92,14 @@ def has_tie_breaks(grades: xr.Dataset) -> bool:
     return is_clearly_higher(*_disputes_by_panel_size(grades))
 
 
-def warn_of_tie_breaks(grades: xr.Dataset) -> None:
+def warn_of_tie_breaks(grades: xr.Dataset, biased: str | None = None) -> None:
     """Warn if cases with more than two readings are disputed at another rate than the rest."""
     with_more, with_two = _disputes_by_panel_size(grades)
     if is_clearly_higher(with_more, with_two):
         needs = "" if states_order(grades) else ", which needs the order of readings (`order`)"
+        biased = biased or f"every result except those for the target first_two{needs}"
         warn(
             f"Two readers differed in {with_two.mean():.0%} of comparisons on cases with two "
             f"readings, but in {with_more.mean():.0%} on cases with more. If cases were read again "
-            "to break ties, that biases every result except those for the target first_two"
-            f"{needs}."
+            f"to break ties, that biases {biased}."
         )

@@ -20,12 +20,14 @@ from ensunc.grades.scale import (
 )
 from ensunc.storage import limits
 from ensunc.tables.cells import each_value
-from ensunc.tables.columns import describe_row
+from ensunc.tables.columns import describe_row, key, source
 from ensunc.tables.numbers import decimal_mark, is_ambiguous, parse_number
 
 _WITH_UNIT = re.compile(r"(.*\d)\s*((?:[^\W\d_]|[%°/])[^\s\d]*[23]?)")
 # Scales seldom have more grades than this.
 _MANY_VALUES = 20
+# Raters who differ by this factor may not use the same unit.
+_OTHER_UNIT = 5
 
 
 def split_unit(text: str) -> tuple[str, str]:
@@ -170,3 +172,31 @@ def warn_if_continuous(scale: Scale, votes: np.ndarray) -> None:
         f"The grades take {len(scale.labels):,} values ({format_list(scale.labels, 3)}), and each "
         f"counts as a class of its own. {CONTINUOUS_ADVICE} You can also group them with `bins`."
     )
+
+
+def unit_in_column(frame: pd.DataFrame, taken: Sequence[str]) -> str:
+    """Return the unit that a column of the table names, or "" if it has no such column."""
+    names = [name for name in frame if key(name) in ("unit", "units") and name not in taken]
+    units = [unit for name in names for unit in frame[name].unique() if unit]
+    if len(set(map(str.casefold, units))) > 1:
+        raise InputError(
+            f"In {source(frame)}, the column {names[0]} holds {format_list(units)}. Convert the "
+            "values to one unit. If that column names no units, rename it."
+        )
+    return units[0] if units else ""
+
+
+def warn_of_other_unit(case: np.ndarray, raters: np.ndarray, values: np.ndarray) -> None:
+    """Warn if a rater's values are usually several times those of the others, or a fraction."""
+    table = pd.DataFrame({"case": case, "rater": raters, "value": values})[values > 0]
+    logs = np.log(table["value"])
+    by_case = logs.groupby(table["case"])
+    others = (by_case.transform("sum") - logs) / (by_case.transform("size") - 1)
+    by_rater = (logs - others).dropna().groupby(table["rater"]).agg(["median", "size"])
+    gaps = by_rater["median"][by_rater["size"] >= 5]
+    if (values >= 0).all() and (gaps.abs() > np.log(_OTHER_UNIT)).any():
+        rater = gaps.abs().idxmax()
+        warn(
+            f"The values of {rater} are typically {np.exp(gaps[rater]):.2g} times those of the "
+            "other raters of the same cases. If they are in another unit, convert them."
+        )

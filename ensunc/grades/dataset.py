@@ -14,7 +14,13 @@ from ensunc.grades.case_columns import (
     read_adjudicated,
     read_case_variables,
 )
-from ensunc.grades.continuous import NumberFormat, measurement_dataset, warn_if_continuous
+from ensunc.grades.continuous import (
+    NumberFormat,
+    measurement_dataset,
+    unit_in_column,
+    warn_if_continuous,
+    warn_of_other_unit,
+)
 from ensunc.grades.layouts import arrange_table, extract_readings, read_counts, stated_order
 from ensunc.grades.listed import unwrap_answers
 from ensunc.grades.roles import COUNT_PREFIX, ColumnOptions, ColumnRoles, find_roles
@@ -124,10 +130,13 @@ def _from_measurements(
     if raters is not None:
         raters = raters[is_read]
         checks.check_repeats(rows, roles, case, raters)
+    unit = unit_in_column(frame, roles.taken()) or number_format.unit
+    if raters is not None:
+        warn_of_other_unit(case, raters, values[is_read])
     order = _reading_order(rows, roles, case)
     ds = measurement_dataset(n_cases, case, order, values[is_read], raters)
-    if number_format.unit:
-        ds["reading_value"].attrs["units"] = number_format.unit
+    if unit:
+        ds["reading_value"].attrs["units"] = unit
     return number_format, ds.assign_attrs(blank_grades=int((~is_read).sum()))
 
 

@@ -164,7 +164,7 @@ def _detect_layout(
     layout, candidates = requested.layout, candidate_columns(frame, roles.taken())
     grade = usual_column(frame, "grade", roles.taken())
     if requested.continuous and layout != "counts":
-        candidates = [name for name in candidates if np.isfinite(loose_numbers(frame[name])).any()]
+        candidates = [name for name in candidates if not _holds_only_text(frame[name])]
         grade = next((name for name in candidates if key(name) in _VALUE_NAMES), grade)
     may_be_wide = layout in (None, "wide") and not roles.rater
     if may_be_wide and (raters := _rater_columns(frame, candidates)):
@@ -188,6 +188,10 @@ def _detect_layout(
         return "counts", [name for name in candidates if name != grade]
     _check_all_are_raters(frame, roles, requested, candidates)
     return "wide", candidates
+
+
+def _holds_only_text(cells: pd.Series) -> bool:
+    return bool(grade_keys(cells)) and not np.isfinite(loose_numbers(cells)).any()
 
 
 def _advise_on_numbers(frame: pd.DataFrame, names: list[str], requested: ColumnOptions) -> str:

@@ -184,7 +184,7 @@ def warn_of_missing_codes(keys: set[str], missing: Sequence[Grade]) -> None:
     if far:
         codes = [*map(cell_text, missing), *sorted(far)]
         warn(
-            f"{format_list(sorted(far))} counts as a grade, far from the others ({low:g} to "
+            f"{format_list(sorted(far))} counts as a reading, far from the others ({low:g} to "
             f"{high:g}). If it means no reading, give {format_argument('missing', codes)}."
         )
 

@@ -8,7 +8,8 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from ensunc.errors import InputError, checked_tolerance
+from ensunc.continuous.scale import fit_offsets
+from ensunc.errors import InputError, checked_tolerance, warn
 from ensunc.grades.answers import unit_of
 from ensunc.grades.votes import holds_measurements
 from ensunc.hints import ArrayLike
@@ -21,6 +22,8 @@ Readings: TypeAlias = xr.Dataset | ArrayLike | ContinuousScale
 # Standardised readings and log variances are kept within these, so that float32 cannot overflow.
 _FARTHEST = 1e6
 _LARGEST_LOG = 20.0
+# Offsets matter from this share of the typical variance among a case's readings.
+_NOTABLE_OFFSETS = 0.25
 
 
 def robust(squares: Tensor, freedom: Tensor | float) -> Tensor:
@@ -40,7 +43,15 @@ def _as_scale(readings: Readings) -> ContinuousScale:
         return readings
     if holds_measurements(readings):
         rows = readings["split"].values == "train" if "split" in readings else slice(None)
-        return ContinuousScale.fit(readings["reading_value"].values[rows], unit_of(readings))
+        training = readings.isel(case=rows)
+        scale = ContinuousScale.fit(training["reading_value"].values, unit_of(readings))
+        if fit_offsets(training).variance > _NOTABLE_OFFSETS * scale.within * scale.spread**2:
+            warn(
+                "Some raters measure consistently higher than others. This loss does not know who "
+                "gave a reading, so its scores will be too low. Subtract the `offset` that "
+                "agreement gives from each rater's readings, or train with Ensemble."
+            )
+        return scale
     values = np.empty(0) if isinstance(readings, xr.Dataset) else to_numpy(readings)
     if values.ndim != 2 or values.dtype.kind not in "iuf":
         raise InputError(

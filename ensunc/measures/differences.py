@@ -90,7 +90,7 @@ def resolution_of(values: np.ndarray) -> float:
 
 
 def chance_beyond(
-    mean: np.ndarray | float, variance: np.ndarray, tolerance: float, resolution: float
+    mean: np.ndarray, variance: np.ndarray, tolerance: float, resolution: float
 ) -> np.ndarray:
     """The chance that a normal difference lies beyond the tolerance, on either side.
 

@@ -8,6 +8,7 @@ from ensunc.continuous.raters import compared_readings
 from ensunc.grades.answers import unit_of
 from ensunc.measures.differences import all_pairs
 from ensunc.plot.style import BASELINE, BLUE, GREEN, RED, label_axes
+from ensunc.wording.names import unit_of_difference
 
 _MOST_POINTS = 4000
 
@@ -37,10 +38,11 @@ def draw_bland_altman(ax: Axes, measurements: xr.Dataset, agreement: xr.Dataset)
             ax.axhspan(*ends, color="0.5", alpha=0.15, linewidth=0)
         colour, style = (BLUE, "-") if name == "bias" else (RED, "--")
         ax.axhline(float(agreement[name]), color=colour, linestyle=style, linewidth=1.2)
-    unit = _in_brackets(unit_of(measurements))
+    unit = unit_of(measurements)
     difference = agreement.attrs.get("difference", "difference between two readers")
     labels = ["95% limits of agreement", "mean difference"]
-    return label_axes(ax, f"mean of the two readings{unit}", difference + unit, labels)
+    difference += _in_brackets(unit_of_difference(unit))
+    return label_axes(ax, f"mean of the two readings{_in_brackets(unit)}", difference, labels)
 
 
 def draw_predicted_values(ax: Axes, predicted: np.ndarray, observed: np.ndarray, unit: str) -> Axes:

@@ -1,13 +1,14 @@
 """Datasets that predict a continuous reading, as each member's `mean` and `variance`."""
 
-from dataclasses import dataclass
-from typing import TypeGuard
+from dataclasses import asdict, dataclass
+from typing import Any, TypeGuard
 
 import numpy as np
 import xarray as xr
 
 from ensunc.errors import InputError
 from ensunc.measures.differences import Moments, case_medians, resolution_of
+from ensunc.predictions.offsets import NO_OFFSETS, RaterOffsets
 
 # The variables (member, case). Only `panel` has the last, which is a part of `variance`.
 REGRESSION = ("mean", "variance", "rater_variance")
@@ -17,7 +18,8 @@ REGRESSION = ("mean", "variance", "rater_variance")
 class ContinuousScale:
     """What the training readings were like. Networks work in multiples of `spread` from `centre`.
 
-    `within` is a typical variance among one case's readings, in those multiples.
+    `within` is a typical variance among one case's readings, in those multiples. Networks learn
+    the readings minus their raters' `offsets`.
     """
 
     centre: float
@@ -25,6 +27,11 @@ class ContinuousScale:
     within: float
     resolution: float
     unit: str = ""
+    offsets: RaterOffsets = NO_OFFSETS
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ContinuousScale":
+        return cls(**stored | {"offsets": RaterOffsets(**stored["offsets"])})
 
     @classmethod
     def fit(cls, values: np.ndarray, unit: str = "") -> "ContinuousScale":
@@ -54,6 +61,10 @@ def is_regression(ds: object) -> TypeGuard[xr.Dataset]:
 
 def regression_dataset(predicted: dict[str, np.ndarray], scale: ContinuousScale) -> xr.Dataset:
     ds = xr.Dataset({name: (("member", "case"), x.astype(float)) for name, x in predicted.items()})
+    for name in ds.keys() - {"mean"}:
+        ds[name] += scale.offsets.variance
+    if scale.offsets.rater:
+        ds.attrs["rater_offsets"] = asdict(scale.offsets)
     if scale.unit:
         for name, variable in ds.items():
             variable.attrs["units"] = scale.unit if name == "mean" else squared(scale.unit)

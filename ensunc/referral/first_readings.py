@@ -4,7 +4,6 @@ New cases are referred after a first reading, so a cut-off has to come from scor
 Each reading of a validation case takes a turn as its first.
 """
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -36,9 +35,10 @@ def score_first_readings(
         cases = with_grades(cases, given)
     if is_regression(cases):
         first = disputed_measurements(cases).rename(columns={"share": "disputes"})
-        rows, values = first["case"].to_numpy(), first["value"].to_numpy()
-        scores = regression_model(cases).after_readings(rows, values, np.ones(len(rows)))
-        return first.assign(case=cases["case"].values[rows], score=scores)
+        if not names_raters(given):
+            first["rater"] = ""
+        scores = regression_model(cases).after_one_reading(first)
+        return first.assign(case=cases["case"].values[first["case"]], score=scores)
     grades = as_grades(cases)
     model = rater_model(cases, grades)
     if not isinstance(model, GradeModel):

@@ -18,7 +18,9 @@ from ensunc.errors import (
     warn,
 )
 from ensunc.grades.answers import MaskFiles, are_masks, as_answers
+from ensunc.grades.votes import holds_measurements
 from ensunc.hints import Goal, Grade, Grades, MeasureOrPairs, Predictions
+from ensunc.predictions.regression import is_regression
 from ensunc.referral.disagreement import count_readings, disagreement_table
 from ensunc.referral.label_gain import label_gain_table
 from ensunc.referral.rate import rate_cutoff
@@ -139,6 +141,8 @@ def refer(
         require_at_least("enough", enough, 1)
     requests = _split_by_finding(ds, given, validation, measure, cutoff)
     requests = {name: replace(each, tolerance=tolerance) for name, each in requests.items()}
+    if goal == "label" and any(map(_is_measured, requests.values())):
+        raise InputError("`goal='label'` is for grades, and these are measurements. Leave it out.")
     if goal == "label":
         return _refer_within_budget(_rank_by_label_gain(requests, enough), amount)
 
@@ -203,6 +207,10 @@ def _split_by_finding(
             f"They have {format_list(given.children, 30)}; correct any that is spelt differently."
         )
     return requests
+
+
+def _is_measured(request: Request) -> bool:
+    return is_regression(request.ds) or holds_measurements(request.given)
 
 
 def _rank_by_label_gain(requests: Requests, enough: int | None) -> pd.DataFrame:

@@ -121,12 +121,17 @@ def learning_curve(report: FindingReport) -> Curve | None:
         has_learnt = value_at(quality, "low", metric=metric) > by_chance
         advice.append(describe_trend(of_classifier, "log_loss_gain", has_learnt, report.predicted))
     panels = [
-        (points, "auc", "AUC for disagreement", "Higher is better."),
+        (
+            points,
+            "auc",
+            "AUC for disagreement",
+            "How well disagreement is predicted. Higher is better.",
+        ),
         (
             of_classifier,
             "log_loss",
             "log loss (bits)",
-            "The error of the predicted probabilities. Lower is better.",
+            f"The error in predicting {report.predicted}. Lower is better.",
         ),
         (
             of_classifier,

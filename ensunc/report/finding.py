@@ -18,6 +18,7 @@ from ensunc.evaluate.reliability import reliability_of
 from ensunc.evaluate.scored import ScoredCases
 from ensunc.evaluate.subgroups import columns_with_few_values
 from ensunc.grades.agreement import grade_agreement
+from ensunc.grades.answers import kind_of
 from ensunc.hints import Grade
 from ensunc.inputs.images.collection import Images
 from ensunc.measures.reliability import Reliability
@@ -87,6 +88,10 @@ class FindingReport:
     # The columns to break the results down by, and the lowest positive grade, if they were named.
     by: list[str] | None = None
     cutoff: Grade | None = None
+
+    def __post_init__(self) -> None:
+        if self.cutoff is not None and (kind := kind_of(self.grades)) != "grades":
+            raise InputError(f"`cutoff` is for grades, and these are {kind}. Leave it out.")
 
     @property
     def table(self) -> xr.Dataset:

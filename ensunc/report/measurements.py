@@ -9,6 +9,8 @@ import xarray as xr
 
 from ensunc.analysis.decompose import labelled_parts
 from ensunc.continuous.agreement import measurement_agreement
+from ensunc.continuous.icc import agreement_draws
+from ensunc.continuous.raters import compared_readings
 from ensunc.continuous.suspects import describe_suspects, find_suspects
 from ensunc.data.findings import UNNAMED
 from ensunc.errors import format_list
@@ -22,9 +24,17 @@ from ensunc.plot.scores import draw_calibration, draw_split
 from ensunc.report.finding import Answer, FindingReport
 from ensunc.report.pictures import Picture
 from ensunc.wording import measurements
-from ensunc.wording.names import name_target, score_phrase, with_interval, with_unit
+from ensunc.wording.names import (
+    as_difference,
+    name_target,
+    score_phrase,
+    style_for,
+    with_interval,
+)
 
 _MOST_SUSPECTS = 20
+# Suspects matter if the spread between readers falls to this share without them.
+_NOTICEABLE = 0.95
 
 
 class MeasurementReport(FindingReport):
@@ -55,21 +65,37 @@ class MeasurementReport(FindingReport):
     def _disagreement(self) -> Answer:
         agreement, tolerance = self.agreement, self.table.attrs["tolerance"]
         _, rate = disagreement_rates({UNNAMED: self.grades.assign_attrs(tolerance=tolerance)})
-        amount = with_unit(tolerance, unit_of(self.grades))
+        amount = as_difference(tolerance, unit_of(self.grades))
         lead = (
             f"Two readers of the same case differed by more than {amount} in "
             f"{with_interval(float(rate.value), float(rate.low), float(rate.high), '.0%')} of "
             "comparisons."
         )
-        limits = measurements.describe_limits(agreement)
         paragraphs = [
             f"That difference is called the tolerance. {measurements.describe_icc(agreement)}",
-            f"{limits} {measurements.describe_uneven_spread(self.grades)}",
-            measurements.describe_offsets(agreement),
+            measurements.describe_limits(agreement),
+            self._describe_without_suspects(),
+            measurements.describe_offsets(agreement, tolerance),
         ]
         caption = "A Bland-Altman plot. Each dot is a pair of readings of one case."
         picture = Picture(draw_bland_altman, (self.grades, agreement), caption)
         return Answer(lead, paragraphs, picture=picture)
+
+    def _describe_without_suspects(self) -> str:
+        """The result is empty unless the cases with a suspect change the agreement noticeably."""
+        others = self.grades.isel(case=~np.isin(self.grades["case"], self.suspects["case"]))
+        table, _ = compared_readings(others)
+        if self.suspects.empty or table["case"].nunique() < 2:
+            return ""
+        icc, within_sd, _, lower, upper = agreement_draws(table, 0, 0).values[:, 0]
+        if within_sd > _NOTICEABLE * float(self.agreement["within_sd"]):
+            return ""
+        style = style_for(within_sd)
+        return (
+            f"These figures may mislead. {describe_suspects(self.suspects)} Without any case that "
+            f"has such a reading, the ICC would be {icc:z.3f}, and the limits of agreement "
+            f"{lower:{style}} and {upper:{style}}."
+        )
 
     def _describe_after_first(self, table: xr.Dataset, score: str) -> str:
         return measurements.describe_after_first(table, score)
@@ -88,8 +114,7 @@ class MeasurementReport(FindingReport):
         was_chosen = self.grades.attrs.get("tolerance_was_chosen")
         bullets = [
             measurements.describe_tolerance(self.grades) if was_chosen else "",
-            suspects
-            and f"{suspects} Every figure here includes them, so correct any that are wrong.",
+            suspects and f"{suspects} The figures include every reading, so correct any mistake.",
             measurements.describe_coverage(
                 self.comparisons.qualities.get(self.chosen.get("read", ""))
             ),

@@ -18,7 +18,10 @@ from ensunc.training.saved import build_manifest
 from ensunc.training.stages import MAIN, Stage
 
 # These attributes of predictions differ from fold to fold.
-_PER_FOLD = ("temperatures", "epochs_trained", "validation", "rater_pairs", "data_digest")
+_PER_FOLD = (
+    *("temperatures", "epochs_trained", "validation", "data_digest"),
+    *("rater_pairs", "rater_offsets"),
+)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.config.settings import Settings
+from ensunc.continuous.scale import fit_scale, without_offsets
 from ensunc.errors import NothingToLearn
-from ensunc.grades.answers import count_readings, unit_of
+from ensunc.grades.answers import count_readings
 from ensunc.measures.differences import Moments, case_medians, default_tolerance, share_of_pairs
 from ensunc.objectives.base import Objective
 from ensunc.predictions.layout import GradeScale, Layout
-from ensunc.predictions.regression import ContinuousScale
 from ensunc.training.targets import Targets
 
 
@@ -25,8 +25,7 @@ class MeasurementTargets(Targets):
 
     @cached_property
     def scale(self) -> GradeScale:
-        training = self.values[self.rows("train")]
-        return GradeScale(0, continuous=ContinuousScale.fit(training, unit_of(self.cases)))
+        return GradeScale(0, continuous=fit_scale(self.cases.isel(case=self.rows("train"))))
 
     def usable_rows(self, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
         counts = count_readings(self.cases)
@@ -54,7 +53,8 @@ class MeasurementTargets(Targets):
         return train, validation
 
     def fingerprinted(self) -> Sequence[object]:
-        return self.values, self.cases["split"].values
+        names = [name for name in ("reading_value", "reading_rater", "split") if name in self.cases]
+        return [self.cases[name].values.ravel() for name in names]
 
     def provenance(self, objective: Objective, train: np.ndarray) -> dict[str, object]:
         return self.panel_sizes(train)
@@ -69,7 +69,8 @@ class MeasurementTargets(Targets):
         """These are the shares of pairs that agree and differ, or the readings' mean and number."""
         if objective.layout is Layout.LOW_HIGH:
             return objective.targets(self.cases, self.rows("train"))
-        moments = Moments.of(self.values)
+        assert self.scale.continuous is not None
+        moments = Moments.of(without_offsets(self.cases, self.scale.continuous.offsets))
         return np.column_stack([moments.mean, moments.readings])
 
 

@@ -151,7 +151,9 @@ def load_predictor(
     try:
         settings = Settings(**manifest["settings"])
         seen = Seen(**manifest["seen"]) if manifest["seen"] else None
-        continuous = ContinuousScale(**manifest["continuous"]) if "continuous" in manifest else None
+        continuous = manifest.get("continuous") and ContinuousScale.from_json(
+            manifest["continuous"]
+        )
         scale = GradeScale(manifest["grades"], manifest["labels"], manifest["values"], continuous)
         objective = build_objective(settings, scale)
         shapes = {name: tuple(shape) for name, shape in manifest["parts"].items()}
@@ -160,7 +162,7 @@ def load_predictor(
             raise ValueError("it lacks its members")
         if not re.fullmatch("[0-9a-f]+", manifest["fingerprint"]):  # It becomes part of a path.
             raise ValueError("its fingerprint is not one")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, KeyError) as error:
         raise damaged(path, error) from error
     store = MemberStore(folder, manifest["fingerprint"])
     if manifest["backbone"] and backbone is None:

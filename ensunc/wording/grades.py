@@ -91,7 +91,7 @@ def describe_size(grades: xr.Dataset) -> str:
         text += f" to {panel_size.max()}"
     text += " per case)"
     if blanks := grades.attrs.get("blank_grades"):
-        text += f". The {blanks:,} cells that are blank or marked as missing are not readings"
+        text += f". Cells that are blank or marked as missing ({blanks:,}) are not readings"
     return f"{text}."
 
 

@@ -5,9 +5,9 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.grades.answers import unit_of
-from ensunc.measures.differences import WITHIN_TOLERANCE, Moments
+from ensunc.measures.differences import WITHIN_TOLERANCE
 from ensunc.measures.significance import (
-    FEWEST_CASES,
+    beats,
     estimate_of,
     has_reliable_intervals,
     is_significant_among,
@@ -16,7 +16,14 @@ from ensunc.measures.significance import (
 from ensunc.wording.answers import describe_baseline
 from ensunc.wording.comparison import auc_of
 from ensunc.wording.grades import describe_layout, describe_size
-from ensunc.wording.names import in_cell, style_for, unit_suffix, with_interval, with_unit
+from ensunc.wording.names import (
+    as_difference,
+    in_cell,
+    style_for,
+    unit_of_difference,
+    with_interval,
+    with_unit,
+)
 
 HOW_METHODS_WORK = {
     "uvc": "predicts the measurement, and scores a case high if that prediction is uncertain",
@@ -25,13 +32,12 @@ HOW_METHODS_WORK = {
 }
 DEFINE_RATER_EFFECTS = (
     "The offset is how much higher than the average reader someone measures the same cases. The "
-    "random error is the standard deviation of what remains, so lower is more precise. It takes "
-    "three readers, and ten readings by this one. Brackets hold 95% confidence intervals."
+    "random error is the standard deviation of what remains, so lower is more precise. It is "
+    "given only if there are three or more readers, and only for readers with ten or more "
+    "readings. Any brackets hold 95% confidence intervals."
 )
-# An offset is worth naming from this share of the standard deviation between readers.
+# An offset is worth naming from this share of the standard deviation, or of the tolerance.
 _NOTABLE_OFFSET = 0.25
-# The limits of agreement mislead from this ratio between the spreads of two thirds of the cases.
-_NOTABLE_RATIO = 1.5
 
 
 def summarise_measurements(measurements: xr.Dataset) -> list[str]:
@@ -49,7 +55,7 @@ def summarise_measurements(measurements: xr.Dataset) -> list[str]:
 def describe_tolerance(measurements: xr.Dataset) -> str:
     if (tolerance := measurements.attrs.get("tolerance")) is None:
         return ""
-    amount = with_unit(tolerance, unit_of(measurements))
+    amount = as_difference(tolerance, unit_of(measurements))
     text = f"Two readers count as disagreeing if they differ by more than {amount}."
     if not measurements.attrs.get("tolerance_was_chosen"):
         return text
@@ -62,9 +68,9 @@ def describe_tolerance(measurements: xr.Dataset) -> str:
 
 
 def _amount(agreement: xr.Dataset, name: str, **labels: str) -> str:
-    unit = unit_suffix(agreement["within_sd"].attrs.get("units", ""))
+    unit = unit_of_difference(agreement["within_sd"].attrs.get("units", ""))
     style = style_for(float(agreement["within_sd"]))
-    return with_interval(*estimate_of(agreement, name, **labels), style, unit)
+    return with_interval(*estimate_of(agreement, name, **labels), style, unit and f" {unit}")
 
 
 def describe_icc(agreement: xr.Dataset) -> str:
@@ -80,6 +86,13 @@ def describe_icc(agreement: xr.Dataset) -> str:
 
 
 def describe_limits(agreement: xr.Dataset) -> str:
+    caution = agreement.attrs.get("uneven_spread", "")
+    if np.isnan(agreement["upper_limit_low"]):
+        caution = "With fewer than ten independent cases, these figures are only a rough guide."
+    return f"{_state_limits(agreement)} {caution}".strip()
+
+
+def _state_limits(agreement: xr.Dataset) -> str:
     if "difference" not in agreement.attrs:
         return (
             "The 95% limits of agreement between two readers were plus and minus "
@@ -92,44 +105,34 @@ def describe_limits(agreement: xr.Dataset) -> str:
     )
 
 
-def describe_uneven_spread(measurements: xr.Dataset) -> str:
-    """Compare the cases with low, middle and high values. The result is empty if they are alike."""
-    from scipy.stats import kruskal
-
-    moments = Moments.of(measurements["reading_value"].values)
-    rows = np.flatnonzero(moments.readings > 1)
-    deviations = np.sqrt(moments.variance[rows[np.argsort(moments.mean[rows], kind="stable")]])
-    if len(rows) < 3 * FEWEST_CASES or not np.ptp(deviations):
-        return ""
-    thirds = np.array_split(deviations, 3)
-    typical = pd.Series([np.median(third) for third in thirds], ["lowest", "middle", "highest"])
-    if typical.max() <= _NOTABLE_RATIO * typical.min() or kruskal(*thirds).pvalue > 0.001:
-        return ""
-    return (
-        f"Readers differed more on the third of the cases with the {typical.idxmax()} values than "
-        f"on the third with the {typical.idxmin()}, so these limits do not suit every case."
-    )
-
-
-def describe_offsets(agreement: xr.Dataset) -> str:
+def describe_offsets(agreement: xr.Dataset, tolerance: float) -> str:
     """Name the reader with the largest offset, if that is significant among so many readers."""
-    if agreement.sizes.get("rater", 0) < 3 or agreement["offset_low"].isnull().all():
+    if agreement.sizes.get("rater", 0) < 2 or agreement["offset_low"].isnull().all():
         return ""
     raters = agreement["rater"].values
     offsets = {rater: estimate_of(agreement, "offset", rater=rater) for rater in raters}
     unusual = [
         rater
         for rater, estimate in offsets.items()
-        if abs(estimate[0]) >= _NOTABLE_OFFSET * float(agreement["within_sd"])
+        if abs(estimate[0]) >= _NOTABLE_OFFSET * min(float(agreement["within_sd"]), tolerance)
         and is_significant_among(*estimate, len(raters))
     ]
     if not unusual:
         return "No reader was shown to measure much higher or lower than the others."
     rater = max(unusual, key=lambda name: abs(offsets[name][0]))
-    return (
-        f"The reader who differed most was {rater}, with an offset of "
-        f"{_amount(agreement, 'offset', rater=rater)} from the average reader."
-    )
+    sentences = []
+    if len(raters) > 2:
+        sentences.append(
+            f"The reader who differed most was {rater}, with an offset of "
+            f"{_amount(agreement, 'offset', rater=rater)} from the average reader."
+        )
+    is_large = agreement["offset"].var(ddof=1) > agreement["within_sd"] ** 2 / 2
+    if is_large and len(unusual) >= len(raters) / 4:
+        sentences.append(
+            "Over half of the variance between readers comes from constant offsets. Agreeing on "
+            "how to measure, or subtracting the offsets, would remove that part without rereading."
+        )
+    return " ".join(sentences)
 
 
 def readers_table(agreement: xr.Dataset, most: int = 30) -> pd.DataFrame:
@@ -140,11 +143,19 @@ def readers_table(agreement: xr.Dataset, most: int = 30) -> pd.DataFrame:
         rater: {
             "Readings": f"{count:,}",
             "Offset": in_cell(estimate_of(agreement, "offset", rater=rater), style),
-            "Random error": in_cell(estimate_of(agreement, "precision", rater=rater), style),
+            "Random error": _error_cell(estimate_of(agreement, "precision", rater=rater), style),
         }
         for rater, count in agreement["readings"].to_series().nlargest(most).sort_index().items()
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Reader")
+
+
+def _error_cell(estimate: tuple[float, float, float], style: str) -> str:
+    """An estimate of 0 means only that the error is too small to tell from the others'."""
+    value, _, high = estimate
+    if value:
+        return in_cell(estimate, style)
+    return "n/a" if np.isnan(high) else f"under {high:{style}}"
 
 
 def describe_value_baseline(table: xr.Dataset, score: str) -> str:
@@ -157,11 +168,14 @@ def describe_value_baseline(table: xr.Dataset, score: str) -> str:
 def describe_after_first(table: xr.Dataset, score: str) -> str:
     if not has_reliable_intervals(table):
         return ""
-    return (
+    text = (
         "Once a first measurement was known, the AUC for whether a second would differ from it was "
         f"{with_interval(*auc_of(table, score))}. Without the model, the size of that first "
         f"measurement gave {describe_baseline(table, score, 'first_value')}."
     )
+    if beats(table, "first_value", score):
+        return f"{text} So choose the cases to measure again by that size, and not by the score."
+    return text
 
 
 def describe_coverage(quality: xr.Dataset | None) -> str:

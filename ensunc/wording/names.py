@@ -102,15 +102,21 @@ def name_target(table: xr.Dataset) -> str:
     about = table.attrs
     if "tolerance" not in about:
         return TARGETS[about["target"]]
-    return _MEASURED_TARGETS[about["target"]].format(with_unit(about["tolerance"], about["unit"]))
-
-
-def unit_suffix(unit: str) -> str:
-    return unit if unit in ("", "%") else f" {unit}"
+    amount = as_difference(about["tolerance"], about["unit"])
+    return _MEASURED_TARGETS[about["target"]].format(amount)
 
 
 def with_unit(value: float, unit: str) -> str:
-    return f"{float(f'{value:.4g}'):.12g}{unit_suffix(unit)}"
+    rounded = float(f"{value:.4g}")
+    return f"{rounded:.12g}{unit}" if unit in ("", "%") else f"{rounded:.12g} {unit}"
+
+
+def unit_of_difference(unit: str) -> str:
+    return "percentage points" if unit == "%" else unit
+
+
+def as_difference(value: float, unit: str) -> str:
+    return with_unit(value, unit_of_difference(unit))
 
 
 def style_for(size: float) -> str:

@@ -108,7 +108,7 @@ def cfos(data, folder):
             folder / f"images/{case}.png",
         )
     masks = ensunc.read_masks(source / "masks", case_table=source / "cases.csv", where="lab=wue1")
-    study = timed_study(masks, folder / "run", images=folder / "images")
+    study = timed_study(masks, folder / "run", images=folder / "images", methods="uvc,panel")
     describe(study)
     others = ensunc.read_images(folder / "images").select(cases.index[cases["lab"] != "wue1"])
     for method, path in study.predict(folder / "others", images=others).items():

@@ -102,7 +102,7 @@ def test_rereads_do_not_count_as_agreement_and_tie_breaks_are_noticed(rng):
         twice = ensunc.read_grades(pd.concat([long, long[long["rater"] == 0]]), continuous=True)
     assert ensunc.agreement(twice)["icc"] == pytest.approx(ensunc.agreement(read(values))["icc"])
     once = ensunc.consensus(read(values))["value"]
-    assert np.median(abs(ensunc.consensus(twice)["value"].values - once.values)) < 0.01
+    assert np.median(abs(ensunc.consensus(twice)["value"].values - once.values)) < 0.03
     values = rng.normal(50, 6, (400, 1)) + rng.normal(size=(400, 3))
     values[abs(values[:, 0] - values[:, 1]) < 2, 2] = np.nan
     with pytest.warns(EnsuncWarning, match="break ties"):
@@ -142,6 +142,8 @@ def test_mistyped_values_are_listed_and_left_out(rng):
     }
     np.testing.assert_allclose(ds["value"][[0, 2]], truth[[0, 2]], atol=3)
     np.testing.assert_allclose(ds["offset"], OFFSETS, atol=0.6)
+    assert ds["low"][3] < np.nanmin(values[3]) < truth[3] < ds["high"][3]
+    assert np.flatnonzero(ds["has_suspect"]).tolist() == [0, 1, 2, 3]
     assert "5 readings may be mistyped" in ds.attrs["summary"]
     with pytest.warns(EnsuncWarning, match="may be mistyped.*for case c2 by reader_2"):
         ensunc.agreement(read(values), resamples=0)
@@ -179,3 +181,15 @@ def test_the_plot_shows_the_differences_and_the_limits(rng):
     np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 1], differences)
     limits = differences.mean() + np.array([-1.96, 1.96, 0]) * differences.std(ddof=1)
     np.testing.assert_allclose([line.get_ydata()[0] for line in ax.lines], limits, atol=1e-3)
+
+
+def test_intervals_and_suspects_allow_for_errors_that_grow_with_the_value(rng):
+    truth = rng.lognormal(3, 1, 2000)
+    readings = read(truth[:, None] * rng.normal(1, 0.15, (2000, 3)))
+    ds = ensunc.consensus(readings)
+    covered = ((ds["low"] <= truth) & (truth <= ds["high"])).values
+    assert 0.92 < covered[truth > 60].mean() < 0.98 and 0.92 < covered[truth < 10].mean() < 0.98
+    assert ds.sizes["suspect"] <= 1
+    warnings.simplefilter("ignore")
+    assert "differed more on values near" in ensunc.agreement(readings).attrs["uneven_spread"]
+    assert "uneven_spread" not in ensunc.agreement(read(panel(rng, 2000)[1])).attrs

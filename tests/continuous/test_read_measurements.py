@@ -146,3 +146,13 @@ def test_what_is_only_for_grades_says_so():
         ensunc.read_grades(LONG, continuous=True, bins=[50])
     with pytest.raises(InputError, match="works only on grades"):
         ensunc.nn.UVCLoss(read(VALUES))
+
+
+def test_a_rater_with_another_unit_is_noticed():
+    table = LONG.assign(unit="mm")
+    assert ensunc.read_grades(table, continuous=True)["reading_value"].attrs["units"] == "mm"
+    table.loc[table["rater"] == "Cy", "unit"] = "cm"
+    with pytest.raises(InputError, match="the column unit holds mm, cm"):
+        ensunc.read_grades(table, continuous=True)
+    with pytest.warns(EnsuncWarning, match="reader_3 are typically 0.1 times"):
+        read(VALUES * [1, 1, 0.1])

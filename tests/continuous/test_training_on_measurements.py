@@ -72,6 +72,31 @@ def test_mistyped_values_do_not_wreck_the_fit(method):
     assert (abs(np.divide(with_typos, quality(data.values)) - 1) < [0.03, 0.12, 0.3]).all()
 
 
+@pytest.mark.parametrize("offsets", [[5, 0], [0, 4, -3], np.linspace(-4, 4, 30)])
+def test_the_scores_allow_for_the_raters_offsets(offsets, rng):
+    def with_offsets(data):
+        is_read = rng.permuted(np.tile(np.arange(len(offsets)) < 2, (len(data.x), 1)), axis=1)
+        return np.where(is_read, data.values + offsets, np.nan)
+
+    train, test = simulate(1500, len(offsets)), simulate(6000, len(offsets), seed=1)
+    ds = fit("panel", train, with_offsets(train), members=2, tolerance=4).predict(test.x)
+    readings = read(with_offsets(test))
+    differs = ensunc.disagreement(readings, tolerance=4).values
+    between = ensunc.decompose(ds)["between_raters"].mean()
+    assert between == pytest.approx(test.between.mean() + np.var(offsets), rel=0.15)
+    for given in (None, readings.isel(slot=[0])):
+        if given is not None and len(offsets) > 2:  # The first slot has the earlier of two columns.
+            order = rng.permuted(np.tile([0, 1], (6000, 1)), axis=1)[:, :1]
+            given = readings.isel(slot=xr.DataArray(order, dims=("case", "slot")))
+        scores = ensunc.score(ds, given=given).values
+        for rows in np.array_split(np.argsort(scores), 3):
+            assert scores[rows].mean() == pytest.approx(differs[rows].mean(), abs=0.045)
+    with pytest.warns(EnsuncWarning, match="name none of the raters"):
+        ensunc.score(ds, given=given.drop_vars("reading_rater"))
+    with pytest.warns(EnsuncWarning, match="does not know who gave a reading"):
+        ensunc.nn.MeasurementPanelLoss(readings)
+
+
 def test_single_readings_alone_give_only_a_regression():
     values = np.where([True, False, False], SMALL.values, np.nan)
     with pytest.raises(InputError, match="No training case has two readings"):
@@ -145,6 +170,7 @@ def test_a_study_from_the_command_line(folder, cli, monkeypatch):
     page = text_of(folder / "run/report.html")
     assert f"differ by more than {tolerance:g} mm" in page and "Would more training data" in page
     assert f"(ICC) was {ensunc.agreement(grades)['icc'].item():.3f}" in page
+    assert "These figures may mislead. 1 reading" in page and "differed most was <b>Cy</b>" in page
     assert "<b>Cy</b>" in page and "Readings that may be mistyped" in page
     assert not re.search(r"classifier|the grade|\bnan\b|votes", page)
 
@@ -156,7 +182,8 @@ def test_a_study_from_the_command_line(folder, cli, monkeypatch):
 
     new = pd.DataFrame(NEW.x[:50], columns=list("abcde")).rename_axis("case")
     new.to_csv("new.csv")
-    pd.DataFrame({"case": range(50), "value": NEW.values[:50, 0]}).to_csv("first.csv", index=False)
+    first = pd.DataFrame({"case": range(50), "rater": "reader_1", "value": NEW.values[:50, 0]})
+    first.to_csv("first.csv", index=False)
     cli("predict", "run", "--features", "new.csv", "--out", "new")
     options = ["--features", "new.csv", "--grades", "first.csv", "--tolerance", 3]
     cli("refer", "run", *options, "--rate", "30%", "--out", "list.csv")
