@@ -5,13 +5,14 @@ import xarray as xr
 
 from ensunc.continuous.agreement import warn_if_unlinked
 from ensunc.continuous.raters import RaterEffects
-from ensunc.continuous.suspects import adjust, cases_that_vary, describe_suspects, find_suspects
+from ensunc.continuous.suspects import adjust, describe_suspects, find_suspects
 from ensunc.data.findings import each_finding
 from ensunc.data.labels import as_text
 from ensunc.errors import InputError, format_count
 from ensunc.grades.answers import as_answers, count_readings, unit_of
 from ensunc.grades.votes import case_coords, has_adjudicated
 from ensunc.hints import Grades
+from ensunc.measures.differences import cases_that_vary
 from ensunc.measures.resample import LEVEL
 from ensunc.wording.names import as_difference
 

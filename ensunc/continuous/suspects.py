@@ -10,7 +10,7 @@ from ensunc.continuous.raters import RaterEffects
 from ensunc.continuous.spread import WeightedReadings, relative_variances
 from ensunc.errors import format_count, format_list, warn
 from ensunc.grades.votes import readings
-from ensunc.measures.differences import case_medians
+from ensunc.measures.differences import case_medians, cases_that_vary
 from ensunc.measures.significance import FEWEST_CASES
 
 # The chance that a table without any mistake still has a suspect.
@@ -33,10 +33,6 @@ class Suspects(NamedTuple):
 
     table: pd.DataFrame
     cleaned: xr.Dataset
-
-
-def cases_that_vary(values: np.ndarray) -> np.ndarray:
-    return np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
 
 
 def adjust(measurements: xr.Dataset, effects: RaterEffects | None) -> WeightedReadings:
@@ -105,14 +101,14 @@ def _is_far_out(values: np.ndarray) -> np.ndarray:
     return is_alone & (beyond > _FAR_OUT * (high - low))
 
 
-def describe_suspects(table: pd.DataFrame) -> str:
+def describe_suspects(table: pd.DataFrame, names_cases: bool = True) -> str:
     """Name the first few, or return "" if there are none."""
     if table.empty:
         return ""
-    named = [
-        f"{row.value:g} for case {row.case}" + (f" by {row.rater}" if row.rater else "")
-        for row in table.itertuples()
-    ]
+    named = []
+    for row in table.itertuples():
+        case = f" for case {row.case}" if names_cases else ""
+        named.append(f"{row.value:g}{case}" + (f" by {row.rater}" if row.rater else ""))
     return (
         f"{format_count(len(table), 'reading')} may be mistyped, being far from the others: "
         f"{format_list(named, 3)}."

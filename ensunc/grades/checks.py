@@ -10,6 +10,7 @@ from ensunc.data.labels import normalise_text
 from ensunc.errors import InputError, format_argument, format_list, warn
 from ensunc.grades.ids import TRANSPOSED_ADVICE
 from ensunc.grades.roles import ColumnRoles, candidate_columns, grade_keys
+from ensunc.measures.differences import cases_that_vary
 from ensunc.tables.columns import (
     FIRST_UNNAMED,
     RATER_COLUMN,
@@ -193,6 +194,18 @@ def warn_if_grades_never_differ(frame: pd.DataFrame, roles: ColumnRoles, votes: 
                 f"{name}. If that holds their answers, give {format_argument('grade', name)}."
             )
             return
+
+
+def warn_if_values_never_differ(
+    frame: pd.DataFrame, roles: ColumnRoles, values: np.ndarray
+) -> None:
+    """A column such as "grade" can be a fact about the case, and not what was measured."""
+    is_compared = (~np.isnan(values)).sum(1) > 1
+    if is_compared.sum() >= _ENOUGH_CASES and not cases_that_vary(values).any():
+        warn(
+            f"In {source(frame)}, the raters never differ in {format_list(roles.grades)}. If their "
+            "own measurements are elsewhere, name those with `grade` or `raters`."
+        )
 
 
 def warn_if_group_splits_patients(frame: pd.DataFrame, roles: ColumnRoles) -> None:

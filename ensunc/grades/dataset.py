@@ -14,13 +14,8 @@ from ensunc.grades.case_columns import (
     read_adjudicated,
     read_case_variables,
 )
-from ensunc.grades.continuous import (
-    NumberFormat,
-    measurement_dataset,
-    unit_in_column,
-    warn_if_continuous,
-    warn_of_other_unit,
-)
+from ensunc.grades.continuous import NumberFormat, measurement_dataset, unit_in_column
+from ensunc.grades.continuous_checks import warn_if_continuous, warn_of_other_unit
 from ensunc.grades.layouts import arrange_table, extract_readings, read_counts, stated_order
 from ensunc.grades.listed import unwrap_answers
 from ensunc.grades.roles import COUNT_PREFIX, ColumnOptions, ColumnRoles, find_roles
@@ -135,6 +130,7 @@ def _from_measurements(
         warn_of_other_unit(case, raters, values[is_read])
     order = _reading_order(rows, roles, case)
     ds = measurement_dataset(n_cases, case, order, values[is_read], raters)
+    checks.warn_if_values_never_differ(frame, roles, ds["reading_value"].values)
     if unit:
         ds["reading_value"].attrs["units"] = unit
     return number_format, ds.assign_attrs(blank_grades=int((~is_read).sum()))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ensunc.data.labels import as_text, grade_key, normalise_text, number
 from ensunc.errors import InputError, format_argument
-from ensunc.grades.continuous import unlike_columns
+from ensunc.grades.continuous_checks import unlike_columns
 from ensunc.grades.roles import ColumnOptions, candidate_columns, grade_keys
 from ensunc.tables.cells import NO_VALUE, each_value
 from ensunc.tables.columns import (

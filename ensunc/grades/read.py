@@ -149,7 +149,15 @@ def read_grades(
         return load(saved[0])
     with recording_skipped() as skipped:
         requested = ColumnOptions(
-            layout, case, grade, raters, rater, group, None, split, order, continuous
+            layout,
+            case,
+            grade,
+            raters,
+            rater,
+            group,
+            split=split,
+            order=order,
+            continuous=continuous,
         )
         export = read_and_stack(table, header, sheet, requested, findings, list(conditions(where)))
         sources, cases = file_digests(table), None

@@ -9,7 +9,8 @@ import pandas as pd
 
 from ensunc.data.labels import grade_key, normalise_text, number
 from ensunc.errors import InputError, format_argument, format_list, warn
-from ensunc.grades.continuous import has_many_numbers, loose_numbers, unlike_columns
+from ensunc.grades.continuous import loose_numbers
+from ensunc.grades.continuous_checks import has_many_numbers, unlike_columns
 from ensunc.grades.scale import CONTINUOUS_ADVICE
 from ensunc.hints import Grade
 from ensunc.tables.cells import NO_VALUE, each_value
@@ -165,7 +166,8 @@ def _detect_layout(
     grade = usual_column(frame, "grade", roles.taken())
     if requested.continuous and layout != "counts":
         candidates = [name for name in candidates if not _holds_only_text(frame[name])]
-        grade = next((name for name in candidates if key(name) in _VALUE_NAMES), grade)
+        usual = grade if grade in candidates else None
+        grade = next((name for name in candidates if key(name) in _VALUE_NAMES), usual)
     may_be_wide = layout in (None, "wide") and not roles.rater
     if may_be_wide and (raters := _rater_columns(frame, candidates)):
         others = [name for name in candidates if name not in raters]

@@ -31,6 +31,10 @@ def case_medians(values: np.ndarray) -> np.ndarray:
     return np.ma.median(np.ma.masked_invalid(values), axis=1).filled(np.nan)
 
 
+def cases_that_vary(values: np.ndarray) -> np.ndarray:
+    return np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+
+
 def exceeds(first: np.ndarray, second: np.ndarray, tolerance: float) -> np.ndarray:
     """A difference that equals the tolerance is within it, though 0.8 - 0.3 rounds to above 0.5."""
     rounding = 1e-9 * tolerance + 1e-12 * np.maximum(abs(first), abs(second))

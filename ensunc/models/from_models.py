@@ -1,7 +1,7 @@
 """Make a dataset of predictions from torch modules that were trained elsewhere."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import get_args
 
@@ -9,38 +9,28 @@ import numpy as np
 import torch
 import xarray as xr
 from torch import nn
-from torch.utils.data import (
-    DataLoader,
-    IterableDataset,
-    RandomSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
 
 from ensunc.data.labels import as_text
 from ensunc.data.maps import MapStore, as_volume
 from ensunc.errors import InputError, format_list, require_at_least, require_one_of, warn
-from ensunc.hints import Array, ArrayLike, Device, Indexable, Outputs
-from ensunc.inputs.items import ID_KEYS, fields_of
+from ensunc.hints import ArrayLike, Device, Outputs
 from ensunc.losses.base import Loss, as_scale
 from ensunc.models.calling import Arguments, arguments_for, device_of, outputs_of
 from ensunc.models.device import CPU, choose_device
 from ensunc.models.dropout import prediction_mode
 from ensunc.models.seeds import seeded
+from ensunc.models.user_batches import UserCases, batches_of, ids_in, require_order
 from ensunc.predictions.arrays import from_arrays
 from ensunc.predictions.dataset import build_coords, checked, merge_labels, to_numpy
 from ensunc.predictions.layout import DIMS, predictions_dataset
 
-_Cases = Array | Indexable | DataLoader | Mapping[str, ArrayLike]
-_BATCH_SIZE = 64
 _DROPOUT_TRIES = 20
 _REGRESSION = ("mean_variance", "mean_log_variance")
-_SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
 def from_models(
     models: nn.Module | Sequence[nn.Module],
-    x: _Cases,
+    x: UserCases,
     cases: ArrayLike | None = None,
     classes: ArrayLike | None = None,
     dropout: int = 0,
@@ -116,7 +106,7 @@ def from_models(
     maps = MapStore()
     by_member, ids, n_cases = _predict(modules, x, dropout, inputs, members, maps, outputs)
     if not ids:
-        _require_order(x, n_cases)
+        require_order(x, n_cases)
     elif cases is not None and list(as_text(to_numpy(cases))) != ids:
         raise InputError(
             "The inputs carry other ids than `cases`, or in another order. Leave `cases` out."
@@ -153,7 +143,7 @@ def from_models(
 
 def _predict(
     modules: list[nn.Module],
-    x: _Cases,
+    x: UserCases,
     dropout: int,
     inputs: int | Sequence[str] | None,
     members: int | None,
@@ -172,8 +162,8 @@ def _predict(
     with ExitStack() as restore, torch.no_grad():
         for used_device in {CPU, *map(device_of, modules)}:
             restore.enter_context(seeded(0, used_device))
-        for batch in _batches(x):
-            ids += _ids_in(batch)
+        for batch in batches_of(x):
+            ids += ids_in(batch)
             arguments = {module: arguments_for(module, batch, inputs) for module in modules}
             with prediction_mode(modules, bool(dropout)):
                 outs = [outputs_of(each, arguments[each], members, are_paired) for each in samples]
@@ -286,59 +276,6 @@ def _on_device(module: nn.Module, requested: Device | None) -> nn.Module:
     # A tensor's device has an index, as the module's has: "cuda" becomes "cuda:0".
     device = torch.empty(0, device=choose_device(requested)).device
     return module if device == device_of(module) else copy.deepcopy(module).to(device)
-
-
-def _batches(x: _Cases) -> Iterable[object]:
-    if isinstance(x, DataLoader):
-        return x
-    if isinstance(x, Mapping) and all(isinstance(key, str) for key in x):
-        return _batches_of_dict(x)
-    if hasattr(x, "shape"):
-        values = x if isinstance(x, torch.Tensor) else np.asarray(x)
-        return (values[start : start + _BATCH_SIZE] for start in range(0, len(values), _BATCH_SIZE))
-    return DataLoader(x, _BATCH_SIZE)  # type: ignore[arg-type]
-
-
-def _batches_of_dict(x: Mapping[str, ArrayLike]) -> list[dict[str, object]]:
-    try:
-        parts = {key: to_numpy(part) for key, part in x.items()}
-        (cases,) = {len(part) for part in parts.values()}
-    except (ValueError, TypeError):
-        raise InputError(
-            "Each part of a dict must be an array with a row for each case. For a tokenizer's "
-            "dict, call it with padding=True."
-        ) from None
-    starts = range(0, cases, _BATCH_SIZE)
-    return [{key: part[i : i + _BATCH_SIZE] for key, part in parts.items()} for i in starts]
-
-
-def _ids_in(batch: object) -> list[str]:
-    fields = fields_of(batch)
-    for key in ID_KEYS:
-        if key in fields:
-            return list(as_text(to_numpy(fields[key])))
-    return []
-
-
-def _require_order(x: object, n_cases: int) -> None:
-    """Refuse a DataLoader that shuffles or drops cases, since they are matched by position."""
-    if not isinstance(x, DataLoader):
-        return
-    sampler = getattr(x.batch_sampler, "sampler", x.batch_sampler or x.sampler)
-    if isinstance(sampler, _SHUFFLING) or not _is_in_order(x, sampler):
-        raise InputError(
-            "The DataLoader shuffles, so its cases cannot be matched with their grades. Pass "
-            "shuffle=False, or its dataset."
-        )
-    if x.drop_last and n_cases < len(x.sampler):  # type: ignore[arg-type]
-        raise InputError("The DataLoader drops its last cases. Pass drop_last=False.")
-
-
-def _is_in_order(loader: DataLoader, sampler: Iterable[ArrayLike]) -> bool:
-    if isinstance(loader.dataset, IterableDataset):
-        return True
-    order = np.hstack([np.asarray(rows) for rows in sampler])
-    return bool((np.diff(order) > 0).all())
 
 
 def _require_dropout(

@@ -30,6 +30,7 @@ from ensunc.referral.request import Request, Requests
 
 # The target where a dispute is a second reading that differs from the first.
 SECOND_READING = "second"
+NOT_FOR_MASKS = "`miss` is only for grades and measurements. With masks, give `budget` or `rate`."
 _NEEDS_CASES = (
     "`miss` needs graded cases that the ensemble never saw, not even to stop training. Pass "
     "their predictions with `validation`, and their votes in them or among the grades."
@@ -56,7 +57,7 @@ def select_calibration_cases(request: Request) -> Request:
         raise InputError(_NEEDS_CASES)
     assert request.ds is not None
     if isinstance(request.model, MaskModel):
-        raise InputError("`miss` does not work on predictions of masks. Give `budget` or `rate`.")
+        raise InputError(NOT_FOR_MASKS)
     ds, cases = request.model.ds, request.model_of(request.validation).ds
     given = request.given
     if not has_answers(cases):

@@ -85,6 +85,8 @@ class FindingReport:
     evidence: Evidence = field(default_factory=Evidence)
     history: pd.DataFrame | None = None
     images: Images | None = None
+    # A page that is meant for sharing has no case ids.
+    names_cases: bool = True
     # The columns to break the results down by, and the lowest positive grade, if they were named.
     by: list[str] | None = None
     cutoff: Grade | None = None

@@ -90,11 +90,11 @@ class MeasurementReport(FindingReport):
         icc, within_sd, _, lower, upper = agreement_draws(table, 0, 0).values[:, 0]
         if within_sd > _NOTICEABLE * float(self.agreement["within_sd"]):
             return ""
-        style = style_for(within_sd)
+        style, suspects = style_for(within_sd), describe_suspects(self.suspects, self.names_cases)
         return (
-            f"These figures may mislead. {describe_suspects(self.suspects)} Without any case that "
-            f"has such a reading, the ICC would be {icc:z.3f}, and the limits of agreement "
-            f"{lower:{style}} and {upper:{style}}."
+            f"These figures may mislead. {suspects} Without any case that has such a reading, the "
+            f"ICC would be {icc:z.3f}, and the limits of agreement {lower:{style}} and "
+            f"{upper:{style}}."
         )
 
     def _describe_after_first(self, table: xr.Dataset, score: str) -> str:
@@ -110,7 +110,7 @@ class MeasurementReport(FindingReport):
         return ""
 
     def _cautions(self) -> Answer:
-        answer, suspects = super()._cautions(), describe_suspects(self.suspects)
+        answer, suspects = super()._cautions(), describe_suspects(self.suspects, self.names_cases)
         was_chosen = self.grades.attrs.get("tolerance_was_chosen")
         bullets = [
             measurements.describe_tolerance(self.grades) if was_chosen else "",
@@ -129,7 +129,9 @@ class MeasurementReport(FindingReport):
         numbers = table[["value", "other_readings"]].map("{:g}".format, na_action="ignore")
         columns = ["Reading", "Median of the case's other readings"]
         shown = numbers.set_axis(columns, axis=1).fillna("none").assign(Reader=table["rater"])
-        return shown.set_axis(pd.Index(table["case"], name="Case"))
+        if self.names_cases:
+            return shown.set_axis(pd.Index(table["case"], name="Case"))
+        return shown.set_axis(table.index + 1)
 
     def calibration_pictures(self) -> list[Picture]:
         bins = {x: calibration_bins(self.scored, x) for x in self.comparisons.held_out.models}

@@ -38,6 +38,7 @@ def write_study_page(
     gallery: Images | None,
     by: list[str] | None = None,
     cutoff: Cutoff = None,
+    names_cases: bool = True,
 ) -> list[str]:
     """Return the lines that a study ends with: a table of AUCs, and each answer in short."""
     require_findings(cutoff, list(results), "cutoff")
@@ -54,6 +55,7 @@ def write_study_page(
             evidence=each.evidence,
             history=each.history,
             images=gallery,
+            names_cases=names_cases,
             by=by,
             cutoff=for_finding(cutoff, name),
         )

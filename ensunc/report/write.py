@@ -61,7 +61,7 @@ def write_report(
     images : path, list of paths, array or the result of read_images, optional
         The images for the gallery, if they are not where the study found them.
     thumbnails : bool, default True
-        False leaves all images out, so that the page can be shared.
+        False leaves all images and case ids out, so that the page can be shared.
     by : str or list of str, optional
         The case columns to break the results down by. The default is the first 30 that have up to
         20 values.
@@ -90,7 +90,7 @@ def write_report(
         path = Path(out or "report.html")
         check_output(path, [*paths_in(images), *paths_in(grades)])
         gallery = as_images(images) if thumbnails and images is not None else None
-        _write_scores_page(path, source, grades, gallery, columns, cutoff, tolerance)
+        _write_scores_page(path, source, grades, gallery, columns, cutoff, tolerance, thumbnails)
         return path
     if tolerance is not None:
         raise InputError("A run keeps its own `tolerance`. For another, give its results instead.")
@@ -103,7 +103,7 @@ def write_report(
         write_tables(paper_tables(results, columns, cutoff), path)
     else:
         gallery = find_gallery(run.plan, images) if thumbnails else None
-        write_study_page(path, run.plan, results, gallery, columns, cutoff)
+        write_study_page(path, run.plan, results, gallery, columns, cutoff, thumbnails)
     return path
 
 
@@ -127,6 +127,7 @@ def _write_scores_page(
     by: list[str] | None,
     cutoff: Cutoff,
     tolerance: float | None,
+    names_cases: bool,
 ) -> None:
     if path.suffix.lower() in TABLE_SUFFIXES:
         raise InputError("For tables of scores, give the result of compare to write_table.")
@@ -142,8 +143,10 @@ def _write_scores_page(
         raise InputError("A report is about one measurement. Pick it from the tree by its name.")
     require_findings(cutoff, list(reports), "cutoff")
     shown = {
-        name: replace(report, images=gallery, by=by, cutoff=for_finding(cutoff, name))
-        for name, report in reports.items()
+        name: replace(
+            x, images=gallery, names_cases=names_cases, by=by, cutoff=for_finding(cutoff, name)
+        )
+        for name, x in reports.items()
     }
     write_page(path, shown)
 

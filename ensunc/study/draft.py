@@ -10,6 +10,7 @@ from ensunc import compat
 from ensunc.config.routing import needs_two_stages
 from ensunc.config.study import StudyConfig
 from ensunc.config.table import GradeTable
+from ensunc.continuous.agreement import measurement_agreement
 from ensunc.continuous.suspects import LIMITED_EFFECT, warn_of_suspects
 from ensunc.data.findings import UNNAMED
 from ensunc.data.labels import as_text
@@ -99,7 +100,7 @@ def draft_study(config: StudyConfig, folder: RunFolder) -> Draft:
         warn_of_suspects(findings[UNNAMED], LIMITED_EFFECT)
         first_split = each_split(findings[UNNAMED], settings)[0]
         settings, findings[UNNAMED] = with_tolerance(settings, findings[UNNAMED], first_split)
-        _require_beyond_tolerance(findings[UNNAMED])
+        _require_disputed_measurements(findings[UNNAMED])
 
     plan = StudyPlan(
         settings=settings.without_paths(),
@@ -217,8 +218,9 @@ def _require_disagreement(grades: xr.Dataset) -> None:
         )
 
 
-def _require_beyond_tolerance(measurements: xr.Dataset) -> None:
+def _require_disputed_measurements(measurements: xr.Dataset) -> None:
     tolerance, shares = measurements.attrs["tolerance"], pair_disagreement(measurements)
+    measurement_agreement(measurements, resamples=0, seed=0)  # The report cannot do without it.
     if tolerance is None:
         raise NothingToLearn("No training case has two readings. Add some, or give `tolerance`.")
     if np.nanmean(shares) in (0, 1):

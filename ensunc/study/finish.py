@@ -47,7 +47,9 @@ def finish_study(
     write_results(folder, results)
 
     gallery = find_gallery(folder.plan, study.images) if thumbnails else None
-    closing_lines = write_study_page(folder.report_file, folder.plan, results, gallery)
+    closing_lines = write_study_page(
+        folder.report_file, folder.plan, results, gallery, names_cases=thumbnails
+    )
     if study.images:
         study.images.remove_cache()  # A finished run holds no pixels.
     warn_of_unreliable(results)

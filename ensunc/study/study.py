@@ -37,6 +37,7 @@ from ensunc.models.device import choose_device
 from ensunc.referral.disagreement import Amount
 from ensunc.referral.refer import check_request, refer
 from ensunc.referral.request import parse_amount
+from ensunc.referral.risk_control import NOT_FOR_MASKS
 from ensunc.runs.folder import RunFolder
 from ensunc.runs.outputs import check_output
 from ensunc.storage.files import as_list, paths_in
@@ -269,6 +270,8 @@ class Study:
         if method is not None:
             require_one_of("method", method, self._methods)
         check_request(budget, rate, miss, goal, measure, cutoff)  # Before any image is read.
+        if miss is not None and self._run.plan.settings.on_masks:
+            raise InputError(NOT_FOR_MASKS)
         if goal == "label":
             self._require_grades("A model's votes on a label", "Leave `goal` out.")
         are_new = images is not None or features is not None

@@ -12,7 +12,13 @@ from ensunc.config.settings import Settings
 from ensunc.continuous.scale import fit_scale, without_offsets
 from ensunc.errors import NothingToLearn
 from ensunc.grades.answers import count_readings
-from ensunc.measures.differences import Moments, case_medians, default_tolerance, share_of_pairs
+from ensunc.measures.differences import (
+    Moments,
+    case_medians,
+    cases_that_vary,
+    default_tolerance,
+    share_of_pairs,
+)
 from ensunc.objectives.base import Objective
 from ensunc.predictions.layout import GradeScale, Layout
 from ensunc.training.targets import Targets
@@ -32,7 +38,7 @@ class MeasurementTargets(Targets):
         usable = counts >= max(settings.min_raters, 2 if settings.method == "dup" else 1)
         train, validation = (rows[usable[rows]] for rows in map(self.rows, ("train", "validation")))
         values = self.values[train]
-        if settings.method != "uvc" and not (share_of_pairs(values, 0) > 0).any():
+        if settings.method != "uvc" and not cases_that_vary(values).any():
             raise NothingToLearn(
                 f"No training case has two readings that differ, so {settings.method} has nothing "
                 "to learn from. Add such cases, or use uvc."

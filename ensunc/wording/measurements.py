@@ -61,7 +61,7 @@ def describe_tolerance(measurements: xr.Dataset) -> str:
         return text
     whose = "the first fold's" if "fold" in measurements else "the"
     return (
-        f"{text} No `tolerance` was given, so this one was chosen such that "
+        f"{text} No `tolerance` was given, so this one was chosen such that at least "
         f"{WITHIN_TOLERANCE:.0%} of the pairs of readings of {whose} training cases agree. It is "
         "better to give the difference that matters in practice."
     )

@@ -156,3 +156,9 @@ def test_a_rater_with_another_unit_is_noticed():
         ensunc.read_grades(table, continuous=True)
     with pytest.warns(EnsuncWarning, match="reader_3 are typically 0.1 times"):
         read(VALUES * [1, 1, 0.1])
+
+
+def test_a_fact_about_the_case_is_not_taken_for_the_measurement_in_silence():
+    assert ensunc.read_grades(LONG.assign(label="x"), continuous=True)["reading_value"].max() > 50
+    with pytest.warns(EnsuncWarning, match="never differ in grade"):
+        ensunc.read_grades(LONG.assign(grade=LONG["case"].str.len()), continuous=True)

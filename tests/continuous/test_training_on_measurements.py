@@ -175,6 +175,8 @@ def test_a_study_from_the_command_line(folder, cli, monkeypatch):
     assert not re.search(r"classifier|the grade|\bnan\b|votes", page)
 
     assert "differs in tolerance" in cli(*command, "--tolerance", 5, fails=True)
+    cli("report", "run", "--no-thumbnails", "--out", "shared.html")
+    assert "c3" in page and "c3" not in text_of(folder / "shared.html")
     cli("report", "run", "--out", "tables.md")
     assert "Coverage of the 90% intervals" in (folder / "tables.md").read_text()
     said = cli("compare", "run/panel.nc", "run/dup.nc", "--tolerance", 3)

@@ -188,7 +188,7 @@ def test_wrong_uses_say_what_to_do(truth, tmp_path):
     for call, message in [
         (lambda: ensunc.quality(ds.isel(x=slice(30)), read), "case 0 have 32 x 32 pixels, and its"),
         (lambda: ensunc.score(ds.assign(probability=3 * ds.probability)), "not probabilities"),
-        (lambda: ensunc.score(ds, cutoff=1), "Leave out `measure`"),
+        (lambda: ensunc.score(ds, cutoff=1), "only for predictions of grades"),
         (lambda: ensunc.compare(ds, read, target="pairs"), "targets overlap and second"),
         (lambda: ensunc.compare({"a": np.full((2, 150, 2), 0.5)}, read), "are of grades"),
         (lambda: ensunc.compare(ds, masks), "Open them with read_masks"),

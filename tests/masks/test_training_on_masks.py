@@ -273,5 +273,5 @@ def test_what_is_only_for_grades_or_for_masks_says_so():
     for call in (model.module, lambda: ensunc.saliency({"a": model}, IMAGES[:1])):
         with pytest.raises(ensunc.InputError, match="trained on masks"):
             call()
-    with pytest.raises(ensunc.InputError, match="`patch_size` is for masks"):
+    with pytest.raises(ensunc.InputError, match="cannot be trained with `patch_size`"):
         ensunc.Ensemble(patch_size=32).fit(np.eye(4), [[1, 1]] * 4)
