@@ -82,8 +82,8 @@ class RegressionModel(RaterModel):
         scores = np.empty(len(self.mean))
         for rows, offsets in self._offsets_by_fold(np.arange(len(scores))):
             gaps, chances = offsets.between_two()
-            error = self.between_raters[rows] - offsets.variance
-            scores[rows] = (self._chance(gaps, 2 * error[:, None]) * chances).sum(1)
+            factor, error = offsets.split(self.between_raters[rows, None])
+            scores[rows] = (self._chance(factor * gaps, 2 * error) * chances).sum(1)
         return scores
 
     def two_differ(self, cutoff: Grade | None = None) -> np.ndarray:
@@ -101,16 +101,18 @@ class RegressionModel(RaterModel):
         for rows, offsets in self._offsets_by_fold(case):
             so_far, known = Moments.of(values[rows]), offsets.of(raters[rows])
             between, prior_mean = self.between_raters[case[rows]], self.mean[case[rows]]
-            error = between - offsets.variance
+            factor, error = offsets.split(between)
             of_case = np.maximum(self.uncertainty["total"][case[rows]] - between, 0)
             unknown_share = 1 - np.isfinite(known).sum(1) / so_far.readings
-            of_mean = (error + unknown_share * offsets.variance) / so_far.readings
+            of_mean = (error + unknown_share * (between - error)) / so_far.readings
             prior_weight = of_mean / (of_mean + of_case)
-            adjusted = so_far.mean - np.nansum(known, axis=1) / so_far.readings
+            adjusted = so_far.mean - factor * np.nansum(known, axis=1) / so_far.readings
             shift = adjusted + prior_weight * (prior_mean - adjusted) - so_far.mean
             variance = error + prior_weight * of_case
             next_offsets, chances = offsets.of_next(raters[rows])
-            beyond = self._chance(shift[:, None] + next_offsets, variance[:, None])
+            beyond = self._chance(
+                shift[:, None] + np.outer(factor, next_offsets), variance[:, None]
+            )
             scores[rows] = (beyond * chances).sum(1)
         return scores
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import xarray as xr
 
 from ensunc.continuous.raters import RaterEffects
@@ -13,7 +12,7 @@ from ensunc.predictions.offsets import NO_OFFSETS, RaterOffsets
 from ensunc.predictions.regression import ContinuousScale
 
 
-def fit_offsets(measurements: xr.Dataset) -> RaterOffsets:
+def _fit_offsets(measurements: xr.Dataset) -> RaterOffsets:
     if not names_raters(measurements):
         return NO_OFFSETS
     effects = RaterEffects.of(find_suspects(measurements).cleaned)
@@ -27,16 +26,6 @@ def fit_offsets(measurements: xr.Dataset) -> RaterOffsets:
     )
 
 
-def without_offsets(measurements: xr.Dataset, offsets: RaterOffsets) -> np.ndarray:
-    values = measurements["reading_value"].values
-    if not offsets.rater:
-        return values
-    return values - np.nan_to_num(offsets.of(measurements["reading_rater"].values))
-
-
 def fit_scale(training: xr.Dataset) -> ContinuousScale:
-    offsets = fit_offsets(training)
-    as_given = ContinuousScale.fit(training["reading_value"].values, unit_of(training))
-    adjusted = ContinuousScale.fit(without_offsets(training, offsets))
-    within = adjusted.within * (adjusted.spread / as_given.spread) ** 2
-    return replace(as_given, within=within, offsets=offsets)
+    scale = ContinuousScale.fit(training["reading_value"].values, unit_of(training))
+    return replace(scale, offsets=_fit_offsets(training))

@@ -8,22 +8,20 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from ensunc.continuous.scale import fit_offsets
-from ensunc.errors import InputError, checked_tolerance, warn
-from ensunc.grades.answers import unit_of
+from ensunc.continuous.scale import fit_scale
+from ensunc.errors import InputError, checked_tolerance
 from ensunc.grades.votes import holds_measurements
 from ensunc.hints import ArrayLike
 from ensunc.losses.base import Loss, cross_entropy
 from ensunc.predictions.dataset import to_numpy
 from ensunc.predictions.layout import GradeScale, Layout
+from ensunc.predictions.offsets import MOST_EXPLAINED
 from ensunc.predictions.regression import ContinuousScale
 
 Readings: TypeAlias = xr.Dataset | ArrayLike | ContinuousScale
 # Standardised readings and log variances are kept within these, so that float32 cannot overflow.
 _FARTHEST = 1e6
 _LARGEST_LOG = 20.0
-# Offsets matter from this share of the typical variance among a case's readings.
-_NOTABLE_OFFSETS = 0.25
 
 
 def robust(squares: Tensor, freedom: Tensor | float) -> Tensor:
@@ -43,15 +41,7 @@ def _as_scale(readings: Readings) -> ContinuousScale:
         return readings
     if holds_measurements(readings):
         rows = readings["split"].values == "train" if "split" in readings else slice(None)
-        training = readings.isel(case=rows)
-        scale = ContinuousScale.fit(training["reading_value"].values, unit_of(readings))
-        if fit_offsets(training).variance > _NOTABLE_OFFSETS * scale.within * scale.spread**2:
-            warn(
-                "Some raters measure consistently higher than others. This loss does not know who "
-                "gave a reading, so its scores will be too low. Subtract the `offset` that "
-                "agreement gives from each rater's readings, or train with Ensemble."
-            )
-        return scale
+        return fit_scale(readings.isel(case=rows))
     values = np.empty(0) if isinstance(readings, xr.Dataset) else to_numpy(readings)
     if values.ndim != 2 or values.dtype.kind not in "iuf":
         raise InputError(
@@ -162,7 +152,8 @@ class MeasurementPanelLoss(MeasurementUVCLoss):
     Let a case have n readings with the mean y and the sum of squared deviations s. For the
     predicted mean m, hidden variance h and raters' variance b, let ``v = h + b / n``. The loss is
     half of ``(n - 1) log b + s / b + log v + (y - m)^2 / v``. Either of the two squared terms grows
-    only logarithmically once it is too large for chance.
+    only logarithmically once it is too large for chance. If named raters have offsets, the part of
+    b that these explain is treated as drawn without replacement from that pool of raters.
 
     Examples
     --------
@@ -184,8 +175,16 @@ class MeasurementPanelLoss(MeasurementUVCLoss):
     def per_case(self, out: Tensor, target: Tensor) -> Tensor:
         count, mean, squares = target.unbind(-1)
         between, freedom = self._between(out), (count - 1).clamp(min=0)
-        of_mean = self._variance(out[..., 1], 1.0) + between / count.clamp(min=1)
-        within = freedom * between.log() + robust(squares / between, freedom)
+        offsets = self.continuous.offsets
+        # Within a small pool, offsets widen a case's readings, and cancel in their mean.
+        explained = (MOST_EXPLAINED * between).clamp(
+            max=offsets.variance / self.continuous.spread**2
+        )
+        of_reading = between + offsets.excess_in_pairs * explained
+        uncancelled = (1 - offsets.excess_in_pairs * freedom).clamp(min=0) * explained
+        of_errors = (between - explained + uncancelled) / count.clamp(min=1)
+        of_mean = self._variance(out[..., 1], 1.0) + of_errors
+        within = freedom * of_reading.log() + robust(squares / of_reading, freedom)
         across = of_mean.log() + robust((mean - out[..., 0]).square() / of_mean, 1.0)
         return (count > 0) * (within + across) / 2
 

@@ -8,7 +8,6 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from ensunc.continuous.scale import without_offsets
 from ensunc.losses.base import cross_entropy
 from ensunc.losses.measurements import MeasurementPanelLoss, MeasurementUVCLoss
 from ensunc.measures.differences import share_of_pairs
@@ -37,8 +36,7 @@ class Regression(Objective):
         return [1.0] + [self.settings.mixture_gain] * (self.outputs - 1)
 
     def targets(self, grades: xr.Dataset, train: np.ndarray) -> np.ndarray:
-        values = without_offsets(grades, self._loss.continuous.offsets)
-        return self._loss.targets(torch.tensor(values)).numpy()
+        return self._loss.targets(torch.tensor(grades["reading_value"].values)).numpy()
 
     def loss(self, out: Tensor, target: Tensor) -> Tensor:
         return self._loss.per_case(out, target)

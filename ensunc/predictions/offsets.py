@@ -8,6 +8,9 @@ import pandas as pd
 
 # A distribution with more values than this is summarised by this many.
 _MOST_LEVELS = 24
+# Offsets explain at most this share of a case's variance between raters. Where raters agree better
+# than their offsets would allow, as on a count of 0, the offsets are taken to be smaller.
+MOST_EXPLAINED = 0.9
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,17 @@ class RaterOffsets:
     @property
     def variance(self) -> float:
         return float(np.square(self.offset) @ self.share)
+
+    @property
+    def excess_in_pairs(self) -> float:
+        """Two raters of a small pool differ by this share more than independent draws do."""
+        same_rater = float(np.square(self.share).sum())
+        return same_rater / (1 - same_rater)
+
+    def split(self, between: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For cases with this variance between raters, give the offsets' factor, and the rest."""
+        explained = np.minimum(self.variance, MOST_EXPLAINED * between)
+        return np.sqrt(explained / (self.variance or 1)), between - explained
 
     def of(self, raters: np.ndarray) -> np.ndarray:
         """Look up an array of names. An unknown rater gets NaN."""

@@ -18,8 +18,7 @@ REGRESSION = ("mean", "variance", "rater_variance")
 class ContinuousScale:
     """What the training readings were like. Networks work in multiples of `spread` from `centre`.
 
-    `within` is a typical variance among one case's readings, in those multiples. Networks learn
-    the readings minus their raters' `offsets`.
+    `within` is a typical variance among one case's readings, in those multiples.
     """
 
     centre: float
@@ -61,8 +60,6 @@ def is_regression(ds: object) -> TypeGuard[xr.Dataset]:
 
 def regression_dataset(predicted: dict[str, np.ndarray], scale: ContinuousScale) -> xr.Dataset:
     ds = xr.Dataset({name: (("member", "case"), x.astype(float)) for name, x in predicted.items()})
-    for name in ds.keys() - {"mean"}:
-        ds[name] += scale.offsets.variance
     if scale.offsets.rater:
         ds.attrs["rater_offsets"] = asdict(scale.offsets)
     if scale.unit:

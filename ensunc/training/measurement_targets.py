@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ensunc.config.settings import Settings
-from ensunc.continuous.scale import fit_scale, without_offsets
+from ensunc.continuous.scale import fit_scale
 from ensunc.errors import NothingToLearn
 from ensunc.grades.answers import count_readings
 from ensunc.measures.differences import (
@@ -75,8 +75,7 @@ class MeasurementTargets(Targets):
         """These are the shares of pairs that agree and differ, or the readings' mean and number."""
         if objective.layout is Layout.LOW_HIGH:
             return objective.targets(self.cases, self.rows("train"))
-        assert self.scale.continuous is not None
-        moments = Moments.of(without_offsets(self.cases, self.scale.continuous.offsets))
+        moments = Moments.of(self.values)
         return np.column_stack([moments.mean, moments.readings])
 
 

@@ -147,7 +147,10 @@ def test_regression_networks():
 def test_the_losses_are_log_likelihoods():
     values = np.array([[48.0, 55, 51], [60, np.nan, np.nan], [np.nan] * 3])
     torch.manual_seed(0)
-    for loss in (ensunc.nn.MeasurementPanelLoss(READINGS), ensunc.nn.MeasurementUVCLoss(READINGS)):
+    for loss in (
+        ensunc.nn.MeasurementPanelLoss(DATA.values),
+        ensunc.nn.MeasurementUVCLoss(READINGS),
+    ):
 
         def naive(out, loss=loss):
             predicted, total = {k: x.numpy() for k, x in loss.predict(out).items()}, 0

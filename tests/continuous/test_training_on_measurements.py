@@ -93,8 +93,16 @@ def test_the_scores_allow_for_the_raters_offsets(offsets, rng):
             assert scores[rows].mean() == pytest.approx(differs[rows].mean(), abs=0.045)
     with pytest.warns(EnsuncWarning, match="name none of the raters"):
         ensunc.score(ds, given=given.drop_vars("reading_rater"))
-    with pytest.warns(EnsuncWarning, match="does not know who gave a reading"):
-        ensunc.nn.MeasurementPanelLoss(readings)
+
+
+def test_offsets_that_grow_with_the_value_do_not_hide_the_easy_cases(rng):
+    x = rng.normal(size=(3000, 1))
+    values = rng.poisson(np.exp(1 + x) * [0.3, 1, 1.7])
+    model = ensunc.Ensemble("panel", members=2, tolerance=2, progress=False)
+    scores = ensunc.score(model.fit(x[:1500], read(values[:1500])).predict(x[1500:])).values
+    differs = ensunc.disagreement(read(values[1500:]), tolerance=2).values
+    for rows in np.array_split(np.argsort(x[1500:, 0]), 4):
+        assert scores[rows].mean() == pytest.approx(differs[rows].mean(), abs=0.13)
 
 
 def test_single_readings_alone_give_only_a_regression():
