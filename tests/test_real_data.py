@@ -113,3 +113,20 @@ def test_chexperts_panel_is_found_and_not_played(data):
     )
     with pytest.warns(ensunc.EnsuncWarning, match="majority of bc1, bc2, bc3, bc5, bc7, whose"):
         assert ensunc.replay(ds, grades, [8])["Edema"].readings.max() == 3
+
+
+def test_the_agreement_of_measurements(data):
+    """These figures come from the ANOVA formula, which holds since the tables are complete."""
+    counts = ensunc.read_grades(data / "cfos/tile-counts.csv", continuous=True)
+    agreement = ensunc.agreement(counts, resamples=0)
+    assert round(float(agreement["icc"]), 3) == 0.822
+    assert agreement["offset"].idxmin() == "expert1"
+    ratings = ensunc.read_grades(
+        data / "usts/grades.csv",
+        case_table=data / "usts/texts.csv",
+        where="subset=C",
+        continuous=True,
+    )
+    agreement = ensunc.agreement(ratings, resamples=0)
+    assert round(float(agreement["icc"]), 3) == 0.673
+    assert agreement["offset"].round(2).quantile([0, 1]).values.tolist() == [-0.19, 0.44]
