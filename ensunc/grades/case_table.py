@@ -51,7 +51,7 @@ class CaseTable:
     ) -> "CaseTable":
         """`named` has the columns that the user gave for each role, in either table."""
         frame = read_table(table)
-        frame = frame[frame.astype(bool).any(axis=1)].drop_duplicates()
+        frame = frame[frame.ne("").any(axis=1)].drop_duplicates()
         names = split_names(case or [], grades.columns)
         id_columns = [name for name in grades.columns if key(name) in map(key, names)]
         ids = grades[next(iter(id_columns), find_usual_case(grades) or grades.columns[0])].unique()

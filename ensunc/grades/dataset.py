@@ -148,7 +148,7 @@ def _counted_grades(roles: ColumnRoles) -> np.ndarray:
 
 def _drop_rows_without_ids(frame: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
     """Templates leave empty rows behind. Except among counts, any other blank id is an error."""
-    no_id = ~frame[roles.case].astype(bool).any(axis=1).to_numpy()
+    no_id = frame[roles.case].eq("").all(axis=1).to_numpy()
     if not no_id.any():
         return frame
     blank = NO_VALUE | ({"0"} if roles.layout == "counts" else set())

@@ -192,7 +192,7 @@ def _from_table(frame: pd.DataFrame, root: Path) -> _Listing:
     is_blank = is_missing(frame[column])
     if is_blank.all():
         raise InputError(f"The column {column} of {named.source(frame)} is blank. Fill it in.")
-    unseen = is_blank & frame.astype(bool).any(axis=1).to_numpy()
+    unseen = is_blank & frame.ne("").any(axis=1).to_numpy()
     if unseen.any():
         warn(
             f"In {named.source(frame)}, row {format_list(frame.index[unseen])} has no {column}, "

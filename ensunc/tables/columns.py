@@ -189,7 +189,7 @@ def case_ids(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """Return each row's case id. The parts of an id of several columns are joined by "_"."""
     require_single(frame, names)
     parts = frame[list(names)]
-    blank = ~parts.astype(bool).all(axis=1)
+    blank = parts.eq("").any(axis=1)
     if blank.any():
         raise InputError(
             f"{source(frame)}, row {format_list(frame.index[blank])}: the case id "

@@ -33,7 +33,7 @@ def extract_table(cells: Cells, header: bool | None, name: str) -> pd.DataFrame:
     number of the `first_row` of data and of the file's `last_row`, and any `repeated` names.
     """
     grid, lengths = _build_grid(cells.rows, name)
-    filled = grid.astype(bool)
+    filled = grid != ""
     rows = np.flatnonzero(filled.any(1))
     if not len(rows):
         return pd.DataFrame()

@@ -193,7 +193,7 @@ def test_wrong_uses_say_what_to_do(truth, tmp_path):
         (lambda: ensunc.compare({"a": np.full((2, 150, 2), 0.5)}, read), "are of grades"),
         (lambda: ensunc.compare(ds, masks), "Open them with read_masks"),
         (lambda: ensunc.refer(ds, given=read, rate="10%"), "within a `budget`"),
-        (lambda: ensunc.refer(ds, miss="10%", validation=ds), "only on predictions of grades"),
+        (lambda: ensunc.refer(ds, miss="10%", validation=ds), "for grades and measurements"),
         (lambda: ensunc.replay(ds, read), "only on grades"),
         (lambda: ensunc.rank(ds, read), "only on grades"),
         (lambda: ensunc.sample_masks([[[0.5, 0.5]]]), "no maps"),
