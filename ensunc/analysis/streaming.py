@@ -67,7 +67,8 @@ def decompose_files(
 ) -> tuple[int, pd.Series]:
     """Write the parts to a NetCDF or CSV file.
 
-    Returns the number of cases, and the parts' means, whose `name` is the measure.
+    Returns the number of cases, and the parts' means. Their `attrs` hold the `measure` and any
+    `units`.
     """
     files = [existing(path) for path in paths]
     cases = 0
@@ -105,4 +106,6 @@ def decompose_files(
             sums = sums.add(parts.mean(map_dims).sum().to_pandas(), fill_value=0)
         if not cases:
             raise InputError(f"{files[0]} holds no cases. Check that it is the right file.")
-    return cases, (sums[list(parts.data_vars)] / cases).rename(parts.attrs["measure"])
+    means = sums[list(parts.data_vars)] / cases
+    means.attrs = parts.attrs | parts["total"].attrs
+    return cases, means

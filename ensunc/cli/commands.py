@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Hashable, Mapping
 from importlib import import_module
 from pathlib import Path
 
@@ -138,18 +139,19 @@ def decompose(args: Args) -> None:
             name: {part: float(ds[part].mean()) for part in UNCERTAINTY_PARTS if part in ds}
             for name, ds in datasets_of(parts).items()
         }
-        title = _mean_of(next(iter(datasets_of(parts).values())).attrs["measure"])
+        title = _mean_of(next(iter(datasets_of(parts).values())).attrs)
         print(f"{title}:", pd.DataFrame(by_finding).T.round(6).to_string(), sep="\n")
         return
     n_cases, means = decompose_files(files, out, measure, **args)
-    print(f"{_mean_of(means.name)} over {n_cases:,} cases:")
+    print(f"{_mean_of(means.attrs)} over {n_cases:,} cases:")
     for name, mean in means.items():
-        amount = f"{mean:.6g}" if means.name == "variance" else f"{mean:.6f}"
+        amount = f"{mean:.6g}" if means.attrs["measure"] == "variance" else f"{mean:.6f}"
         print(f"{name:<15}{amount:<9} {UNCERTAINTY_PARTS[str(name)]}")
 
 
-def _mean_of(measure: object) -> str:
-    return "Mean entropy in bits" if measure == "entropy" else f"Mean {measure}"
+def _mean_of(attrs: Mapping[Hashable, object]) -> str:
+    units = "bits" if attrs["measure"] == "entropy" else attrs.get("units")
+    return f"Mean {attrs['measure']}" + (f" in {units}" if units else "")
 
 
 def grades(args: Args) -> None:

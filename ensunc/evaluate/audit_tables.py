@@ -43,6 +43,7 @@ def read_labels(labels: Labels) -> dict[str, xr.Dataset]:
         return {name: _labels_in(rows) for name, rows in _split_by_finding(frame).items()}
     findings = {}
     for name, ds in datasets_of(labels).items():
+        _refuse_measurements(ds)
         if "label" not in ds or "confidence" not in ds:
             raise InputError("These labels lack `label` or `confidence`. Give those of consensus.")
         if ds["label"].ndim > 1:
@@ -51,7 +52,16 @@ def read_labels(labels: Labels) -> dict[str, xr.Dataset]:
     return findings
 
 
+def _refuse_measurements(labels: xr.Dataset | pd.DataFrame) -> None:
+    if "value" in labels and "label" not in labels:
+        raise InputError(
+            "These are consensus values of measurements, and an audit works only on grades. To "
+            "audit them, read the table with `bins` in place of `continuous`."
+        )
+
+
 def _labels_in(frame: pd.DataFrame) -> xr.Dataset:
+    _refuse_measurements(frame)
     advice = "Give the table of labels that consensus wrote."
     label = frame[_column(frame, "label", advice)].to_numpy(dtype=object)
     confidence = _probabilities(

@@ -1,6 +1,6 @@
 """Datasets that predict a continuous reading, as each member's `mean` and `variance`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -30,7 +30,7 @@ class ContinuousScale:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ContinuousScale":
-        return cls(**stored | {"offsets": RaterOffsets(**stored["offsets"])})
+        return replace(cls(**stored), offsets=RaterOffsets(**stored["offsets"]))
 
     @classmethod
     def fit(cls, values: np.ndarray, unit: str = "") -> "ContinuousScale":

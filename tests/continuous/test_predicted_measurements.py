@@ -36,6 +36,8 @@ def test_the_law_of_total_variance(tmp_path, cli):
     assert "Mean variance over 2 cases:\ntotal          2.5" in cli(
         "decompose", tmp_path / "mine.nc"
     )
+    ensunc.save(ds.assign(mean=ds["mean"].assign_attrs(units="mm")), tmp_path / "mm.nc")
+    assert "Mean variance in mm^2 over" in cli("decompose", tmp_path / "mm.nc")
     joined = ensunc.combine([ds.isel(member=0), ds.isel(member=1, case=[1, 0])])
     assert ensunc.decompose(joined)["epistemic"].values.tolist() == [1, 0]
     parts = ensunc.decompose(perfect())

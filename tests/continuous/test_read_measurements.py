@@ -146,6 +146,10 @@ def test_what_is_only_for_grades_says_so():
         ensunc.read_grades(LONG, continuous=True, bins=[50])
     with pytest.raises(InputError, match="works only on grades"):
         ensunc.nn.UVCLoss(read(VALUES))
+    values = ensunc.consensus(read(VALUES))
+    for labels in (values, values["value"].to_dataframe()):
+        with pytest.raises(InputError, match="an audit works only on grades"):
+            ensunc.draw_audit(labels)
 
 
 def test_a_rater_with_another_unit_is_noticed():
