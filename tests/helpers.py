@@ -61,3 +61,8 @@ def follow(path, argument, which=0, **options):
         ensunc.read_grades(path, **options)
     advice = re.findall(rf"`{argument}=([^`]*)`", str(complaint.value))[which]
     return ensunc.read_grades(path, **options | {argument: ast.literal_eval(advice)})
+
+
+# PyTorch 2.16 removed TorchScript, without which MONAI 1.6 cannot be imported.
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
+needs_torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="needs PyTorch below 2.16")

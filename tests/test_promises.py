@@ -13,6 +13,7 @@ from unittest import mock
 
 import pytest
 from conftest import ROOT
+from helpers import HAS_TORCHSCRIPT
 
 import ensunc
 from ensunc import hints
@@ -61,6 +62,8 @@ def command_parsers():
         actions = build_parser(several_findings)._actions
         yield from next(action for action in actions if action.dest == "command").choices.items()
     for name in (*REPRODUCTIONS, *TRAINING_RECIPES):
+        if name == "volumes" and not HAS_TORCHSCRIPT:
+            continue
         folder = "reproductions" if name in REPRODUCTIONS else "training"
         main = importlib.import_module(f"ensunc.recipes.{folder}.{name}").main
         with (
@@ -92,6 +95,8 @@ def public_surface():
 
 def test_the_public_names_and_flags():
     promised = set((ROOT / "tests/public.txt").read_text().splitlines())
+    if not HAS_TORCHSCRIPT:
+        promised = {line for line in promised if "recipe volumes" not in line}
     present = set(public_surface())
     if lost := sorted(promised - present):
         pytest.fail("Restore these, since public.txt never loses a line:\n" + "\n".join(lost))

@@ -4,7 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from monai.networks.nets import UNet
+from helpers import needs_torchscript
 from outlines import shapes
 from scans import source_image, volume_of, write_segmentation
 from scipy.stats import spearmanr
@@ -209,8 +209,11 @@ def test_masks_without_an_orientation_on_a_scan_get_a_warning(tmp_path):
         fit(x=tmp_path, masks=DRAWN[:4, :, None].repeat(2, 2), members=1, epochs=1)
 
 
+@needs_torchscript
 @pytest.mark.parametrize(("axes", "channels"), [(2, 1), (2, 3), (3, 1)])
 def test_a_monai_network_is_trained_saved_and_loaded(tmp_path, axes, channels):
+    from monai.networks.nets import UNet
+
     def network(outputs):
         return UNet(axes, channels, outputs, (4, 8), (2,))
 

@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from helpers import needs_torchscript
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
@@ -124,16 +125,19 @@ def test_a_mask_is_passed_or_its_absence_is_pointed_out():
 
 
 @pytest.mark.filterwarnings("ignore:.*jit.trace.*")
-def test_a_sigmoid_is_never_applied_twice_in_silence():
+@pytest.mark.parametrize("is_traced", [False, pytest.param(True, marks=needs_torchscript)])
+def test_a_sigmoid_is_never_applied_twice_in_silence(is_traced):
     class Net(nn.Linear):
         def forward(self, x):
             return super().forward(x).sigmoid()
 
-    for net in (Net(4, 2), torch.jit.trace(nn.Sequential(nn.Linear(4, 2), nn.Sigmoid()), X)):
-        with pytest.warns(ensunc.EnsuncWarning, match="outputs='probabilities'"):
-            ensunc.from_models(net, X[:1], findings=["a", "b"])
-        tree = ensunc.from_models(net, X, findings=["a", "b"], outputs="probabilities")
-        np.testing.assert_allclose(tree["b"].probability[0, :, 1], net(X)[:, 1].detach(), atol=1e-6)
+    net = Net(4, 2)
+    if is_traced:
+        net = torch.jit.trace(nn.Sequential(nn.Linear(4, 2), nn.Sigmoid()), X)
+    with pytest.warns(ensunc.EnsuncWarning, match="outputs='probabilities'"):
+        ensunc.from_models(net, X[:1], findings=["a", "b"])
+    tree = ensunc.from_models(net, X, findings=["a", "b"], outputs="probabilities")
+    np.testing.assert_allclose(tree["b"].probability[0, :, 1], net(X)[:, 1].detach(), atol=1e-6)
     with pytest.raises(ensunc.InputError, match="not between 0 and 1"):
         ensunc.from_models(nn.Linear(4, 1), X, outputs="probabilities")
 

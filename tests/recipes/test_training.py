@@ -4,6 +4,7 @@ import sys
 import pytest
 import xarray as xr
 from ensunc.recipes import read_config
+from helpers import needs_torchscript
 
 import ensunc
 from ensunc.cli.recipes import REPRODUCTIONS, TRAINING_RECIPES
@@ -22,7 +23,9 @@ def assert_learnt(out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", ["frozen", "volumes", "text", "text --finetune"])
+@pytest.mark.parametrize(
+    "words", ["frozen", pytest.param("volumes", marks=needs_torchscript), "text", "text --finetune"]
+)
 def test_the_quick_form_learns(words, tmp_path, cli):
     cli("recipe", *words.split(), "--quick", "--out", tmp_path / "out")
     assert_learnt(tmp_path / "out")
