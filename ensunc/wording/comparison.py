@@ -1,6 +1,7 @@
 """Sentences and printed lines about a comparison of scores, as `compare` returns it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from math import nan
 
 import xarray as xr
 
@@ -65,7 +66,9 @@ def difference_of(table: xr.Dataset, score: str, versus: str) -> tuple[float, fl
 
 
 def format_auc(table: xr.Dataset, score: str) -> str:
-    return in_cell(auc_of(table, score))
+    """With too few cases it has no interval, since resampling them can give "1.000 to 1.000"."""
+    auc, low, high = auc_of(table, score)
+    return in_cell((auc, nan, nan) if has_too_few_cases(table) else (auc, low, high))
 
 
 def describe_left_out(counts: Mapping[str, int]) -> str:

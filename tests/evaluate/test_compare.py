@@ -13,7 +13,7 @@ from ensunc.evaluate.align import align_held_out
 from ensunc.evaluate.compare import auc_table
 from ensunc.evaluate.scored import score_cases
 from ensunc.measures.resample import group_counts
-from ensunc.wording.comparison import as_lines
+from ensunc.wording.comparison import as_lines, score_lines
 
 
 def test_ties_in_any_row_order():
@@ -202,3 +202,10 @@ def test_cases_that_were_resampled_by_hand_can_be_compared(rng):
     grades = votes_for([0, 0, 1, 1]).assign_coords(case=list("abcd")).isel(case=[0, 0, 2, 3])
     score = xr.DataArray([1, 1, 2, 0], {"case": grades.case})
     assert ensunc.compare({"s": score}, grades).auc.item() == 0.5
+
+
+def test_eight_cases_give_an_auc_without_an_interval():
+    votes = np.repeat([[2, 0], [1, 1]], 4, axis=0)
+    table = ensunc.compare({"mine": np.arange(8) / 8}, votes)
+    row = score_lines(table, ["mine"])[1]
+    assert "1.000" in row and " to " not in row
