@@ -8,6 +8,7 @@ import inspect
 import re
 import subprocess
 import sys
+import tomllib
 import typing
 from unittest import mock
 
@@ -258,3 +259,10 @@ def test_analysis_loads_no_torch_matplotlib_or_compiler():
         "assert not {'torch', 'matplotlib', 'numba'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_wheel_lists_every_package():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    folders = {path.parent.relative_to(ROOT) for path in ROOT.glob("ensunc/**/*.py")}
+    packages = {".".join(folder.parts) for folder in folders}
+    assert packages <= set(settings["tool"]["setuptools"]["packages"])
