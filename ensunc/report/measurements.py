@@ -83,9 +83,11 @@ class MeasurementReport(FindingReport):
 
     def _describe_without_suspects(self) -> str:
         """The result is empty unless the cases with a suspect change the agreement noticeably."""
+        if self.suspects.empty:
+            return ""
         others = self.grades.isel(case=~np.isin(self.grades["case"], self.suspects["case"]))
         table, _ = compared_readings(others)
-        if self.suspects.empty or table["case"].nunique() < 2:
+        if table["case"].nunique() < 2:
             return ""
         icc, within_sd, _, lower, upper = agreement_draws(table, 0, 0).values[:, 0]
         if within_sd > _NOTICEABLE * float(self.agreement["within_sd"]):
