@@ -9,15 +9,13 @@ from ensunc.continuous.suspects import warn_of_suspects
 from ensunc.data.findings import datasets_of, each_finding
 from ensunc.errors import InputError, require_at_least
 from ensunc.grades.agreement import grade_agreement, warn_of_tie_breaks
-from ensunc.grades.answers import are_masks, as_answers
-from ensunc.grades.read import read_grades
+from ensunc.grades.answers import are_masks, as_answers, read_if_path
 from ensunc.grades.votes import holds_measurements
 from ensunc.hints import Grades, Predictions
 from ensunc.masks.agreement import mask_agreement
 from ensunc.masks.collection import Masks
 from ensunc.masks.consensus import mask_consensus
 from ensunc.measures.resample import RESAMPLES
-from ensunc.storage.files import paths_in
 
 
 def agreement(
@@ -91,11 +89,7 @@ def agreement(
     require_at_least("resamples", resamples, 0)
     if are_masks(grades):
         return mask_agreement(as_answers(grades), resamples, seed)
-    return _agreement_of_readings(_read_if_path(grades), resamples, seed)
-
-
-def _read_if_path(grades: Grades) -> Grades:
-    return read_grades(grades) if paths_in(grades) else grades
+    return _agreement_of_readings(read_if_path(grades), resamples, seed)
 
 
 @each_finding
@@ -182,7 +176,7 @@ def consensus(
     (1, 40, False)
     """
     if not are_masks(grades):
-        grades = _read_if_path(grades)
+        grades = read_if_path(grades)
         findings = datasets_of(grades).values() if isinstance(grades, xr.DataTree) else [grades]
         if not any(map(holds_measurements, findings)):
             return consensus_beside(grades, ds, None, use_adjudicated)

@@ -44,11 +44,16 @@ def are_masks(answers: object) -> bool:
     return isinstance(answers, MaskFiles) or holds_masks(answers)
 
 
+def read_if_path(answers: Grades) -> Grades:
+    """A saved file can hold any kind of answer, so it is opened before the kind is decided."""
+    return read_grades(answers) if paths_in(answers) else answers
+
+
 def as_answers(answers: Grades | MaskFiles) -> xr.Dataset:
     """Convert one finding's grades, measurements or masks to a valid dataset."""
     if isinstance(answers, MaskFiles):
         return answers.to_answers()
-    answers = one_finding(read_grades(answers) if paths_in(answers) else answers)
+    answers = one_finding(read_if_path(answers))
     if holds_masks(answers) or holds_measurements(answers):
         return answers
     return as_grades(answers)

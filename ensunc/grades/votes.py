@@ -58,7 +58,7 @@ def as_grades(grades: Grades) -> xr.Dataset:
         _warn_if_ratings(votes)
         values = np.arange(votes.shape[1], dtype=float)
         grades = xr.Dataset({"votes": (("case", "grade"), votes), "grade_value": ("grade", values)})
-    if "reading_value" in grades:
+    if holds_measurements(grades):
         raise InputError(
             "These are measurements, and this works only on grades. To use it, read them with "
             "`bins` in place of `continuous`."
